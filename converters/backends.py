@@ -1,0 +1,72 @@
+"""The libraries that converters stand on: finding them without importing them."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+from dataclasses import dataclass
+from types import ModuleType
+
+# ONNX Runtime and OpenVINO send telemetry unless told not to, OpenVINO as it is imported.
+NO_TELEMETRY = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+class UnavailableError(Exception):
+    """A back end is missing or broken. The message says how to get it."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A Python library that a converter needs.
+
+    Attributes:
+        module: The name to import.
+        distribution: The name under which it is installed, for its version.
+        install: The command that installs it.
+    """
+
+    module: str
+    distribution: str
+    install: str
+
+    def missing(self) -> str | None:
+        """Why this back end cannot be used, with the remedy. Imports nothing."""
+        try:
+            found = importlib.util.find_spec(self.module.partition(".")[0]) is not None
+        except ValueError:  # Already imported, and without a spec.
+            found = True
+        if found:
+            return None
+        return f"{self.distribution} is not installed. Install it with: {self.install}"
+
+    def version(self) -> str | None:
+        """The installed version, if there is one. Imports nothing."""
+        from importlib import metadata
+
+        try:
+            return metadata.version(self.distribution)
+        except metadata.PackageNotFoundError:
+            return None
+
+    def load(self) -> ModuleType:
+        """Imports the library, with telemetry off."""
+        if reason := self.missing():
+            raise UnavailableError(reason)
+        os.environ.update(NO_TELEMETRY)
+        try:
+            return importlib.import_module(self.module)
+        except Exception as error:
+            raise UnavailableError(
+                f"{self.distribution} fails at import ({type(error).__name__}: {error}). "
+                f"Install it again with: {self.install}"
+            ) from error
+
+
+JAX = Backend("jax", "jax", "pip install jax")
+TENSORFLOW = Backend("tensorflow", "tensorflow", "pip install tensorflow")
+LITERT = Backend("ai_edge_litert.interpreter", "ai-edge-litert", "pip install ai-edge-litert")

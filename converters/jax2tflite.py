@@ -1,0 +1,29 @@
+"""The `jax2tflite` and `jax2tflite+flex` columns: TensorFlow's own route to LiteRT."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters import saved_model
+from jaxcross.converters.backends import TENSORFLOW
+from jaxcross.converters.jax2tf_xla import through_jax2tf
+from jaxcross.converters.litert import LiteRtConverter
+from jaxcross.converters.program import Program
+
+
+class Jax2Tflite(LiteRtConverter):
+    """`jax2tf.convert`, then `TFLiteConverter` with built-in ops only, run in ai-edge-litert."""
+
+    def save(self, program: Program, folder: Path) -> None:
+        saved_model.save(through_jax2tf(program), saved_model.tensor_specs(program), folder)
+
+
+class Jax2TfliteFlex(Jax2Tflite):
+    """As `jax2tflite`, with select TensorFlow ops (Flex) allowed. ai-edge-litert has no Flex
+    delegate, so a model that holds such an op is converted but not run.
+    """
+
+    def configure(self, converter: Any, program: Program) -> None:
+        ops = TENSORFLOW.load().lite.OpsSet
+        converter.target_spec.supported_ops = [ops.TFLITE_BUILTINS, ops.SELECT_TF_OPS]

@@ -1,0 +1,75 @@
+"""Converting to LiteRT's format and running it, for every `jax2tflite*` column."""
+
+from __future__ import annotations
+
+import abc
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.backends import JAX, LITERT, TENSORFLOW
+from jaxcross.converters.base import Arrays, Converter, NoRuntimeError, Runner
+from jaxcross.converters.program import Program, input_name, output_name
+from jaxcross.converters.saved_model import SIGNATURE
+
+MODEL_FILE = "model.tflite"
+
+
+class LiteRtConverter(Converter):
+    """Passes a SavedModel to `TFLiteConverter` and runs the result in ai-edge-litert."""
+
+    requires = (JAX, TENSORFLOW, LITERT)
+
+    @abc.abstractmethod
+    def save(self, program: Program, folder: Path) -> None:
+        """Writes the SavedModel to convert."""
+
+    def configure(self, converter: Any, program: Program) -> None:
+        """Changes the settings of the `TFLiteConverter`."""
+
+    def convert(self, program: Program, artifact_dir: Path) -> None:
+        tf = TENSORFLOW.load()
+        # Only `from_saved_model` keeps the signature, and outputs have no dependable order.
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(program, Path(folder))
+            converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+            self.configure(converter, program)
+            (artifact_dir / MODEL_FILE).write_bytes(converter.convert())
+
+    def load(self, artifact_dir: Path) -> Runner:
+        content = (artifact_dir / MODEL_FILE).read_bytes()
+        if ops := flex_ops(content):
+            raise NoRuntimeError(
+                "The model needs the Flex delegate, which ai-edge-litert does not have, for: "
+                + ", ".join(ops)
+            )
+        interpreter = LITERT.load().Interpreter(model_content=content, num_threads=self.threads)
+        serve = interpreter.get_signature_runner(SIGNATURE)
+
+        def run(inputs: Arrays) -> Arrays:
+            outputs = serve(**{input_name(index): x for index, x in enumerate(inputs)})
+            return [outputs[output_name(index)] for index in range(len(outputs))]
+
+        return run
+
+    def summarize(self, error: BaseException) -> str | None:
+        return summarize_converter_error(str(error))
+
+
+def flex_ops(content: bytes) -> list[str]:
+    """The TensorFlow ops that a `.tflite` file leaves to the Flex delegate."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.Model.GetRootAs(content)
+    codes = (model.OperatorCodes(i).CustomCode() for i in range(model.OperatorCodesLength()))
+    return sorted({code[4:].decode() for code in codes if code and code.startswith(b"Flex")})
+
+
+def summarize_converter_error(text: str) -> str | None:
+    """Finds the causes in the pages of MLIR and locations that `TFLiteConverter` raises."""
+    if listed := re.findall(r"^(?:TF Select|Custom) ops: (.+)$", text, re.MULTILINE):
+        ops = sorted({op.strip() for line in listed for op in line.split(",")})
+        return f"LiteRT has no built-in op for: {', '.join(ops)}"
+    causes = re.findall(r"\berror: (?:loc\(.*\): )?(.+)$", text, re.MULTILINE)
+    return "\n".join(list(dict.fromkeys(cause.strip() for cause in causes))[:4]) or None

@@ -1,0 +1,57 @@
+"""Settings that a converter offers to `--converter_option`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar, overload
+
+T = TypeVar("T", str, int, float, bool)
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
+
+
+@dataclass(frozen=True)
+class Option(Generic[T]):
+    """A setting, declared as a class attribute and read as an instance attribute.
+
+    Example:
+        class MyRuntime(jaxcross.Converter):
+            opset = jaxcross.Option(18, "The ONNX operator set.")
+
+            def convert(self, program, artifact_dir):
+                export(program.fn, opset=self.opset)
+    """
+
+    default: T
+    help: str
+    choices: Sequence[T] = ()
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Option[T]: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: object, owner: type) -> Option[T] | T:
+        return self if instance is None else self.default
+
+    def parse(self, text: str) -> T:
+        """Reads a value of the default's type, or raises a ValueError that says what is allowed."""
+        text = text.strip()
+        if self.choices:
+            for choice in self.choices:
+                if str(choice).lower() == text.lower():
+                    return choice
+            raise ValueError(f"choose from {', '.join(map(str, self.choices))}")
+        if isinstance(self.default, bool):
+            if text.lower() not in _BOOLEANS:
+                raise ValueError("give true or false")
+            return _BOOLEANS[text.lower()]
+        try:
+            value = type(self.default)(text)
+        except ValueError:
+            kind = "a whole number" if isinstance(self.default, int) else "a number"
+            raise ValueError(f"give {kind}") from None
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError("give a finite number")
+        return value

@@ -1,0 +1,60 @@
+"""A model as a converter sees it: flat arrays in, flat arrays out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import jax
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Program:
+    """One row of the matrix, with its pytrees flattened.
+
+    Random keys appear as their uint32 data, so every array has a NumPy dtype.
+
+    Attributes:
+        name: The row's name.
+        apply: `apply(weights, *flat_inputs)`, for formats that store weights apart.
+        weights: The arrays among the model's variables.
+        input_specs: Shape and dtype of each input, symbolic where the row is.
+        input_paths: Where each input stands in the model's inputs, for messages.
+        constraints: The `jax.export` constraints on the symbolic dimensions.
+        calibration: Yields input batches for quantisation. None of them is a trial.
+    """
+
+    name: str
+    apply: Callable[..., list[jax.Array]]
+    weights: Sequence[jax.Array]
+    input_specs: Sequence[jax.ShapeDtypeStruct]
+    input_paths: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    calibration: Callable[[], Iterable[list[NDArray[Any]]]] = tuple
+
+    def fn(self, *flat_inputs: Any) -> list[jax.Array]:
+        """Runs the model with its weights bound."""
+        return self.apply(self.weights, *flat_inputs)
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether any input has a symbolic dimension."""
+        return any(not isinstance(dim, int) for spec in self.input_specs for dim in spec.shape)
+
+    @property
+    def polymorphic_shapes(self) -> list[str]:
+        """The input shapes as `jax.export` shape specs, such as `(b, 28, 28, 1)`."""
+        return [f"({', '.join(map(str, spec.shape))})" for spec in self.input_specs]
+
+
+def input_name(index: int) -> str:
+    """The name of a flat input in the signatures that the built-in converters write."""
+    return f"input_{index}"
+
+
+def output_name(index: int) -> str:
+    """The name of a flat output in the signatures that the built-in converters write."""
+    return f"output_{index}"

@@ -1,0 +1,30 @@
+"""The `stablehlo` column."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from jaxcross.converters.backends import JAX
+from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.program import Program
+
+MODEL_FILE = "model.jaxexport"
+
+
+class StableHlo(Converter):
+    """`jax.export`, serialised with the weights inside, read back and run by XLA."""
+
+    requires = (JAX,)
+
+    def convert(self, program: Program, artifact_dir: Path) -> None:
+        import jax
+
+        exported = jax.export.export(jax.jit(program.fn))(*program.input_specs)
+        (artifact_dir / MODEL_FILE).write_bytes(exported.serialize())
+
+    def load(self, artifact_dir: Path) -> Runner:
+        import jax
+
+        exported = jax.export.deserialize(bytearray((artifact_dir / MODEL_FILE).read_bytes()))
+        call = jax.jit(exported.call)
+        return lambda inputs: jax.device_get(call(*inputs))

@@ -1,0 +1,67 @@
+"""An example is a named, lazily built model. It gives one row, and one more for each variant."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcross.harness.models.model import ModelHarness
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of the matrix.
+
+    Attributes:
+        name: The example's name, with the shape specs if there are any.
+        example: The name of the example that builds its model.
+        shapes: A `jax.export` shape spec (or None) for each input. None in a static row.
+    """
+
+    name: str
+    example: str
+    shapes: tuple[Any, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """A model that is built only when one of its rows runs.
+
+    Attributes:
+        name: The name of the static row.
+        builder: A function that returns the model, or its address as `module:function`.
+        polymorphic_shapes: The variants: for each, a shape spec (or None) per input.
+        default: Whether it runs when no filter is given.
+    """
+
+    name: str
+    builder: Callable[[], ModelHarness] | str
+    polymorphic_shapes: Sequence[Sequence[Any]] = ()
+    default: bool = True
+
+    def build(self) -> ModelHarness:
+        """Builds the model."""
+        builder = self.builder
+        model = (pkgutil.resolve_name(builder) if isinstance(builder, str) else builder)()
+        if not isinstance(model, ModelHarness):
+            raise TypeError(
+                f"The function of {self.name} returned {type(model).__name__}. "
+                "It must return a jaxcross.ModelHarness."
+            )
+        return model
+
+    def rows(self) -> list[Row]:
+        """The static row, then the variants."""
+        variants = [
+            Row(f"{self.name}_{without_commas(str(list(shapes)))}", self.name, tuple(shapes))
+            for shapes in self.polymorphic_shapes
+        ]
+        return [Row(self.name, self.name), *variants]
+
+
+def without_commas(specs: str) -> str:
+    """Spells shape specs as they stand in a row's name: `['(b, _)']` becomes `[(b _)]`."""
+    bare = specs.replace("'", "").replace('"', "").replace(",", " ")
+    return " ".join(bare.split()).replace(" )", ")").replace(" ]", "]")

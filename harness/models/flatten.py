@@ -1,0 +1,135 @@
+"""Pytrees are handled here, once: everything downstream sees flat lists of arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.program import Program
+from jaxcross.harness.models.example import Row
+from jaxcross.harness.models.model import ModelHarness
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _as_array(leaf: Any) -> jax.Array:
+    """A leaf as JAX would take it (64 bits narrowed), and a random key as its uint32 data."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
+
+
+def _like(leaf: Any, array: Any) -> Any:
+    """Undoes `_as_array`."""
+    if _is_key(leaf):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+    return jnp.asarray(array)
+
+
+def leaf_paths(root: str, tree: Any) -> list[str]:
+    """Names each leaf as Python would reach it, such as `output['logits']`."""
+    return [root + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+@dataclass(frozen=True)
+class FlatModel:
+    """A model as a function of flat weights and flat inputs."""
+
+    harness: ModelHarness
+    weights: list[jax.Array]
+    inputs: Arrays
+    input_paths: list[str]
+
+    @classmethod
+    def of(cls, harness: ModelHarness) -> FlatModel:
+        """Flattens a model. Leaves of its variables that are no arrays stay as they are."""
+        weights = [_as_array(x) for x in jax.tree.leaves(harness.variables) if _is_weight(x)]
+        inputs = list(harness.inputs)
+        return cls(harness, weights, flat_inputs(inputs), leaf_paths("inputs", inputs))
+
+    def structured(self, weights: Sequence[Any], *inputs: Any) -> Any:
+        """Runs the model on flat arrays, and returns its own pytree."""
+        remaining = iter(weights)
+        variables = jax.tree.map(
+            lambda leaf: _like(leaf, next(remaining)) if _is_weight(leaf) else leaf,
+            self.harness.variables,
+        )
+        leaves, structure = jax.tree.flatten(list(self.harness.inputs))
+        arguments = [_like(leaf, array) for leaf, array in zip(leaves, inputs, strict=True)]
+        return self.harness.apply(variables, *structure.unflatten(arguments))
+
+    def apply(self, weights: Sequence[Any], *inputs: Any) -> list[jax.Array]:
+        """Runs the model on flat arrays, and returns flat arrays."""
+        return [_as_array(leaf) for leaf in jax.tree.leaves(self.structured(weights, *inputs))]
+
+    def program(self, row: Row) -> Program:
+        """The model as converters see it in one row."""
+        specs = self._spec_per_leaf(row)
+        symbols = symbols_in(", ".join(spec for spec in specs if spec))
+        constraints = tuple(
+            constraint
+            for constraint in self.harness.polymorphic_constraints or ()
+            if symbols and set(symbols_in(constraint)) <= set(symbols)
+        )
+        scope = jax.export.SymbolicScope(constraints)
+        input_specs = []
+        for spec, array in zip(specs, self.inputs, strict=True):
+            shape = jax.export.symbolic_shape(spec, scope=scope, like=array.shape)
+            input_specs.append(jax.ShapeDtypeStruct(shape, array.dtype))  # type: ignore[no-untyped-call]
+        return Program(
+            row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
+        )
+
+    def _spec_per_leaf(self, row: Row) -> list[str | None]:
+        if row.shapes is None:
+            return [None] * len(self.inputs)
+        if len(row.shapes) != len(self.harness.inputs):
+            raise ValueError(
+                f"The variant {list(row.shapes)} has {len(row.shapes)} shape specs, but the model "
+                f"has {len(self.harness.inputs)} inputs. Give one spec, or None, for each input."
+            )
+        specs: list[str | None] = []
+
+        def spread(spec: str | None, subtree: Any) -> None:
+            for leaf in jax.tree.leaves(subtree):
+                if spec and _is_key(leaf) and "..." not in spec:  # Key data has one more axis.
+                    axes = spec.strip().removeprefix("(").removesuffix(")").strip(", ")
+                    specs.append(f"{axes}, ..." if axes else None)
+                else:
+                    specs.append(spec)
+
+        jax.tree.map(
+            spread, list(row.shapes), list(self.harness.inputs), is_leaf=lambda x: x is None
+        )
+        return specs
+
+
+def flat_inputs(inputs: Sequence[Any]) -> Arrays:
+    """The leaves of a model's arguments as NumPy arrays."""
+    arrays = []
+    arguments = list(inputs)
+    for path, leaf in zip(leaf_paths("inputs", arguments), jax.tree.leaves(arguments), strict=True):
+        if not (_is_weight(leaf) or isinstance(leaf, bool | int | float | complex)):
+            raise TypeError(
+                f"{path} is {type(leaf).__name__}, not an array or a number. "
+                "Bind such arguments inside `apply`."
+            )
+        arrays.append(np.array(_as_array(leaf)))
+    return arrays
+
+
+def symbols_in(text: str) -> list[str]:
+    """The symbols of shape specs or constraints, in order of first appearance."""
+    names = re.findall(r"\b[A-Za-z_]\w*\b(?!\s*\()", text)
+    return [name for name in dict.fromkeys(names) if name != "_"]
+
+
+def _is_weight(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic)

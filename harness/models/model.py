@@ -1,0 +1,67 @@
+"""`ModelHarness`: a model with its weights and example inputs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class Dims(dict[str, int]):
+    """The size of each symbolic dimension in one trial. Empty for a static row.
+
+    Attributes:
+        shapes: The shape that each input leaf must have at these sizes, in flat order.
+    """
+
+    def __init__(self, sizes: Mapping[str, int], shapes: Sequence[tuple[int, ...]]) -> None:
+        super().__init__(sizes)
+        self.shapes = tuple(shapes)
+
+
+@dataclass(frozen=True)
+class ModelHarness:
+    """A model to convert.
+
+    Example:
+        ModelHarness(apply=model.apply, variables=variables, inputs=[images])
+
+    Attributes:
+        apply: Called as `apply(variables, *inputs)`. Returns any pytree of arrays.
+        variables: The weights and other state, as any pytree.
+        inputs: Example arguments, each any pytree of arrays.
+        rtol: Relative tolerance. If this or `atol` is set, it is used as given and is final.
+        atol: Absolute tolerance.
+        polymorphic_constraints: `jax.export` constraints, such as `"b >= 2"`. Each holds in
+            the rows that have its symbols.
+        sample: `sample(rng, dims)` returns valid inputs for one trial.
+    """
+
+    apply: Callable[..., Any]
+    variables: Any = None
+    inputs: Sequence[Any] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    polymorphic_constraints: Sequence[str] = ()
+    sample: Callable[[np.random.Generator, Dims], Sequence[Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.apply):
+            raise TypeError("`apply` must be a function, called as apply(variables, *inputs).")
+        if not isinstance(self.inputs, list | tuple) or hasattr(self.inputs, "_fields"):
+            raise TypeError(
+                f"`inputs` must be a list of arguments, not {type(self.inputs).__name__}. "
+                "For one argument x, write inputs=[x]."
+            )
+        if isinstance(self.polymorphic_constraints, str):
+            raise TypeError('`polymorphic_constraints` must be a list, such as ["b >= 2"].')
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not (
+                isinstance(value, numbers.Real) and 0 <= value < math.inf
+            ):
+                raise ValueError(f"`{name}` must be a finite number, 0 or more, not {value!r}.")
