@@ -1,0 +1,1 @@
+"""Result records, and everything that is written from them. Nothing here runs a model."""

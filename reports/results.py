@@ -1,0 +1,266 @@
+"""The records of a run. results.json holds exactly these, and every report is made from them."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+FORMAT_VERSION = 1
+
+
+class Status(enum.StrEnum):
+    """The verdict on one cell."""
+
+    PASS = "pass"
+    CONVERTED = "converted"
+    MISMATCH = "mismatch"
+    CONVERT_ERROR = "convert_error"
+    RUN_ERROR = "run_error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    MODEL_ERROR = "model_error"
+    UNAVAILABLE = "unavailable"
+
+    @property
+    def is_ok(self) -> bool:
+        """Whether `--fail_on_error` accepts it."""
+        return self in (Status.PASS, Status.CONVERTED)
+
+    @property
+    def blames_converter(self) -> bool:
+        """Whether the table shows it as NO."""
+        return not self.is_ok and self not in (Status.MODEL_ERROR, Status.UNAVAILABLE)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far the converted model's float outputs lie from JAX's, at worst over the trials.
+
+    Every number is finite. One that cannot be given is None.
+
+    Attributes:
+        max_abs_error: The largest difference of one element.
+        error_ratio: The largest difference as a multiple of its tolerance. Up to 1 passes. A
+            cell that passes above 1 was cleared by the float64 second opinion, or is lossy.
+        snr_db: Signal-to-noise ratio of the worst output, at most 300 (equal outputs).
+        cosine: Cosine similarity of the worst output.
+        top1: The share of rows whose largest element is the same as JAX's.
+        min_snr_db: The floor that a lossy converter is judged by. None if it is not lossy.
+    """
+
+    max_abs_error: float | None = None
+    error_ratio: float | None = None
+    snr_db: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
+    min_snr_db: float | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What `--benchmark` measures, in a new process, on the first trial's inputs.
+
+    Attributes:
+        load_seconds: Loading the artifact. For JAX, nothing.
+        first_call_seconds: The first call, with whatever it compiles.
+        median_seconds: The median latency after warm-up.
+        p25_seconds: With `p75_seconds`, the spread. Cells whose spreads overlap are not ranked.
+        p95_seconds: The 95th percentile.
+        calls: How many calls were timed.
+        peak_memory_bytes: The most memory that loading and running added to the process.
+        jax_ratio: The median over jitted JAX's median in the same run.
+    """
+
+    load_seconds: float
+    first_call_seconds: float
+    median_seconds: float
+    p25_seconds: float
+    p75_seconds: float
+    p95_seconds: float
+    calls: int
+    peak_memory_bytes: int
+    jax_ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """An operation in the smallest part of a program that still fails.
+
+    Attributes:
+        primitive: The JAX primitive's name.
+        signature: Its parameters, and the shapes and dtypes of its operands and results.
+        source: The user's `file.py:LINE`.
+        module: The Flax module path.
+    """
+
+    primitive: str
+    signature: str = ""
+    source: str = ""
+    module: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of a failure, as `explain` found it.
+
+    Attributes:
+        summary: A sentence or two.
+        culprits: The operations at fault. Several if only their combination fails, and none if
+            the error builds up or the search did not finish.
+        repro: The script that shows it, relative to results.json.
+        layer_errors: Where error builds up: (layer, error as a multiple of the tolerance).
+    """
+
+    summary: str
+    culprits: tuple[Culprit, ...] = ()
+    repro: str | None = None
+    layer_errors: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """One example crossed with one converter.
+
+    Attributes:
+        message: The cause, cut to what matters. Empty for a pass.
+        notes: Remarks, such as a weak check or the device that ran it.
+        traceback: The whole traceback, where something was raised.
+        log: The cell's full log, relative to results.json.
+        artifact: The kept artifact's folder, relative to results.json.
+        cached: Whether it was reused from an earlier run.
+        seconds: The time that the cell took in its worker.
+    """
+
+    example: str
+    converter: str
+    status: Status
+    message: str = ""
+    notes: tuple[str, ...] = ()
+    traceback: str = ""
+    log: str | None = None
+    artifact: str | None = None
+    cached: bool = False
+    seconds: float | None = None
+    convert_seconds: float | None = None
+    artifact_bytes: int | None = None
+    accuracy: Accuracy | None = None
+    timing: Timing | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    """Where a row's weights came from. The digest is SHA-256 over the restored arrays."""
+
+    location: str
+    digest: str
+    step: int | None = None
+
+
+@dataclass(frozen=True)
+class ExampleInfo:
+    """One row.
+
+    Attributes:
+        select: The flags that select this row alone, unquoted. Empty means `--examples=NAME`.
+        trials: What each trial was, such as `b=1`.
+        weight_bytes: The size of the model's weights.
+        jax_timing: Jitted JAX under `--benchmark`.
+    """
+
+    name: str
+    select: tuple[str, ...] = ()
+    trials: tuple[str, ...] = ()
+    weight_bytes: int | None = None
+    checkpoint: CheckpointInfo | None = None
+    jax_timing: Timing | None = None
+
+
+@dataclass(frozen=True)
+class OptionInfo:
+    """One of a converter's options, with the value that it had in the run."""
+
+    name: str
+    value: str
+    help: str = ""
+
+
+@dataclass(frozen=True)
+class ConverterInfo:
+    """One column. The description is Markdown: the converter's docstring."""
+
+    name: str
+    description: str = ""
+    options: tuple[OptionInfo, ...] = ()
+    lossy: bool = False
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The machine, and the version of each library by name."""
+
+    jaxcross: str = ""
+    python: str = ""
+    platform: str = ""
+    cpu: str = ""
+    cores: int | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Which part of a sharded run this is. `all_examples` are the rows of the whole, in order."""
+
+    index: int
+    count: int
+    all_examples: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """How the run was made.
+
+    Attributes:
+        command: The words that rerun a cell, unquoted, less its `--examples` and `--converters`.
+        threads: The threads that each runtime had under `--benchmark`.
+        seconds: The run's wall time.
+        peak_worker_bytes: The most memory that one worker held, with its child processes.
+        registered_examples: Every row that could have been selected, to tell a stale baseline
+            entry from one outside the selection. `registered_converters` likewise.
+    """
+
+    command: tuple[str, ...] = ("jaxcross",)
+    seed: int = 0
+    trials: int | None = None
+    jobs: int | None = None
+    threads: int | None = None
+    seconds: float | None = None
+    peak_worker_bytes: int | None = None
+    shard: Shard | None = None
+    registered_examples: tuple[str, ...] = ()
+    registered_converters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Results:
+    """A run. Each selected cell is in `cells` once, unless the run is incomplete.
+
+    Attributes:
+        generated_at: When the run ended, in ISO 8601 with its time zone.
+        complete: False if it was interrupted, stopped by `--fail_fast`, or merged from parts
+            that do not make a whole. `incomplete_reason` then says which.
+        examples: The selected rows, in order.
+        converters: The selected columns, in order.
+        left_out: The default columns that did not run, each with why its back end is missing.
+    """
+
+    format_version: int = FORMAT_VERSION
+    generated_at: str = ""
+    environment: Environment = field(default_factory=Environment)
+    run: RunInfo = field(default_factory=RunInfo)
+    complete: bool = True
+    incomplete_reason: str = ""
+    examples: tuple[ExampleInfo, ...] = ()
+    converters: tuple[ConverterInfo, ...] = ()
+    left_out: dict[str, str] = field(default_factory=dict)
+    cells: tuple[CellResult, ...] = ()
