@@ -58,7 +58,9 @@ class Converter(abc.ABC):
         min_snr_db: Set by a lossy converter: the signal-to-noise ratio that it must reach.
         patches_jax: Whether a built-in converter needs workers of its own. Plugins always
             get their own.
-        threads: How many threads the runtime may use. The harness sets it.
+        package_template: What `jaxcross package` writes around the artifact: the name of a
+            built-in template, or the path of a folder of Jinja2 templates.
+        threads: How many threads the runtime may use. The harness sets it, before `start`.
     """
 
     requires: ClassVar[Sequence[Backend]] = ()
@@ -66,6 +68,7 @@ class Converter(abc.ABC):
     compare_numerics: ClassVar[bool] = True
     min_snr_db: ClassVar[Option[float] | float | None] = None
     patches_jax: ClassVar[bool] = False
+    package_template: ClassVar[str | Path | None] = None
     threads: int = 1
     notes: tuple[str, ...] = ()
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import saved_model
-from jaxcross.converters.backends import JAX, TENSORFLOW
-from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.program import Program
 
 
@@ -27,12 +26,10 @@ def through_jax2tf(program: Program, weights: list[Any] | None = None) -> Callab
     return converted if weights is None else lambda *inputs: converted(weights, *inputs)
 
 
-class Jax2TfXla(Converter):
+class Jax2TfXla(saved_model.SavedModelConverter):
     """`jax2tf.convert`, saved as a SavedModel with the weights as variables, loaded again and
     run in TensorFlow. The graph is one `XlaCallModule` op, so it needs a TensorFlow with XLA.
     """
-
-    requires = (JAX, TENSORFLOW)
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
         import numpy as np
@@ -41,6 +38,3 @@ class Jax2TfXla(Converter):
         weights = [tf.Variable(np.asarray(weight), trainable=False) for weight in program.weights]
         specs = saved_model.tensor_specs(program)
         saved_model.save(through_jax2tf(program, weights), specs, artifact_dir, weights)
-
-    def load(self, artifact_dir: Path) -> Runner:
-        return saved_model.load(artifact_dir)

@@ -1,11 +1,12 @@
-"""The `jax2tflite` and `jax2tflite+flex` columns: TensorFlow's own route to LiteRT."""
+"""The `jax2tflite`, `jax2tflite+flex` and `jax2tflite_noxla` columns."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
-from jaxcross.converters import saved_model
+from jaxcross.converters import lowered, saved_model
+from jaxcross.converters.base import Runner
 from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.jax2tf_xla import through_jax2tf
 from jaxcross.converters.litert import LiteRtConverter
@@ -15,7 +16,7 @@ from jaxcross.converters.program import Program
 class Jax2Tflite(LiteRtConverter):
     """`jax2tf.convert`, then `TFLiteConverter` with built-in ops only, run in ai-edge-litert."""
 
-    def save(self, program: Program, folder: Path) -> None:
+    def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
         saved_model.save(through_jax2tf(program), saved_model.tensor_specs(program), folder)
 
 
@@ -27,3 +28,17 @@ class Jax2TfliteFlex(Jax2Tflite):
     def configure(self, converter: Any, program: Program) -> None:
         ops = TENSORFLOW.load().lite.OpsSet
         converter.target_spec.supported_ops = [ops.TFLITE_BUILTINS, ops.SELECT_TF_OPS]
+
+
+class Jax2TfliteNoXla(LiteRtConverter):
+    """jaxcross's own lowering to plain TensorFlow ops, then `TFLiteConverter` with built-in ops
+    only, run in ai-edge-litert.
+    """
+
+    def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
+        model = lowered.lower_program(program, "litert")
+        saved_model.save(model.fn, model.specs, folder)
+        model.dtypes.write(artifact_dir)
+
+    def load(self, artifact_dir: Path) -> Runner:
+        return lowered.with_real_dtypes(super().load(artifact_dir), artifact_dir)

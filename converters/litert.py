@@ -9,30 +9,33 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import JAX, LITERT, TENSORFLOW
-from jaxcross.converters.base import Arrays, Converter, NoRuntimeError, Runner
+from jaxcross.converters.base import Arrays, NoRuntimeError, Runner
+from jaxcross.converters.limits import check_weight_size
 from jaxcross.converters.program import Program, input_name, output_name
-from jaxcross.converters.saved_model import SIGNATURE
+from jaxcross.converters.saved_model import SIGNATURE, TensorFlowConverter
 
 MODEL_FILE = "model.tflite"
 
 
-class LiteRtConverter(Converter):
+class LiteRtConverter(TensorFlowConverter):
     """Passes a SavedModel to `TFLiteConverter` and runs the result in ai-edge-litert."""
 
     requires = (JAX, TENSORFLOW, LITERT)
+    package_template = "litert"
 
     @abc.abstractmethod
-    def save(self, program: Program, folder: Path) -> None:
-        """Writes the SavedModel to convert."""
+    def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
+        """Writes the SavedModel to convert into `folder`."""
 
     def configure(self, converter: Any, program: Program) -> None:
         """Changes the settings of the `TFLiteConverter`."""
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
+        check_weight_size(program, "the TensorFlow graph that `TFLiteConverter` reads")
         tf = TENSORFLOW.load()
         # Only `from_saved_model` keeps the signature, and outputs have no dependable order.
         with tempfile.TemporaryDirectory() as folder:
-            self.save(program, Path(folder))
+            self.save(program, Path(folder), artifact_dir)
             converter = tf.lite.TFLiteConverter.from_saved_model(folder)
             self.configure(converter, program)
             (artifact_dir / MODEL_FILE).write_bytes(converter.convert())
@@ -54,7 +57,7 @@ class LiteRtConverter(Converter):
         return run
 
     def summarize(self, error: BaseException) -> str | None:
-        return summarize_converter_error(str(error))
+        return summarize_converter_error(str(error)) or super().summarize(error)
 
 
 def flex_ops(content: bytes) -> list[str]:

@@ -13,8 +13,11 @@ from jaxcross.converters.base import Converter
 # Column name: `module:Class` under jaxcross.converters. The order is that of the default columns.
 BUILT_IN = {
     "jax2tf_xla": "jax2tf_xla:Jax2TfXla",
+    "jax2tf_noxla": "jax2tf_noxla:Jax2TfNoXla",
+    "jax2tfjs": "tfjs.column:Jax2Tfjs",
     "jax2tflite": "jax2tflite:Jax2Tflite",
     "jax2tflite+flex": "jax2tflite:Jax2TfliteFlex",
+    "jax2tflite_noxla": "jax2tflite:Jax2TfliteNoXla",
     "stablehlo": "stablehlo:StableHlo",
 }
 

@@ -2,15 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from jaxcross.converters.backends import TENSORFLOW
-from jaxcross.converters.base import Arrays, Runner
+from jaxcross.converters.backends import JAX, TENSORFLOW, Backend
+from jaxcross.converters.base import Arrays, Converter, Runner
+from jaxcross.converters.messages import tensorflow_cause
 from jaxcross.converters.program import Program, input_name, output_name
 
 SIGNATURE = "serving_default"
+
+
+class TensorFlowConverter(Converter):
+    """A converter whose route passes through TensorFlow."""
+
+    requires: ClassVar[Sequence[Backend]] = (JAX, TENSORFLOW)
+
+    def start(self) -> None:
+        super().start()
+        # TensorFlow sizes its thread pools once in a process, whichever column uses it first.
+        threading = TENSORFLOW.load().config.threading
+        with contextlib.suppress(RuntimeError):
+            threading.set_intra_op_parallelism_threads(self.threads)
+            threading.set_inter_op_parallelism_threads(1)
+
+    def summarize(self, error: BaseException) -> str | None:
+        return tensorflow_cause(error)
+
+
+class SavedModelConverter(TensorFlowConverter):
+    """A converter whose artifact is a SavedModel."""
+
+    package_template = "saved_model"
+
+    def load(self, artifact_dir: Path) -> Runner:
+        if TENSORFLOW.load().config.threading.get_intra_op_parallelism_threads() != self.threads:
+            self.note("TensorFlow had already started, and kept its own number of threads.")
+        return load(artifact_dir)
 
 
 def tensor_specs(program: Program) -> list[Any]:
@@ -26,6 +56,16 @@ def tensor_specs(program: Program) -> list[Any]:
     ]
 
 
+def trace(fn: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Any:
+    """Traces `fn(*tensors) -> tensors` to a concrete function from `input_N` to `output_N`."""
+
+    def serve(*inputs: Any) -> dict[str, Any]:
+        return {output_name(index): output for index, output in enumerate(fn(*inputs))}
+
+    function = TENSORFLOW.load().function(serve, input_signature=list(specs), autograph=False)
+    return function.get_concrete_function()
+
+
 def save(
     fn: Callable[..., Sequence[Any]],
     specs: Sequence[Any],
@@ -34,17 +74,12 @@ def save(
 ) -> None:
     """Saves `fn(*tensors) -> tensors` with the signature `input_N` to `output_N`."""
     tf = TENSORFLOW.load()
-
-    def serve(*inputs: Any) -> dict[str, Any]:
-        return {output_name(index): output for index, output in enumerate(fn(*inputs))}
-
     module = tf.Module()
     module.weights = list(variables)
-    module.serve = tf.function(serve, input_signature=list(specs), autograph=False)
     tf.saved_model.save(
         module,
         str(folder),
-        signatures={SIGNATURE: module.serve.get_concrete_function()},
+        signatures={SIGNATURE: trace(fn, specs)},
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )
 

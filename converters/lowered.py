@@ -1,0 +1,134 @@
+"""What the columns that use jaxcross's own lowering share.
+
+A runtime that lacks a dtype carries it in another. The artifact then has a `dtypes.json` with
+the model's real dtypes, from which its runner undoes exactly that and nothing else.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.backends import TENSORFLOW
+from jaxcross.converters.base import Arrays, Runner
+from jaxcross.converters.program import Program, input_name
+
+DTYPES_FILE = "dtypes.json"
+# Smaller weights stay constants even where variables are wanted, so that the lowering can fold
+# them (the statistics of a batch norm, say).
+MIN_VARIABLE_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Dtypes:
+    """The real dtypes of a model's inputs and outputs, and those that carry them in `target`."""
+
+    target: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    carriers: dict[str, str]
+
+    def write(self, artifact_dir: Path) -> None:
+        """Records the dtypes, if any of them is carried."""
+        if self.carriers:
+            (artifact_dir / DTYPES_FILE).write_text(json.dumps(dataclasses.asdict(self)))
+
+    @classmethod
+    def read(cls, artifact_dir: Path) -> Dtypes:
+        """What `write` recorded."""
+        path = artifact_dir / DTYPES_FILE
+        return cls(**json.loads(path.read_text())) if path.exists() else cls("", (), (), {})
+
+    def carry(self, inputs: Arrays) -> Arrays:
+        """The inputs as the runtime takes them."""
+        if not self.carriers:
+            return inputs
+        from jaxcross.converters.plain_tf import to_carrier
+
+        return [to_carrier(self.target, x) for x in inputs]
+
+    def restore(self, outputs: Sequence[Any]) -> Arrays:
+        """The outputs in their real dtypes. One in a dtype not declared is left to mismatch."""
+        if not self.carriers or len(outputs) != len(self.outputs):
+            return list(outputs)
+        import jax.numpy as jnp
+
+        from jaxcross.converters.plain_tf import from_carrier
+
+        return [
+            from_carrier(self.target, y, jnp.dtype(real))
+            if y.dtype.name == self.carriers.get(real)
+            else y
+            for y, real in zip(outputs, self.outputs, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A program in plain TensorFlow ops.
+
+    Attributes:
+        fn: From input tensors to output tensors, in carrier dtypes. Call it in a `tf.function`.
+        specs: The `tf.TensorSpec` of each input.
+        variables: The `tf.Variable`s that `fn` reads.
+        dtypes: What the carriers stand for.
+    """
+
+    fn: Callable[..., Sequence[Any]]
+    specs: Sequence[Any]
+    variables: Sequence[Any]
+    dtypes: Dtypes
+
+
+def lower_program(program: Program, target: str, *, variables: bool = False) -> Lowered:
+    """Lowers a program. Its weights become constants or, where large, `variables`."""
+    import jax
+    import numpy as np
+
+    from jaxcross.converters.plain_tf import carrier_dtype, lower, to_carrier
+
+    tf = TENSORFLOW.load()
+    apart = {
+        index: weight
+        for index, weight in enumerate(program.weights)
+        if variables and weight.nbytes >= MIN_VARIABLE_BYTES
+    }
+    output_dtypes: list[Any] = []
+
+    def apply(*arguments: Any) -> list[jax.Array]:
+        given = dict(zip(apart, arguments, strict=False))
+        weights = [given.get(index, weight) for index, weight in enumerate(program.weights)]
+        outputs = program.apply(weights, *arguments[len(apart) :])
+        output_dtypes[:] = [output.dtype for output in outputs]  # Saves tracing a second time.
+        return outputs
+
+    weight_specs = [jax.eval_shape(lambda w: w, weight) for weight in apart.values()]
+    fn = lower(apply, [*weight_specs, *program.input_specs], target=target)
+    held = [tf.Variable(to_carrier(target, np.asarray(w)), trainable=False) for w in apart.values()]
+    specs = [
+        tf.TensorSpec(
+            [dim if isinstance(dim, int) else None for dim in spec.shape],
+            tf.as_dtype(carrier_dtype(target, spec.dtype)),
+            name=input_name(index),
+        )
+        for index, spec in enumerate(program.input_specs)
+    ]
+    inputs = [np.dtype(spec.dtype) for spec in program.input_specs]
+    carriers = {real: np.dtype(carrier_dtype(target, real)) for real in (*inputs, *output_dtypes)}
+    dtypes = Dtypes(
+        target,
+        [dtype.name for dtype in inputs],
+        [dtype.name for dtype in output_dtypes],
+        {real.name: carrier.name for real, carrier in carriers.items() if real != carrier},
+    )
+    return Lowered(lambda *tensors: fn(*held, *tensors), specs, held, dtypes)
+
+
+def with_real_dtypes(run: Runner, artifact_dir: Path) -> Runner:
+    """Makes a runner of carrier dtypes take and return the model's own."""
+    dtypes = Dtypes.read(artifact_dir)
+    return lambda inputs: dtypes.restore(run(dtypes.carry(inputs)))

@@ -1,0 +1,1 @@
+"""TensorFlow.js: writing a graph model, and running it in Node."""
