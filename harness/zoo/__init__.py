@@ -1,5 +1,6 @@
 """The built-in examples. This index names them without importing JAX."""
 
 from jaxcross.harness.models.example import Example
+from jaxcross.harness.zoo import linen
 
-EXAMPLES: tuple[Example, ...] = ()
+EXAMPLES: tuple[Example, ...] = (*linen.EXAMPLES,)

@@ -1,0 +1,105 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from jaxcross.harness.models.flatten import FlatModel, flat_inputs
+from jaxcross.harness.models.model import Dims
+from jaxcross.harness.zoo import linen
+from jaxcross.harness.zoo.linen import lm1b, seq2seq_lstm
+
+EXAMPLES = {example.name.removeprefix("flax/"): example for example in linen.EXAMPLES}
+CONTRADICTORY = {"flax/bilstm_[(b _) (_)]", "flax/bilstm_[(_ _) (b)]"}
+
+
+@functools.cache
+def built(name):
+    return FlatModel.of(EXAMPLES[name].build())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _free_the_models():
+    yield
+    built.cache_clear()
+
+
+def test_the_rows_have_the_names_that_scripts_use():
+    batch = "[(b ...)]"
+    variants = {
+        "actor_critic": [batch, "[(_ 4*b 4*b _)]"],
+        "bilstm": ["[(b _) (_)]", "[(_ _) (b)]", "[(b t) (b)]"],
+        "cnn": [batch, "[(_ b b _)]"],
+        "gnn": [],
+        "gnn_conv": [],
+        "resnet50": [batch, "[(_ 4*b 4*b _)]"],
+        "seq2seq_lstm": ["[(b _ _) (b _ _)]", "[(_ b _) (_ _ _)]", "[(_ _ _) (_ b _)]"],
+        "lm1b": ["[(b _)]"],
+        "nlp_seq": ["[(b _)]"],
+        "wmt": ["[(b _) (b _)]", "[(_ b) (_ b)]"],
+        "vae": [batch, "[(_ b b _)]"],
+    }
+    expected = [f"flax/{name}" for name in variants]
+    expected += [f"flax/{name}_{spec}" for name, specs in variants.items() for spec in specs]
+    assert len(expected) == 29
+    assert sorted(row.name for e in linen.EXAMPLES for row in e.rows()) == sorted(expected)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_variant_traces(name):
+    model = built(name)
+    for row in EXAMPLES[name].rows()[1:]:
+        program = model.program(row)
+        if row.name in CONTRADICTORY:
+            with pytest.raises((TypeError, ValueError), match=r"[Ii]ncompatible shapes"):
+                jax.eval_shape(program.fn, *program.input_specs)
+        else:
+            assert jax.eval_shape(program.fn, *program.input_specs)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_outputs_are_well_scaled_and_follow_the_inputs(name):
+    model = built(name)
+    rng = np.random.default_rng(7)
+    if model.harness.sample:
+        dims = Dims({}, [array.shape for array in model.inputs])
+        others = flat_inputs(model.harness.sample(rng, dims))
+    else:
+        others = [rng.uniform(x.min(), x.max(), x.shape).astype(x.dtype) for x in model.inputs]
+    run = jax.jit(model.apply)
+    firsts, seconds = jax.device_get([run(model.weights, *x) for x in (model.inputs, others)])
+    for first, second in zip(firsts, seconds, strict=True):
+        scale = np.abs(first).max()
+        assert 0.01 < scale < 100
+        assert np.abs(first - second).max() > 0.01 * scale
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_no_weight_is_left_at_zero_or_one(name):
+    for weight in map(np.asarray, built(name).weights):
+        assert np.isin(weight, (0, 1)).mean() < 0.001
+
+
+def test_resnet50_has_the_published_number_of_parameters():
+    params = built("resnet50").harness.variables["params"]
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 25_557_032
+
+
+@pytest.mark.quick
+def test_decoding_with_the_cache_equals_reading_all_tokens_at_once():
+    model = built("lm1b").harness
+    cached = jax.jit(model.apply)(model.variables, *model.inputs)
+    at_once = jax.jit(lm1b.LanguageModel().apply)(model.variables, *model.inputs)
+    np.testing.assert_allclose(cached, at_once, atol=1e-5)
+
+
+@pytest.mark.quick
+def test_the_seq2seq_decoder_draws_its_tokens():
+    model = built("seq2seq_lstm").harness
+    first, second = (
+        jax.jit(seq2seq_lstm.Seq2Seq(seed=seed).apply)(model.variables, *model.inputs)
+        for seed in (0, 1)
+    )
+    np.testing.assert_array_equal(first["logits"][:, 0], second["logits"][:, 0])
+    assert (first["tokens"] != second["tokens"]).any()
+    assert (first["logits"][:, 1:] != second["logits"][:, 1:]).any()
