@@ -1,6 +1,6 @@
 """The built-in examples. This index names them without importing JAX."""
 
 from jaxcross.harness.models.example import Example
-from jaxcross.harness.zoo import linen
+from jaxcross.harness.zoo import linen, ops
 
-EXAMPLES: tuple[Example, ...] = (*linen.EXAMPLES,)
+EXAMPLES: tuple[Example, ...] = (*linen.EXAMPLES, *ops.EXAMPLES)

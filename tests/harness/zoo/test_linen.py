@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcross.harness.models.flatten import FlatModel, flat_inputs
-from jaxcross.harness.models.model import Dims
+from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.zoo import linen
 from jaxcross.harness.zoo.linen import lm1b, seq2seq_lstm
+from tests.harness.zoo.helpers import outputs_of_two_trials
 
 EXAMPLES = {example.name.removeprefix("flax/"): example for example in linen.EXAMPLES}
 CONTRADICTORY = {"flax/bilstm_[(b _) (_)]", "flax/bilstm_[(_ _) (b)]"}
@@ -59,16 +59,7 @@ def test_every_variant_traces(name):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_outputs_are_well_scaled_and_follow_the_inputs(name):
-    model = built(name)
-    rng = np.random.default_rng(7)
-    if model.harness.sample:
-        dims = Dims({}, [array.shape for array in model.inputs])
-        others = flat_inputs(model.harness.sample(rng, dims))
-    else:
-        others = [rng.uniform(x.min(), x.max(), x.shape).astype(x.dtype) for x in model.inputs]
-    run = jax.jit(model.apply)
-    firsts, seconds = jax.device_get([run(model.weights, *x) for x in (model.inputs, others)])
-    for first, second in zip(firsts, seconds, strict=True):
+    for first, second in outputs_of_two_trials(built(name)):
         scale = np.abs(first).max()
         assert 0.01 < scale < 100
         assert np.abs(first - second).max() > 0.01 * scale
