@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import saved_model
-from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.program import Program
 
 
@@ -32,9 +31,6 @@ class Jax2TfXla(saved_model.SavedModelConverter):
     """
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
-        import numpy as np
-
-        tf = TENSORFLOW.load()
-        weights = [tf.Variable(np.asarray(weight), trainable=False) for weight in program.weights]
+        weights = saved_model.as_variables(program.weights)
         specs = saved_model.tensor_specs(program)
         saved_model.save(through_jax2tf(program, weights), specs, artifact_dir, weights)

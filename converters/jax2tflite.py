@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import lowered, saved_model
-from jaxcross.converters.base import Runner
 from jaxcross.converters.backends import TENSORFLOW
+from jaxcross.converters.base import Runner
 from jaxcross.converters.jax2tf_xla import through_jax2tf
 from jaxcross.converters.litert import LiteRtConverter
 from jaxcross.converters.program import Program

@@ -18,9 +18,9 @@ from jaxcross.converters.base import Arrays, Runner
 from jaxcross.converters.program import Program, input_name
 
 DTYPES_FILE = "dtypes.json"
-# Smaller weights stay constants even where variables are wanted, so that the lowering can fold
+# Smaller weights stay constants even where weights are kept apart, so that the lowering can fold
 # them (the statistics of a batch norm, say).
-MIN_VARIABLE_BYTES = 2**16
+MIN_APART_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,20 @@ class Lowered:
     """A program in plain TensorFlow ops.
 
     Attributes:
-        fn: From input tensors to output tensors, in carrier dtypes. Call it in a `tf.function`.
+        fn: `fn(*weights, *inputs)` on tensors in carrier dtypes. Call it in a `tf.function`.
         specs: The `tf.TensorSpec` of each input.
-        variables: The `tf.Variable`s that `fn` reads.
+        weights: The weights that are not constants of `fn`.
         dtypes: What the carriers stand for.
     """
 
     fn: Callable[..., Sequence[Any]]
     specs: Sequence[Any]
-    variables: Sequence[Any]
+    weights: Arrays
     dtypes: Dtypes
 
 
-def lower_program(program: Program, target: str, *, variables: bool = False) -> Lowered:
-    """Lowers a program. Its weights become constants or, where large, `variables`."""
+def lower_program(program: Program, target: str, *, weights_apart: bool = False) -> Lowered:
+    """Lowers a program. Its weights become constants, but for the large ones if kept apart."""
     import jax
     import numpy as np
 
@@ -95,7 +95,7 @@ def lower_program(program: Program, target: str, *, variables: bool = False) -> 
     apart = {
         index: weight
         for index, weight in enumerate(program.weights)
-        if variables and weight.nbytes >= MIN_VARIABLE_BYTES
+        if weights_apart and weight.nbytes >= MIN_APART_BYTES
     }
     output_dtypes: list[Any] = []
 
@@ -108,7 +108,7 @@ def lower_program(program: Program, target: str, *, variables: bool = False) -> 
 
     weight_specs = [jax.eval_shape(lambda w: w, weight) for weight in apart.values()]
     fn = lower(apply, [*weight_specs, *program.input_specs], target=target)
-    held = [tf.Variable(to_carrier(target, np.asarray(w)), trainable=False) for w in apart.values()]
+    carried = [to_carrier(target, np.asarray(weight)) for weight in apart.values()]
     specs = [
         tf.TensorSpec(
             [dim if isinstance(dim, int) else None for dim in spec.shape],
@@ -125,7 +125,7 @@ def lower_program(program: Program, target: str, *, variables: bool = False) -> 
         [dtype.name for dtype in output_dtypes],
         {real.name: carrier.name for real, carrier in carriers.items() if real != carrier},
     )
-    return Lowered(lambda *tensors: fn(*held, *tensors), specs, held, dtypes)
+    return Lowered(fn, specs, carried, dtypes)
 
 
 def with_real_dtypes(run: Runner, artifact_dir: Path) -> Runner:

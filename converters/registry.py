@@ -18,7 +18,13 @@ BUILT_IN = {
     "jax2tflite": "jax2tflite:Jax2Tflite",
     "jax2tflite+flex": "jax2tflite:Jax2TfliteFlex",
     "jax2tflite_noxla": "jax2tflite:Jax2TfliteNoXla",
+    "jax2onnx": "onnx.jax2onnx:Jax2Onnx",
+    "jax2onnx_noxla": "onnx.jax2onnx_noxla:Jax2OnnxNoXla",
+    "openvino": "onnx.openvino:OpenVino",
+    "iree": "iree:Iree",
     "stablehlo": "stablehlo:StableHlo",
+    "jax2tflite_fp16": "jax2tflite_lossy:Jax2TfliteFp16",
+    "jax2tflite_int8": "jax2tflite_lossy:Jax2TfliteInt8",
 }
 
 _added: dict[str, type[Converter]] = {}

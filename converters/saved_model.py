@@ -56,6 +56,20 @@ def tensor_specs(program: Program) -> list[Any]:
     ]
 
 
+def as_variables(weights: Sequence[Any]) -> list[Any]:
+    """Weights as variables, which a SavedModel stores outside its graph and its 2 GiB limit."""
+    import numpy as np
+
+    tf = TENSORFLOW.load()
+    return [tf.Variable(np.asarray(weight), trainable=False) for weight in weights]
+
+
+def flat_outputs(function: Any) -> list[Any]:
+    """The output tensors of what `trace` made, in the model's order and not by name."""
+    by_name = TENSORFLOW.load().nest.pack_sequence_as(function.structured_outputs, function.outputs)
+    return [by_name[output_name(index)] for index in range(len(by_name))]
+
+
 def trace(fn: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Any:
     """Traces `fn(*tensors) -> tensors` to a concrete function from `input_N` to `output_N`."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxcross.converters.backends import JAX
 from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.limits import check_weight_size
 from jaxcross.converters.program import Program
 
 MODEL_FILE = "model.jaxexport"
@@ -15,10 +16,12 @@ class StableHlo(Converter):
     """`jax.export`, serialised with the weights inside, read back and run by XLA."""
 
     requires = (JAX,)
+    package_template = "stablehlo"
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
         import jax
 
+        check_weight_size(program, "a serialised `jax.export.Exported`", "FlatBuffers")
         exported = jax.export.export(jax.jit(program.fn))(*program.input_specs)
         (artifact_dir / MODEL_FILE).write_bytes(exported.serialize())
 

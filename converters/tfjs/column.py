@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -58,8 +57,6 @@ class Jax2Tfjs(TensorFlowConverter):
             self._runner = None
 
     def summarize(self, error: BaseException) -> str | None:
-        if listed := re.match(r"Unsupported Ops in the model \w+ optimization\n(.*)", str(error)):
-            return f"TensorFlow.js has no op for: {', '.join(sorted(listed[1].split(', ')))}"
         if type(error).__name__ == "TfjsError":
             return few(str(error).splitlines())
         return super().summarize(error)

@@ -10,6 +10,7 @@ from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.limits import check_weight_size
 from jaxcross.converters.program import Program, input_name, output_name
+from jaxcross.converters.tfjs import graph_passes
 from jaxcross.converters.tfjs.library import TENSORFLOWJS
 
 MODEL_FILE = "model.json"
@@ -17,7 +18,7 @@ MODEL_FILE = "model.json"
 
 def lower(program: Program) -> lowered.Lowered:
     """The program in the ops and dtypes that TensorFlow.js has."""
-    check_weight_size(program, "the TensorFlow graph that `tensorflowjs` optimises")
+    check_weight_size(program, "the TensorFlow graph that `tensorflowjs` reads")
     return lowered.lower_program(program, "tfjs")
 
 
@@ -29,8 +30,8 @@ def write(
 ) -> None:
     """Writes `model.json` and its weight shards.
 
-    The converter's steps (optimise, extract the weights, write) are called on the traced graph
-    itself. Its `convert_tf_saved_model` would first save, load and freeze a graph that has no
+    The converter's steps (check the ops, extract the weights, write) are called on the traced
+    graph. Its `convert_tf_saved_model` would first save, load and freeze a graph that has no
     variables, and in 4.22 it drops the names of tensors that have the same shape.
     """
     from google.protobuf.json_format import MessageToDict
@@ -39,12 +40,15 @@ def write(
     function = saved_model.trace(model.fn, model.specs)
     input_names = input_names or [input_name(i) for i in range(len(function.inputs))]
     output_names = output_names or [output_name(i) for i in range(len(function.outputs))]
-    by_name = tf.nest.pack_sequence_as(function.structured_outputs, function.outputs)
     inputs = dict(zip(input_names, function.inputs, strict=True))
-    outputs = {name: by_name[output_name(index)] for index, name in enumerate(output_names)}
+    outputs = dict(zip(output_names, saved_model.flat_outputs(function), strict=True))
 
-    signature = _signature(inputs, outputs)
-    graph = converter.optimize_graph(function.graph, signature)
+    graph = function.graph.as_graph_def()
+    graph_passes.prepare(
+        graph, (x.name for x in inputs.values()), (y.name for y in outputs.values())
+    )
+    if unsupported := converter.validate(graph, skip_op_check=False, strip_debug_ops=False):
+        raise ValueError(f"TensorFlow.js has no op for: {', '.join(sorted(unsupported))}")
     weights = converter.extract_weights(graph)
     described = {
         "inputs": _describe(inputs, model.dtypes.inputs),
@@ -55,7 +59,7 @@ def write(
         weights,
         str(folder / MODEL_FILE),
         tf.__version__,
-        signature,
+        _signature(inputs, outputs),
         metadata={"jaxcross": described},
     )
     model.dtypes.write(folder)

@@ -1,0 +1,1 @@
+"""The columns that pass through ONNX."""

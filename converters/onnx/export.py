@@ -1,0 +1,92 @@
+"""From a program to an ONNX file, through jaxcross's own lowering and tf2onnx."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters import lowered, saved_model
+from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.limits import PROTOBUF_LIMIT, weight_bytes
+from jaxcross.converters.onnx.runtime import MODEL_FILE
+from jaxcross.converters.options import Option
+from jaxcross.converters.program import Program, input_name, output_name
+
+OPSET = Option(18, "The ONNX operator set.", choices=(14, 15, 16, 17, 18))
+DATA_FILE = f"{MODEL_FILE}.data"
+# Past this, weights go to a file of their own. The margin is for what folding adds.
+MAX_INLINE_BYTES = PROTOBUF_LIMIT // 2
+
+
+def write(program: Program, folder: Path, opset: int) -> lowered.Dtypes:
+    """Writes `model.onnx`, with `model.onnx.data` for a large model."""
+    tf = TENSORFLOW.load()
+    large = weight_bytes(program) > MAX_INLINE_BYTES
+    model = lowered.lower_program(program, "onnx", weights_apart=large)
+    weight_names = [f"weight_{index}" for index in range(len(model.weights))]
+    weight_specs = [tf.TensorSpec(weight.shape, weight.dtype) for weight in model.weights]
+    function = saved_model.trace(model.fn, [*weight_specs, *model.specs])
+    proto = _convert(function, [*weight_names, *map(input_name, range(len(model.specs)))], opset)
+    if missing := sorted({op for op in _ops(proto.graph) if not ONNX.load().defs.has(op)}):
+        raise NotImplementedError(f"tf2onnx has no rule for: {', '.join(missing)}")
+    if model.weights:
+        _bind_external(proto.graph, weight_names, model.weights, folder / DATA_FILE)
+    (folder / MODEL_FILE).write_bytes(proto.SerializeToString())
+    return model.dtypes
+
+
+def _convert(function: Any, input_names: list[str], opset: int) -> Any:
+    """Calls tf2onnx's two stages itself. Its `from_function` would also freeze and fold a graph
+    that needs neither, and carry on past errors, which leaves a file that does not load.
+    """
+    tf2onnx = TF2ONNX.load()
+    inputs = {x.name: name for x, name in zip(function.inputs, input_names, strict=True)}
+    outputs = {y.name: output_name(i) for i, y in enumerate(saved_model.flat_outputs(function))}
+
+    def translate() -> Any:
+        return tf2onnx.tfonnx.process_tf_graph(
+            function.graph,
+            opset=opset,
+            input_names=list(inputs),
+            output_names=list(outputs),
+            tensors_to_rename=inputs | outputs,
+        )
+
+    graph = translate()
+    try:
+        graph = tf2onnx.optimizer.optimize_graph(graph, catch_errors=False)
+    except Exception:
+        # To skip an optimiser that fails, tf2onnx copies the graph before each. That is slow.
+        graph = tf2onnx.optimizer.optimize_graph(translate(), catch_errors=True)
+    return graph.make_model("Converted from JAX by jaxcross.")
+
+
+def _ops(graph: Any) -> Iterator[str]:
+    for node in graph.node:
+        yield node.op_type
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _ops(attribute.g)
+
+
+def _bind_external(graph: Any, names: list[str], weights: Arrays, path: Path) -> None:
+    """Turns the inputs named into initialisers whose data is in the file `path`."""
+    onnx = ONNX.load()
+    inputs = [entry for entry in graph.input if entry.name not in names]
+    del graph.input[:]
+    graph.input.extend(inputs)
+    with path.open("wb") as file:
+        for name, weight in zip(names, weights, strict=True):
+            file.write(bytes(-file.tell() % 4096))  # On a page boundary, runtimes can map it.
+            tensor = graph.initializer.add(
+                name=name,
+                dims=weight.shape,
+                data_type=onnx.helper.np_dtype_to_tensor_dtype(weight.dtype),
+                data_location=onnx.TensorProto.EXTERNAL,
+            )
+            place = {"location": path.name, "offset": file.tell(), "length": weight.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            weight.tofile(file)

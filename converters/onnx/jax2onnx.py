@@ -1,0 +1,50 @@
+"""The `jax2onnx` column."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from pathlib import Path
+
+from jaxcross.converters.backends import JAX, JAX2ONNX, ONNX_RUNTIME
+from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.onnx import runtime
+from jaxcross.converters.options import Option
+from jaxcross.converters.program import Program, input_name
+
+
+class Jax2Onnx(Converter):
+    """The jax2onnx library's `to_onnx`, run in ONNX Runtime on the CPU."""
+
+    requires = (JAX, JAX2ONNX, ONNX_RUNTIME)
+    patches_jax = True
+    package_template = "onnx"
+    opset = Option(23, "The ONNX operator set.")
+
+    def start(self) -> None:
+        super().start()
+        _warm_up()
+
+    def convert(self, program: Program, artifact_dir: Path) -> None:
+        JAX2ONNX.load().to_onnx(
+            program.fn,
+            list(program.input_specs),
+            opset=self.opset,
+            return_mode="file",
+            output_path=artifact_dir / runtime.MODEL_FILE,
+            # Outputs go by position: jax2onnx refuses to name a value that is returned twice.
+            input_names=[input_name(index) for index in range(len(program.input_specs))] or None,
+        )
+
+    def load(self, artifact_dir: Path) -> Runner:
+        return runtime.load(artifact_dir, self.threads)
+
+    def summarize(self, error: BaseException) -> str | None:
+        return runtime.cause(error)
+
+
+@functools.cache
+def _warm_up() -> None:
+    """jax2onnx imports its plugins in its first call, which no cell should be charged for."""
+    with contextlib.suppress(Exception):  # If even this fails, each cell says why.
+        JAX2ONNX.load().to_onnx(lambda x: x + x, [(1,)])
