@@ -241,6 +241,56 @@ class RunInfo:
     registered_converters: tuple[str, ...] = ()
 
 
+class ChangeKind(enum.StrEnum):
+    """A way in which a run can differ from its baseline, the gravest first."""
+
+    NEW_FAILURE = "new_failure"
+    OTHER_FAILURE = "other_failure"
+    UNAVAILABLE = "unavailable"
+    NO_RESULT = "no_result"
+    DROPPED_CONVERTER = "dropped_converter"
+    OVER_BUDGET = "over_budget"
+    UNEXPECTED_PASS = "unexpected_pass"
+    STALE_ENTRY = "stale_entry"
+    UNMEASURED_BUDGET = "unmeasured_budget"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference from the baseline. For a stale entry the names are the entry's own."""
+
+    kind: ChangeKind
+    example: str
+    converter: str
+    detail: str
+    fails: bool
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    """A cell that does not pass, just as the baseline expects."""
+
+    example: str
+    converter: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """How a run compares with its baseline.
+
+    Attributes:
+        baseline: The baseline's path, as the user gave it.
+        update_command: The words that record this run in the baseline, unquoted.
+    """
+
+    passed: bool
+    baseline: str = ""
+    changes: tuple[Change, ...] = ()
+    known_failures: tuple[KnownFailure, ...] = ()
+    update_command: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Results:
     """A run. Each selected cell is in `cells` once, unless the run is incomplete.
@@ -252,6 +302,7 @@ class Results:
         examples: The selected rows, in order.
         converters: The selected columns, in order.
         left_out: The default columns that did not run, each with why its back end is missing.
+        gate: The comparison with `--baseline`, if there was one.
     """
 
     format_version: int = FORMAT_VERSION
@@ -264,3 +315,4 @@ class Results:
     converters: tuple[ConverterInfo, ...] = ()
     left_out: dict[str, str] = field(default_factory=dict)
     cells: tuple[CellResult, ...] = ()
+    gate: Gate | None = None

@@ -1,0 +1,99 @@
+"""What the report says about cells that do not pass, and about those with notes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jaxcross.reports import matrix, words
+from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports.markdown.summary import cell_anchor
+from jaxcross.reports.rerun import command_for
+from jaxcross.reports.results import CellResult, Results, Status
+
+_MAX_LINES = 24
+_MAX_LINE = 400
+_MAX_NAMES = 30
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The cells of one example that have the same status and message.
+
+    Attributes:
+        shown: The cells whose log and findings are given: one only, if JAX itself fails.
+        reasons: Why the baseline expects this.
+    """
+
+    cells: list[CellResult]
+    shown: list[CellResult]
+    message: str
+    commands: str
+    reasons: list[str]
+
+
+def entries(results: Results) -> dict[str, list[Entry]]:
+    """The entries of each example that has any."""
+    known = results.gate.known_failures if results.gate else ()
+    reasons = {(failure.example, failure.converter): failure.reason for failure in known}
+    found: dict[str, list[Entry]] = {}
+    for row, cells in zip(results.examples, matrix.by_row(results).values(), strict=True):
+        failed = [cell for cell in cells if cell.status != Status.PASS]
+        for (status, _), alike in matrix.group(failed, _sameness).items():
+            shown = alike[:1] if status == Status.MODEL_ERROR else alike
+            commands = "\n".join(command_for(results, row, cell.converter) for cell in shown)
+            why = (reasons.get((cell.example, cell.converter)) for cell in alike)
+            expected = list(dict.fromkeys(reason for reason in why if reason is not None))
+            entry = Entry(alike, shown, shorten(alike[0].message), commands, expected)
+            found.setdefault(row.name, []).append(entry)
+    return found
+
+
+def _sameness(cell: CellResult) -> tuple[Status, str]:
+    return cell.status, "" if cell.status == Status.MODEL_ERROR else cell.message
+
+
+def shorten(message: str) -> str:
+    """Bounds a message that its converter did not cut. A cause may stand at either end."""
+    lines = message.strip("\n").splitlines()
+    if (extra := len(lines) - _MAX_LINES) > 1:
+        half = _MAX_LINES // 2
+        lines = [*lines[:half], f"... {extra:,} more lines ...", *lines[-half:]]
+    return "\n".join(words.cut(line, _MAX_LINE if len(lines) > 3 else 1500) for line in lines)
+
+
+def shared_causes(results: Results) -> str:
+    """A table of the causes that stop more than one example, the commonest first."""
+    rows = []
+    for cells in sorted(matrix.by_cause(matrix.by_place(results).values()), key=len, reverse=True):
+        examples = matrix.group(cells, lambda cell: cell.example)
+        if len(examples) < 2:
+            continue
+        links = [f"[{escape.code(name)}](#{cell_anchor(c[0])})" for name, c in examples.items()]
+        converters = ", ".join(dict.fromkeys(escape.code(cell.converter) for cell in cells))
+        cause = f"**{cells[0].status}**: {escape.text(words.brief(cells[0].message, 200))}"
+        rows.append([cause, str(len(cells)), converters, words.some(links, _MAX_NAMES)])
+    return tables.table(["Cause", "Cells", "Converters", "Examples"], rows)
+
+
+def notes(results: Results) -> str:
+    """A table of the notes, each once, with the cells that it holds for."""
+    noted = [(note, cell) for cell in matrix.by_place(results).values() for note in cell.notes]
+    rows = []
+    for note, pairs in matrix.group(noted, lambda pair: pair[0]).items():
+        by_example = matrix.group((cell for _, cell in pairs), lambda cell: cell.example)
+        converters = {name: tuple(c.converter for c in cells) for name, cells in by_example.items()}
+        for columns, examples in matrix.group(converters, converters.__getitem__).items():
+            rows.append(
+                [
+                    escape.text(note),
+                    _names(examples, len(results.examples)),
+                    _names(list(columns), len(results.converters)),
+                ]
+            )
+    return tables.table(["Note", "Examples", "Converters"], rows)
+
+
+def _names(names: list[str], total: int) -> str:
+    if len(names) == total > 2:
+        return "all"
+    return words.some([escape.code(name) for name in names], _MAX_NAMES)

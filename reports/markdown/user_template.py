@@ -1,0 +1,53 @@
+"""`--template`: the user's own layout of the report."""
+
+from __future__ import annotations
+
+import dataclasses
+import traceback
+
+import jinja2
+from jinja2 import meta, nodes
+
+from jaxcross.reports.errors import ReportError, suggest
+from jaxcross.reports.markdown.page import Parts
+from jaxcross.reports.results import Results
+from jaxcross.reports.templating import environment
+
+
+def check(text: str, name: str) -> None:
+    """Refuses bad syntax, and any filter, variable or field of `results` that does not exist."""
+    sandbox = environment(sandboxed=True)
+    try:
+        tree = sandbox.parse(text)
+        sandbox.compile(text)
+    except jinja2.TemplateSyntaxError as error:
+        raise ReportError(f"{name}:{error.lineno}: {error.message}") from error
+    except RecursionError:
+        raise ReportError(f"{name}: the template is nested too deeply.") from None
+    variables = [field.name for field in dataclasses.fields(Parts)]
+    unknown = meta.find_undeclared_variables(tree) - set(variables)
+    # Jinja2 counts a name that is set inside an `if` as undeclared.
+    unknown -= {node.name for node in tree.find_all(nodes.Name) if node.ctx == "store"}
+    for node in tree.find_all(nodes.Name):
+        if node.name in unknown:
+            hint = suggest(node.name, variables)
+            raise ReportError(f"{name}:{node.lineno}: there is no variable {node.name!r}. {hint}")
+    fields = [field.name for field in dataclasses.fields(Results)]
+    for read in tree.find_all(nodes.Getattr):
+        if read.node == nodes.Name("results", "load") and read.attr not in fields:
+            hint = suggest(read.attr, fields)
+            raise ReportError(f"{name}:{read.lineno}: results has no field {read.attr!r}. {hint}")
+
+
+def render(text: str, parts: Parts) -> str:
+    """The report as the user's template lays it out."""
+    try:
+        return environment(sandboxed=True).from_string(text).render(vars(parts))
+    except Exception as error:  # An expression in a template can raise anything.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
+        raise ReportError(
+            f"The template fails{f' at line {lines[-1]}' if lines else ''}: "
+            f"{type(error).__name__}: {error}. The results are saved, with the built-in report. "
+            "Mend the template and render them again with `jaxcross report`."
+        ) from error

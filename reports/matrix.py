@@ -1,0 +1,76 @@
+"""Ways to look at a run's cells: by place, by row, by column and by cause."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeAlias, TypeVar
+
+from jaxcross.reports.results import CellResult, Results, Status
+
+Place: TypeAlias = tuple[str, str]
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+# Addresses, temporary folders, node numbers and shapes differ where the cause does not.
+_PARTICULARS = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\b\d+(?:(?:x|, ?)\d+)*(?:\b|(?=x))")
+
+
+def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by key, both in the order in which they first come."""
+    groups: dict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def places(results: Results) -> list[Place]:
+    """Every selected (example, converter), row by row, with or without a result."""
+    return [(row.name, column.name) for row in results.examples for column in results.converters]
+
+
+def by_place(results: Results) -> dict[Place, CellResult]:
+    """The cells by (example, converter), in the table's order."""
+    cells = {(cell.example, cell.converter): cell for cell in results.cells}
+    return {place: cells[place] for place in places(results) if place in cells} | cells
+
+
+def by_row(results: Results) -> dict[str, list[CellResult]]:
+    """Each example's cells. An example without results has an empty list."""
+    found = group(by_place(results).values(), lambda cell: cell.example)
+    return {row.name: found.get(row.name, []) for row in results.examples}
+
+
+def by_column(results: Results) -> dict[str, list[CellResult]]:
+    """Each converter's cells. A converter without results has an empty list."""
+    found = group(by_place(results).values(), lambda cell: cell.converter)
+    return {column.name: found.get(column.name, []) for column in results.converters}
+
+
+def by_cause(cells: Iterable[CellResult]) -> list[list[CellResult]]:
+    """The cells that do not pass, together where they fail for one cause."""
+    return list(group((cell for cell in cells if cell.status != Status.PASS), _cause).values())
+
+
+def _cause(cell: CellResult) -> Hashable:
+    if cell.status == Status.MODEL_ERROR:
+        return cell.status, cell.example
+    if cell.status == Status.MISMATCH:
+        # Wrong numbers read alike whatever made them wrong, so only equal ones are one cause.
+        return cell.status, cell.example, cell.message
+    if cell.status == Status.CRASH:  # The signal or exit code is the cause.
+        return cell.status, cell.message
+    return cell.status, _PARTICULARS.sub("#", cell.message)
+
+
+def passes(cells: Iterable[CellResult]) -> int:
+    """How many of the cells pass."""
+    return sum(cell.status == Status.PASS for cell in cells)
+
+
+def versions(results: Results) -> dict[str, str]:
+    """The version of jaxcross, Python and each library, where it is known."""
+    environment = results.environment
+    known = {"jaxcross": environment.jaxcross, "python": environment.python}
+    return {name: version for name, version in (known | environment.libraries).items() if version}

@@ -1,0 +1,100 @@
+"""What all plots share: their look, and SVG that follows the reader's light or dark theme."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from jaxcross.reports import words
+from jaxcross.reports.files import SIGNATURE
+
+PAPER, INK, RULE = "#ffffff", "#1f2328", "#d1d9e0"
+_DARK = {PAPER: "#0d1117", INK: "#e6edf3", RULE: "#3d444d"}
+
+# Okabe and Ito's colours, which people with colour blindness tell apart, less the two that
+# vanish on white or on black. Shapes tell the rest apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#8c8c8c")
+_SHAPES = "os^Dv<>PX*h"
+
+# More rows than this cannot be read in a picture. The tables and results.csv hold them all.
+MAX_ROWS = 60
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "jaxcross",
+    "text.parse_math": False,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": RULE,
+    "axes.facecolor": PAPER,
+    "axes.axisbelow": True,
+    "figure.facecolor": PAPER,
+    "grid.color": RULE,
+    "grid.linewidth": 0.5,
+    "xtick.color": RULE,
+    "ytick.color": RULE,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+}
+
+
+def to_svg(draw: Callable[[], Figure]) -> str:
+    """Draws a figure in our style, whatever the user's matplotlibrc says."""
+    text = io.StringIO()
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        # The reader's browser draws the text, so a glyph that is missing here does not matter.
+        warnings.filterwarnings("ignore", "Glyph")
+        metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        draw().savefig(text, format="svg", bbox_inches="tight", pad_inches=0.15, metadata=metadata)
+    # The background is opaque, so a viewer that ignores these rules still shows a legible plot.
+    rules = "".join(
+        f'[style*="{paint}: {light}"]{{{paint}:{dark}!important}}'
+        for light, dark in _DARK.items()
+        for paint in ("fill", "stroke")
+    )
+    dark_theme = f"@media (prefers-color-scheme: dark){{{rules}}}</style>"
+    return f"{text.getvalue().replace('</style>', dark_theme, 1)}{SIGNATURE}\n"
+
+
+def new_axes(width: float, height: float) -> tuple[Figure, Axes]:
+    """Axes of the given size in inches. Labels go around them, and the picture grows to fit."""
+    figure = Figure(figsize=(width, height))
+    FigureCanvasSVG(figure)
+    return figure, figure.add_axes((0, 0, 1, 1))
+
+
+def labels(names: Iterable[str]) -> list[str]:
+    """Names that fit beside an axis."""
+    return [words.brief(name, 48) for name in names]
+
+
+def marker(index: int) -> dict[str, Any]:
+    """The colour and shape of the converter in that column, the same in every plot."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": _SHAPES[index % len(_SHAPES)]}
+
+
+def on_log_scale(value: float) -> float:
+    """The nearest value that a logarithmic axis can show."""
+    return min(value, 1e12) if value > 1e-6 else 1e-6 if value <= 1e-6 else 1e12
+
+
+def plain_log_ticks(axis: Axis, show: Callable[[float], str]) -> None:
+    """Labels a logarithmic axis with plain numbers."""
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
+    axis.set_minor_locator(NullLocator())

@@ -1,0 +1,45 @@
+"""results.csv: one line for each cell, with its measurements unrounded."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import math
+
+from jaxcross.reports import matrix
+from jaxcross.reports.results import Accuracy, Results, Timing
+from jaxcross.reports.words import cut, one_line
+
+CSV_FILE = "results.csv"
+_CELL = ("example", "converter", "status", "cached", "convert_seconds", "artifact_bytes")
+_ACCURACY = tuple(field.name for field in dataclasses.fields(Accuracy))
+_TIMING = tuple(field.name for field in dataclasses.fields(Timing))
+_MAX_FIELD = 32_000  # Excel's limit for one field is 32,767 characters.
+
+
+def to_csv(results: Results) -> str:
+    """The text of results.csv."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes"])
+    for cell in matrix.by_place(results).values():
+        values = [
+            *(getattr(cell, name) for name in _CELL),
+            *(getattr(cell.accuracy, name, None) for name in _ACCURACY),
+            *(getattr(cell.timing, name, None) for name in _TIMING),
+            cell.message,
+            " ".join(cell.notes),
+        ]
+        writer.writerow(map(_field, values))
+    return text.getvalue()
+
+
+def _field(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if not isinstance(value, str):
+        return value
+    text = cut(one_line(value), _MAX_FIELD)
+    # A spreadsheet runs text that starts like a formula. After an apostrophe it stays text.
+    return "'" + text if text.startswith(("=", "+", "-", "@")) else text

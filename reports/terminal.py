@@ -1,0 +1,142 @@
+"""The summary that ends a run: coloured on a terminal, plain anywhere else."""
+
+from __future__ import annotations
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import TextIO, TypeAlias
+
+from jaxcross.reports import matrix, ranking, words
+from jaxcross.reports.results import CellResult, Results, Status
+
+# A line is pieces of text, each with its style in rich's words.
+Line: TypeAlias = list[tuple[str, str]]
+
+_MARKS = {
+    Status.PASS: ("YES", "green"),
+    Status.CONVERTED: ("cnv", "cyan"),
+    Status.MODEL_ERROR: ("jax", "magenta"),
+    Status.UNAVAILABLE: ("n/a", "yellow"),
+}
+_NO = ("NO", "bold red")
+_NO_RESULT = ("-", "dim")
+_LEGEND = {
+    "cnv": "converted, not run",
+    "jax": "fails in JAX itself",
+    "n/a": "not installed",
+    "-": "no result",
+}
+_MAX_CAUSES = 40
+
+
+def print_summary(results: Results, stream: TextIO) -> None:
+    """Prints the table, each failure's cause in brief, and the counts."""
+    width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
+    blocks = [_table(results, width), _causes(results, width), _speeds(results), _totals(results)]
+    print_lines([line for block in map(list, blocks) if block for line in ([], *block)], stream)
+
+
+def print_lines(lines: Iterable[Line], stream: TextIO) -> None:
+    """Prints styled lines. Whatever they hold stays text, in any encoding."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+
+    def safe(text: str) -> str:
+        return words.printable(text).encode(encoding, "replace").decode(encoding)
+
+    if stream.isatty():
+        from rich.console import Console
+        from rich.segment import Segment, Segments
+        from rich.style import Style
+
+        pieces = [piece for line in lines for piece in (*line, ("\n", ""))]
+        segments = [Segment(safe(text), Style.parse(style or "none")) for text, style in pieces]
+        Console(file=stream).print(Segments(segments), crop=False, end="")
+    else:
+        stream.writelines(safe("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
+    stream.flush()
+
+
+def _mark(cell: CellResult | None) -> tuple[str, str]:
+    return _MARKS.get(cell.status, _NO) if cell else _NO_RESULT
+
+
+def _table(results: Results, width: int) -> Iterator[Line]:
+    """Columns whose names do not fit side by side are numbered, and named below."""
+    if not results.examples:
+        return
+    cells = matrix.by_place(results)
+    names = [words.one_line(column.name) for column in results.converters]
+    labels = [words.one_line(row.name) for row in results.examples]
+    indent = max(map(len, [*labels, "example"]))
+    numbered = indent + sum(max(len(name), 3) + 2 for name in names) > width
+    heads = [str(index + 1) for index in range(len(names))] if numbered else names
+    widths = [max(len(head), 3) + (1 if numbered else 2) for head in heads]
+    indent = min(indent, max(width - sum(widths), 12))
+
+    def line(label: str, style: str, marks: Iterable[tuple[str, str]]) -> Line:
+        padded = [(text.rjust(w), colour) for (text, colour), w in zip(marks, widths, strict=True)]
+        return [(label.ljust(indent), style), *padded]
+
+    yield line("example", "bold", ((head, "bold") for head in heads))
+    seen = set()
+    for row, label in zip(results.examples, labels, strict=True):
+        marks = [_mark(cells.get((row.name, column.name))) for column in results.converters]
+        seen.update(text for text, _ in marks)
+        if len(label) > indent:  # Variants differ at the end of their names, so none is cut.
+            yield [(label, "")]
+        yield line(label if len(label) <= indent else "", "", marks)
+    if legend := [f"{mark}: {meaning}" for mark, meaning in _LEGEND.items() if mark in seen]:
+        yield from ([(text, "dim")] for text in textwrap.wrap("; ".join(legend), width))
+    if len(names) > 1 and (numbered or len(labels) > 1):
+        yield []
+        for head, name, column in zip(
+            heads, names, matrix.by_column(results).values(), strict=True
+        ):
+            start = (f"{head:>2} " if numbered else "") + name.ljust(max(map(len, names)) + 2)
+            yield from _hanging(start, "bold", words.tally(column) or "no results", width)
+
+
+def _hanging(start: str, style: str, text: str, width: int) -> Iterator[Line]:
+    lines = textwrap.wrap(text, max(width - len(start), 30), break_long_words=False)
+    for index, line in enumerate(lines):
+        yield [(" " * len(start), "") if index else (start, style), (line, "")]
+
+
+def _causes(results: Results, width: int) -> Iterator[Line]:
+    causes = matrix.by_cause(matrix.by_place(results).values())
+    for cells in causes[:_MAX_CAUSES]:
+        first = cells[0]
+        where = words.some(list(dict.fromkeys(cell.example for cell in cells)), 3)
+        if first.status != Status.MODEL_ERROR:
+            where += " with " + words.some(list(dict.fromkeys(cell.converter for cell in cells)), 3)
+        yield from _hanging(f"{first.status}: ", _mark(first)[1], words.one_line(where), width)
+        yield from _hanging("    ", "", words.brief(first.message, 2 * width), width)
+    if len(causes) > _MAX_CAUSES:
+        yield [(f"... and {words.count(len(causes) - _MAX_CAUSES, 'more cause')}.", "dim")]
+
+
+def _speeds(results: Results) -> Iterator[Line]:
+    for example, cells in matrix.by_row(results).items():
+        best = [
+            f"{cell.converter} ({words.duration(cell.timing.median_seconds)})"
+            for cell in ranking.fastest(cells)
+            if cell.timing
+        ]
+        if best:
+            tie = ", within the spread" if len(best) > 1 else ""
+            yield [(f"Fastest for {example}{tie}: ", "bold"), (", ".join(best), "")]
+
+
+def _totals(results: Results) -> Iterator[Line]:
+    if results.left_out:
+        names = ", ".join(results.left_out)
+        yield [(f"Left out, not installed (see `jaxcross doctor`): {names}", "dim")]
+    total = words.count(len(results.cells), "cell")
+    if results.run.seconds is not None:
+        total += f" in {words.duration(results.run.seconds)}"
+    if cached := sum(cell.cached for cell in results.cells):
+        total += f" ({cached:,} cached)"
+    yield [(f"{total}: {words.tally(results.cells)}" if results.cells else total, "bold")]
+    if not results.complete:
+        yield [(f"INCOMPLETE. {results.incomplete_reason}", "bold red")]

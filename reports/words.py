@@ -1,0 +1,77 @@
+"""Numbers and outside text, put into words the same way in every output."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jaxcross.reports.results import CellResult, Status
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# What a terminal would obey, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """The text without colour codes, and with other control characters spelled out."""
+    text = _COLOUR_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """Printable text with its line breaks and tabs as spaces."""
+    return re.sub(r"[ ]*[\n\t]\s*", " ", printable(text)).strip()
+
+
+def cut(text: str, limit: int) -> str:
+    """At most `limit` characters, ending in dots if there were more."""
+    return text if len(text) <= limit else text[: limit - 3].rstrip() + "..."
+
+
+def brief(text: str, limit: int = 160) -> str:
+    """The start of a message, on one line."""
+    return cut(one_line(text[: 10 * limit]), limit)
+
+
+def count(number: int, noun: str) -> str:
+    """`1 cell`, `2 cells`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 8) -> str:
+    """The first names, and how many more there are."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def tally(cells: Iterable[CellResult]) -> str:
+    """`26 pass, 2 mismatch`."""
+    counts = Counter(cell.status for cell in cells)
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+
+
+def number(value: float | None, unit: str = "") -> str:
+    """Three significant digits. Nothing for None."""
+    if value is None:
+        return ""
+    return (f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}") + unit
+
+
+def duration(seconds: float | None) -> str:
+    """`12.3 ms`. Nothing for None."""
+    if seconds is None:
+        return ""
+    if seconds >= 0.9995 or seconds == 0:
+        return number(seconds, " s")
+    return number(seconds * 1e3, " ms") if seconds >= 0.9995e-3 else number(seconds * 1e6, " µs")
+
+
+def size(byte_count: float | None) -> str:
+    """`1.23 MB`, in powers of 1,000. Nothing for None."""
+    if byte_count is None:
+        return ""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if byte_count >= 0.9995 * scale:
+            return number(byte_count / scale, f" {unit}")
+    return number(byte_count, " B")

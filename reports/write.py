@@ -1,0 +1,79 @@
+"""Writing a run's output folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from jaxcross.reports import files, spreadsheet, store
+from jaxcross.reports.results import Gate, Results
+
+REPORT_FILE = "convert_models_results.md"
+BADGE_FILE = "badge.svg"
+PLOTS_FOLDER = "plots"
+
+
+def write_report(
+    results: Results,
+    output_dir: Path,
+    *,
+    markdown: bool = True,
+    template: str | None = None,
+    gate: Gate | None = None,
+) -> None:
+    """Writes results.json and results.csv, and with `markdown` the report and its pictures.
+
+    Args:
+        template: The text of the user's own template for the report.
+        gate: The comparison with a baseline, to be stored in the results.
+
+    Raises:
+        ReportError: The folder cannot be written, and is as it was. Or the user's template
+            fails, and the folder holds the results with the built-in report.
+    """
+    if gate is not None:
+        results = dataclasses.replace(results, gate=gate)
+    texts = {
+        store.RESULTS_FILE: store.dumps(results),
+        spreadsheet.CSV_FILE: spreadsheet.to_csv(results),
+    }
+    try:
+        if markdown:
+            _render(results, template, texts)
+    finally:  # A run may have taken an hour, so its results outlive a failure to render them.
+        files.write_together({output_dir / name: text for name, text in texts.items()})
+        remove_rendered(output_dir, keep=frozenset(texts))
+
+
+def check_template(text: str, name: str) -> None:
+    """Raises `ReportError`, with the line, if the user's template cannot work."""
+    from jaxcross.reports.markdown import user_template
+
+    user_template.check(text, name)
+
+
+def remove_rendered(output_dir: Path, keep: frozenset[str] = frozenset()) -> None:
+    """Removes the report and pictures that jaxcross wrote there, but for those named."""
+    plots = output_dir / PLOTS_FOLDER
+    for path in [output_dir / REPORT_FILE, output_dir / BADGE_FILE, *plots.glob("*.svg")]:
+        if path.relative_to(output_dir).as_posix() not in keep and files.is_ours(path):
+            with files.writing(path):
+                path.unlink()
+            with contextlib.suppress(OSError):  # Goes with its last plot.
+                plots.rmdir()
+
+
+def _render(results: Results, template: str | None, texts: dict[str, str]) -> None:
+    """Adds to `texts` step by step, so that it holds what was made before a failure."""
+    from jaxcross.reports.ci.badge import badge
+    from jaxcross.reports.markdown import page, user_template
+    from jaxcross.reports.plots import draw_plots
+
+    plots = draw_plots(results)
+    parts = page.parts(results, {name: f"{PLOTS_FOLDER}/{name}.svg" for name in plots})
+    texts[REPORT_FILE] = page.render(parts)
+    texts[BADGE_FILE] = badge(results)
+    texts.update({f"{PLOTS_FOLDER}/{name}.svg": svg for name, svg in plots.items()})
+    if template is not None:
+        texts[REPORT_FILE] = user_template.render(template, parts)

@@ -1,0 +1,107 @@
+"""Made-up results for the tests of reports."""
+
+import dataclasses
+import random
+
+from jaxcross.reports.results import (
+    Accuracy,
+    CellResult,
+    CheckpointInfo,
+    ConverterInfo,
+    Culprit,
+    Environment,
+    ExampleInfo,
+    Finding,
+    OptionInfo,
+    Results,
+    RunInfo,
+    Status,
+    Timing,
+)
+
+DOZEN = [
+    "jax2tf_xla",
+    "jax2tf_noxla",
+    "jax2tfjs",
+    "jax2tflite",
+    "jax2tflite+flex",
+    "stablehlo",
+    "jax2onnx",
+    "jax2onnx_noxla",
+    "openvino",
+    "iree",
+    "jax2tflite_fp16",
+    "jax2tflite_int8",
+]
+
+
+def cell(example="m", converter="c", status="pass", **fields):
+    return CellResult(example, converter, Status(status), **fields)
+
+
+def timing(median, spread=0.05, jax=1e-3):
+    low, high = median * (1 - spread), median * (1 + spread)
+    return Timing(0.02, 0.3, median, low, high, high * 1.2, 50, 30_000_000, median / jax)
+
+
+def run_of(*cells, libraries=None, **fields):
+    """A run whose rows and columns are those of the cells."""
+    rows = tuple(dict.fromkeys(c.example for c in cells))
+    columns = tuple(dict.fromkeys(c.converter for c in cells))
+    defaults = {
+        "generated_at": "2026-03-04T05:06:07+00:00",
+        "environment": Environment(
+            "0.1.0", "3.11.7", "Linux-x86_64", "Some CPU", 2, libraries or {"jax": "0.10.2"}
+        ),
+        "run": RunInfo(registered_examples=rows, registered_converters=columns),
+        "examples": tuple(map(ExampleInfo, rows)),
+        "converters": tuple(map(ConverterInfo, columns)),
+    }
+    return Results(cells=cells, **(defaults | fields))
+
+
+def varied(row_count=8, columns=DOZEN):
+    """A run with every status and every optional record."""
+    rng = random.Random(0)
+    rows = [f"zoo/net{i // 2}" + "_[(_ 4*b 4*b _)]" * (i % 2) for i in range(row_count)]
+    finding = Finding(
+        "The scatter is refused.",
+        (Culprit("scatter-add", "f32[8,4] i32[6,1] -> f32[8,4]", "gnn.py:31", "Net/Pool_0"),),
+        "repro/a/repro.py",
+        tuple((f"Net/Dense_{i}", 0.01 * 2.0**i) for i in range(10)),
+    )
+    others = [status for status in Status if status not in (Status.PASS, Status.MODEL_ERROR)]
+    cells = []
+    for i, row in enumerate(rows):
+        for j, column in enumerate(columns):
+            lossy = column.endswith(("fp16", "int8"))
+            measured = {
+                "convert_seconds": rng.uniform(0.2, 3),
+                "artifact_bytes": int(1e6 * (i + 1) * rng.uniform(1, 1.3) * (0.3 if lossy else 1)),
+            }
+            if i == 3:
+                cells.append(cell(row, column, "model_error", message="TypeError: bad shapes"))
+            elif (5 * i + j) % 7 == 6:
+                status = others[(i + j) % len(others)]
+                if status == Status.MISMATCH:
+                    measured["accuracy"] = Accuracy(0.3, 4200, 12, 0.9, 0.5)
+                message = f"Node number {j} ({status.upper()}) failed to prepare."
+                found = (finding,) if (i, j) == (1, 1) else ()
+                more = {"message": message, "log": f"logs/{i}-{j}.log", "findings": found}
+                cells.append(cell(row, column, status, **more, **measured))
+            else:
+                ratio = 10 ** rng.uniform(1, 3) if lossy else 10 ** rng.uniform(-4, 0)
+                snr = rng.uniform(25, 70) if lossy else rng.uniform(115, 140)
+                measured["accuracy"] = Accuracy(1e-6, ratio, snr, 0.9999, 1, 20 if lossy else None)
+                measured["timing"] = timing(1e-3 * 2 ** (j % 5 - 1) * rng.uniform(0.7, 1.4), 0.1)
+                notes = ("Weak check: the same output on every trial.",) if i == 2 else ()
+                cells.append(cell(row, column, notes=notes, cached=i == 4, **measured))
+    examples = [ExampleInfo(row, weight_bytes=10**6, jax_timing=timing(1e-3)) for row in rows]
+    examples[0] = dataclasses.replace(examples[0], checkpoint=CheckpointInfo("s3://b/c", "ab12", 7))
+    option = OptionInfo("opset", "17", "The ONNX opset.")
+    converters = [
+        ConverterInfo(name, f"Runs in `{name}`.", (option,), name.endswith(("fp16", "int8")))
+        for name in columns
+    ]
+    left_out = {"coreml": "coremltools is not installed."}
+    return run_of(*cells, examples=tuple(examples), converters=tuple(converters), left_out=left_out)
