@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.sizes import symbols_in
 
 
 def _is_key(leaf: Any) -> bool:
@@ -23,6 +23,9 @@ def _is_key(leaf: Any) -> bool:
 
 def _as_array(leaf: Any) -> jax.Array:
     """A leaf as JAX would take it (64 bits narrowed), and a random key as its uint32 data."""
+    if isinstance(leaf, np.ndarray):  # Unlike `asarray`, this shares memory where it can.
+        shared: jax.Array = jax.device_put(leaf)
+        return shared
     return jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
 
 
@@ -67,7 +70,12 @@ class FlatModel:
 
     def apply(self, weights: Sequence[Any], *inputs: Any) -> list[jax.Array]:
         """Runs the model on flat arrays, and returns flat arrays."""
-        return [_as_array(leaf) for leaf in jax.tree.leaves(self.structured(weights, *inputs))]
+        return self.flat_outputs(self.structured(weights, *inputs))
+
+    @staticmethod
+    def flat_outputs(outputs: Any) -> list[jax.Array]:
+        """The leaves of what `structured` returned."""
+        return [_as_array(leaf) for leaf in jax.tree.leaves(outputs)]
 
     def program(self, row: Row) -> Program:
         """The model as converters see it in one row."""
@@ -123,12 +131,6 @@ def flat_inputs(inputs: Sequence[Any]) -> Arrays:
             )
         arrays.append(np.array(_as_array(leaf)))
     return arrays
-
-
-def symbols_in(text: str) -> list[str]:
-    """The symbols of shape specs or constraints, in order of first appearance."""
-    names = re.findall(r"\b[A-Za-z_]\w*\b(?!\s*\()", text)
-    return [name for name in dict.fromkeys(names) if name != "_"]
 
 
 def _is_weight(leaf: Any) -> bool:

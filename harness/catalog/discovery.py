@@ -1,0 +1,42 @@
+"""Getting the catalog without running the user's code in the main process."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxcross.harness.catalog.entries import Catalog, built_in_catalog
+from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP, Sources
+from jaxcross.harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from jaxcross.harness.workers.pool import Pool
+
+LOAD_SECONDS = 300.0
+
+
+def needs_worker(sources: Sources) -> bool:
+    """Whether there is anything but the built-in examples and converters."""
+    if sources.files or sources.pickled:
+        return True
+    # A plain search, since importlib.metadata takes a third of the time that `list` may.
+    listings = (file for entry in sys.path for file in Path(entry).glob("*-info/entry_points.txt"))
+    return any(ENTRY_POINT_GROUP.encode() in file.read_bytes() for file in listings)
+
+
+def discover(sources: Sources, pool: Pool, versions: bool = True) -> Catalog:
+    """The catalog, from one of the pool's workers if there is code to load."""
+    from jaxcross.harness.workers.protocol import Call, Done, Raised
+
+    if not needs_worker(sources):
+        return built_in_catalog(versions)
+    task = Call("catalog.entries:load_catalog", (sources, versions))
+    outcome = pool.call(task, pool.scratch / "discovery.log", LOAD_SECONDS)
+    if isinstance(outcome, Done):
+        catalog: Catalog = outcome.value
+        return catalog
+    if isinstance(outcome, Raised) and outcome.wrong_use:
+        raise UsageError(outcome.message)
+    files = ", ".join(str(file.path) for file in sources.files) or "the models and plugins"
+    raise UsageError(f"Could not load {files}: {outcome.message}")

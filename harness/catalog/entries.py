@@ -1,0 +1,121 @@
+"""The registries as plain data, which the main process can hold without the user's code."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.options import Option
+from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
+from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.models.registry import examples
+
+
+@dataclass(frozen=True)
+class ExampleEntry:
+    """An example, with the names of its rows. `default` says if it runs without a filter."""
+
+    name: str
+    rows: tuple[str, ...]
+    default: bool
+
+
+@dataclass(frozen=True)
+class ConverterEntry:
+    """A converter. See `Converter` for what the fields mean.
+
+    Attributes:
+        plugin_files: A plugin's source files, its base classes' included. Empty for a built-in.
+    """
+
+    name: str
+    description: str
+    default: bool
+    missing: str | None
+    options: Mapping[str, Option[Any]]
+    lossy: bool
+    patches_jax: bool
+    plugin_files: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    announcement: str | None = None
+
+    @property
+    def is_plugin(self) -> bool:
+        """Whether it is the user's."""
+        return self.name not in BUILT_IN
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Everything that can be selected, and why each plugin that failed to load did."""
+
+    examples: Sequence[ExampleEntry]
+    converters: Mapping[str, ConverterEntry]
+    broken_plugins: Mapping[str, str]
+
+    @property
+    def rows(self) -> list[str]:
+        """The name of every row."""
+        return [row for example in self.examples for row in example.rows]
+
+
+def built_in_catalog(versions: bool) -> Catalog:
+    """The catalog when there is nothing to load. Asking for `versions` takes longer."""
+    built_in = [e for e in examples().values() if isinstance(e.builder, str)]
+    return Catalog(
+        [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
+        {name: _converter_entry(name, versions) for name in BUILT_IN},
+        {},
+    )
+
+
+def load_catalog(sources: Sources, versions: bool) -> Catalog:
+    """Loads the plugins and the user's code, and describes the result. For a worker."""
+    from jaxcross.harness.catalog.loading import load
+
+    loaded = load(sources)
+    return Catalog(
+        [
+            ExampleEntry(
+                name,
+                tuple(row.name for row in example.rows()),
+                name in loaded.own if loaded.own else example.default,
+            )
+            for name, example in examples().items()
+        ],
+        {name: _converter_entry(name, versions) for name in converter_names()},
+        loaded.broken,
+    )
+
+
+def _converter_entry(name: str, versions: bool) -> ConverterEntry:
+    cls = converter_class(name)
+    missing = cls.missing()
+    return ConverterEntry(
+        name=name,
+        description=inspect.cleandoc(cls.__doc__ or ""),
+        default=bool(cls.default),
+        missing=missing,
+        options=cls.options(),
+        lossy=cls.min_snr_db is not None,
+        patches_jax=bool(cls.patches_jax),
+        plugin_files=() if name in BUILT_IN else _source_files(cls),
+        versions=cls.versions() if versions else {},
+        announcement=cls.announcement() if versions and not missing else None,
+    )
+
+
+def _source_files(cls: type) -> tuple[str, ...]:
+    """The files of a class and its bases: of their whole packages, where they are in one."""
+    files: set[Path] = set()
+    for top in {base.__module__.partition(".")[0] for base in cls.__mro__}:
+        if top != "jaxcross" and top not in sys.stdlib_module_names and top in sys.modules:
+            folders = getattr(sys.modules[top], "__path__", ())
+            files.update(file for folder in folders for file in Path(folder).rglob("*.py"))
+            if own := getattr(sys.modules[top], "__file__", None):
+                files.add(Path(own))
+    return tuple(sorted(map(str, files)))

@@ -1,0 +1,90 @@
+"""Importing a harness file as Python would run it, with its neighbours importable."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib import machinery
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from jaxcross.harness.tracebacks import is_users_file
+
+_homes: list[Path] = []
+
+
+class _SourceLoader(machinery.SourceFileLoader):
+    """Never uses bytecode files: they go by a file's time and size, and can outlive an edit."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def import_file(path: Path) -> ModuleType:
+    """Imports a file once, under its own name where that is free."""
+    root, package = path.parent, []
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        package.insert(0, root.name)
+        root = root.parent
+    enter(root)
+    enter(path.parent)
+    if package and path.suffix == ".py" and path.stem.isidentifier():
+        found = importlib.util.find_spec(package[0])
+        if found and found.origin == str(root / package[0] / "__init__.py"):
+            return importlib.import_module(".".join([*package, path.stem]))
+    for module in list(sys.modules.values()):
+        if _file_of(module) == str(path):
+            return module
+    name = path.stem.replace(".", "_")
+    while name in sys.modules:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path, loader=_SourceLoader(name, str(path)))
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def enter(folder: Path) -> None:
+    """Puts a folder first on the import path.
+
+    Two harness files may each have a neighbour called `model.py`. One that was imported from
+    the other's folder is forgotten, or this file would get the wrong model in silence.
+    """
+    if not _homes:
+        sys.path_hooks.insert(0, _finder)
+    if folder not in _homes:
+        _homes.append(folder)
+        sys.path_importer_cache.pop(str(folder), None)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    for name, module in list(sys.modules.items() if len(_homes) > 1 else ()):
+        top, file = name.partition(".")[0], _file_of(module)
+        homes = [home for home in _homes if file.startswith((f"{home / top}.py", f"{home / top}/"))]
+        shadowed = (folder / f"{top}.py").is_file() or (folder / top).is_dir()
+        if homes and folder not in homes and shadowed:
+            del sys.modules[name]
+
+
+def users_files() -> set[str]:
+    """The source files of the user's modules that this process has imported."""
+    files = {_file_of(module) for module in list(sys.modules.values())}
+    return {file for file in files if "site-packages" not in file and is_users_file(file)}
+
+
+def _file_of(module: object) -> str:
+    # Through `__dict__`, since lazy modules import themselves when any attribute is asked for.
+    namespace = object.__getattribute__(module, "__dict__") if type(module) is ModuleType else {}
+    return str(namespace.get("__file__") or "")
+
+
+def _finder(entry: str) -> machinery.FileFinder:
+    path = Path(entry)
+    if not (any(map(path.is_relative_to, _homes)) and is_users_file(entry) and path.is_dir()):
+        raise ImportError(entry)
+    return machinery.FileFinder(
+        entry,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_SourceLoader, machinery.SOURCE_SUFFIXES),
+    )

@@ -1,0 +1,93 @@
+"""Turning the names and globs that the user gives into rows and columns."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+from collections.abc import Sequence
+
+from jaxcross.harness.catalog.entries import Catalog
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.example import without_commas
+
+
+def split_names(text: str) -> list[str]:
+    """Splits at commas, except those inside brackets."""
+    names, depth = [""], 0
+    for character in text:
+        depth = max(0, depth + (character in "[(") - (character in "])"))
+        if character == "," and not depth:
+            names.append("")
+        else:
+            names[-1] += character
+    return [name.strip() for name in names if name.strip()]
+
+
+def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = "") -> list[str]:
+    """The rows that match a pattern and start with the prefix. With neither, the default ones."""
+    if patterns is not None:
+        rows = _matching("example", patterns, catalog.rows)
+    elif prefix:
+        rows = catalog.rows
+    else:
+        rows = [row for example in catalog.examples if example.default for row in example.rows]
+    chosen = [row for row in rows if row.startswith((prefix, _as_row_name(prefix)))]
+    if chosen:
+        return chosen
+    if patterns is not None:
+        raise UsageError(f"None of the rows in --examples starts with {prefix!r}. Drop one flag.")
+    starts = list(dict.fromkeys(row[: len(prefix)] for row in rows))
+    raise UsageError(f"No example starts with {prefix!r}. {_hint(prefix, starts)}")
+
+
+def select_columns(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
+    """The converters that match, in the order given."""
+    return _matching("converter", patterns, list(catalog.converters))
+
+
+def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
+    """The rows of shard `index` (from 1). Dealt by name, whatever the order of loading."""
+    dealt = set(sorted(rows)[index - 1 :: count])
+    return [row for row in rows if row in dealt]
+
+
+def unknown(kind: str, name: str, known: Sequence[str]) -> UsageError:
+    """The error for a name that does not exist, with the nearest that does."""
+    return UsageError(f"No {kind} matches {name!r}. {_hint(name, known)}")
+
+
+def _matching(kind: str, patterns: Sequence[str], known: Sequence[str]) -> list[str]:
+    names = set(known)
+    wanted = [
+        part for text in patterns for part in ([text] if text in names else split_names(text))
+    ]
+    if not wanted:
+        raise UsageError(f"--{kind}s is empty. Name at least one, or leave the flag out.")
+    chosen: list[str] = []
+    for pattern in wanted:
+        spelled = _as_row_name(pattern)
+        found = (
+            [name for name in (pattern, spelled) if name in names][:1]
+            # Brackets are part of rows' names, and a set of characters only failing that.
+            or [name for name in known if fnmatch.fnmatchcase(name, spelled.replace("[", "[[]"))]
+            or [
+                name for name in known if "[(" not in spelled and fnmatch.fnmatchcase(name, pattern)
+            ]
+        )
+        if not found:
+            raise unknown(kind, spelled, known)
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def _as_row_name(text: str) -> str:
+    name, bracket, specs = text.partition("[")
+    return name + without_commas(bracket + specs)
+
+
+def _hint(name: str, known: Sequence[str]) -> str:
+    folded = {other.lower(): other for other in known}
+    near = [other for other in folded if other.rpartition("/")[2] == name.lower()]
+    near += difflib.get_close_matches(name.lower(), folded, n=1)
+    guess = f"Did you mean {folded[near[0]]!r}? " if near else ""
+    return f"{guess}`jaxcross list` shows every name."

@@ -1,0 +1,10 @@
+"""The commands. Each module has `define_flags` and `main`, and its docstring is its help."""
+
+# Name: (module, one line for the overview). Modules are imported only when their command runs.
+COMMANDS = {
+    "run": ("run", "Convert, run and compare the selected cells, and write the report."),
+    "list": ("listing", "Show the examples and converters, or a checkpoint's steps."),
+    "doctor": ("doctor", "Show each back end's version, or why it is missing."),
+    "report": ("report", "Render a results.json again, or merge those of several shards."),
+}
+DEFAULT_COMMAND = "run"

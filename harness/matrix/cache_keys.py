@@ -1,0 +1,59 @@
+"""Everything that decides a cell's result, as one key."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
+
+from jaxcross.harness.digests import digest_files, digest_of
+from jaxcross.harness.matrix.environment import cpu_facts
+from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.specs import BuiltModel, TracedRow
+from jaxcross.harness.tracebacks import PACKAGE
+
+# Variables that change what the back ends compute.
+_VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_")
+
+
+def column_key(column: Column) -> str:
+    """Covers the converter's code and options, jaxcross's own code, the libraries and the CPU."""
+    pickled = column.spec.sources.pickled if column.entry.is_plugin else None
+    return digest_of(
+        column.name,
+        sorted(column.spec.options),
+        column.spec.threads,
+        sorted(column.entry.versions.items()),
+        digest_files(column.entry.plugin_files),
+        list(digest_files([pickled] if pickled else []).values()),
+        _installation(),
+    )
+
+
+def cell_key(model: BuiltModel, row: TracedRow, column: str) -> str | None:
+    """Covers the weights, the traced row and a `column_key`. None if it cannot be cached."""
+    return row.digest and digest_of(model.weights_digest, row.digest, column)
+
+
+@functools.cache
+def _installation() -> str:
+    # The zoo is left out: its models are covered by their traced programs, one by one.
+    own = [
+        file
+        for folder in ("harness", "converters", "reports")
+        for file in (PACKAGE / folder).rglob("*")
+        if file.suffix in (".py", ".js", ".mjs", ".cjs", ".json")
+        and not file.is_relative_to(PACKAGE / "harness" / "zoo")
+    ]
+    # An installed library's folder of metadata is named for its version.
+    libraries = sorted({p.name for entry in sys.path for p in Path(entry).glob("*.dist-info")})
+    return digest_of(
+        list(digest_files(own).values()),
+        libraries,
+        sys.version,
+        platform.machine(),
+        cpu_facts() or platform.processor(),
+        sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES)),
+    )

@@ -1,0 +1,56 @@
+"""What a run is asked to do."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxcross.harness.catalog.sources import Sources
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings of one run. Each is the flag of the same name; `run --help` describes them.
+
+    Attributes:
+        examples: Names and globs, which may each be a list with commas. None for the default.
+        converters: Likewise.
+        converter_options: Each as `NAME.KEY=VALUE`.
+        jobs: None for as many as the machine has room for.
+        memory_limit: Bytes. None for a share of the machine's.
+        cache_dir: None to use no cache.
+        shard: Its index, from 1, and the number of shards.
+        command: The words that run the same models again, for the report.
+    """
+
+    sources: Sources = field(default_factory=Sources)
+    examples: tuple[str, ...] | None = None
+    example_prefix: str = ""
+    converters: tuple[str, ...] | None = None
+    converter_options: tuple[str, ...] = ()
+    checkpoint: str | None = None
+    checkpoint_step: str = "latest"
+    checkpoint_key: str | None = None
+    inputs: str | None = None
+    seed: int = 0
+    trials: int = 3
+    timeout: float = 300.0
+    jobs: int | None = None
+    threads: int = 1
+    memory_limit: int | None = None
+    fail_fast: bool = False
+    keep_artifacts: bool = False
+    benchmark: bool = False
+    cache_dir: Path | None = None
+    cache_size: int = 256 << 20
+    shard: tuple[int, int] | None = None
+    scheduler: str | None = None
+    command: tuple[str, ...] = ("jaxcross",)
+
+
+def default_cache_dir() -> Path:
+    """The user's cache folder for jaxcross."""
+    import platformdirs
+
+    return Path(os.environ.get("JAXCROSS_CACHE_DIR") or platformdirs.user_cache_path("jaxcross"))

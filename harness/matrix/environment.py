@@ -1,0 +1,48 @@
+"""The machine and the libraries that a run stands on."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from jaxcross.harness.catalog.entries import ConverterEntry
+from jaxcross.harness.workers import machine
+from jaxcross.reports.results import Environment
+
+CORE_LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
+
+
+def environment(converters: Iterable[ConverterEntry]) -> Environment:
+    """Describes this machine, with the versions of JAX and of these converters' back ends."""
+    libraries = {name: version for name in CORE_LIBRARIES if (version := version_of(name))}
+    for entry in converters:
+        libraries.update(entry.versions)
+    return Environment(
+        jaxcross=version_of("jaxcross") or "source",
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.machine()}",
+        cpu=cpu_facts().get("model name") or platform.processor() or platform.machine(),
+        cores=machine.cores(),
+        libraries=libraries,
+    )
+
+
+def version_of(distribution: str) -> str | None:
+    """The installed version, if there is one."""
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def cpu_facts() -> dict[str, str]:
+    """The model and the instruction sets of the CPU, where Linux tells them."""
+    try:
+        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return {}
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    wanted = ("model name", "flags", "CPU part", "Features")
+    return {key.strip(): value.strip() for key, _, value in pairs if key.strip() in wanted}

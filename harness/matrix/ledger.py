@@ -1,0 +1,78 @@
+"""Collects what a run finds, as it finds it."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxcross.harness.matrix.plan import Plan
+from jaxcross.reports.files import slug
+from jaxcross.reports.results import CellResult, ExampleInfo
+
+
+class Progress:
+    """Hears how a run goes. This one says nothing."""
+
+    def say(self, text: str) -> None:
+        """Something that the user should know now."""
+
+    def begin(self, activity: str, total: int) -> None:
+        """A phase of `total` steps starts."""
+
+    def step(self, cell: CellResult) -> None:
+        """A step of the phase has ended, with this cell."""
+
+    def end(self) -> None:
+        """Nothing more will be heard, and the terminal is needed."""
+
+
+class Ledger:
+    """The cells and rows of a run so far.
+
+    Attributes:
+        files: Holds the logs and kept artifacts, laid out as beside results.json.
+        failed: Whether any cell has a status that `--fail_on_error` refuses.
+    """
+
+    def __init__(self, plan: Plan, files: Path, progress: Progress) -> None:
+        self.files = files
+        self.progress = progress
+        self.cells: dict[tuple[str, str], CellResult] = {}
+        self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
+        self.failed = False
+        self._total = len(plan.rows) * len(plan.columns)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every cell has a result."""
+        return len(self.cells) == self._total
+
+    def add(self, cell: CellResult, log: str = "", artifact: Path | None = None) -> None:
+        """Records a finished cell with its log, and takes over its artifact."""
+        name = f"{slug(cell.example)}/{slug(cell.converter)}"
+        if not log.strip() and not cell.status.is_ok:
+            log = f"{cell.message}\n"
+        if log.strip():
+            cell = replace(cell, log=f"logs/{name}.log")
+            self._place(f"logs/{name}.log").write_text(log, "utf-8", "replace")
+        if artifact:
+            cell = replace(cell, artifact=f"artifacts/{name}")
+            shutil.move(artifact, self._place(f"artifacts/{name}"))
+        self.update(cell)
+
+    def update(self, cell: CellResult) -> None:
+        """Records a cell as it now stands, as one step of the current phase."""
+        self.cells[cell.example, cell.converter] = cell
+        self.failed |= not cell.status.is_ok
+        self.progress.step(cell)
+
+    def describe(self, row: str, **facts: Any) -> None:
+        """Sets fields of a row's `ExampleInfo`."""
+        self.rows[row] = replace(self.rows[row], **facts)
+
+    def _place(self, relative: str) -> Path:
+        path = self.files / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path

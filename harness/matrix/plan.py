@@ -1,0 +1,147 @@
+"""From a configuration and the catalog to the exact rows and columns of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxcross.harness.catalog import selection
+from jaxcross.harness.catalog.entries import Catalog, ConverterEntry
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.specs import ColumnSpec, ModelSpec, RowSpec
+from jaxcross.harness.workers.protocol import Call
+from jaxcross.harness.workers.queue import SHARED_LANE
+
+
+@dataclass(frozen=True)
+class Column:
+    """A selected converter."""
+
+    entry: ConverterEntry
+    spec: ColumnSpec
+
+    @property
+    def name(self) -> str:
+        """The converter's name."""
+        return self.entry.name
+
+    @property
+    def lane(self) -> str:
+        """Code that may patch JAX shares no process with the reference or another converter."""
+        return self.name if self.entry.is_plugin or self.entry.patches_jax else SHARED_LANE
+
+    @property
+    def warmups(self) -> tuple[Call, ...]:
+        """What a worker does before this column's first cell."""
+        return (
+            Call("stages.start:start_worker", (self.spec.sources,)),
+            Call("stages.start:start_converter", (self.spec,)),
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cells of a run: each row with each column.
+
+    Attributes:
+        all_rows: The names of the rows before sharding.
+        left_out: Why each default column that does not run is missing.
+    """
+
+    rows: Sequence[RowSpec]
+    columns: Sequence[Column]
+    all_rows: Sequence[str]
+    left_out: Mapping[str, str]
+
+
+def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
+    """Selects rows and columns, or raises a UsageError."""
+    rows = _rows(config, catalog, scratch)
+    all_rows = [row.name for row in rows]
+    if config.shard:
+        dealt = set(selection.shard_of(all_rows, *config.shard))
+        rows = [row for row in rows if row.name in dealt]
+
+    left_out = dict(catalog.broken_plugins)
+    if config.converters is not None:
+        names = selection.select_columns(catalog, config.converters)
+    else:
+        defaults = [entry for entry in catalog.converters.values() if entry.default]
+        names = [entry.name for entry in defaults if not entry.missing]
+        left_out |= {entry.name: entry.missing for entry in defaults if entry.missing}
+    options = _options(catalog, config.converter_options)
+    columns = [
+        Column(
+            catalog.converters[name],
+            ColumnSpec(config.sources, name, tuple(options.get(name, {}).items()), config.threads),
+        )
+        for name in names
+    ]
+    return Plan(rows, columns, all_rows, left_out)
+
+
+def _rows(config: Config, catalog: Catalog, scratch: Path) -> list[RowSpec]:
+    names = selection.select_rows(catalog, config.examples, config.example_prefix)
+    owners = {row: example.name for example in catalog.examples for row in example.rows}
+    examples = list(dict.fromkeys(owners[name] for name in names))
+    for flag, value in (("checkpoint", config.checkpoint), ("inputs", config.inputs)):
+        if value is not None and len(examples) > 1:
+            raise UsageError(
+                f"--{flag} belongs to one example, and {len(examples)} are selected "
+                f"({', '.join(examples[:3])}{', ...' * (len(examples) > 3)}). "
+                "Choose one with --examples."
+            )
+    models: dict[tuple[str, str | None], ModelSpec] = {}
+    rows: list[RowSpec] = []
+    steps = _steps(config)
+    for name in names:
+        for step, location in steps:
+            folder = scratch / "models" / str(len(models))
+            spec = ModelSpec(
+                config.sources, owners[name], folder, location, step, config.checkpoint_key
+            )
+            model = models.setdefault((spec.example, location), spec)
+            shown = (
+                f"{name}@{step}" if config.checkpoint_step == "all" and step is not None else name
+            )
+            folder = scratch / "rows" / str(len(rows))
+            rows.append(
+                RowSpec(shown, name, model, folder, config.seed, config.trials, config.inputs)
+            )
+    return rows
+
+
+def _steps(config: Config) -> list[tuple[int | None, str | None]]:
+    if config.checkpoint is None:
+        if config.checkpoint_step != "latest" or config.checkpoint_key is not None:
+            raise UsageError("--checkpoint_step and --checkpoint_key need --checkpoint=PATH.")
+        return [(None, None)]
+    from jaxcross.harness.checkpoints.find import select_steps
+
+    return [(s.number, s.location) for s in select_steps(config.checkpoint, config.checkpoint_step)]
+
+
+def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, Any]]:
+    options: dict[str, dict[str, Any]] = {}
+    for setting in settings:
+        target, equals, text = setting.partition("=")
+        name, dot, key = target.strip().rpartition(".")
+        if not (equals and dot):
+            raise UsageError(
+                f"--converter_option={setting} is not NAME.KEY=VALUE, such as jax2tfjs.backend=cpu."
+            )
+        if name not in catalog.converters:
+            raise selection.unknown("converter", name, list(catalog.converters))
+        offered = catalog.converters[name].options
+        if key not in offered:
+            raise UsageError(
+                f"{name} has no option {key!r}. It has: {', '.join(offered) or 'none'}."
+            )
+        try:
+            options.setdefault(name, {})[key] = offered[key].parse(text)
+        except ValueError as error:
+            raise UsageError(f"--converter_option={setting}: {error}.") from error
+    return options

@@ -1,0 +1,114 @@
+"""One run, from its configuration to its results."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jaxcross.harness.catalog.discovery import discover
+from jaxcross.harness.matrix.benchmark import benchmark
+from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.environment import environment
+from jaxcross.harness.matrix.ledger import Ledger, Progress
+from jaxcross.harness.matrix.local import LocalMatrix
+from jaxcross.harness.matrix.plan import Column, make_plan
+from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.harness.workers.pool import Pool, open_pool
+from jaxcross.reports.results import (
+    ConverterInfo,
+    ExampleInfo,
+    OptionInfo,
+    Results,
+    RunInfo,
+    Shard,
+)
+
+
+@contextlib.contextmanager
+def open_run(config: Config, progress: Progress) -> Iterator[Run]:
+    """Plans a run. Its workers and temporary files last as long as the `with` block."""
+    with open_pool(config.jobs, config.memory_limit, config.threads) as pool:
+        yield Run(config, pool, progress)
+
+
+class Run:
+    """A planned run.
+
+    Attributes:
+        ledger: What it has found so far.
+        pool: Its workers, which stay warm after `execute` for further tasks on its rows.
+    """
+
+    def __init__(self, config: Config, pool: Pool, progress: Progress) -> None:
+        self._started = time.monotonic()
+        self.config, self.pool = config, pool
+        self.catalog = discover(config.sources, pool)
+        for problem in self.catalog.broken_plugins.values():
+            progress.say(problem)
+        self.plan = make_plan(config, self.catalog, pool.scratch)
+        self.ledger = Ledger(self.plan, pool.scratch / "files", progress)
+        self.environment = environment(column.entry for column in self.plan.columns)
+
+    def execute(self) -> None:
+        """Checks every cell, and times those that pass if that was asked for."""
+        config, plan, ledger = self.config, self.plan, self.ledger
+        ledger.progress.begin("Checking", len(plan.rows) * len(plan.columns))
+        LocalMatrix(config, plan, self.pool, ledger).run()
+        self.pool.cancel()
+        if config.benchmark and ledger.complete:
+            self.pool.clear()
+            benchmark(config, plan, ledger, self.pool.scratch, self.pool.memory_limit)
+
+    def results(self, interrupted: bool = False) -> Results:
+        """The results so far. Their files are in `ledger.files`."""
+        config, plan, ledger = self.config, self.plan, self.ledger
+        keys = ((row.name, column.name) for row in plan.rows for column in plan.columns)
+        cells = [ledger.cells[key] for key in keys if key in ledger.cells]
+        if not config.keep_artifacts:
+            shutil.rmtree(ledger.files / "artifacts", ignore_errors=True)
+            cells = [replace(cell, artifact=None) for cell in cells]
+        reason = ""
+        if interrupted or not ledger.complete:
+            cause = "Interrupted" if interrupted else "Stopped by --fail_fast"
+            reason = f"{cause} after {len(cells)} of {len(plan.rows) * len(plan.columns)} cells."
+        return Results(
+            generated_at=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+            environment=self.environment,
+            run=RunInfo(
+                command=config.command,
+                seed=config.seed,
+                trials=config.trials,
+                jobs=self.pool.size,
+                threads=config.threads,
+                seconds=time.monotonic() - self._started,
+                peak_worker_bytes=self.pool.peak_memory or None,
+                shard=Shard(*config.shard, tuple(plan.all_rows)) if config.shard else None,
+                registered_examples=tuple(dict.fromkeys([*self.catalog.rows, *plan.all_rows])),
+                registered_converters=tuple(self.catalog.converters),
+            ),
+            complete=not reason,
+            incomplete_reason=reason,
+            examples=tuple(self._example_info(row) for row in plan.rows),
+            converters=tuple(map(_converter_info, plan.columns)),
+            left_out=dict(plan.left_out),
+            cells=tuple(cells),
+        )
+
+    def _example_info(self, row: RowSpec) -> ExampleInfo:
+        info, step = self.ledger.rows[row.name], row.model.checkpoint_step
+        if step is None:
+            return info
+        return replace(info, select=(f"--examples={row.registered}", f"--checkpoint_step={step}"))
+
+
+def _converter_info(column: Column) -> ConverterInfo:
+    chosen = dict(column.spec.options)
+    options = tuple(
+        OptionInfo(name, str(chosen.get(name, option.default)), option.help)
+        for name, option in column.entry.options.items()
+    )
+    return ConverterInfo(column.name, column.entry.description, options, column.entry.lossy)

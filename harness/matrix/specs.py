@@ -1,0 +1,115 @@
+"""The things that tasks are about. They pass from the main process to workers, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxcross.harness.catalog.sources import Sources
+from jaxcross.reports.results import CellResult
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """An example with one set of weights.
+
+    Attributes:
+        folder: Where workers keep it for each other.
+        checkpoint: The location of one step.
+    """
+
+    sources: Sources
+    example: str
+    folder: Path
+    checkpoint: str | None = None
+    checkpoint_step: int | None = None
+    checkpoint_key: str | None = None
+
+
+@dataclass(frozen=True)
+class RowSpec:
+    """A row with its trials.
+
+    Attributes:
+        name: Its name in the results.
+        registered: Its name in the registry, which lacks the step under `--checkpoint_step=all`.
+        folder: Where workers keep its trials and its reference.
+    """
+
+    name: str
+    registered: str
+    model: ModelSpec
+    folder: Path
+    seed: int
+    trials: int
+    inputs: str | None = None
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """A converter with its options."""
+
+    sources: Sources
+    name: str
+    options: tuple[tuple[str, str | int | float | bool], ...] = ()
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    """A row crossed with a column. `folder` is for its files."""
+
+    row: RowSpec
+    column: ColumnSpec
+    folder: Path
+    timeout: float
+
+    @property
+    def artifact_dir(self) -> Path:
+        """Where the converter writes."""
+        return self.folder / "artifact"
+
+    @property
+    def log(self) -> Path:
+        """All that its tasks print."""
+        return self.folder / "cell.log"
+
+
+@dataclass(frozen=True)
+class BuiltModel:
+    """What building a model tells the main process."""
+
+    weight_bytes: int
+    weights_digest: str
+    checkpoint_digest: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TracedRow:
+    """What tracing a row tells the main process.
+
+    Attributes:
+        digest: Covers the program, the trials and the tolerances. None if it cannot be cached.
+        files: The user's source files that the program was traced from.
+    """
+
+    trials: tuple[str, ...]
+    digest: str | None
+    operations: int
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CheckedCell:
+    """What checking a cell tells the main process.
+
+    Attributes:
+        needs_review: Whether JAX must look at a mismatch before it stands.
+        imported: The digest of each of the user's files that the worker had imported.
+    """
+
+    result: CellResult
+    needs_review: bool = False
+    imported: Mapping[str, str] = field(default_factory=dict)

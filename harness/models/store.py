@@ -1,0 +1,62 @@
+"""Hands a built model from one worker to the others, which map its arrays and copy nothing."""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+import jax
+import numpy as np
+
+_SMALL = 1024  # Bytes. Smaller arrays stay in the pickle.
+_ALIGNMENT = 64  # XLA uses a host buffer in place only at this alignment.
+
+
+def save(value: object, path: Path) -> None:
+    """Pickles `value` to `path`, with its large arrays in a file beside it."""
+    with path.open("wb") as stream, path.with_suffix(".arrays").open("wb") as arrays:
+        arrays.write(bytes(_ALIGNMENT))  # An empty file cannot be mapped.
+        pickler = type("Pickler", (cloudpickle.Pickler,), {"persistent_id": _Writer(arrays)})
+        pickler(stream).dump(value)
+
+
+def load(path: Path) -> Any:
+    """Reads what `save` wrote in this run's scratch folder."""
+    with path.open("rb") as stream, path.with_suffix(".arrays").open("rb") as arrays:
+        return _Unpickler(stream, mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY)).load()
+
+
+class _Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._written: dict[int, tuple[object, tuple[Any, ...]]] = {}
+
+    def __call__(self, value: Any) -> tuple[Any, ...] | None:
+        on_device = isinstance(value, jax.Array)
+        if not (on_device or type(value) is np.ndarray):
+            return None
+        if not isinstance(value.dtype, np.dtype) or value.dtype.hasobject or value.nbytes < _SMALL:
+            return None
+        if id(value) not in self._written:
+            self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+            place = (self._file.tell(), value.shape, value.dtype, on_device)
+            self._file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            self._written[id(value)] = (value, place)  # Holding the value keeps its id unique.
+        return self._written[id(value)][1]
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: IO[bytes], arrays: mmap.mmap) -> None:
+        super().__init__(stream)
+        self._arrays = arrays
+        self._read: dict[int, Any] = {}
+
+    def persistent_load(self, place: Any) -> Any:
+        offset, shape, dtype, on_device = place
+        if offset not in self._read:
+            array: Any = np.ndarray(shape, dtype, self._arrays, offset)
+            self._read[offset] = jax.device_put(array) if on_device else array
+        return self._read[offset]

@@ -1,0 +1,109 @@
+"""JAX's own work on a model: building it, tracing a row, and computing the row's reference."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.program import Program
+from jaxcross.harness.digests import digest_of
+from jaxcross.harness.matrix.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
+from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
+from jaxcross.harness.models.flatten import FlatModel, leaf_paths
+from jaxcross.harness.models.run import jitted
+from jaxcross.harness.models.trials import draw_trials
+from jaxcross.harness.stages import loaded
+from jaxcross.harness.tracebacks import is_users_file
+from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.workers.child import stage
+
+_PATHS_FILE = "paths.pickle"
+
+
+def build(spec: ModelSpec) -> BuiltModel:
+    """Builds a model, restores its checkpoint, and keeps it for the other workers."""
+    stage("building the model")
+    harness, restored = loaded.build_example(spec), None
+    if spec.checkpoint:
+        from jaxcross.harness.checkpoints.restore import restore
+
+        stage("restoring the checkpoint")
+        restored = restore(harness.variables, spec.checkpoint, spec.checkpoint_key)
+        harness = replace(harness, variables=restored.variables)
+    model = FlatModel.of(harness)
+    loaded.save_model(model, spec)
+    size = sum(weight.nbytes for weight in model.weights)
+    built = BuiltModel(size, digest_arrays(model.weights))
+    return (
+        replace(built, checkpoint_digest=restored.digest, notes=restored.notes)
+        if restored
+        else built
+    )
+
+
+def trace(spec: RowSpec) -> TracedRow:
+    """Traces a row at its own, maybe symbolic, shapes and draws its trials."""
+    stage("tracing the model")
+    model = loaded.load_model(spec.model)
+    program = model.program(loaded.registered_row(spec))
+    paths: list[str] = []
+
+    def traced(weights: list[jax.Array], *inputs: jax.Array) -> list[jax.Array]:
+        outputs = model.structured(weights, *inputs)
+        paths.extend(leaf_paths("output", outputs))
+        return model.flat_outputs(outputs)
+
+    summary = fingerprint(jax.make_jaxpr(traced)(model.weights, *program.input_specs))
+    if not paths:
+        raise ValueError("The model returns no array, so there is nothing to compare.")
+    trials = draw_trials(model, program, spec.seed, spec.trials, _users_batches(spec, program))
+    (spec.folder / loaded.TRIALS_FILE).write_bytes(pickle.dumps(trials))
+    (spec.folder / _PATHS_FILE).write_bytes(pickle.dumps(paths))
+    labels = tuple(trial.label for trial in trials.trials)
+    batches = [*(trial.inputs for trial in trials.trials), *trials.calibration]
+    digest = summary.digest and digest_of(
+        summary.digest,
+        (program.name, program.polymorphic_shapes, program.constraints, program.input_paths),
+        (paths, labels, trials.notes, model.harness.rtol, model.harness.atol),
+        digest_arrays(array for batch in batches for array in batch),
+    )
+    return TracedRow(
+        labels, digest, summary.operations, tuple(filter(is_users_file, summary.files))
+    )
+
+
+def compute_reference(spec: RowSpec) -> None:
+    """Runs JAX on each trial, and keeps the outputs for the row's cells."""
+    harness, run = loaded.load_model(spec.model).harness, _compiled(spec.model)
+    runs = []
+    for trial in loaded.load_trials(spec).trials:
+        stage(f"running {trial.label}")
+        try:
+            runs.append((trial.label, trial.inputs, run(trial.inputs)))
+        except Exception as error:
+            if runs and loaded.registered_row(spec).shapes:
+                error.add_note("If that size is not valid, add `polymorphic_constraints`.")
+            error.add_note(f"This was in {trial.label}.")
+            raise
+    paths = pickle.loads((spec.folder / _PATHS_FILE).read_bytes())
+    reference = Reference.of(paths, runs, harness.rtol, harness.atol)
+    (spec.folder / loaded.REFERENCE_FILE).write_bytes(pickle.dumps(reference))
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled(spec: ModelSpec) -> Callable[[Arrays], Arrays]:
+    """One function for all of a model's rows, which share the example's size at least."""
+    return jitted(loaded.load_model(spec))
+
+
+def _users_batches(spec: RowSpec, program: Program) -> list[Arrays]:
+    if spec.inputs is None:
+        return []
+    from jaxcross.harness.checkpoints.inputs import read_inputs
+
+    return read_inputs(spec.inputs, program.input_paths, program.input_specs)

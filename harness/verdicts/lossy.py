@@ -1,0 +1,64 @@
+"""Measures for converters that lose precision on purpose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcross.harness.verdicts.floats import Pair, rms
+from jaxcross.harness.verdicts.tolerance import masked
+
+# Stands for "equal", and its negative for "no signal": JSON has no infinity.
+MAX_SNR_DB = 300.0
+
+
+def signal_to_noise(pairs: Sequence[Pair]) -> list[float]:
+    """The ratio in decibels of each pair.
+
+    The signal is the output's over all trials, since one small output can be near zero by
+    chance. Masks are measured apart, or they would drown any noise in the other values.
+    """
+    signals = {}
+    for output in {pair.output for pair in pairs}:
+        values = np.concatenate(
+            [pair.values(pair.expected)[pair.finite] for pair in pairs if pair.output == output]
+        )
+        signals[output] = rms(values[~masked(values)])
+    ratios = []
+    for pair in pairs:
+        values, error = pair.values(pair.expected)[pair.finite], pair.error[pair.finite]
+        mask = masked(values)
+        ordinary = _decibels(signals[pair.output], rms(error[~mask]))
+        ratios.append(min(ordinary, _decibels(rms(values[mask]), rms(error[mask]))))
+    return ratios
+
+
+def cosine(pair: Pair) -> float:
+    """The cosine of the angle between the two outputs, masks set aside."""
+    expected, found = pair.values(pair.expected).ravel(), pair.values(pair.found).ravel()
+    keep = ~masked(expected)
+    expected, found = expected[keep], found[keep]
+    if not (rms(expected) and rms(found)):
+        return float(rms(expected) == rms(found))
+    product = np.vdot(expected / rms(expected), found / rms(found)).real / expected.size
+    return float(np.clip(product, -1, 1))
+
+
+def top1(pairs: Sequence[Pair]) -> float | None:
+    """How often the largest element along the last axis is JAX's, in the worst output."""
+    agreed: dict[int, list[bool]] = {}
+    for pair in pairs:
+        if pair.expected.ndim and pair.expected.shape[-1] > 1 and pair.expected.dtype.kind != "c":
+            same = pair.expected.argmax(-1) == pair.found.argmax(-1)
+            agreed.setdefault(pair.output, []).extend(np.ravel(same))
+    return min((float(np.mean(rows)) for rows in agreed.values()), default=None)
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return MAX_SNR_DB
+    if not signal:
+        return -MAX_SNR_DB
+    return max(-MAX_SNR_DB, min(MAX_SNR_DB, 20 * (math.log10(signal) - math.log10(noise))))

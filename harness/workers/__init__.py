@@ -1,0 +1,1 @@
+"""Warm worker processes that run tasks, and that may die or hang without harm to the run."""

@@ -1,0 +1,100 @@
+"""The worker's side: runs the tasks that it is sent, each with its output in its own log."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from jaxcross.converters.backends import UnavailableError
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.tracebacks import summarize
+from jaxcross.harness.workers.protocol import Died, Done, Outcome, Raised, Stage, Task
+
+_PR_SET_PDEATHSIG = 1
+_parent: Connection | None = None
+
+
+def stage(doing: str, limit: float | None = None) -> None:
+    """Tells the main process what the running task does now. See `Stage`."""
+    if _parent is not None:
+        _parent.send(Stage(doing, limit))
+
+
+def serve(descriptor: int) -> None:
+    """Runs tasks until the main process closes the connection."""
+    global _parent
+    os.set_inheritable(descriptor, False)
+    _parent = Connection(descriptor)
+    _die_with_parent()
+    with contextlib.suppress(OSError):  # If the machine runs out of memory, a worker goes first.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    faulthandler.enable(2, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, 2, all_threads=True)
+    home = Path.cwd()
+    while True:
+        try:
+            task, log = _parent.recv()
+        except EOFError:
+            os._exit(0)
+        _log_to(log)
+        outcome = _run(task)
+        _flush()
+        os.chdir(home)
+        _parent.send(outcome)
+
+
+def _run(task: Task) -> Outcome:
+    try:
+        return Done(task())
+    except (UsageError, UnavailableError) as error:
+        return Raised(str(error), traceback.format_exc(), isinstance(error, UsageError))
+    except MemoryError as error:
+        traceback.print_exc()
+        return Died(f"The worker ran out of memory: {summarize(error)}")
+    except Exception as error:
+        traceback.print_exc()
+        return Raised(summarize(error), traceback.format_exc())
+    except BaseException as error:  # `sys.exit`: leave at once, past any thread that would wait.
+        traceback.print_exc()
+        _flush()
+        code = getattr(error, "code", 1) or 0
+        os._exit(code if isinstance(code, int) else 1)
+
+
+def _log_to(path: Path) -> None:
+    """Redirects the descriptors themselves, since back ends write from C++."""
+    log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+def _die_with_parent() -> None:
+    """Sees to it that a main process that is killed outright leaves no worker behind."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        return
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,180 @@
+"""Keeps a number of warm workers busy with jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from jaxcross.converters.backends import NO_TELEMETRY
+from jaxcross.harness.workers import machine
+from jaxcross.harness.workers.process import Worker
+from jaxcross.harness.workers.protocol import Done, NotStarted, Outcome, Task
+from jaxcross.harness.workers.queue import Job, JobQueue
+from jaxcross.harness.workers.scratch import scratch_folder
+
+WARMUP_SECONDS = 600.0
+_POLL_SECONDS = 0.1
+# A worker that holds more than this between jobs, or half its limit, is replaced.
+_RETIRE_BYTES = 5 << 29
+
+
+@dataclass(eq=False)
+class _Slot:
+    worker: Worker
+    lane: str
+    group: str | None = None
+    job: Job | None = None
+    warmup: Task | None = None
+    warmed: set[Task] = field(default_factory=set)
+
+
+class Pool:
+    """Runs jobs on at most `size` workers at a time. Use it in a `with` block.
+
+    Args:
+        size: How many jobs run at once.
+        scratch: Holds the workers' temporary folders.
+        memory_limit: The bytes that one worker may hold.
+        threads: The threads that each worker's libraries are told to use.
+        measuring: Gives each job a new process, held to `threads` cores.
+
+    Attributes:
+        scratch: Also free for the jobs' own files.
+        peak_memory: The most that a worker has held.
+    """
+
+    def __init__(
+        self, size: int, scratch: Path, memory_limit: int, threads: int, measuring: bool = False
+    ) -> None:
+        self.size, self.scratch, self.memory_limit = size, scratch, memory_limit
+        self.peak_memory = 0
+        self._measuring = measuring
+        self._retire_at = min(_RETIRE_BYTES, memory_limit // 2)
+        env, cores = _environment(threads), threads if measuring else None
+        self._spawn = lambda: Worker(scratch, env, memory_limit, cores)
+        self._queue = JobQueue()
+        self._slots: list[_Slot] = []
+        self._failed: dict[Task, NotStarted] = {}
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def submit(self, job: Job) -> None:
+        """Queues a job. It runs during `run`."""
+        self._queue.put(job)
+
+    def run(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Runs jobs until none is left, or `until()` holds."""
+        while not until():
+            self._assign()
+            busy = [slot for slot in self._slots if slot.job]
+            if not busy:
+                return
+            wait([slot.worker.connection for slot in busy], _POLL_SECONDS)
+            for slot in busy:
+                outcome = None if until() else slot.worker.poll()
+                self.peak_memory = max(self.peak_memory, slot.worker.peak_memory)
+                if outcome:
+                    self._finish(slot, outcome)
+
+    def call(
+        self, task: Task, log: Path, limit: float, warmups: tuple[Task, ...] = (), lane: str = ""
+    ) -> Outcome:
+        """Runs one task and waits for it."""
+        outcomes: list[Outcome] = []
+        self.submit(Job(task, outcomes.append, log, limit, warmups, lane))
+        self.run(until=lambda: bool(outcomes))
+        return outcomes[0]
+
+    def cancel(self) -> None:
+        """Drops the waiting jobs and stops the running ones. Idle workers stay."""
+        self._queue = JobQueue()
+        for slot in [slot for slot in self._slots if slot.job]:
+            self._retire(slot)
+
+    def clear(self) -> None:
+        """Drops the waiting jobs and stops every worker."""
+        self.cancel()
+        for slot in list(self._slots):
+            self._retire(slot)
+
+    def _assign(self) -> None:
+        while self._queue and sum(bool(slot.job) for slot in self._slots) < self.size:
+            lanes = self._queue.lanes()
+            idle = sorted((s for s in self._slots if not s.job), key=lambda s: -len(s.warmed))
+            if dead := [slot for slot in idle if not slot.worker.alive]:
+                self._retire(dead[0])
+                continue
+            # A warm worker is worth more than the order of lanes.
+            slot = next((s for lane in lanes for s in idle if s.lane == lane), None)
+            claimed = {s.group for s in self._slots if s.job and s.group is not None}
+            lane, group = (slot.lane, slot.group) if slot else (lanes[0], None)
+            job = self._queue.take(lane, group, claimed)
+            if failed := [self._failed[task] for task in job.warmups if task in self._failed]:
+                job.then(failed[0])
+                continue
+            if slot is None:
+                if len(self._slots) > self.size:  # One spare saves restarts between two lanes.
+                    self._retire(idle[-1])
+                slot = _Slot(self._spawn(), job.lane)
+                self._slots.append(slot)
+            slot.job, slot.group = job, job.group
+            self._advance(slot, job)
+
+    def _advance(self, slot: _Slot, job: Job) -> None:
+        slot.warmup = next((task for task in job.warmups if task not in slot.warmed), None)
+        if slot.warmup:
+            slot.worker.start(slot.warmup, job.log, max(WARMUP_SECONDS, job.limit))
+        else:
+            slot.worker.start(job.task, job.log, job.limit)
+
+    def _finish(self, slot: _Slot, outcome: Outcome) -> None:
+        job = slot.job
+        assert job is not None
+        if slot.warmup and isinstance(outcome, Done):
+            slot.warmed.add(slot.warmup)
+            self._advance(slot, job)
+            return
+        if slot.warmup and not isinstance(outcome, Done | NotStarted):
+            outcome = self._failed[slot.warmup] = NotStarted(slot.warmup, outcome)
+        slot.job = None
+        if self._measuring or slot.worker.memory > self._retire_at or not slot.worker.alive:
+            self._retire(slot)
+        job.then(outcome)
+
+    def _retire(self, slot: _Slot) -> None:
+        slot.worker.stop()
+        self._slots.remove(slot)
+
+
+@contextlib.contextmanager
+def open_pool(
+    jobs: int | None = None, memory_limit: int | None = None, threads: int = 1
+) -> Iterator[Pool]:
+    """A pool with a scratch folder of its own. What is not given is sized to the machine."""
+    jobs = jobs or max(1, min(machine.default_jobs(), machine.cores() // threads))
+    memory_limit = memory_limit or machine.default_memory_limit(jobs)
+    with scratch_folder() as scratch, Pool(jobs, scratch, memory_limit, threads) as pool:
+        yield pool
+
+
+def _environment(threads: int) -> dict[str, str]:
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+    return {
+        **NO_TELEMETRY,
+        **dict.fromkeys(pools, str(threads)),
+        "JAX_PLATFORMS": "cpu",  # Accelerators compute float32 products at a lower precision.
+        # Importing TensorFlow would otherwise bind Keras to it, in every worker that does.
+        "KERAS_BACKEND": os.environ.get("KERAS_BACKEND", "jax"),
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONHASHSEED": "0",  # The order of a set must not change a verdict.
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "MALLOC_ARENA_MAX": "2",
+    }

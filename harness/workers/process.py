@@ -1,0 +1,152 @@
+"""The main process's handle on one worker."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from jaxcross.harness.workers import logs
+from jaxcross.harness.workers.protocol import Died, Outcome, Stage, Task, TimedOut
+
+# A new interpreter, never a fork: JAX and TensorFlow do not survive one. It takes the main
+# process's import path, and under `--benchmark` its cores before any thread pool is sized.
+_BOOTSTRAP = """
+import os, sys
+descriptor, cores, *sys.path[:] = sys.argv[1:]
+del sys.argv[1:]
+if cores and hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-int(cores):])
+from jaxcross.harness.workers.child import serve
+serve(int(descriptor))
+"""
+_MEMORY_POLL_SECONDS = 0.1
+
+
+class Worker:
+    """A process that runs one task at a time, within a time and a memory limit.
+
+    Attributes:
+        memory: The bytes that it held, with its child processes, when last looked at.
+    """
+
+    def __init__(
+        self, scratch: Path, env: Mapping[str, str], memory_limit: int, cores: int | None = None
+    ) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
+        self._memory_limit = memory_limit
+        self._log = self._folder / "start.log"
+        ours, theirs = socket.socketpair()
+        with theirs, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-uc", _BOOTSTRAP, str(theirs.fileno()), str(cores or "")]
+                + [str(entry) for entry in sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **env, "TMPDIR": str(self._folder)},
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches the main process alone.
+            )
+        self.connection = Connection(ours.detach())
+        self.memory = self.peak_memory = 0
+        self._doing, self._limit, self._since, self._polled = "", 0.0, 0.0, 0.0
+
+    @property
+    def alive(self) -> bool:
+        """Whether it can take a task."""
+        return not self.connection.closed and self._process.poll() is None
+
+    def start(self, task: Task, log: Path, limit: float) -> None:
+        """Sends it a task."""
+        self._log, self._doing, self._limit, self._since = log, "", limit, time.monotonic()
+        with contextlib.suppress(OSError):  # It is dead, which `poll` reports.
+            self.connection.send((task, log))
+
+    def poll(self) -> Outcome | None:
+        """The running task's outcome, if it has one by now. Enforces the limits."""
+        try:
+            while self.connection.poll():
+                message: Stage | Outcome = self.connection.recv()
+                if not isinstance(message, Stage):
+                    if isinstance(message, Died):
+                        self.stop()
+                    return message
+                self._doing = f" while {message.doing}"
+                if message.limit is not None:
+                    self._limit, self._since = message.limit, time.monotonic()
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+            return Died(self._ended(self._cause_of_death()))
+        if self._process.poll() is not None:
+            return Died(self._ended(self._cause_of_death()))
+        if time.monotonic() - self._since > self._limit:
+            self._process.send_signal(signal.SIGUSR1)  # Makes it print its stack.
+            time.sleep(0.1)
+            return TimedOut(self._ended(f"Stopped at the time limit of {self._limit:g} s"))
+        if self._measure() > self._memory_limit:
+            limit = f"{self._memory_limit / 2**30:.3g} GiB"
+            cause = f"Out of memory: the worker passed its --memory_limit of {limit}"
+            return Died(self._ended(f"{cause} and was killed (SIGKILL)"))
+        return None
+
+    def stop(self) -> None:
+        """Kills it, with every process that it started, and removes its temporary files."""
+        if self.connection.closed:
+            return
+        family = self._family()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        for process in family:  # Some may have left the process group.
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._process.wait()
+        self.connection.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _family(self) -> list[psutil.Process]:
+        if self._process.returncode is not None:  # Its id may be another process's by now.
+            return []
+        try:
+            process = psutil.Process(self._process.pid)
+            return [process, *process.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def _measure(self) -> int:
+        if time.monotonic() - self._polled >= _MEMORY_POLL_SECONDS:
+            self._polled, self.memory = time.monotonic(), 0
+            for process in self._family():
+                with contextlib.suppress(psutil.Error):
+                    self.memory += process.memory_info().rss
+            self.peak_memory = max(self.peak_memory, self.memory)
+        return self.memory
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        if code is None:
+            return "The worker closed its connection"
+        if code >= 0:
+            return f"The worker exited with code {code}"
+        known = -code in set(signal.Signals)
+        name = signal.Signals(-code).name if known else f"signal {-code}"
+        hint = "often for lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
+        return f"The worker was killed by {name} ({hint})"
+
+    def _ended(self, cause: str) -> str:
+        """Stops the worker, and words its end."""
+        tail = logs.tail(self._log if self._log.exists() else self._folder / "start.log")
+        self.stop()
+        return f"{cause}{self._doing}." + (f" Its log ends:\n{tail}" if tail else "")

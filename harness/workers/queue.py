@@ -1,0 +1,75 @@
+"""Jobs, and the order in which workers take them."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxcross.harness.workers.protocol import Outcome, Task
+
+SHARED_LANE = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task, and how to run it.
+
+    Attributes:
+        then: Called in the main process with the outcome. It may submit more jobs.
+        log: Receives all that the task prints.
+        limit: Seconds, until the task sets another with a `Stage`.
+        warmups: Hashable tasks that a worker runs once, before the first job that names them,
+            and outside its time limit. One that has failed is not tried again.
+        lane: Jobs in different lanes never share a process.
+        group: A worker stays with a group while it has jobs, since they share loaded data.
+        rank: Lower ranks go first.
+    """
+
+    task: Task
+    then: Callable[[Outcome], None]
+    log: Path
+    limit: float
+    warmups: tuple[Task, ...] = ()
+    lane: str = SHARED_LANE
+    group: str = ""
+    rank: tuple[float, ...] = ()
+
+
+class JobQueue:
+    """The jobs that wait for a worker."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[str, dict[str, list[tuple[tuple[float, ...], int, Job]]]] = {}
+        self._arrivals = itertools.count()
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def put(self, job: Job) -> None:
+        """Adds a job."""
+        heap = self._lanes.setdefault(job.lane, {}).setdefault(job.group, [])
+        heapq.heappush(heap, (job.rank, next(self._arrivals), job))
+
+    def lanes(self) -> list[str]:
+        """The lanes that have jobs, the one with the first job first."""
+        return sorted(self._lanes, key=lambda lane: min(h[0] for h in self._lanes[lane].values()))
+
+    def take(self, lane: str, own_group: str | None, claimed: Collection[str]) -> Job:
+        """The next job of a worker's own group, or else of a group that no worker has `claimed`.
+
+        When every group is claimed, the worker helps with another's.
+        """
+        groups = self._lanes[lane]
+        if own_group is not None and own_group in groups:
+            group = own_group
+        else:
+            group = min(groups, key=lambda name: (name in claimed, groups[name][0]))
+        job = heapq.heappop(groups[group])[-1]
+        if not groups[group]:
+            del groups[group]
+        if not groups:
+            del self._lanes[lane]
+        return job

@@ -1,0 +1,7 @@
+"""`python -m jaxcross`."""
+
+import sys
+
+from jaxcross.harness.main import main
+
+sys.exit(main())
