@@ -65,3 +65,42 @@ class ModelHarness:
                 isinstance(value, numbers.Real) and 0 <= value < math.inf
             ):
                 raise ValueError(f"`{name}` must be a finite number, 0 or more, not {value!r}.")
+
+    @staticmethod
+    def from_function(
+        fn: Callable[..., Any], inputs: Sequence[Any], **options: Any
+    ) -> ModelHarness:
+        """A plain function. Also takes `apply_kwargs`, and the optional attributes above."""
+        from jaxcross.harness.models import libraries
+
+        return libraries.from_function(fn, inputs, **options)
+
+    @staticmethod
+    def from_linen(
+        module: Any, variables: Any, inputs: Sequence[Any], **options: Any
+    ) -> ModelHarness:
+        """A Flax Linen module. Also takes `method`, `apply_kwargs` and the optional attributes."""
+        from jaxcross.harness.models import libraries
+
+        return libraries.from_linen(module, variables, inputs, **options)
+
+    @staticmethod
+    def from_nnx(module: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
+        """A Flax NNX module, in eval mode. Takes the options of `from_linen`."""
+        from jaxcross.harness.models import libraries
+
+        return libraries.from_nnx(module, inputs, **options)
+
+    @staticmethod
+    def from_equinox(module: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
+        """An Equinox module, in inference mode. Takes `state` and `vmap` too."""
+        from jaxcross.harness.models import libraries
+
+        return libraries.from_equinox(module, inputs, **options)
+
+    @staticmethod
+    def from_keras(model: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
+        """A Keras 3 model on JAX, not training. Takes the options of `from_function`."""
+        from jaxcross.harness.models import libraries
+
+        return libraries.from_keras(model, inputs, **options)

@@ -3,4 +3,8 @@
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.zoo import linen, ops
 
-EXAMPLES: tuple[Example, ...] = (*linen.EXAMPLES, *ops.EXAMPLES)
+EXAMPLES: tuple[Example, ...] = (
+    *linen.EXAMPLES,
+    Example("nnx/convnext", f"{__name__}.convnext:build", [["(b, ...)"]]),
+    *ops.EXAMPLES,
+)

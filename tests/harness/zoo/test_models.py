@@ -4,12 +4,13 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcross.harness import zoo
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.zoo import linen
 from jaxcross.harness.zoo.linen import lm1b, seq2seq_lstm
 from tests.harness.zoo.helpers import outputs_of_two_trials
 
-EXAMPLES = {example.name.removeprefix("flax/"): example for example in linen.EXAMPLES}
+EXAMPLES = {example.name.partition("/")[2]: example for example in zoo.EXAMPLES if example.default}
 CONTRADICTORY = {"flax/bilstm_[(b _) (_)]", "flax/bilstm_[(_ _) (b)]"}
 
 

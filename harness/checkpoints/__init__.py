@@ -1,0 +1,1 @@
+"""What users bring: trained weights, and real inputs."""

@@ -1,0 +1,108 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcross.harness.checkpoints.inputs import read_inputs
+from jaxcross.harness.errors import UsageError
+
+PATHS = ["inputs[0]['image']", "inputs[0]['text'].ids"]
+IMAGE = np.arange(15.0).reshape(5, 3)
+IDS = np.arange(5)
+
+
+def specs(*shapes, constraints=()):
+    scope = jax.export.SymbolicScope(constraints)
+    return [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), dtype)
+        for shape, dtype in zip(shapes, (np.float32, np.int32), strict=False)
+    ]
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def save(*unnamed, **named):
+        np.savez(tmp_path / "inputs.npz", *unnamed, **named)
+        return tmp_path / "inputs.npz"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [PATHS, ("image", "ids"), ("image", "text/ids"), ("arr_0", "arr_1"), ("input_0", "1")],
+)
+def test_inputs_are_found_by_name_or_position_and_narrowed(npz, keys):
+    path = npz(**{keys[1]: IDS, keys[0]: IMAGE})
+    [[image, ids]] = read_inputs(path, PATHS, specs("5, 3", "5"))
+    np.testing.assert_array_equal(image, IMAGE.astype(np.float32), strict=True)
+    np.testing.assert_array_equal(ids, IDS.astype(np.int32), strict=True)
+
+
+def test_a_single_input_may_have_any_name_or_be_an_npy(npz, tmp_path):
+    np.save(tmp_path / "x.npy", np.asfortranarray(IMAGE).astype(">f4"))
+    for path in (npz(x=IMAGE), tmp_path / "x.npy"):
+        [[image]] = read_inputs(path, ["inputs[0]"], specs("5, 3"))
+        np.testing.assert_array_equal(image, IMAGE.astype(np.float32), strict=True)
+
+
+def test_rows_are_cut_into_batches_and_none_is_dropped(npz):
+    trials = read_inputs(npz(IMAGE, IDS), PATHS, specs("2, 3", "2"))
+    assert [ids.tolist() for _, ids in trials] == [[0, 1], [2, 3], [3, 4]]
+    assert all((image == IMAGE[ids]).all() for image, ids in trials)
+
+
+def test_an_input_without_a_batch_goes_into_every_trial(npz):
+    trials = read_inputs(npz(IMAGE[:4], 7), PATHS, specs("2, 3", ""))
+    assert [ids.item() for _, ids in trials] == [7, 7]
+
+
+def test_a_symbolic_batch_takes_all_rows(npz):
+    [[image, _]] = read_inputs(npz(IMAGE, IDS), PATHS, specs("b, 3", "b"))
+    assert image.shape == (5, 3)
+
+
+def test_float32_stands_in_for_bfloat16(npz):
+    spec = jax.ShapeDtypeStruct((5, 3), jnp.bfloat16)
+    for dtype in (np.float32, jnp.bfloat16):
+        [[image]] = read_inputs(npz(IMAGE.astype(dtype)), ["inputs[0]"], [spec])
+        np.testing.assert_array_equal(image, IMAGE.astype(jnp.bfloat16), strict=True)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("arrays", "shapes", "message"),
+    [
+        (
+            {"idz": IDS},
+            ("5, 3", "5"),
+            r"unknown name: idz.*\n  missing: inputs\[0\]\['text'\]\.ids",
+        ),
+        ({"ids": IDS, "1": IDS}, ("5, 3", "5"), "given twice"),
+        ({"ids": IDS}, ("5, 4", "5"), r"wrong shape: .*'image'\] is float64\[5, 3\]"),
+        ({"ids": IDS}, ("6, 3", "6"), r"wrong shape: .*ids is int64\[5\]"),
+        ({"ids": IDS[:2]}, ("2, 3", "2"), "same number of rows"),
+        ({"ids": IDS[:2]}, ("b, 3", "b"), r"wrong shape: \[5, 3\], \[2\]"),
+        ({"ids": IDS}, ("2*b, 3", "5"), "wrong shape.*remainder"),
+        ({"ids": IDS[:0]}, ("5, 3", "n"), "wrong shape.*>= 1"),
+        ({"ids": IDS / 1}, ("5, 3", "5"), r"wrong dtype: .*ids is float64\[5\]"),
+        ({"ids": IDS << 30}, ("5, 3", "5"), "holds 2147483648, which does not fit int32"),
+    ],
+)
+def test_wrong_inputs_say_what_was_expected(npz, arrays, shapes, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        read_inputs(npz(image=IMAGE, **arrays), PATHS, specs(*shapes))
+    assert f"inputs[0]['image']: float32[{shapes[0]}], saved as image" in str(caught.value)
+
+
+def test_constraints_hold(npz):
+    with pytest.raises(UsageError, match="wrong shape"):
+        read_inputs(npz(IMAGE), ["inputs[0]"], specs("b, 3", constraints=["b >= 8"]))
+
+
+def test_pickles_and_other_files_are_refused(npz, tmp_path):
+    with pytest.raises(UsageError, match="pickled"):
+        read_inputs(npz({"image": IMAGE}), PATHS, specs("5, 3", "5"))
+    (tmp_path / "x.csv").write_text("1,2,3\n")
+    with pytest.raises(UsageError, match="neither npz nor npy"):
+        read_inputs(tmp_path / "x.csv", PATHS, specs("5, 3", "5"))
