@@ -1,0 +1,83 @@
+"""Arrays of a dtype in which the target does not compute, held in arrays in which it does.
+
+Narrow floats are float32 values, rounded after every op. Narrow integers are int32 values.
+uint32 and uint64 are the same bits in int32 and int64. Complex numbers are two real arrays, and a
+random key is one array for each of its words.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jaxcross.converters.plain_tf.carriers import complex_pairs, keys, narrow
+from jaxcross.converters.plain_tf.carriers.layout import part_dtypes
+from jaxcross.converters.plain_tf.errors import Refused
+from jaxcross.converters.plain_tf.graph.ir import MOVES, SMALL, Op, Type, Value, is_key
+
+if TYPE_CHECKING:
+    from jaxcross.converters.plain_tf.graph.builder import Builder
+    from jaxcross.converters.plain_tf.targets.target import Target
+
+
+def part_types(target: Target, whole: Type) -> tuple[Type, ...]:
+    """The arrays that carry one of this type. None if it needs none, or can have none."""
+    if target.computes_in(whole.dtype):
+        return ()
+    parts = tuple(Type(whole.shape, dtype) for dtype in part_dtypes(whole.dtype))
+    held = all(target.computes_in(part.dtype) or part_types(target, part) for part in parts)
+    return parts if held else ()
+
+
+def leaf_types(target: Target, whole: Type) -> list[Type]:
+    """The arrays that the target holds for one of this type."""
+    parts = part_types(target, whole)
+    return [leaf for part in parts for leaf in leaf_types(target, part)] if parts else [whole]
+
+
+def parts(builder: Builder, value: Value) -> tuple[Value, ...]:
+    """The values that carry this one. None if it needs none, or can have none."""
+    types = part_types(builder.target, value.type)
+    if not types or value.const is None:
+        return value.parts
+    if value.size > SMALL and len(types) == 1 and value.dtype in builder.target.interface:
+        # Weights stay as narrow in the file as they are in JAX.
+        return tuple(builder.add_node(Op("cast", types), [value]))
+    if not value.parts:
+        arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
+        value.parts = tuple(
+            builder.constant(a.astype(types[0].dtype), types[0].dtype) for a in arrays
+        )
+    return value.parts
+
+
+def apply(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
+    """Applies an op that has a carried operand or result."""
+    target = builder.target
+    carried = [
+        t for t in (*(arg.type for arg in args), *op.outs) if not target.computes_in(t.dtype)
+    ]
+    for whole in carried:
+        if not part_types(target, whole):
+            raise Refused(f"there is no {whole.dtype}")
+    if op.name == "parts":
+        return list(parts(builder, args[0]))
+    if op.name == "join":
+        return [Value(op.outs[0], parts=tuple(builder.broadcast(x, op.shape) for x in args))]
+    if op.name in MOVES:
+        return [_move(builder, op, args)]
+    if any(is_key(whole.dtype) for whole in carried):
+        return builder.expand(keys.rule, op, args)
+    if all(whole.dtype.kind == "c" for whole in carried):
+        return builder.expand(complex_pairs.rule, op, args)
+    return builder.expand(narrow.rule, op, args)
+
+
+def _move(builder: Builder, op: Op, args: Sequence[Value]) -> Value:
+    moved = [parts(builder, arg) for arg in args[: MOVES[op.name]]]
+    results = [
+        builder.apply(dataclasses.replace(op, outs=(out,)), [*operands, *args[len(moved) :]])[0]
+        for out, *operands in zip(part_types(builder.target, op.outs[0]), *moved, strict=True)
+    ]
+    return Value(op.outs[0], parts=tuple(results))

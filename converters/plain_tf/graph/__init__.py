@@ -1,0 +1,1 @@
+"""The graph between a jaxpr and TensorFlow: building it, and making it small and fast."""

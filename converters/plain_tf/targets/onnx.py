@@ -1,0 +1,37 @@
+"""What tf2onnx 1.17 converts and ONNX Runtime runs."""
+
+import tensorflow as tf
+
+from jaxcross.converters.plain_tf.kernels import Call, Tensor
+from jaxcross.converters.plain_tf.targets.target import Target, dtypes, table
+
+BOOL = dtypes("bool")
+INTS = dtypes("int32 int64")
+FLOAT = dtypes("float32")
+FLOATS = dtypes("float32 float64")
+ALL = BOOL | INTS | FLOATS
+
+
+def _sum_rows(call: Call, rows: Tensor, indices: Tensor) -> Tensor:
+    """ONNX's ScatterND adds up repeated indices only when it is asked to."""
+    return tf.tensor_scatter_nd_add(tf.zeros(call.shape, call.dtype), indices, rows)
+
+
+ONNX = Target(
+    name="onnx",
+    dtypes=ALL,
+    interface=dtypes("int8 int16 uint8 uint16 uint32 uint64 float16"),
+    kernels=table(
+        ("broadcast reshape transpose concatenate slice slice_at take cast eq ne", ALL),
+        ("rev pad_edges choose set_row", INTS | FLOATS),
+        ("and or not reduce_and reduce_or", BOOL),
+        ("and or xor dim_as_value range floor_div small_mul largest_indices", INTS),
+        ("add sub mul neg abs max min lt le gt ge matmul", INTS | FLOATS),
+        ("reduce_sum reduce_max reduce_min cumsum sum_rows", INTS | FLOATS),
+        ("div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even", FLOATS),
+        ("tan asin acos atan sinh cosh asinh acosh atanh erf reduce_prod", FLOAT),
+        ("first_largest mean softmax relu relu6 bias_add max_pool avg_pool", FLOAT),
+        ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
+    ),
+    overrides={"sum_rows": _sum_rows},
+)
