@@ -254,6 +254,11 @@ class ChangeKind(enum.StrEnum):
     STALE_ENTRY = "stale_entry"
     UNMEASURED_BUDGET = "unmeasured_budget"
 
+    @property
+    def label(self) -> str:
+        """Its name in words."""
+        return self.replace("_", " ")
+
 
 @dataclass(frozen=True)
 class Change:

@@ -6,6 +6,7 @@ import csv
 import dataclasses
 import io
 import math
+from pathlib import Path
 
 from jaxcross.reports import matrix
 from jaxcross.reports.results import Accuracy, Results, Timing
@@ -33,6 +34,12 @@ def to_csv(results: Results) -> str:
         ]
         writer.writerow(map(_field, values))
     return text.getvalue()
+
+
+def is_ours(path: Path) -> bool:
+    """Whether the file is a results.csv that jaxcross wrote."""
+    start = ",".join(_CELL).encode()
+    return path.is_file() and path.read_bytes().startswith(start)
 
 
 def _field(value: object) -> object:

@@ -33,8 +33,8 @@ _MAX_CAUSES = 40
 def print_summary(results: Results, stream: TextIO) -> None:
     """Prints the table, each failure's cause in brief, and the counts."""
     width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
-    blocks = [_table(results, width), _causes(results, width), _speeds(results), _totals(results)]
-    print_lines([line for block in map(list, blocks) if block for line in ([], *block)], stream)
+    blocks = [list(part(results, width)) for part in (_table, _causes, _speeds, _totals)]
+    print_lines([line for block in blocks if block for line in ([], *block)], stream)
 
 
 def print_lines(lines: Iterable[Line], stream: TextIO) -> None:
@@ -98,7 +98,9 @@ def _table(results: Results, width: int) -> Iterator[Line]:
 
 
 def _hanging(start: str, style: str, text: str, width: int) -> Iterator[Line]:
-    lines = textwrap.wrap(text, max(width - len(start), 30), break_long_words=False)
+    lines = textwrap.wrap(
+        text, max(width - len(start), 30), break_long_words=False, break_on_hyphens=False
+    )
     for index, line in enumerate(lines):
         yield [(" " * len(start), "") if index else (start, style), (line, "")]
 
@@ -116,7 +118,7 @@ def _causes(results: Results, width: int) -> Iterator[Line]:
         yield [(f"... and {words.count(len(causes) - _MAX_CAUSES, 'more cause')}.", "dim")]
 
 
-def _speeds(results: Results) -> Iterator[Line]:
+def _speeds(results: Results, width: int) -> Iterator[Line]:
     for example, cells in matrix.by_row(results).items():
         best = [
             f"{cell.converter} ({words.duration(cell.timing.median_seconds)})"
@@ -124,19 +126,21 @@ def _speeds(results: Results) -> Iterator[Line]:
             if cell.timing
         ]
         if best:
-            tie = ", within the spread" if len(best) > 1 else ""
-            yield [(f"Fastest for {example}{tie}: ", "bold"), (", ".join(best), "")]
+            text = " or ".join(best) + (", tied" if len(best) > 1 else "")
+            yield from _hanging(f"Fastest for {words.one_line(example)}: ", "bold", text, width)
 
 
-def _totals(results: Results) -> Iterator[Line]:
+def _totals(results: Results, width: int) -> Iterator[Line]:
     if results.left_out:
         names = ", ".join(results.left_out)
-        yield [(f"Left out, not installed (see `jaxcross doctor`): {names}", "dim")]
+        yield from _hanging(
+            "Left out, not installed: ", "dim", f"{names} (see `jaxcross doctor`)", width
+        )
     total = words.count(len(results.cells), "cell")
     if results.run.seconds is not None:
         total += f" in {words.duration(results.run.seconds)}"
     if cached := sum(cell.cached for cell in results.cells):
         total += f" ({cached:,} cached)"
-    yield [(f"{total}: {words.tally(results.cells)}" if results.cells else total, "bold")]
+    yield from _hanging(f"{total}: ", "bold", words.tally(results.cells) or "no results", width)
     if not results.complete:
         yield [(f"INCOMPLETE. {results.incomplete_reason}", "bold red")]

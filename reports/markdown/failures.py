@@ -62,16 +62,31 @@ def shorten(message: str) -> str:
 
 
 def shared_causes(results: Results) -> str:
-    """A table of the causes that stop more than one example, the commonest first."""
+    """A table of the causes that stop more than one example, with links to the cells."""
+    shared = [cells for cells in _commonest(results) if len({c.example for c in cells}) > 1]
+    return _cause_table(shared, links=True)
+
+
+def causes(results: Results, limit: int) -> str:
+    """A table of the commonest causes, without links."""
+    found = _commonest(results)
+    return _cause_table(found[:limit], links=False) + tables.and_more(len(found) - limit)
+
+
+def _commonest(results: Results) -> list[list[CellResult]]:
+    return sorted(matrix.by_cause(matrix.by_place(results).values()), key=len, reverse=True)
+
+
+def _cause_table(found: list[list[CellResult]], links: bool) -> str:
     rows = []
-    for cells in sorted(matrix.by_cause(matrix.by_place(results).values()), key=len, reverse=True):
-        examples = matrix.group(cells, lambda cell: cell.example)
-        if len(examples) < 2:
-            continue
-        links = [f"[{escape.code(name)}](#{cell_anchor(c[0])})" for name, c in examples.items()]
+    for cells in found:
+        examples = [
+            f"[{escape.code(name)}](#{cell_anchor(own[0])})" if links else escape.code(name)
+            for name, own in matrix.group(cells, lambda cell: cell.example).items()
+        ]
         converters = ", ".join(dict.fromkeys(escape.code(cell.converter) for cell in cells))
         cause = f"**{cells[0].status}**: {escape.text(words.brief(cells[0].message, 200))}"
-        rows.append([cause, str(len(cells)), converters, words.some(links, _MAX_NAMES)])
+        rows.append([cause, str(len(cells)), converters, words.some(examples, _MAX_NAMES)])
     return tables.table(["Cause", "Cells", "Converters", "Examples"], rows)
 
 

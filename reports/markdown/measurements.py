@@ -22,7 +22,7 @@ def choices(results: Results) -> list[str]:
         parts = []
         quick = ranking.fastest(cells)
         if names := [name(c, duration(c.timing.median_seconds)) for c in quick if c.timing]:
-            tie = ", within each other's spread" if len(names) > 1 else ""
+            tie = ", tied" if len(names) > 1 else ""
             parts.append(f"fastest {' or '.join(names)}{tie}")
         if names := [name(cell, size(cell.artifact_bytes)) for cell in ranking.smallest(cells)]:
             parts.append(f"smallest {' or '.join(names)}")

@@ -69,13 +69,14 @@ def changes(results: Results, limit: int | None = None, links: bool = True) -> s
     cells = matrix.by_place(results)
     rows = []
     for change in results.gate.changes[:limit] if results.gate else ():
-        label = change.kind.replace("_", " ")
+        label = change.kind.label
         cell = cells.get((change.example, change.converter))
         if links and cell and cell.status != Status.PASS:
             label = f"[{label}](#{cell_anchor(cell)})"
         names = [escape.code(change.example), escape.code(change.converter)]
         rows.append([f"**{label}**" if change.fails else label, *names, escape.text(change.detail)])
-    return tables.table(["Change", "Example", "Converter", "Detail"], rows)
+    table = tables.table(["Change", "Example", "Converter", "Detail"], rows)
+    return table + tables.and_more(len(results.gate.changes) - len(rows) if results.gate else 0)
 
 
 def headline(results: Results) -> str:

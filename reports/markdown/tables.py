@@ -52,3 +52,8 @@ def grid(results: Results, show: Callable[[CellResult | None], str], align: str)
         ]
         tables.append(table(["Example", *map(escape.text, columns)], rows, align))
     return "\n\n".join(tables).strip()
+
+
+def and_more(rows: int) -> str:
+    """What follows a table that was cut short by so many rows."""
+    return f"\n\nAnd {rows:,} more." if rows > 0 else ""

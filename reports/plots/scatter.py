@@ -64,7 +64,7 @@ def size_against_accuracy(results: Results) -> Figure:
         # Points that would cover each other are drawn once, which bounds the file's size.
         points = {
             (
-                canvas.on_log_scale(float(f"{cell.artifact_bytes / usual[cell.example]:.2g}")),
+                canvas.on_log_scale(float(f"{cell.artifact_bytes / usual[cell.example]:.3g}")),
                 round(max(min(cell.accuracy.snr_db, _TOP_DB), -20)),
                 cell.status.is_ok,
             )

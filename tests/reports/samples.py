@@ -1,7 +1,11 @@
 """Made-up results for the tests of reports."""
 
 import dataclasses
+import json
 import random
+from xml.etree import ElementTree
+
+from markdown_it import MarkdownIt
 
 from jaxcross.reports.results import (
     Accuracy,
@@ -15,6 +19,7 @@ from jaxcross.reports.results import (
     OptionInfo,
     Results,
     RunInfo,
+    Shard,
     Status,
     Timing,
 )
@@ -33,6 +38,7 @@ DOZEN = [
     "jax2tflite_fp16",
     "jax2tflite_int8",
 ]
+HOSTILE = "a|b `c` <b>d</b> [e](f) *g* _h_ \\| &amp; $i$ 模型 \x07"
 
 
 def cell(example="m", converter="c", status="pass", **fields):
@@ -84,7 +90,7 @@ def varied(row_count=8, columns=DOZEN):
             elif (5 * i + j) % 7 == 6:
                 status = others[(i + j) % len(others)]
                 if status == Status.MISMATCH:
-                    measured["accuracy"] = Accuracy(0.3, 4200, 12, 0.9, 0.5)
+                    measured["accuracy"] = Accuracy(0.3, 4200.0, 12.0, 0.9, 0.5)
                 message = f"Node number {j} ({status.upper()}) failed to prepare."
                 found = (finding,) if (i, j) == (1, 1) else ()
                 more = {"message": message, "log": f"logs/{i}-{j}.log", "findings": found}
@@ -92,7 +98,9 @@ def varied(row_count=8, columns=DOZEN):
             else:
                 ratio = 10 ** rng.uniform(1, 3) if lossy else 10 ** rng.uniform(-4, 0)
                 snr = rng.uniform(25, 70) if lossy else rng.uniform(115, 140)
-                measured["accuracy"] = Accuracy(1e-6, ratio, snr, 0.9999, 1, 20 if lossy else None)
+                measured["accuracy"] = Accuracy(
+                    1e-6, ratio, snr, 0.9999, 1.0, 20.0 if lossy else None
+                )
                 measured["timing"] = timing(1e-3 * 2 ** (j % 5 - 1) * rng.uniform(0.7, 1.4), 0.1)
                 notes = ("Weak check: the same output on every trial.",) if i == 2 else ()
                 cells.append(cell(row, column, notes=notes, cached=i == 4, **measured))
@@ -105,3 +113,53 @@ def varied(row_count=8, columns=DOZEN):
     ]
     left_out = {"coreml": "coremltools is not installed."}
     return run_of(*cells, examples=tuple(examples), converters=tuple(converters), left_out=left_out)
+
+
+def shards_of(results, count):
+    """The run, cut into shards."""
+    names = tuple(row.name for row in results.examples)
+    return [
+        dataclasses.replace(
+            results,
+            run=dataclasses.replace(results.run, shard=Shard(index + 1, count, names)),
+            examples=results.examples[index::count],
+            cells=tuple(c for c in results.cells if c.example in names[index::count]),
+        )
+        for index in range(count)
+    ]
+
+
+def expect(example="m", converter="c", status="crash", **toml):
+    """The text of a baseline's entry. Further keys are given as TOML."""
+    keys = {"example": example, "converter": converter, "status": status}
+    keys = {key: json.dumps(value) for key, value in keys.items()} | toml
+    return "[[expect]]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())
+
+
+class Page:
+    """Markdown, rendered as GitHub would."""
+
+    def __init__(self, markdown):
+        html = MarkdownIt().enable(["table", "strikethrough"]).render(markdown)
+        self.root = ElementTree.fromstring(f"<page>{html}</page>")
+        self.text = "".join(self.root.itertext())
+
+    def attributes(self, tag, name):
+        return [node.get(name) for node in self.root.iter(tag) if node.get(name)]
+
+    def texts(self, tag):
+        return ["".join(node.itertext()) for node in self.root.iter(tag)]
+
+    def rows(self, *heads):
+        """The rows of the tables whose header starts so, each as a dict."""
+        found = []
+        for table in self.root.iter("table"):
+            head, *body = (["".join(c.itertext()) for c in row] for row in table.iter("tr"))
+            if tuple(head[: len(heads)]) == heads:
+                found += [dict(zip(head, row, strict=True)) for row in body]
+        return found
+
+    def check_anchors(self):
+        ids = self.attributes("a", "id") + [text.lower() for text in self.texts("h2")]
+        assert len(set(ids)) == len(ids)
+        assert {link[1:] for link in self.attributes("a", "href") if link[0] == "#"} <= set(ids)

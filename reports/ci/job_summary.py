@@ -1,0 +1,45 @@
+"""The job summary of GitHub Actions: the report's top, without links to files it cannot reach."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from jaxcross.reports import files
+from jaxcross.reports.markdown import failures, summary
+from jaxcross.reports.results import Results
+from jaxcross.reports.templating import render_template
+
+# GitHub drops a step's summary if it is any larger.
+MAX_BYTES = 2**20
+_MAX_ROWS = 200
+
+
+def job_summary(results: Results, max_bytes: int = MAX_BYTES) -> str:
+    """As much of the summary as fits. Whole parts go, the longest first, so no table is cut."""
+    parts = {
+        "changes": summary.changes(results, limit=_MAX_ROWS, links=False),
+        "pass_counts": summary.pass_counts(results, links=False),
+        "table": summary.verdicts(results, links=False),
+        "causes": failures.causes(results, limit=_MAX_ROWS),
+    }
+    shortened = False
+    while True:
+        text = render_template(
+            "report/job_summary.md.jinja",
+            results=results,
+            headline=summary.headline(results),
+            shortened=shortened,
+            **parts,
+        )
+        if len(text.encode()) <= max_bytes:
+            return text
+        if not any(parts.values()):
+            return ""
+        parts[max(parts, key=lambda name: len(parts[name]))] = ""
+        shortened = True
+
+
+def append_job_summary(results: Results, path: Path) -> None:
+    """Adds to the step's summary file, in the room that earlier commands have left."""
+    with files.writing(path), path.open("ab") as file:
+        file.write(job_summary(results, MAX_BYTES - file.tell()).encode())

@@ -1,0 +1,92 @@
+"""JUnit XML: a test suite for each converter, and a test case for each cell."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from jaxcross.reports import matrix, words
+from jaxcross.reports.rerun import command_for
+from jaxcross.reports.results import CellResult, Change, Results, Status
+
+_MAX_TEXT = 20_000
+
+
+def junit_xml(results: Results) -> str:
+    """The XML text. With a gate, what fails the gate fails here, and known failures are skipped."""
+    cells = matrix.by_place(results)
+    failing = [change for change in results.gate.changes if change.fails] if results.gate else []
+    changes = matrix.group(failing, lambda change: (change.example, change.converter))
+    known = results.gate.known_failures if results.gate else ()
+    reasons = {(failure.example, failure.converter): failure.reason for failure in known}
+    root = Element("testsuites", name="jaxcross")
+    for column in results.converters:
+        suite = SubElement(root, "testsuite", name=words.one_line(column.name))
+        for row in results.examples:
+            place = row.name, column.name
+            cell = cells.get(place)
+            case = _case(suite, row.name, cell.seconds if cell else None)
+            own = changes.pop(place, [])
+            if cell is None:
+                _outcome(case, "error", "no_result", "The cell was selected, and did not run.")
+                continue
+            log = f"Log: {cell.log}" if cell.log else ""
+            rerun = f"Rerun: {command_for(results, row, column.name)}"
+            text = [words.cut(part, _MAX_TEXT) for part in (cell.message, cell.traceback)]
+            body = "\n\n".join(filter(None, [*text, log, rerun]))
+            _judge(case, cell, own, reasons.get(place), results.gate is not None, body)
+    if changes or not results.complete:
+        suite = SubElement(root, "testsuite", name="jaxcross")
+        if not results.complete:
+            _outcome(_case(suite, "the run"), "error", "incomplete", results.incomplete_reason)
+        for (example, converter), own in changes.items():
+            _fail_gate(_case(suite, f"{example} with {converter}"), own)
+    for element in (*root, root):
+        _add_totals(element)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _judge(
+    case: Element,
+    cell: CellResult,
+    changes: Sequence[Change],
+    reason: str | None,
+    gated: bool,
+    body: str,
+) -> None:
+    if changes:
+        _fail_gate(case, changes, body)
+    elif reason is not None:
+        _outcome(case, "skipped", None, f"Known {cell.status}: {reason or cell.message}")
+    elif cell.status == Status.CONVERTED:
+        _outcome(case, "skipped", None, f"Converted, not run: {cell.message}")
+    elif cell.status != Status.PASS and not gated:
+        tag = "failure" if cell.status.blames_converter else "error"
+        _outcome(case, tag, cell.status, cell.message or cell.status, body)
+
+
+def _case(suite: Element, name: str, seconds: float | None = None) -> Element:
+    attributes = {"name": words.one_line(name), "classname": suite.attrib["name"]}
+    return SubElement(suite, "testcase", attributes, time=f"{seconds or 0:.3f}")
+
+
+def _fail_gate(case: Element, changes: Sequence[Change], body: str = "") -> None:
+    details = "\n".join(change.detail for change in changes)
+    _outcome(case, "failure", changes[0].kind, details, f"{details}\n\n{body}".strip())
+
+
+def _outcome(case: Element, tag: str, kind: str | None, message: str, body: str = "") -> None:
+    element = SubElement(case, tag, message=words.brief(message, 300))
+    if kind:
+        element.set("type", str(kind))
+    element.text = words.printable(body) or None
+
+
+def _add_totals(element: Element) -> None:
+    tags = Counter(child.tag for child in element.iter())
+    totals = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    element.attrib.update({name: str(tags[tag]) for name, tag in totals.items()})
+    seconds = sum(float(case.attrib["time"]) for case in element.iter("testcase"))
+    element.set("time", f"{seconds:.3f}")

@@ -1,0 +1,1 @@
+"""`jaxcross diff`: what changed between two runs."""

@@ -1,0 +1,132 @@
+"""The gate: a run held against its baseline. docs/ci.md has its truth table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from jaxcross.reports import matrix, words
+from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation, Scope
+from jaxcross.reports.results import (
+    CellResult,
+    Change,
+    ChangeKind,
+    Gate,
+    KnownFailure,
+    Results,
+    Status,
+)
+
+# The kind, the example, the converter and the detail.
+_Found: TypeAlias = tuple[ChangeKind, str, str, str]
+
+_STRICT_ONLY = {ChangeKind.UNEXPECTED_PASS, ChangeKind.STALE_ENTRY, ChangeKind.UNMEASURED_BUDGET}
+_RECORDABLE = {
+    ChangeKind.NEW_FAILURE,
+    ChangeKind.OTHER_FAILURE,
+    ChangeKind.DROPPED_CONVERTER,
+    ChangeKind.UNEXPECTED_PASS,
+    ChangeKind.STALE_ENTRY,
+}
+
+
+def judge(
+    results: Results,
+    baseline: Baseline,
+    *,
+    strict: bool = False,
+    update_command: Sequence[str] = (),
+) -> Gate:
+    """Compares the run with the baseline. An incomplete run never passes.
+
+    `update_command` is kept in the outcome only if running it would settle a change.
+    """
+    scope = Scope(results)
+    governing = scope.governing(baseline.expectations)
+    cells = matrix.by_place(results)
+    found = [*_dropped(results, baseline), *_stale(baseline, scope)]
+    known = []
+    for place in matrix.places(results):
+        cell, entry = cells.get(place), governing.get(place)
+        if cell is None:
+            found.append((ChangeKind.NO_RESULT, *place, "The cell was selected, and did not run."))
+        elif kind := compare(cell.status, allowed(entry)):
+            found.append((kind, *place, _detail(cell, entry)))
+        elif entry and cell.status != Status.PASS:
+            known.append(KnownFailure(*place, entry.reason))
+    for budget in baseline.budgets:
+        for place in scope.cells(budget):
+            if place in cells and cells[place].status.is_ok:
+                found += _over_budget(cells[place], budget)
+    found.sort(key=lambda item: list(ChangeKind).index(item[0]))
+    changes = tuple(Change(*item, fails=strict or item[0] not in _STRICT_ONLY) for item in found)
+    recordable = any(change.kind in _RECORDABLE for change in changes)
+    return Gate(
+        passed=results.complete and not any(change.fails for change in changes),
+        baseline=baseline.name,
+        changes=changes,
+        known_failures=tuple(known),
+        update_command=tuple(update_command) if recordable else (),
+    )
+
+
+def allowed(entry: Expectation | None) -> tuple[Status, ...]:
+    """The statuses that a cell may have. One without an entry must pass."""
+    return entry.statuses if entry else (Status.PASS,)
+
+
+def compare(status: Status, expected: Sequence[Status]) -> ChangeKind | None:
+    """How one cell differs from what is expected of it, if it does."""
+    if status == Status.UNAVAILABLE:
+        return ChangeKind.UNAVAILABLE
+    if status in expected:
+        return None
+    if status == Status.PASS or (status == Status.CONVERTED and Status.PASS not in expected):
+        return ChangeKind.UNEXPECTED_PASS
+    return ChangeKind.NEW_FAILURE if all(s.is_ok for s in expected) else ChangeKind.OTHER_FAILURE
+
+
+def _detail(cell: CellResult, entry: Expectation | None) -> str:
+    line = f" (line {entry.line})" if entry else ""
+    detail = f"Expected {' or '.join(allowed(entry))}{line}, got {cell.status}"
+    return f"{detail}: {words.brief(cell.message)}" if cell.message else f"{detail}."
+
+
+def expected_converters(baseline: Baseline) -> tuple[str, ...]:
+    """The baseline's list of columns or, where it has none, those that its entries name."""
+    if baseline.converters is not None:
+        return baseline.converters
+    entries = (*baseline.expectations, *baseline.budgets)
+    return tuple(dict.fromkeys(name for entry in entries for name in entry.converters))
+
+
+def _dropped(results: Results, baseline: Baseline) -> Iterator[_Found]:
+    for name in expected_converters(baseline):
+        if name in results.left_out:
+            yield ChangeKind.DROPPED_CONVERTER, "*", name, words.brief(results.left_out[name], 300)
+
+
+def _stale(baseline: Baseline, scope: Scope) -> Iterator[_Found]:
+    for entry in (*baseline.expectations, *baseline.budgets):
+        if why := scope.staleness(entry):
+            names = ", ".join(entry.examples), ", ".join(entry.converters)
+            yield ChangeKind.STALE_ENTRY, *names, f"Line {entry.line}: {why}"
+    for name in filter(scope.is_gone, baseline.converters or ()):
+        yield ChangeKind.STALE_ENTRY, "*", name, "It is in `converters`, and is not registered."
+
+
+def _over_budget(cell: CellResult, budget: Budget) -> Iterator[_Found]:
+    snr = cell.accuracy.snr_db if cell.accuracy else None
+    ratio = cell.timing.jax_ratio if cell.timing else None
+    for key, value, limit, unmeasured in (
+        ("max_artifact_bytes", cell.artifact_bytes, budget.max_artifact_bytes, "has no artifact"),
+        ("min_snr_db", snr, budget.min_snr_db, "has no float output that was compared"),
+        ("max_jax_ratio", ratio, budget.max_jax_ratio, "was not timed: use --benchmark"),
+    ):
+        if limit is None:
+            continue
+        place, rule = (cell.example, cell.converter), f"{key} is {limit:,} (line {budget.line})"
+        if value is None:
+            yield ChangeKind.UNMEASURED_BUDGET, *place, f"{rule}, but the cell {unmeasured}."
+        elif not (value >= limit if key.startswith("min") else value <= limit):
+            yield ChangeKind.OVER_BUDGET, *place, f"{rule}, and the cell has {round(value, 3):,}."
