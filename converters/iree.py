@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import IREE_COMPILER, IREE_RUNTIME, JAX
 from jaxcross.converters.base import Arrays, Converter, Runner
-from jaxcross.converters.messages import few
+from jaxcross.converters.messages import few, mlir_causes
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
 
@@ -26,8 +25,17 @@ class Iree(Converter):
         import jax
 
         exported = jax.export.export(jax.jit(program.fn, keep_unused=True))(*program.input_specs)
+        try:
+            self._compile(exported.mlir_module_serialized, artifact_dir)
+        except IREE_COMPILER.load().CompilerToolError as error:
+            if "bytecode" not in str(error):
+                raise
+            # IREE 3.14 reads JAX's sharding attributes only as text, which is much slower.
+            self._compile(exported.mlir_module(), artifact_dir)
+
+    def _compile(self, module: bytes | str, artifact_dir: Path) -> None:
         IREE_COMPILER.load().compile_str(
-            exported.mlir_module_serialized,
+            module,
             input_type="stablehlo",
             target_backends=["llvm-cpu"],
             extra_args=[f"--iree-llvmcpu-target-cpu={self.cpu}"],
@@ -36,15 +44,20 @@ class Iree(Converter):
 
     def load(self, artifact_dir: Path) -> Runner:
         runtime = IREE_RUNTIME.load()
-        config = runtime.Config("local-sync")
+        # The driver reads this flag when it is first used, once in a process.
+        runtime.flags.parse_flags(f"--task_topology_group_count={self.threads}")
+        config = runtime.Config("local-sync" if self.threads == 1 else "local-task")
         module = runtime.VmModule.mmap(config.vm_instance, str(artifact_dir / MODEL_FILE))
         main = runtime.load_vm_module(module, config).main
 
         def run(inputs: Arrays) -> Arrays:
             results: Any = main(*inputs)
-            return [y.to_host() for y in (results if isinstance(results, tuple) else [results])]
+            outputs = results if isinstance(results, list | tuple) else [results]
+            # Copied, as a result is a view of memory that the device owns.
+            return [y.to_host().copy() for y in outputs if y is not None]
 
         return run
 
     def summarize(self, error: BaseException) -> str | None:
-        return few(re.findall(r"\berror: (.+)$", str(error), re.MULTILINE))
+        cause = few(mlir_causes(str(error)))
+        return f"IREE: {cause}" if cause else None

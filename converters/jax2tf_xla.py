@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,21 @@ from jaxcross.converters import saved_model
 from jaxcross.converters.program import Program
 
 
-def through_jax2tf(program: Program, weights: list[Any] | None = None) -> Callable[..., Any]:
-    """The program as a TensorFlow function. Weights are constants unless tensors are given."""
+def save_through_jax2tf(program: Program, folder: Path) -> None:
+    """Writes a SavedModel of `jax2tf.convert`'s function, with the weights as variables."""
     from jax.experimental import jax2tf
 
-    shapes: list[Any] = program.polymorphic_shapes
+    shapes: list[Any] = [None, *program.polymorphic_shapes]
     converted = jax2tf.convert(
-        program.fn if weights is None else program.apply,
-        polymorphic_shapes=shapes if weights is None else [None, *shapes],
+        program.apply,
+        polymorphic_shapes=shapes,
         polymorphic_constraints=program.constraints,
         with_gradient=False,
         native_serialization_platforms=["cpu"],
     )
-    return converted if weights is None else lambda *inputs: converted(weights, *inputs)
+    weights = saved_model.as_variables(program.weights)
+    specs = saved_model.tensor_specs(program)
+    saved_model.save(lambda *inputs: converted(weights, *inputs), specs, folder, weights)
 
 
 class Jax2TfXla(saved_model.SavedModelConverter):
@@ -31,6 +32,4 @@ class Jax2TfXla(saved_model.SavedModelConverter):
     """
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
-        weights = saved_model.as_variables(program.weights)
-        specs = saved_model.tensor_specs(program)
-        saved_model.save(through_jax2tf(program, weights), specs, artifact_dir, weights)
+        save_through_jax2tf(program, artifact_dir)

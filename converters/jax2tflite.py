@@ -8,16 +8,17 @@ from typing import Any
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.base import Runner
-from jaxcross.converters.jax2tf_xla import through_jax2tf
+from jaxcross.converters.jax2tf_xla import save_through_jax2tf
 from jaxcross.converters.litert import LiteRtConverter
 from jaxcross.converters.program import Program
+from jaxcross.converters.weights import bind_small_weights
 
 
 class Jax2Tflite(LiteRtConverter):
     """`jax2tf.convert`, then `TFLiteConverter` with built-in ops only, run in ai-edge-litert."""
 
     def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
-        saved_model.save(through_jax2tf(program), saved_model.tensor_specs(program), folder)
+        save_through_jax2tf(bind_small_weights(program), folder)
 
 
 class Jax2TfliteFlex(Jax2Tflite):

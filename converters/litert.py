@@ -10,9 +10,10 @@ from typing import Any
 
 from jaxcross.converters.backends import JAX, LITERT, TENSORFLOW
 from jaxcross.converters.base import Arrays, NoRuntimeError, Runner
-from jaxcross.converters.limits import check_weight_size
+from jaxcross.converters.messages import few, mlir_causes
 from jaxcross.converters.program import Program, input_name, output_name
 from jaxcross.converters.saved_model import SIGNATURE, TensorFlowConverter
+from jaxcross.converters.weights import check_weight_size
 
 MODEL_FILE = "model.tflite"
 
@@ -57,7 +58,7 @@ class LiteRtConverter(TensorFlowConverter):
         return run
 
     def summarize(self, error: BaseException) -> str | None:
-        return summarize_converter_error(str(error)) or super().summarize(error)
+        return _cause(str(error)) or super().summarize(error)
 
 
 def flex_ops(content: bytes) -> list[str]:
@@ -69,10 +70,12 @@ def flex_ops(content: bytes) -> list[str]:
     return sorted({code[4:].decode() for code in codes if code and code.startswith(b"Flex")})
 
 
-def summarize_converter_error(text: str) -> str | None:
-    """Finds the causes in the pages of MLIR and locations that `TFLiteConverter` raises."""
+def _cause(text: str) -> str | None:
+    """Finds the cause in an error of `TFLiteConverter` or of the interpreter."""
     if listed := re.findall(r"^(?:TF Select|Custom) ops: (.+)$", text, re.MULTILINE):
         ops = sorted({op.strip() for line in listed for op in line.split(",")})
         return f"LiteRT has no built-in op for: {', '.join(ops)}"
-    causes = re.findall(r"\berror: (?:loc\(.*\): )?(.+)$", text, re.MULTILINE)
-    return "\n".join(list(dict.fromkeys(cause.strip() for cause in causes))[:4]) or None
+    if failed := re.search(r"(?s)(.*?)Node number \d+ \((\w+)\) failed to (\w+)", text):
+        cause = few([re.sub(r"\S+\.(?:cc|h):\d+ ", "", failed[1])]) or ""
+        return f"LiteRT failed to {failed[3]} {failed[2]}. {cause}".strip()
+    return few(mlir_causes(text))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,9 @@ from typing import Any
 from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.base import Arrays, Runner
 from jaxcross.converters.program import Program, input_name
+from jaxcross.converters.weights import MIN_LARGE_BYTES, bind_small_weights
 
 DTYPES_FILE = "dtypes.json"
-# Smaller weights stay constants even where weights are kept apart, so that the lowering can fold
-# them (the statistics of a batch norm, say).
-MIN_APART_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -92,23 +91,18 @@ def lower_program(program: Program, target: str, *, weights_apart: bool = False)
     from jaxcross.converters.plain_tf import carrier_dtype, lower, to_carrier
 
     tf = TENSORFLOW.load()
-    apart = {
-        index: weight
-        for index, weight in enumerate(program.weights)
-        if weights_apart and weight.nbytes >= MIN_APART_BYTES
-    }
+    program = bind_small_weights(program, MIN_LARGE_BYTES if weights_apart else math.inf)
+    count = len(program.weights)
     output_dtypes: list[Any] = []
 
     def apply(*arguments: Any) -> list[jax.Array]:
-        given = dict(zip(apart, arguments, strict=False))
-        weights = [given.get(index, weight) for index, weight in enumerate(program.weights)]
-        outputs = program.apply(weights, *arguments[len(apart) :])
+        outputs = program.apply(arguments[:count], *arguments[count:])
         output_dtypes[:] = [output.dtype for output in outputs]  # Saves tracing a second time.
         return outputs
 
-    weight_specs = [jax.eval_shape(lambda w: w, weight) for weight in apart.values()]
+    weight_specs = jax.eval_shape(list, program.weights)
     fn = lower(apply, [*weight_specs, *program.input_specs], target=target)
-    carried = [to_carrier(target, np.asarray(weight)) for weight in apart.values()]
+    carried = [to_carrier(target, weight) for weight in program.weights]
     specs = [
         tf.TensorSpec(
             [dim if isinstance(dim, int) else None for dim in spec.shape],

@@ -23,6 +23,25 @@ def few(causes: Iterable[str]) -> str | None:
     return "\n".join(cut[:MAX_CAUSES]) or None
 
 
+def mlir_causes(text: str) -> list[str]:
+    """The errors among pages of MLIR diagnostics, without their operands, shapes and locations."""
+    causes = []
+    for line in re.findall(r"\berror: (.+)$", text, re.MULTILINE):
+        cause = re.sub(r"^loc\(.*?\): ", "", line)
+        if illegal := re.match(r"failed to legalize operation ('[^']+')", cause):
+            cause = f"failed to legalize {illegal[1]}"
+            if target := re.search(r'call_target_name = [^"]*"([^"]+)"', line):
+                cause += f" to {target[1]}"
+            if re.search(r"<[\dx]*\?", line):
+                cause += " with a symbolic shape"
+        elif shaped := re.match(r"('[^']+' op \w+) #\d+ must be statically shaped", cause):
+            cause = f"{shaped[1]} must be statically shaped"
+        elif re.search(r"failed while converting|legalization failed|VHLO to v", cause):
+            continue  # These only repeat that something above went wrong.
+        causes.append(cause)
+    return causes
+
+
 def tensorflow_cause(error: BaseException) -> str | None:
     """The last word of a TensorFlow runtime error, without its stack and node names."""
     if not type(error).__module__.startswith("tensorflow.python.framework.errors"):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jaxcross.converters.backends import JAX
 from jaxcross.converters.base import Converter, Runner
-from jaxcross.converters.limits import check_weight_size
 from jaxcross.converters.program import Program
+from jaxcross.converters.weights import check_weight_size
 
 MODEL_FILE = "model.jaxexport"
 

@@ -9,10 +9,10 @@ from typing import Any
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.limits import PROTOBUF_LIMIT, weight_bytes
 from jaxcross.converters.onnx.runtime import MODEL_FILE
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
+from jaxcross.converters.weights import PROTOBUF_LIMIT, weight_bytes
 
 OPSET = Option(18, "The ONNX operator set.", choices=(14, 15, 16, 17, 18))
 DATA_FILE = f"{MODEL_FILE}.data"

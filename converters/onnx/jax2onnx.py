@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxcross.converters.backends import JAX, JAX2ONNX, ONNX_RUNTIME
 from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.messages import few
 from jaxcross.converters.onnx import runtime
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name
@@ -26,6 +27,8 @@ class Jax2Onnx(Converter):
         _warm_up()
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
+        # A trace that JAX has cached lacks the patches, so what ran before would decide the cell.
+        JAX.load().clear_caches()
         JAX2ONNX.load().to_onnx(
             program.fn,
             list(program.input_specs),
@@ -40,7 +43,9 @@ class Jax2Onnx(Converter):
         return runtime.load(artifact_dir, self.threads)
 
     def summarize(self, error: BaseException) -> str | None:
-        return runtime.cause(error)
+        # What follows the first line is JAX's advice, about code that the user did not write.
+        first = str(error).strip().partition("\n")[0]
+        return runtime.cause(error) or few([f"{type(error).__name__}: {first}"])
 
 
 @functools.cache

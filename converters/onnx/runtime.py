@@ -40,7 +40,7 @@ def cause(error: BaseException) -> str | None:
     for noise in (
         r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
         r"Load model from .*? failed:",
-        r"This is an invalid model\. ",
+        r"This is an invalid model\. |In Node, .* , Error |Status Message: ",
         r"/onnxruntime_src/\S+ (?:[^()]*\([^()]*\))+?(?: const)?(?: \[with [^\]]*\])? ",
         r" Name:'[^']*'| with name '[^']*'| in node \([^)]*\)|Node \([^)]*\) ",
     ):

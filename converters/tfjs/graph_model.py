@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import TENSORFLOW
-from jaxcross.converters.limits import check_weight_size
 from jaxcross.converters.program import Program, input_name, output_name
 from jaxcross.converters.tfjs import graph_passes
 from jaxcross.converters.tfjs.library import TENSORFLOWJS
+from jaxcross.converters.weights import check_weight_size
 
 MODEL_FILE = "model.json"
 
@@ -60,8 +61,10 @@ def write(
         str(folder / MODEL_FILE),
         tf.__version__,
         _signature(inputs, outputs),
-        metadata={"jaxcross": described},
+        # With `structuredOutputKeys`, `predict` returns its tensors by name.
+        metadata={"jaxcross": described, "structuredOutputKeys": list(outputs)},
     )
+    _order_signature(folder / MODEL_FILE, inputs=input_names, outputs=output_names)
     model.dtypes.write(folder)
 
 
@@ -77,8 +80,16 @@ def _signature(inputs: dict[str, Any], outputs: dict[str, Any]) -> Any:
     return signature
 
 
+def _order_signature(path: Path, **names: Sequence[str]) -> None:
+    """`predict` pairs tensors and names by the signature's order, which protobuf does not keep."""
+    model = json.loads(path.read_text())
+    found = model["signature"]
+    model["signature"] = {side: {n: found[side][n] for n in names[side]} for side in names}
+    path.write_text(json.dumps(model, separators=(",", ":")))
+
+
 def _describe(tensors: dict[str, Any], dtypes: Sequence[str]) -> list[dict[str, str]]:
-    """The tensors in the model's order, which a signature does not keep."""
+    """Each tensor's dtype in JAX, and the one that carries it in TensorFlow.js."""
     return [
         {"name": name, "dtype": dtype, "carrier": tensor.dtype.name}
         for (name, tensor), dtype in zip(tensors.items(), dtypes, strict=True)

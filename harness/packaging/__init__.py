@@ -1,0 +1,1 @@
+"""Stand-alone packages: of a checked artifact, and of the check itself."""

@@ -1,0 +1,116 @@
+"""Pinning what is installed here, jaxcross itself included, so that it can be installed there."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP
+from jaxcross.harness.tracebacks import PACKAGE
+
+_WHEEL = "Wheel-Version: 1.0\nGenerator: jaxcross\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+@dataclass(frozen=True)
+class Pins:
+    """Requirement lines.
+
+    Attributes:
+        regular: What an installer can resolve together.
+        no_deps: What is installed here without its own requirements, as tensorflowjs is.
+    """
+
+    regular: list[str]
+    no_deps: list[str]
+
+
+def distributions_of(modules: Iterable[str]) -> set[str]:
+    """The installed distributions that provide these top-level modules."""
+    providers = metadata.packages_distributions()
+    return {name for module in modules for name in providers.get(module, ())}
+
+
+def pin(names: Iterable[str]) -> Pins:
+    """The installed versions of jaxcross's requirements, of its plugins, of `names`, and of all
+    that those need.
+    """
+    versions: dict[str, str] = {}
+    forced: set[str] = set()
+    plugins = [p.dist.name for p in metadata.entry_points(group=ENTRY_POINT_GROUP) if p.dist]
+    pending = [(name, "") for name in ("jaxcross", *plugins, *names)]
+    seen: set[tuple[str, str]] = set()
+    while pending:
+        name, extra = pending.pop()
+        name = canonicalize_name(name)
+        if (name, extra) in seen or not (version := _version(name)):
+            continue
+        seen.add((name, extra))
+        versions[name] = version
+        for needed in map(Requirement, metadata.requires(name) or ()):
+            if needed.marker and not needed.marker.evaluate({"extra": extra}):
+                continue
+            installed = _version(needed.name)
+            if not (installed and needed.specifier.contains(installed, prereleases=True)):
+                forced.add(name)
+            pending += [(needed.name, wanted) for wanted in ("", *needed.extras)]
+    versions.pop("jaxcross", None)
+    lines = {name: _line(name, version) for name, version in sorted(versions.items())}
+    return Pins(
+        [line for name, line in lines.items() if name not in forced],
+        [line for name, line in lines.items() if name in forced],
+    )
+
+
+def own_wheel() -> tuple[str, bytes]:
+    """The running jaxcross as a wheel, with its file name. No index need have this very code."""
+    installed = metadata.distribution("jaxcross")
+    stem = f"jaxcross-{installed.version}"
+    files = {}
+    for folder, subfolders, names in os.walk(PACKAGE, followlinks=True):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__", "node_modules"})
+        for path in (Path(folder, name) for name in sorted(names)):
+            files[f"jaxcross/{path.relative_to(PACKAGE).as_posix()}"] = path.read_bytes()
+    for name in ("METADATA", "entry_points.txt"):
+        files[f"{stem}.dist-info/{name}"] = (installed.read_text(name) or "").encode()
+    files[f"{stem}.dist-info/WHEEL"] = _WHEEL.encode()
+    record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{stem}.dist-info/RECORD"] = "".join([*record, f"{stem}.dist-info/RECORD,,\n"]).encode()
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, data in files.items():
+            entry = zipfile.ZipInfo(name)  # Undated, so that the same code gives the same wheel.
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return f"{stem}-py3-none-any.whl", wheel.getvalue()
+
+
+def _line(name: str, version: str) -> str:
+    """What came from a folder or a URL is asked for there: an index may have a namesake."""
+    origin = json.loads(metadata.distribution(name).read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f"{name}=={version}"
+    if vcs := origin.get("vcs_info"):
+        return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"{name} @ {origin['url']}"
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

@@ -1,0 +1,56 @@
+"""All that a package is written from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxcross.reports.results import Accuracy, CheckpointInfo
+
+if TYPE_CHECKING:
+    from jaxcross.harness.verdicts.reference import Expectation
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One input or output.
+
+    Attributes:
+        path: Its place in the model's pytrees, such as `inputs[0]['image']`.
+        shape: Sizes, with symbolic ones as text such as `4*b`.
+        dtype: Its dtype in JAX.
+    """
+
+    path: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class PackageSpec:
+    """A cell that passed.
+
+    Attributes:
+        template: The converter's `package_template`.
+        artifact: The folder that the converter wrote.
+        trials: The inputs that were checked, with JAX's outputs and the tolerance of each.
+        accuracy: The measured error. Its `min_snr_db`, if set, stands in for the tolerances.
+        constraints: What the symbolic sizes must satisfy.
+        versions: The libraries that converted and ran it, by distribution.
+        notes: The cell's notes.
+    """
+
+    row: str
+    converter: str
+    template: str | Path
+    artifact: Path
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    trials: Sequence[Expectation]
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    constraints: Sequence[str] = ()
+    checkpoint: CheckpointInfo | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
