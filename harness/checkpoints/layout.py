@@ -75,20 +75,7 @@ def is_finished(entry: Entry) -> bool:
 
 def holds_weights(entries: Sequence[Entry]) -> bool:
     """Whether a folder with these entries is a finished save."""
-    by_name = {entry.name: entry for entry in entries}
-    if ORBAX_STEP in by_name and "commit_success.txt" not in by_name:
-        # On object stores Orbax writes in place, and records the time of its commit last.
-        try:
-            if (
-                json.loads(storage.read_bytes(by_name[ORBAX_STEP].location)).get(
-                    "commit_timestamp_nsecs", 0
-                )
-                is None
-            ):
-                return False
-        except json.JSONDecodeError:
-            return False
-    return ORBAX_TREE in by_name or bool(items(entries))
+    return not _is_uncommitted(entries) and (_has_tree(entries) or bool(items(entries)))
 
 
 def items(entries: Sequence[Entry]) -> list[Entry]:
@@ -102,4 +89,21 @@ def items(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _is_orbax_tree(folder: Entry) -> bool:
-    return any(entry.name == ORBAX_TREE for entry in storage.list_folder(folder.location))
+    entries = storage.list_folder(folder.location)
+    return _has_tree(entries) and not _is_uncommitted(entries)
+
+
+def _has_tree(entries: Sequence[Entry]) -> bool:
+    return any(entry.name == ORBAX_TREE for entry in entries)
+
+
+def _is_uncommitted(entries: Sequence[Entry]) -> bool:
+    """On object stores Orbax writes in place, and records the time of its commit last."""
+    locations = {entry.name: entry.location for entry in entries}
+    if ORBAX_STEP not in locations or "commit_success.txt" in locations:
+        return False
+    try:
+        metadata = json.loads(storage.read_bytes(locations[ORBAX_STEP]))
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return True
+    return isinstance(metadata, dict) and metadata.get("commit_timestamp_nsecs", 0) is None

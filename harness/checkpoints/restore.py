@@ -67,7 +67,7 @@ def restore(variables: Any, location: storage.Location, key: str | None = None) 
         _refuse(location, match.key, overflows)
     restored = [values.get(name, leaf) for name, leaf in zip(names, leaves, strict=True)]
     return Restored(
-        structure.unflatten(restored),
+        jax.tree.unflatten(structure, restored),
         digest,
         show(match.key) if match.key else None,
         _notes(match, own, found),
@@ -90,7 +90,7 @@ def _restorable(names: list[Name], leaves: list[Any]) -> dict[Name, Any]:
 
 
 def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, _ARRAY) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, _ARRAY) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _expected(leaf: Any) -> Leaf:

@@ -73,7 +73,8 @@ def from_nnx(
     _require(module, nnx.Module, "flax.nnx.Module")
     copy = nnx.clone(module)
     copy.eval()
-    graph, streams, state = nnx.split(copy, nnx.RngState, ...)
+    graph, *states = nnx.split(copy, nnx.RngState, ...)
+    streams, state = states
 
     def apply(state: Any, *xs: Any, **kw: Any) -> Any:
         # With copies, a module that draws or counts as it runs starts afresh at every call.
@@ -140,8 +141,8 @@ def from_keras(
             if path in arrays:  # Layers of nested models may share a name.
                 path = (*path[:-1], f"{path[-1]}_{len(arrays)}")
             arrays[path] = variable.value
-    apply = _KerasApply(model, list(arrays))
-    return _harness(apply, unflatten_dict(arrays), inputs, apply_kwargs, options)
+    variables = unflatten_dict(arrays)  # type: ignore[no-untyped-call]
+    return _harness(_KerasApply(model, list(arrays)), variables, inputs, apply_kwargs, options)
 
 
 class _KerasApply:
@@ -161,7 +162,9 @@ class _KerasApply:
         # Keras 3.16 pickles a model as its config, which only names the user's classes and
         # functions. They travel beside it, so that they need not be registered.
         layers = self.model._flatten_layers()
-        parts = [part for x in layers for part in (type(x), getattr(x, "activation", None))]
+        parts: list[Any] = [
+            part for x in layers for part in (type(x), getattr(x, "activation", None))
+        ]
         custom = {
             part.__name__: part
             for part in parts

@@ -1,10 +1,11 @@
 """The built-in examples. This index names them without importing JAX."""
 
 from jaxcross.harness.models.example import Example
-from jaxcross.harness.zoo import linen, ops
+from jaxcross.harness.zoo import linen, ops, pretrained
 
 EXAMPLES: tuple[Example, ...] = (
     *linen.EXAMPLES,
     Example("nnx/convnext", f"{__name__}.convnext:build", [["(b, ...)"]]),
     *ops.EXAMPLES,
+    *pretrained.EXAMPLES,
 )

@@ -18,7 +18,7 @@ from jaxcross.harness.checkpoints.names import Name, name_of_path
 def read_orbax(folder: Path) -> Stored:
     """Reads the folder that holds `_METADATA`."""
     import orbax.checkpoint as ocp
-    from etils import epath
+    from etils import epath  # type: ignore[import-untyped]
 
     # The handler, unlike a Checkpointer, also reads an item inside a step or a copy of one.
     handler = ocp.PyTreeCheckpointHandler()

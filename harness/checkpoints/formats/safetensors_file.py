@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name
 from jaxcross.harness.checkpoints.names import Name, split_name
+from jaxcross.harness.checkpoints.reading import WrongFormatError
 
 _FAMILIES = {"BF": "bfloat", "F": "float", "I": "int", "U": "uint", "C": "complex"}
 _OTHER_DTYPES = {"BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
@@ -29,6 +30,8 @@ def read_safetensors(path: Path) -> Stored:
 
     def load(names: Sequence[Name]) -> Iterator[tuple[Name, NDArray[Any]]]:
         for name in names:
+            if leaves[name].dtype.name.startswith("float8"):  # As of safetensors 0.8.
+                raise WrongFormatError("safetensors cannot read float8 into NumPy. Save with Orbax")
             # Opened anew for each, so that the mapped pages are not a second copy of all weights.
             with _open(path) as file:
                 yield name, file.get_tensor(keys[name])

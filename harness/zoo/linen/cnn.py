@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.zoo.pooling import avg_pool
 from jaxcross.harness.zoo.weights import RELU_GAIN, random_images, with_random_weights
 
 
@@ -16,7 +17,7 @@ class Cnn(nn.Module):
         for features in (32, 64):
             x = nn.relu(nn.Conv(features, (3, 3))(x))
             # SAME padding and the mean below let the net take images of any size, even 1 by 1.
-            x = nn.avg_pool(x, (2, 2), (2, 2), padding="SAME")
+            x = avg_pool(x, (2, 2), (2, 2), padding="SAME")
         x = nn.relu(nn.Dense(256)(x.mean(axis=(1, 2))))
         return nn.Dense(10)(x)
 

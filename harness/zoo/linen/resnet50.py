@@ -4,13 +4,15 @@ import flax.linen as nn
 import jax
 
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.zoo.pooling import max_pool
 from jaxcross.harness.zoo.weights import random_images, with_random_weights
 
 
 def _conv_norm(x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
     # With SAME padding, JAX cannot prove that a block and its shortcut have one symbolic size.
     x = nn.Conv(features, (size, size), stride, padding=size // 2, use_bias=False)(x)
-    return nn.BatchNorm(use_running_average=True)(x)
+    normalised: jax.Array = nn.BatchNorm(use_running_average=True)(x)
+    return normalised
 
 
 class Bottleneck(nn.Module):
@@ -36,7 +38,7 @@ class ResNet50(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
         x = nn.relu(_conv_norm(images, 64, 7, 2))
-        x = nn.max_pool(x, (3, 3), (2, 2), padding="SAME")
+        x = max_pool(x, (3, 3), (2, 2), padding="SAME")
         for stage, blocks in enumerate((3, 4, 6, 3)):
             for block in range(blocks):
                 x = Bottleneck(64 * 2**stage, stride=2 if stage > 0 and block == 0 else 1)(x)

@@ -35,7 +35,7 @@ _FAMILIES = {
     """,
 }
 
-_VARIANTS = {
+_VARIANTS: dict[str, list[list[str | None]]] = {
     "attention": [["(b, t, _, _)"] * 3],
     "avg_pool_same": [["(b, h, w, _)"]],
     "conv_dilated_between_plain": [["(b, h, w, _)"]],

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.zoo import pooling
 from jaxcross.harness.zoo.ops.cases import case, floats
 from jaxcross.harness.zoo.weights import with_random_weights
 
@@ -61,7 +62,7 @@ def avg_pool_same() -> ModelHarness:
     """At the borders Flax counts the padding by default, and TensorFlow's AvgPool never does."""
 
     def fn(x: jax.Array) -> Any:
-        return [nn.avg_pool(x, (3, 3), (2, 2), "SAME", counted) for counted in (True, False)]
+        return [pooling.avg_pool(x, (3, 3), (2, 2), "SAME", counted) for counted in (True, False)]
 
     return case(fn, floats(2, 7, 6, 3))
 
@@ -69,7 +70,7 @@ def avg_pool_same() -> ModelHarness:
 def max_pool() -> ModelHarness:
     """Every value is negative, so padding with zeros would show."""
     return case(
-        lambda x: nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))),
+        lambda x: pooling.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))),
         floats(2, 8, 7, 3, low=-2, high=-1),
     )
 
@@ -77,7 +78,8 @@ def max_pool() -> ModelHarness:
 def max_pool_grad() -> ModelHarness:
     """The windows overlap, so one element can win several."""
     return case(
-        jax.grad(lambda x: jnp.sum(nn.max_pool(x, (3, 3), (2, 2), "SAME") ** 2)), floats(2, 7, 6, 3)
+        jax.grad(lambda x: jnp.sum(pooling.max_pool(x, (3, 3), (2, 2), "SAME") ** 2)),
+        floats(2, 7, 6, 3),
     )
 
 

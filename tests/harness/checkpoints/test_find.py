@@ -62,6 +62,13 @@ def test_unfinished_saves_are_skipped(tmp_path):
         find_steps(tmp_path / "2.orbax-checkpoint-tmp-17")
 
 
+def test_a_run_whose_only_save_is_uncommitted_has_no_step(tmp_path):
+    make(tmp_path, "7/_METADATA")
+    (tmp_path / "7/_CHECKPOINT_METADATA").write_text('{"commit_timestamp_nsecs": null}')
+    with pytest.raises(UsageError, match="no finished checkpoint"):
+        find_steps(tmp_path)
+
+
 def test_other_numbered_files_are_no_steps_beside_real_ones(tmp_path):
     assert names(find_steps(make(tmp_path, "step_1.npz", "batch_99.npz"))) == ["step_1.npz"]
 

@@ -201,6 +201,13 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, name, content, message
         restore(weights(0), tmp_path / name)
 
 
+def test_float8_is_read_from_orbax_and_refused_from_safetensors(saved):
+    tree = {"w": X.astype(jnp.float8_e4m3fn)}
+    assert_same(restore(tree, saved(tree, "orbax")).variables, tree)
+    with pytest.raises(UsageError, match="cannot read float8"):
+        restore(tree, saved(tree, "safetensors"))
+
+
 def test_nothing_is_unpickled(tmp_path):
     class LeavesATrace:
         def __reduce__(self):

@@ -64,4 +64,5 @@ class Transformer(nn.Module):
         x += jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
         for _ in range(LAYERS):
             x = Block(self.decode)(x, mask, memory, memory_mask)
-        return nn.LayerNorm()(x)
+        normalised: jax.Array = nn.LayerNorm()(x)
+        return normalised

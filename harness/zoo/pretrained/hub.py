@@ -1,0 +1,91 @@
+"""Weights and tokenizers from the Hugging Face hub, read without PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxcross.converters.backends import Backend, UnavailableError
+from jaxcross.harness.checkpoints.formats.safetensors_file import read_safetensors
+from jaxcross.harness.checkpoints.names import name_of_path
+
+_INSTALL = "pip install 'jaxcross[pretrained]'"
+HUB = Backend("huggingface_hub", "huggingface-hub", _INSTALL)
+TOKENIZERS = Backend("tokenizers", "tokenizers", _INSTALL)
+
+# Trials are stretches of this, since random ids are nothing that a trained model will meet.
+PROSE = (
+    "The ferry left the harbour at dawn, and by noon the islands were a thin line behind us. "
+    "Nobody on deck spoke much. A cook brought soup, bread and very strong coffee. When the wind "
+    "rose, the captain checked her charts, turned north, and promised that we would arrive "
+    "before dark. She was wrong by three hours, but the stars were worth the wait."
+)
+
+_TORCH_NAMES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "embedding": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+
+
+def download(repository: str, name: str) -> Path:
+    """A file of a model, from the hub's cache if it was fetched before."""
+    hub = HUB.load()
+    try:
+        return Path(hub.hf_hub_download(repository, name))
+    except Exception as error:  # Its HTTP library, and so its errors, differ between releases.
+        detail = str(error).strip().partition("\n")[0]
+        raise UnavailableError(
+            f"Cannot download {name} of {repository} from the Hugging Face hub ({detail}). "
+            "Check the network, or set HF_HOME to a cache that has the model."
+        ) from error
+
+
+def load_tokenizer(repository: str) -> Callable[[str], list[int]]:
+    """A function from text to token ids, without special tokens or padding."""
+    tokenizer = TOKENIZERS.load().Tokenizer.from_file(str(download(repository, "tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
+
+    def encode(text: str) -> list[int]:
+        encoded = tokenizer.encode(text, add_special_tokens=False)
+        return [i for i, real in zip(encoded.ids, encoded.attention_mask, strict=True) if real]
+
+    return encode
+
+
+def stretch(rng: np.random.Generator, ids: Sequence[int], length: int) -> list[int]:
+    """Consecutive tokens from a random start, going round at the end."""
+    return [ids[i % len(ids)] for i in rng.integers(len(ids)) + np.arange(length)]
+
+
+def load_variables(
+    repository: str, module: nn.Module, inputs: Sequence[Any], transpose: bool = True
+) -> Any:
+    """The variables of a module whose layers have the names of the PyTorch original.
+
+    Args:
+        transpose: Whether kernels are stored outputs first, as all but GPT-2's are.
+    """
+    shapes = jax.eval_shape(lambda: module.init(jax.random.key(0), *inputs))
+    stored = read_safetensors(download(repository, "model.safetensors"))
+
+    def load(path: Sequence[Any], expected: jax.ShapeDtypeStruct) -> jax.Array:
+        _, *layer, role = name_of_path(path)
+        [(name, array)] = stored.load([(*layer, _TORCH_NAMES.get(role, role))])
+        if role == "kernel" and transpose:
+            array = array.transpose(*range(2, array.ndim), 1, 0)
+        if array.shape != expected.shape:
+            raise ValueError(
+                f"{'.'.join(name)} of {repository} has shape {array.shape}, not {expected.shape}."
+            )
+        return jax.numpy.asarray(array, expected.dtype)
+
+    return jax.tree.map_with_path(load, shapes)
