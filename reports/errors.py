@@ -8,6 +8,10 @@ class ReportError(ValueError):
     """A file is bad, or cannot be read or written. The message names cause and remedy."""
 
 
+class TemplateError(ReportError):
+    """The user's template failed as it was rendered."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them if none is near."""
     known = list(choices)

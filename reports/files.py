@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -73,6 +74,16 @@ def write_together(files: Mapping[Path, str | bytes]) -> None:
         for part in staged:
             with contextlib.suppress(OSError):
                 part.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Raises what `write_atomically` would for want of a place, and leaves nothing behind."""
+    with writing(path):
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if path.is_file() or not path.exists():
+            folders = Path(os.path.realpath(path)).parents
+            tempfile.TemporaryFile(dir=next(f for f in folders if f.exists())).close()
 
 
 @contextlib.contextmanager

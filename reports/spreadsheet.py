@@ -19,20 +19,27 @@ _TIMING = tuple(field.name for field in dataclasses.fields(Timing))
 _MAX_FIELD = 32_000  # Excel's limit for one field is 32,767 characters.
 
 
+def records(results: Results) -> list[dict[str, object]]:
+    """One record for each cell, with the columns of results.csv."""
+    return [
+        {
+            **{name: getattr(cell, name) for name in _CELL},
+            "status": cell.status.value,
+            **{name: getattr(cell.accuracy, name, None) for name in _ACCURACY},
+            **{name: getattr(cell.timing, name, None) for name in _TIMING},
+            "message": cell.message,
+            "notes": " ".join(cell.notes),
+        }
+        for cell in matrix.by_place(results).values()
+    ]
+
+
 def to_csv(results: Results) -> str:
     """The text of results.csv."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes"])
-    for cell in matrix.by_place(results).values():
-        values = [
-            *(getattr(cell, name) for name in _CELL),
-            *(getattr(cell.accuracy, name, None) for name in _ACCURACY),
-            *(getattr(cell.timing, name, None) for name in _TIMING),
-            cell.message,
-            " ".join(cell.notes),
-        ]
-        writer.writerow(map(_field, values))
+    writer.writerows(map(_field, record.values()) for record in records(results))
     return text.getvalue()
 
 

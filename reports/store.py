@@ -49,13 +49,13 @@ def cell_from_json(data: object) -> CellResult:
     return _validate(CellResult, data)
 
 
-def load(path: Path | str) -> Results:
-    """Reads a results file. Raises `ReportError` if it is damaged or of a later format."""
+def load(path: Path | str, name: str | None = None) -> Results:
+    """Reads a results file, which messages call `name`. Refuses one that is damaged or too new."""
     text = read_text(Path(path), "results file")
     try:
         return _with_rows_and_columns(_validate(Results, _of_this_format(parse_json(text))))
     except ReportError as error:
-        raise ReportError(f"Cannot use {path} as a results file: {error}") from error
+        raise ReportError(f"Cannot use {name or path} as a results file: {error}") from error
 
 
 def parse_json(text: str) -> Any:

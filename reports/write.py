@@ -29,8 +29,8 @@ def write_report(
         gate: The comparison with a baseline, to be stored in the results.
 
     Raises:
-        ReportError: The folder cannot be written, and is as it was. Or the user's template
-            fails, and the folder holds the results with the built-in report.
+        ReportError: The folder cannot be written, and is as it was.
+        TemplateError: The template fails, and the folder has the built-in report instead.
     """
     if gate is not None:
         results = dataclasses.replace(results, gate=gate)

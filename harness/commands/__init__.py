@@ -6,5 +6,7 @@ COMMANDS = {
     "list": ("listing", "Show the examples and converters, or a checkpoint's steps."),
     "doctor": ("doctor", "Show each back end's version, or why it is missing."),
     "report": ("report", "Render a results.json again, or merge those of several shards."),
+    "diff": ("diff", "Show what broke, what was mended and what drifted between two runs."),
+    "package": ("package", "Write a stand-alone package for each selected cell that passes."),
 }
 DEFAULT_COMMAND = "run"

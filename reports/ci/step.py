@@ -15,11 +15,14 @@ from jaxcross.reports.results import Results, Status
 from jaxcross.reports.write import REPORT_FILE
 
 
-def step_output(results: Results, output_dir: Path, *, gate_passed: bool, markdown: bool) -> str:
-    """The counts and the verdict as parameters, and the report and kept models as artifacts."""
+def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdown: bool) -> str:
+    """The counts and the verdict as parameters, and the report and kept models as artifacts.
+
+    `output_dir` is an absolute path or a URL.
+    """
 
     def artifact(name: str, kind: str, path: str, **metadata: str) -> dict[str, Any]:
-        uri = str(output_dir.absolute() / path)
+        uri = f"{output_dir.rstrip('/')}/{path}"
         return {"name": name, "type": {"schemaTitle": kind}, "uri": uri, "metadata": metadata}
 
     counts = Counter(cell.status for cell in results.cells)
@@ -53,12 +56,11 @@ def step_output(results: Results, output_dir: Path, *, gate_passed: bool, markdo
     return json.dumps(output, indent=2) + "\n"
 
 
-def read_checkpoint_location(spec: str, base_dir: Path = Path()) -> str:
+def read_checkpoint_location(spec: str) -> str:
     """The location that an earlier step gave as an artifact or as a string parameter.
 
     Args:
         spec: `FILE:NAME`, the step's output file and the name of the output in it.
-        base_dir: The folder that a relative FILE lies in.
     """
     file, _, name = spec.rpartition(":")
     if not file or not name:
@@ -66,7 +68,7 @@ def read_checkpoint_location(spec: str, base_dir: Path = Path()) -> str:
             f"--checkpoint_from_step={spec} is not FILE:NAME, an earlier step's output file and "
             "the name of an output in it."
         )
-    text = read_text(base_dir / file, "step output")
+    text = read_text(Path(file).expanduser(), "step output")
     try:
         location = _location(_outputs(store.parse_json(text)), name)
     except ReportError as error:

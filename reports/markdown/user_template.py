@@ -8,7 +8,7 @@ import traceback
 import jinja2
 from jinja2 import meta, nodes
 
-from jaxcross.reports.errors import ReportError, suggest
+from jaxcross.reports.errors import ReportError, TemplateError, suggest
 from jaxcross.reports.markdown.page import Parts
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import environment
@@ -46,7 +46,7 @@ def render(text: str, parts: Parts) -> str:
     except Exception as error:  # An expression in a template can raise anything.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
-        raise ReportError(
+        raise TemplateError(
             f"The template fails{f' at line {lines[-1]}' if lines else ''}: "
             f"{type(error).__name__}: {error}. The results are saved, with the built-in report. "
             "Mend the template and render them again with `jaxcross report`."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -49,7 +51,7 @@ def latency(results: Results) -> Figure:
     axes.set(xscale="log", xlabel=title, ylim=(len(rows) - 0.5, -0.5))
     axes.tick_params(labeltop=len(rows) > 12)
     axes.grid(axis="x")
-    _finish(axes, "\N{MULTIPLICATION SIGN}")
+    _finish(axes)
     return figure
 
 
@@ -64,7 +66,7 @@ def size_against_accuracy(results: Results) -> Figure:
         # Points that would cover each other are drawn once, which bounds the file's size.
         points = {
             (
-                canvas.on_log_scale(float(f"{cell.artifact_bytes / usual[cell.example]:.3g}")),
+                _rounded(canvas.on_log_scale(cell.artifact_bytes / usual[cell.example])),
                 round(max(min(cell.accuracy.snr_db, _TOP_DB), -20)),
                 cell.status.is_ok,
             )
@@ -83,14 +85,18 @@ def size_against_accuracy(results: Results) -> Figure:
         ylabel=f"Signal to noise in dB ({_TOP_DB}: that or better)",
     )
     axes.grid()
-    _finish(axes, "\N{MULTIPLICATION SIGN}")
+    _finish(axes)
     return figure
 
 
-def _finish(axes: Axes, unit: str) -> None:
+def _rounded(ratio: float) -> float:
+    return math.exp(round(math.log(ratio) * 50) / 50)
+
+
+def _finish(axes: Axes) -> None:
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, 0.45), max(high, 2.2))
-    canvas.plain_log_ticks(axes.xaxis, lambda value: words.number(value, unit))
+    canvas.plain_log_ticks(axes.xaxis, lambda value: words.number(value, "\N{MULTIPLICATION SIGN}"))
     lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
     names = canvas.labels(str(line.get_label()) for line in lines)
     axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1.01, 1), borderaxespad=0)

@@ -3,10 +3,13 @@
 import dataclasses
 import json
 import random
+from pathlib import Path
 from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 
+from jaxcross.reports import store
+from jaxcross.reports.files import write_atomically
 from jaxcross.reports.results import (
     Accuracy,
     CellResult,
@@ -163,3 +166,11 @@ class Page:
         ids = self.attributes("a", "id") + [text.lower() for text in self.texts("h2")]
         assert len(set(ids)) == len(ids)
         assert {link[1:] for link in self.attributes("a", "href") if link[0] == "#"} <= set(ids)
+
+
+def save(results, path):
+    """Writes a results file, and beside it the logs that its cells name."""
+    write_atomically(path, store.dumps(results))
+    for one in results.cells:
+        if one.log:
+            write_atomically(Path(path).parent / one.log, f"The log of {one.example}.")

@@ -2,10 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from jaxcross.reports.merge.folders import Part, gather, remove_part
-from jaxcross.reports.merge.records import merge
-from jaxcross.reports.results import ConverterInfo, Finding, OptionInfo, Shard
-from jaxcross.reports.write import write_report
+from jaxcross.reports.merge import merge
+from jaxcross.reports.results import ConverterInfo, OptionInfo, Shard
 from tests.reports.samples import cell, run_of, shards_of, varied
 
 
@@ -66,58 +64,3 @@ def test_a_conflict_shows_the_worse_status(statuses):
     result = merged(*(run_of(cell(status=status)) for status in statuses))
     assert (result.complete, [c.status for c in result.cells]) == (False, ["mismatch"])
     assert "m with c" in result.incomplete_reason
-
-
-def part_in(folder, name, **paths):
-    findings = (Finding("", repro=f"repro/{name}/repro.py"),)
-    paths = {"log": "logs/same.log", "artifact": f"artifacts/{name}"} | paths
-    results = run_of(cell(name, findings=findings, **paths))
-    write_report(results, folder)
-    for path in (
-        "logs/same.log",
-        f"artifacts/{name}/model",
-        *(f"repro/{name}/{f}" for f in ("repro.py", "data")),
-    ):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(name)
-    return Part(folder / "results.json", results)
-
-
-@pytest.mark.parametrize("output", ["merged", "a", "b"])
-def test_files_come_along_and_outlast_their_parts(tmp_path, output):
-    parts = [part_in(tmp_path / name, name) for name in "ab"]
-    folder = tmp_path / output
-    result = gather(merged(*(part.results for part in parts)), parts, folder)
-    write_report(result, folder)
-    for part in parts:
-        remove_part(part, folder)
-    assert [path.name for path in tmp_path.iterdir()] == [output]
-    assert (folder / "results.json").exists()
-    for one in result.cells:
-        data = one.findings[0].repro.replace("repro.py", "data")
-        for path in (one.log, f"{one.artifact}/model", one.findings[0].repro, data):
-            assert (folder / path).read_text() == one.example
-
-
-def test_the_users_own_files_stay(tmp_path):
-    part = part_in(tmp_path / "a", "a")
-    for path in ("notes.txt", "logs/mine.log", "results.csv"):
-        (tmp_path / "a" / path).write_text("mine")
-    remove_part(part, tmp_path / "merged")
-    left = sorted(path.name for path in (tmp_path / "a").rglob("*"))
-    assert left == ["logs", "mine.log", "notes.txt", "results.csv"]
-
-
-@pytest.mark.parametrize(
-    "path", ["../mine", "logs/../../mine", "logs/link", "src", "ABSOLUTE", "logs"]
-)
-def test_a_results_file_reaches_nothing_outside_our_folders(tmp_path, path):
-    path = path.replace("ABSOLUTE", str(tmp_path / "mine"))
-    part = part_in(tmp_path / "a", "a", log=path, artifact=path)
-    for folder in (tmp_path / "mine", tmp_path / "a/src"):
-        folder.mkdir()
-    (tmp_path / "a/logs/link").symlink_to(tmp_path / "mine")
-    (result,) = gather(part.results, [part], tmp_path / "merged").cells
-    remove_part(part, tmp_path / "merged")
-    assert (result.log, result.artifact) == (None, None)
-    assert all((tmp_path / kept).exists() for kept in ("mine", "a/src", "a/logs/same.log"))

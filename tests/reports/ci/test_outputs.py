@@ -93,7 +93,7 @@ def test_the_badge(results, text, colour):
 
 
 def test_the_step_output(tmp_path):
-    output = json.loads(step_output(EVERY_STATUS, tmp_path, gate_passed=False, markdown=False))
+    output = json.loads(step_output(EVERY_STATUS, str(tmp_path), gate_passed=False, markdown=False))
     counts = dict.fromkeys(Status, 1)
     parameters = {"gate_passed": False, "total": 9, "passed": 1, "failed": 7, "counts": counts}
     assert output["parameterValues"] == parameters
@@ -120,7 +120,7 @@ def artifacts(*uris):
 )
 def test_a_checkpoints_location_from_a_step(tmp_path, data, location):
     (tmp_path / "a:b.json").write_text(json.dumps(data))
-    assert read_checkpoint_location("a:b.json:model", tmp_path) == location
+    assert read_checkpoint_location(f"{tmp_path}/a:b.json:model") == location
 
 
 @pytest.mark.parametrize(
@@ -138,4 +138,4 @@ def test_a_checkpoints_location_from_a_step(tmp_path, data, location):
 def test_a_step_that_names_no_checkpoint(tmp_path, spec, data, cause):
     (tmp_path / "s.json").write_text(json.dumps(data))
     with pytest.raises(ReportError, match=cause):
-        read_checkpoint_location(spec, tmp_path)
+        read_checkpoint_location(f"{tmp_path}/{spec}")

@@ -1,17 +1,15 @@
-"""The summary that ends a run: coloured on a terminal, plain anywhere else."""
+"""The summary that ends a run."""
 
 from __future__ import annotations
 
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import TextIO, TypeAlias
+from typing import TextIO
 
 from jaxcross.reports import matrix, ranking, words
 from jaxcross.reports.results import CellResult, Results, Status
-
-# A line is pieces of text, each with its style in rich's words.
-Line: TypeAlias = list[tuple[str, str]]
+from jaxcross.reports.terminal.lines import Line, print_lines
 
 _MARKS = {
     Status.PASS: ("YES", "green"),
@@ -35,26 +33,6 @@ def print_summary(results: Results, stream: TextIO) -> None:
     width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
     blocks = [list(part(results, width)) for part in (_table, _causes, _speeds, _totals)]
     print_lines([line for block in blocks if block for line in ([], *block)], stream)
-
-
-def print_lines(lines: Iterable[Line], stream: TextIO) -> None:
-    """Prints styled lines. Whatever they hold stays text, in any encoding."""
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-
-    def safe(text: str) -> str:
-        return words.printable(text).encode(encoding, "replace").decode(encoding)
-
-    if stream.isatty():
-        from rich.console import Console
-        from rich.segment import Segment, Segments
-        from rich.style import Style
-
-        pieces = [piece for line in lines for piece in (*line, ("\n", ""))]
-        segments = [Segment(safe(text), Style.parse(style or "none")) for text, style in pieces]
-        Console(file=stream).print(Segments(segments), crop=False, end="")
-    else:
-        stream.writelines(safe("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
-    stream.flush()
 
 
 def _mark(cell: CellResult | None) -> tuple[str, str]:

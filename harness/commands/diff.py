@@ -1,0 +1,47 @@
+"""jaxcross diff OLD NEW [FLAGS]
+
+Shows what broke, what was mended and what drifted between two runs, and which library versions
+differ. OLD and NEW are results files, or the folders that hold them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+
+from absl import flags
+
+from jaxcross.harness.commands import destination
+from jaxcross.harness.commands.arguments import Arguments
+from jaxcross.harness.errors import ExitCode, UsageError
+from jaxcross.reports.diff.compare import compare
+from jaxcross.reports.diff.show import diff_markdown, print_diff
+from jaxcross.reports.files import write_atomically
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    """Where to write, and whether to gate."""
+    flags.DEFINE_string(
+        "markdown", None, "FILE: Write the diff as a pull-request comment. `-` prints it.", values
+    )
+    flags.DEFINE_bool(
+        "fail_on_error", False, "Exit 1 if a cell broke or NEW is incomplete.", values
+    )
+
+
+def main(arguments: Arguments) -> ExitCode:
+    """Compares the two runs."""
+    if len(arguments.files) != 2:
+        raise UsageError("Name two runs: jaxcross diff OLD/results.json NEW/results.json")
+    with contextlib.ExitStack() as downloads:
+        old, new = (destination.fetch_part(n, downloads, with_files=False) for n in arguments.files)
+    diff = compare(old.results, new.results)
+    target = arguments.flags.markdown
+    if target == "-":
+        sys.stdout.write(diff_markdown(diff))
+    else:
+        if target is not None:
+            write_atomically(destination.local_path(target), diff_markdown(diff))
+        print_diff(diff, sys.stdout)
+    failed = arguments.flags.fail_on_error and diff.regressed
+    return ExitCode.GATE_FAILED if failed else ExitCode.DONE

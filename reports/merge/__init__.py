@@ -1,1 +1,0 @@
-"""Making one run out of the results of several, such as its shards."""
