@@ -84,7 +84,7 @@ def _on_carriers(op: Op, *args: Array) -> list[Array]:
 
 
 def _low_bits(x: Array, bits: int) -> Array:
-    return x - ((x >> bits) << bits)
+    return x & (2**bits - 1)
 
 
 def _signed(x: Array, bits: int) -> Array:
@@ -126,7 +126,7 @@ def _convert(x: Array, dtype: Any) -> Array:
     if source.kind == "c":
         return x.real.astype(dtype)
     y = _carrier(x)
-    if _is_wide_unsigned(source) and dtype != bool and not _is_integer(dtype):
+    if _is_wide_unsigned(source) and dtype.kind != "b" and not _is_integer(dtype):
         half = 4 * source.itemsize  # Each half is exact as a float, so the sum is rounded once.
         exact = np.float32 if half == 16 and wide not in (np.float64, np.complex128) else np.float64
         high, low = _carrier(x >> half).astype(exact), _low_bits(y, half).astype(exact)
@@ -139,7 +139,7 @@ def _convert(x: Array, dtype: Any) -> Array:
         return join(dtype, k.choose(y >= top, upper, jnp.maximum(y.astype(wide), 0)))
     if y.dtype.kind == "f" and _is_integer(dtype) and _is_carried(dtype):
         return join(dtype, jnp.clip(y.astype(wide), jnp.iinfo(dtype).min, jnp.iinfo(dtype).max))
-    exact_cast = source == bool or (source.kind in "iu" and np.can_cast(source, dtype))
+    exact_cast = source.kind == "b" or (source.kind in "iu" and np.can_cast(source, dtype))
     return (_joined if exact_cast and dtype.kind in "iuf" else _narrowed)(y.astype(wide), dtype)
 
 

@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+import math
+
 import tensorflow as tf
 
 from jaxcross.converters.plain_tf.graph.ir import is_static
 from jaxcross.converters.plain_tf.kernels.call import Call, Kernel, Tensor
+
+_MOST_BROADCAST_AXES = 4
+
+
+def _broadcast(call: Call, x: Tensor) -> Tensor:
+    shape = call.op.shape
+    if len(shape) <= _MOST_BROADCAST_AXES:
+        return tf.broadcast_to(x, call.shape)
+    given = call.args[0].shape or (1,) * len(shape)
+    for axis, dim in enumerate(shape):
+        if given[axis] != dim:
+            before, after = math.prod(shape[:axis]), math.prod(given[axis + 1 :])
+            x = tf.reshape(x, call.sizes.vector((before, 1, after)))
+            x = tf.broadcast_to(x, call.sizes.vector((before, dim, after)))
+    return tf.reshape(x, call.shape)
 
 
 def _reshape(call: Call, x: Tensor) -> Tensor:
@@ -49,7 +66,7 @@ def _set_row(call: Call, x: Tensor, row: Tensor, index: Tensor) -> Tensor:
 KERNELS: dict[str, Kernel] = {
     "dim_as_value": lambda call: tf.cast(call.sizes.size(call["dim"]), call.dtype),
     "range": lambda call: tf.range(call.sizes.size(call.op.shape[0]), dtype=tf.int32),
-    "broadcast": lambda call, x: tf.broadcast_to(x, call.shape),
+    "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": lambda call, x: tf.transpose(x, [int(axis) for axis in call["permutation"]]),
     "rev": lambda call, x: tf.reverse(x, [int(axis) for axis in call["dimensions"]]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -36,6 +36,13 @@ class Call:
     def shape(self) -> Tensor:
         """The shape of the first result, as a tensor."""
         return self.sizes.vector(self.op.shape)
+
+    def broadcast(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The operands in the result's shape, for a runtime's op that does not broadcast."""
+        return [
+            x if arg.shape == self.op.shape else tf.broadcast_to(x, self.shape)
+            for x, arg in zip(tensors, self.args, strict=True)
+        ]
 
 
 def plain(function: Callable[..., Any]) -> Kernel:

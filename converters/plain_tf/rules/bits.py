@@ -1,7 +1,11 @@
-"""Bitwise ops on int32 and int64. A target needs just one of `and` and `xor`."""
+"""Bitwise ops on int32 and int64. A target needs none of them: arithmetic is enough."""
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,6 +14,8 @@ from jaxcross.converters.plain_tf.graph.ir import Op
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 from jaxcross.converters.plain_tf.rules.elementwise import need
 from jaxcross.converters.plain_tf.rules.registry import Takes, rule
+
+_DIGIT_BITS = 7
 
 
 def _width(x: Array) -> int:
@@ -30,8 +36,30 @@ def _not(op: Op, x: Array) -> Array:
 def _xor(op: Op, x: Array, y: Array) -> Array:
     if x.dtype == bool:
         return (x | y) & ~(x & y)
-    both = x & y
-    return (x - both) + (y - both)
+    # Looked up digit by digit, with the digits along a new axis.
+    shifts = np.arange(0, _width(x), _DIGIT_BITS, dtype=x.dtype)
+    base = 2**_DIGIT_BITS
+
+    def digits(word: Array) -> Array:
+        word = word[..., None]
+        return k.concatenate([word, word >> shifts[1:]], word.ndim - 1) & (base - 1)
+
+    found = k.lookup(_xor_table(x.dtype), digits(x) * base + digits(y))
+    return k.elementwise("small_mul", found, jnp.asarray(1 << shifts)).sum(-1, dtype=x.dtype)
+
+
+@functools.cache
+def _xor_table(dtype: np.dtype[Any]) -> Array:
+    """One array for all uses, so that a model stores it once."""
+    digits = np.arange(2**_DIGIT_BITS, dtype=dtype)
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(np.bitwise_xor.outer(digits, digits).ravel())
+
+
+@rule("floor_mod")
+def _floor_mod(op: Op, x: Array, y: Array) -> Array:
+    need(op, x, "i")
+    return x - k.elementwise("small_mul", k.elementwise("floor_div", x, y), y)
 
 
 @rule("or")
@@ -44,9 +72,8 @@ def _or(op: Op, x: Array, y: Array) -> Array:
 def _and(op: Op, x: Array, y: Array) -> Array:
     need(op, x, "i")
     for value, mask in ((x, op.scalars[1]), (y, op.scalars[0])):
-        if mask is not None and mask >= 0 and int(mask) & (int(mask) + 1) == 0:
-            bits = int(mask).bit_length()
-            return value - ((value >> bits) << bits)
+        if mask is not None and 0 <= mask < 2**30 and (int(mask) + 1).bit_count() == 1:
+            return k.elementwise("floor_mod", value, int(mask) + 1)
     # A sum is the xor plus twice the and. That loses the and's top bit, which the signs tell.
     low = lax.shift_right_logical(x + y - (x ^ y), np.ones((), x.dtype))
     return k.choose((x < 0) & (y < 0), low + jnp.iinfo(x.dtype).min, low)

@@ -18,7 +18,7 @@ from jaxcross.converters.plain_tf.rules.registry import Takes, rule
 def accumulator(x: Array, y: Array, result: np.dtype) -> np.dtype:
     """The dtype in which products are summed: nothing is rounded before the end."""
     dtypes = x.dtype, y.dtype, result
-    if all(jnp.issubdtype(dtype, jnp.integer) or dtype == bool for dtype in dtypes):
+    if all(jnp.issubdtype(dtype, jnp.integer) or dtype.kind == "b" for dtype in dtypes):
         return np.dtype(np.int64 if result.itemsize == 8 else np.int32)
     inexact = [dtype for dtype in dtypes if dtype.kind in "fc"]
     return np.result_type(np.float32, *inexact)
@@ -45,9 +45,10 @@ def _matrices(
 
 @rule("dot_general", Takes.ANY)
 def _dot_general(op: Op, x: Array, y: Array) -> Array:
-    if isinstance(algorithm := op["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
-        if getattr(algorithm, "name", "") not in ("DEFAULT", "F32_F32_F32", "F64_F64_F64"):
-            raise Refused(f"not with the algorithm {algorithm}")
+    algorithm = op["precision"]
+    unrounded = getattr(algorithm, "name", "") in ("DEFAULT", "F32_F32_F32", "F64_F64_F64")
+    if isinstance(algorithm, lax.DotAlgorithm | lax.DotAlgorithmPreset) and not unrounded:
+        raise Refused(f"not with the algorithm {algorithm}")
     if 0 in x.shape:
         return k.zeros(op.shape, op.dtype)
     summed, (x_batch, y_batch) = op["dimension_numbers"]

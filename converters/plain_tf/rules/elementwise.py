@@ -97,10 +97,12 @@ def _pow(op: Op, x: Array, y: Array) -> Array:
 
 def _truncated_quotient(x: Array, y: Array) -> Array:
     """Dividing by 0 gives -1, and the lowest integer over -1 gives itself."""
-    safe = k.choose((y == 0) | (y == -1), 1, y)
+    lowest = y == jnp.iinfo(y.dtype).min
+    safe = k.choose((y == 0) | (y == -1) | lowest, 1, y)
     floor = k.elementwise("floor_div", x, safe)
     inexact = k.elementwise("small_mul", floor, safe) != x
     quotient = floor + (inexact & (floor < 0)).astype(x.dtype)
+    quotient = k.choose(lowest, (x == y).astype(x.dtype), quotient)
     return k.choose(y == 0, -1, k.choose(y == -1, -x, quotient))
 
 
@@ -180,7 +182,7 @@ def _convert(op: Op, x: Array) -> Array:
         return lax.complex(x.real.astype(part), imaginary)
     if x.dtype.kind == "c":
         return x.real.astype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return x != 0
     if x.dtype.kind == "f" and dtype.kind == "i":  # JAX saturates, and takes NaN to 0.
         info = jnp.iinfo(dtype)

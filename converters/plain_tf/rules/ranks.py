@@ -92,12 +92,6 @@ def _by_axis(step: Callable[..., Array]) -> Callable[..., Array]:
     return apply
 
 
-def _broadcast(op: Op, x: Array) -> Array:
-    if not x.ndim:
-        return k.broadcast(x, (math.prod(op.shape),))
-    return _by_axis(lambda op, axis, shape, rows: k.broadcast(rows, shape))(op, x)
-
-
 def _slice(op: Op, axis: int, shape: Sequence[Dim], x: Array) -> Array:
     return k.cut(x, 1, op["start_indices"][axis], shape[1], (op["strides"] or {axis: 1})[axis])
 
@@ -126,7 +120,6 @@ def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
 
 
 _BY_NAME: dict[str, Callable[..., Array]] = {
-    "broadcast": _broadcast,
     "concatenate": lambda op, *xs: k.concatenate([k.around(x, op["dimension"]) for x in xs], 1),
     "cumprod": _cumulative,
     "cumsum": _cumulative,

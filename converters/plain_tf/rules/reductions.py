@@ -32,7 +32,7 @@ COMBINERS: dict[str, Callable[[Array, Array], Array]] = {
 def identity(kind: str, dtype: Any) -> Any:
     """The value that changes nothing when it is combined with another."""
     if kind in ("max", "min"):
-        if dtype == bool:
+        if dtype.kind == "b":
             return np.asarray(kind == "min")
         integer = jnp.issubdtype(dtype, jnp.integer)
         ends = (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max) if integer else (-np.inf, np.inf)

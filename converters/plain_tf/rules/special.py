@@ -96,7 +96,8 @@ def _lgamma(op: Op, x: Array) -> Array:
     stirling = horner([1 / 12, -1 / 360, 1 / 1260], 1 / (z * z)) / z + math.log(2 * math.pi) / 2
     far = (z - 0.5) * (jnp.log(z) - 1) + (stirling - 0.5)
     y = k.choose(z < _SHIFT, core * (near - 1) * (near - 2) + jnp.log(factor), far)
-    reflected = math.log(math.pi) - jnp.log(jnp.sin(math.pi * abs(x - jnp.round(x)))) - y
+    gap = abs(x - jnp.round(x))  # Some runtimes' sine is 0 for a tiny angle.
+    reflected = -jnp.log(k.choose(gap < 1e-4, gap, jnp.sin(math.pi * gap) / math.pi)) - y
     return k.choose(_is_pole(x) | (abs(x) == math.inf), math.inf, k.choose(x < 0, reflected, y))
 
 

@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
+import numpy as np
+import tensorflow as tf
+
+from jaxcross.converters.plain_tf.graph.ir import is_static
+from jaxcross.converters.plain_tf.kernels import KERNELS, Call, Tensor
+from jaxcross.converters.plain_tf.targets import guards
 from jaxcross.converters.plain_tf.targets.target import Target, dtypes, table
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
 FLOAT = dtypes("float32")
 ALL = BOOL | INT | FLOAT
+
+
+def _log(call: Call, x: Tensor) -> Tensor:
+    """XNNPACK gives about 88 for infinity and for NaN."""
+    return tf.where(x <= np.finfo(np.float32).max, tf.math.log(x), x)
+
+
+def _with_shape(call: Call, *xs: Tensor) -> Tensor:
+    """The converter forgets all of a result's shape when part of it is computed, and then has no
+    convolution for it. It does read the known sizes from a reshape.
+    """
+    y = KERNELS[call.op.name](call, *xs)
+    return y if is_static(call.op.shape) else tf.reshape(y, call.shape)
+
+
+def _rsqrt(call: Call, x: Tensor) -> Tensor:
+    """XNNPACK's RSQRT gives NaN for 0, and the converter turns `1 / sqrt(x)` into it."""
+    root = tf.sqrt(x)
+    return 2.0 / (root + root)
+
 
 LITERT = Target(
     name="litert",
@@ -17,6 +43,7 @@ LITERT = Target(
         ("broadcast reshape transpose concatenate slice slice_at take choose cast", ALL),
         ("and or not reduce_and reduce_or", BOOL),
         ("xor shift_right dim_as_value range floor_div small_mul largest_indices", INT),
+        ("floor_mod", INT),
         ("add sub mul neg max min eq ne lt le gt ge bitcast rev pad_edges", INT | FLOAT),
         ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows", INT | FLOAT),
         ("div abs square pow sqrt rsqrt exp log logistic sin cos atan2 tanh", FLOAT),
@@ -24,5 +51,19 @@ LITERT = Target(
         ("matmul conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
         ("max_pool avg_pool mean softmax relu relu6 gelu bias_add", FLOAT),
     ),
+    overrides={
+        "atan2": lambda call, *xs: tf.atan2(*call.broadcast(xs)),
+        "exp": guards.keep_nan,
+        "log": _log,
+        "max": guards.keep_nan,
+        "min": guards.keep_nan,
+        "max_pool": guards.max_pool,
+        "pad_edges": _with_shape,
+        "slice": _with_shape,
+        "slice_at": _with_shape,
+        "reduce_max": guards.reduce_extreme,
+        "reduce_min": guards.reduce_extreme,
+        "rsqrt": _rsqrt,
+    },
     max_rank=4,
 )

@@ -13,8 +13,8 @@ from jaxcross.converters.plain_tf.kernels import KERNELS, Kernel
 
 DTypes = frozenset[Any]
 
-# Kernels that take more axes than `Target.max_rank` need no rule to merge them.
-_RANK_LIMITED = (ELEMENTWISE | MOVES.keys() | {"cumsum", "cumprod"}) - {"reshape"}
+# Broadcasts are left whole, since most vanish into the element-wise ops that use them.
+_RANK_LIMITED = (ELEMENTWISE | MOVES.keys() | {"cumsum", "cumprod"}) - {"broadcast", "reshape"}
 
 
 def dtypes(names: str) -> DTypes:

@@ -1,5 +1,10 @@
 """TensorFlow itself, on any device, without XLA."""
 
+import numpy as np
+import tensorflow as tf
+
+from jaxcross.converters.plain_tf.kernels import KERNELS, Call, Tensor
+from jaxcross.converters.plain_tf.targets import guards
 from jaxcross.converters.plain_tf.targets.target import Target, dtypes, table
 
 BOOL = dtypes("bool")
@@ -7,6 +12,26 @@ INTS = dtypes("int32 int64")
 FLOATS = dtypes("float32 float64")
 COMPLEX = dtypes("complex64 complex128")
 ALL = BOOL | INTS | FLOATS | COMPLEX
+
+
+def _digamma(call: Call, x: Tensor) -> Tensor:
+    """TensorFlow gives -inf at 0."""
+    return tf.where(tf.equal(x, 0), tf.constant(np.nan, call.dtype), tf.math.digamma(x))
+
+
+def _depthwise(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
+    """The CPU's op does not dilate. This wrapper rearranges the input instead."""
+    strides, dilations = [1, *call["strides"], 1], list(call["dilations"])
+    return tf.nn.depthwise_conv2d(x, kernel, strides, call["padding"], dilations=dilations)
+
+
+def _max_pool(call: Call, x: Tensor) -> Tensor:
+    """MaxPool skips NaN. Where nothing is negative, an average shows cheaply where it did."""
+    if not guards.follows_relu(call):
+        return guards.max_pool(call, x)
+    average = KERNELS["avg_pool"](call, x)
+    return tf.where(tf.math.is_nan(average), average, KERNELS["max_pool"](call, x))
+
 
 TENSORFLOW = Target(
     name="tensorflow",
@@ -27,9 +52,11 @@ TENSORFLOW = Target(
         ("erf erfc erf_inv lgamma digamma polygamma zeta bessel_i0e bessel_i1e", FLOATS),
         ("first_largest round_by_cast mean softmax relu relu6 gelu bias_add", FLOATS),
         ("conv2d depthwise_conv2d conv2d_transpose conv3d", FLOATS),
-        ("grouped_conv2d max_pool avg_pool", dtypes("float32")),
+        # No grouped_conv2d: Grappler fuses it with its bias into an op that has no groups.
+        ("max_pool avg_pool", dtypes("float32")),
         ("abs real imag conj dft", COMPLEX),
         ("lower_cholesky lower_solve hermitian_eig general_eig singular_values", FLOATS | COMPLEX),
     ),
+    overrides={"digamma": _digamma, "depthwise_conv2d": _depthwise, "max_pool": _max_pool},
     checks_sizes=True,
 )
