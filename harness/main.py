@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from jaxcross import __version__
 from jaxcross.harness import signals
 from jaxcross.harness.commands import COMMANDS, DEFAULT_COMMAND
 from jaxcross.harness.commands.arguments import flags_help, parse
@@ -50,9 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> ExitCode:
     if words == ["--version"]:
-        from importlib import metadata
-
-        print(f"jaxcross {metadata.version('jaxcross')}")
+        print(f"jaxcross {__version__}")
         return ExitCode.DONE
     # Bazel puts its aliased flags before the user's own words, so the command may follow flags.
     position = next((i for i, word in enumerate(words) if not _is_whole_flag(word)), None)

@@ -3,22 +3,66 @@
 Importing this package imports neither JAX nor any back end.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.converters.base import Converter, NoRuntimeError
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter
+from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.registry import example
 
+__version__ = "0.1.0"
+
+# The names whose modules take long to import, each imported when it is first used.
+_LAZY = {
+    "CellResult": "reports.results",
+    "Checked": "harness.api.checked",
+    "Status": "reports.results",
+    "UnsupportedError": "converters.plain_tf",
+    "assert_converts": "harness.api.check",
+    "check": "harness.api.check",
+    "to_tensorflow": "converters.plain_tf",
+    "to_tfjs": "converters.tfjs.export",
+}
+
+if TYPE_CHECKING:
+    from jaxcross.converters.plain_tf import UnsupportedError, to_tensorflow
+    from jaxcross.converters.tfjs.export import to_tfjs
+    from jaxcross.harness.api.check import assert_converts, check
+    from jaxcross.harness.api.checked import Checked
+    from jaxcross.reports.results import CellResult, Status
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'jaxcross' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"jaxcross.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "Backend",
+    "CellResult",
+    "Checked",
     "Converter",
     "ModelHarness",
     "NoRuntimeError",
     "Option",
     "Program",
+    "Status",
     "UnavailableError",
+    "UnsupportedError",
+    "UsageError",
+    "assert_converts",
+    "check",
     "converter",
     "example",
+    "to_tensorflow",
+    "to_tfjs",
 ]

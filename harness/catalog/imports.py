@@ -23,7 +23,8 @@ class _SourceLoader(machinery.SourceFileLoader):
 
 def import_file(path: Path) -> ModuleType:
     """Imports a file once, under its own name where that is free."""
-    root, package = path.parent, []
+    root = path.parent
+    package: list[str] = []
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         package.insert(0, root.name)
         root = root.parent
@@ -67,10 +68,14 @@ def enter(folder: Path) -> None:
             del sys.modules[name]
 
 
-def users_files() -> set[str]:
-    """The source files of the user's modules that this process has imported."""
-    files = {_file_of(module) for module in list(sys.modules.values())}
-    return {file for file in files if "site-packages" not in file and is_users_file(file)}
+def users_modules() -> dict[str, ModuleType]:
+    """The user's own modules that this process has imported, by name."""
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    return {
+        name: sys.modules[name]
+        for name, file in files.items()
+        if "site-packages" not in file and is_users_file(file) and not name.startswith("jaxcross.")
+    }
 
 
 def _file_of(module: object) -> str:

@@ -66,9 +66,7 @@ def load(sources: Sources) -> Loaded:
             f'@jaxcross.example("name"), or name one: --harness_file={path}:FUNCTION.'
         )
     if sources.pickled:
-        known = set(examples())
         pickle.loads(sources.pickled.read_bytes())()
-        loaded.own += [name for name in examples() if name not in known]
     return loaded
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from jaxcross import __version__
 from jaxcross.harness.catalog.entries import ConverterEntry
 from jaxcross.harness.workers import machine
 from jaxcross.reports.results import Environment
@@ -20,13 +21,23 @@ def environment(converters: Iterable[ConverterEntry]) -> Environment:
     for entry in converters:
         libraries.update(entry.versions)
     return Environment(
-        jaxcross=version_of("jaxcross") or "source",
+        jaxcross=__version__,
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
         cpu=cpu_facts().get("model name") or platform.processor() or platform.machine(),
         cores=machine.cores(),
         libraries=libraries,
     )
+
+
+def differences(machines: Sequence[Environment]) -> str:
+    """Says which versions are not the same on all the machines of a cluster, if any."""
+    versions: dict[str, set[str]] = {}
+    for each in machines:
+        for name, version in {"jaxcross": each.jaxcross, **each.libraries}.items():
+            versions.setdefault(name, set()).add(version)
+    mixed = [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]
+    return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
 
 
 def version_of(distribution: str) -> str | None:

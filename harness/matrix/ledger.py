@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxcross.harness.matrix.plan import Plan
 from jaxcross.reports.files import slug
-from jaxcross.reports.results import CellResult, ExampleInfo
+from jaxcross.reports.results import CellResult, Environment, ExampleInfo
 
 
 class Progress:
@@ -33,6 +33,7 @@ class Ledger:
 
     Attributes:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
+        environments: The other machines that cells ran on, if any did.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
 
@@ -41,6 +42,7 @@ class Ledger:
         self.progress = progress
         self.cells: dict[tuple[str, str], CellResult] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
+        self.environments: list[Environment] = []
         self.failed = False
         self._total = len(plan.rows) * len(plan.columns)
 

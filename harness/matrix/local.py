@@ -64,8 +64,8 @@ class LocalMatrix:
         self._announced: set[str] = set()
         self._awaiting_warmup: dict[str, list[Job]] = {}
 
-    def run(self) -> None:
-        """Fills the ledger. Returns early under `--fail_fast`."""
+    def run(self, stopped: Callable[[], bool]) -> None:
+        """Fills the ledger."""
         models: dict[ModelSpec, list[RowSpec]] = {}
         for row in self._plan.rows:
             models.setdefault(row.model, []).append(row)
@@ -80,8 +80,7 @@ class LocalMatrix:
             self._in_jax(task, built, model.folder / "build.log", rows[0], self._rank(rows[0]))
         if len(models) < self._pool.size:
             self._warm_early(self._columns[0], next(iter(models)).folder)
-        ledger, fail_fast = self._ledger, self._config.fail_fast
-        self._pool.run(until=lambda: ledger.complete or (fail_fast and ledger.failed))
+        self._pool.run(until=lambda: self._ledger.complete or stopped())
         if self._cache:
             self._cache.trim()
 

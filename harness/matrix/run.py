@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import datetime
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
 
 from jaxcross.harness.catalog.discovery import discover
 from jaxcross.harness.matrix.benchmark import benchmark
 from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.environment import environment
+from jaxcross.harness.matrix.environment import differences, environment
 from jaxcross.harness.matrix.ledger import Ledger, Progress
 from jaxcross.harness.matrix.local import LocalMatrix
 from jaxcross.harness.matrix.plan import Column, make_plan
@@ -28,6 +31,13 @@ from jaxcross.reports.results import (
 )
 
 
+class Executor(Protocol):
+    """Where the cells run: on this machine, or on a cluster."""
+
+    def run(self, stopped: Callable[[], bool]) -> None:
+        """Puts each cell in the ledger once, until all are there or `stopped()` holds."""
+
+
 @contextlib.contextmanager
 def open_run(config: Config, progress: Progress) -> Iterator[Run]:
     """Plans a run. Its workers and temporary files last as long as the `with` block."""
@@ -39,6 +49,7 @@ class Run:
     """A planned run.
 
     Attributes:
+        folder: Its temporary files.
         ledger: What it has found so far.
         pool: Its workers, which stay warm after `execute` for further tasks on its rows.
     """
@@ -49,19 +60,20 @@ class Run:
         self.catalog = discover(config.sources, pool)
         for problem in self.catalog.broken_plugins.values():
             progress.say(problem)
-        self.plan = make_plan(config, self.catalog, pool.scratch)
-        self.ledger = Ledger(self.plan, pool.scratch / "files", progress)
+        self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
+        self.plan = make_plan(config, self.catalog, self.folder)
+        self.ledger = Ledger(self.plan, self.folder / "files", progress)
         self.environment = environment(column.entry for column in self.plan.columns)
 
-    def execute(self) -> None:
+    def execute(self, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Checks every cell, and times those that pass if that was asked for."""
         config, plan, ledger = self.config, self.plan, self.ledger
         ledger.progress.begin("Checking", len(plan.rows) * len(plan.columns))
-        LocalMatrix(config, plan, self.pool, ledger).run()
+        self._executor().run(lambda: cancelled() or (config.fail_fast and ledger.failed))
         self.pool.cancel()
         if config.benchmark and ledger.complete:
             self.pool.clear()
-            benchmark(config, plan, ledger, self.pool.scratch, self.pool.memory_limit)
+            benchmark(config, plan, ledger, self.folder, self.pool.memory_limit)
 
     def results(self, interrupted: bool = False) -> Results:
         """The results so far. Their files are in `ledger.files`."""
@@ -71,13 +83,14 @@ class Run:
         if not config.keep_artifacts:
             shutil.rmtree(ledger.files / "artifacts", ignore_errors=True)
             cells = [replace(cell, artifact=None) for cell in cells]
-        reason = ""
+        machines = ledger.environments or [self.environment]
+        reason = differences(machines)
         if interrupted or not ledger.complete:
             cause = "Interrupted" if interrupted else "Stopped by --fail_fast"
             reason = f"{cause} after {len(cells)} of {len(plan.rows) * len(plan.columns)} cells."
         return Results(
             generated_at=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            environment=self.environment,
+            environment=machines[0],
             run=RunInfo(
                 command=config.command,
                 seed=config.seed,
@@ -97,6 +110,14 @@ class Run:
             left_out=dict(plan.left_out),
             cells=tuple(cells),
         )
+
+    def _executor(self) -> Executor:
+        if self.config.scheduler is None:
+            return LocalMatrix(self.config, self.plan, self.pool, self.ledger)
+        from jaxcross.harness.cluster.client import ClusterMatrix
+
+        self.pool.clear()
+        return ClusterMatrix(self.config, self.plan, self.ledger)
 
     def _example_info(self, row: RowSpec) -> ExampleInfo:
         info, step = self.ledger.rows[row.name], row.model.checkpoint_step

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -31,7 +32,7 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
     """SHA-256 over the dtype, shape and bytes of each array."""
     digest = hashlib.sha256()
     for value in arrays:
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             value = jax.random.key_data(value)
         array = np.asarray(value)
         digest.update(f"{array.dtype}{array.shape}".encode())

@@ -66,7 +66,7 @@ class FlatModel:
         )
         leaves, structure = jax.tree.flatten(list(self.harness.inputs))
         arguments = [_like(leaf, array) for leaf, array in zip(leaves, inputs, strict=True)]
-        return self.harness.apply(variables, *structure.unflatten(arguments))
+        return self.harness.apply(variables, *jax.tree.unflatten(structure, arguments))
 
     def apply(self, weights: Sequence[Any], *inputs: Any) -> list[jax.Array]:
         """Runs the model on flat arrays, and returns flat arrays."""

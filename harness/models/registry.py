@@ -30,24 +30,29 @@ def example(
         polymorphic_shapes: The variants. Each is a list with a `jax.export` shape spec (or
             None) for each input, and adds a row.
     """
-    if not isinstance(name, str):
-        raise TypeError('Give the example a name: @jaxcross.example("my/model").')
-    if not name or name != name.strip() or not name.isprintable():
-        raise ValueError(
-            f"{name!r} cannot name an example. Use printable text with no space at either end."
-        )
     variants = polymorphic_shapes or ()
-    if isinstance(variants, str) or not all(isinstance(v, list | tuple) for v in variants):
-        raise TypeError(
-            "`polymorphic_shapes` is a list of variants, each a list with one spec per input: "
-            '[["(b, ...)"]].'
-        )
+    validate(name, variants)
 
     def register(builder: F) -> F:
         add_example(Example(name, builder, variants))
         return builder
 
     return register
+
+
+def validate(name: str, variants: Sequence[Sequence[Any]]) -> None:
+    """Refuses what cannot be an example's name or its variants."""
+    if not isinstance(name, str):
+        raise TypeError('Give the example a name: @jaxcross.example("my/model").')
+    if not name or name != name.strip() or not name.isprintable():
+        raise ValueError(
+            f"{name!r} cannot name an example. Use printable text with no space at either end."
+        )
+    if isinstance(variants, str) or not all(isinstance(v, list | tuple) for v in variants):
+        raise TypeError(
+            "`polymorphic_shapes` is a list of variants, each a list with one spec per input: "
+            '[["(b, ...)"]].'
+        )
 
 
 def add_example(new: Example) -> None:
@@ -63,6 +68,14 @@ def add_example(new: Example) -> None:
             )
     _examples[new.name] = new
     _row_owners.update(dict.fromkeys(names, new))
+
+
+def replace_example(new: Example) -> None:
+    """Registers an example in the place of any other of its name."""
+    if old := _examples.pop(new.name, None):
+        for row in old.rows():
+            del _row_owners[row.name]
+    add_example(new)
 
 
 def examples() -> dict[str, Example]:

@@ -11,6 +11,8 @@ import cloudpickle
 import jax
 import numpy as np
 
+from jaxcross.harness.models import pytree_types
+
 _SMALL = 1024  # Bytes. Smaller arrays stay in the pickle.
 _ALIGNMENT = 64  # XLA uses a host buffer in place only at this alignment.
 
@@ -19,22 +21,36 @@ def save(value: object, path: Path) -> None:
     """Pickles `value` to `path`, with its large arrays in a file beside it."""
     with path.open("wb") as stream, path.with_suffix(".arrays").open("wb") as arrays:
         arrays.write(bytes(_ALIGNMENT))  # An empty file cannot be mapped.
-        pickler = type("Pickler", (cloudpickle.Pickler,), {"persistent_id": _Writer(arrays)})
-        pickler(stream).dump(value)
+        pickler = _Pickler(stream, arrays)
+        pickler.dump(value)
+        pickler.dump(pytree_types.registrations(pickler.local_classes))
 
 
 def load(path: Path) -> Any:
     """Reads what `save` wrote in this run's scratch folder."""
     with path.open("rb") as stream, path.with_suffix(".arrays").open("rb") as arrays:
-        return _Unpickler(stream, mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY)).load()
+        unpickler = _Unpickler(stream, mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
+        value = unpickler.load()
+        for registration in unpickler.load():
+            pytree_types.register(*registration)
+    return value
 
 
-class _Writer:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: IO[bytes], arrays: IO[bytes]) -> None:
+        super().__init__(stream)
+        self.local_classes: list[type] = []
+        self._file = arrays
         self._written: dict[int, tuple[object, tuple[Any, ...]]] = {}
 
-    def __call__(self, value: Any) -> tuple[Any, ...] | None:
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not isinstance(value, type) or reduced is NotImplemented:
+            return reduced
+        self.local_classes.append(value)
+        return (pytree_types.make_unregistered, reduced[:2], *reduced[2:])
+
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         on_device = isinstance(value, jax.Array)
         if not (on_device or type(value) is np.ndarray):
             return None

@@ -16,12 +16,12 @@ import numpy as np
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.base import Arrays, Converter, NoRuntimeError
 from jaxcross.converters.program import Program
-from jaxcross.harness.catalog.imports import users_files
+from jaxcross.harness.catalog.imports import users_modules
 from jaxcross.harness.digests import digest_files
 from jaxcross.harness.matrix.specs import CellSpec, CheckedCell
 from jaxcross.harness.stages import loaded
 from jaxcross.harness.stages.start import make_converter
-from jaxcross.harness.tracebacks import PACKAGE, describe, shorten
+from jaxcross.harness.tracebacks import describe, shorten
 from jaxcross.harness.verdicts.judge import Verdict, judge
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.child import stage
@@ -53,7 +53,7 @@ def check(spec: CellSpec) -> CheckedCell:
     try:
         converter = make_converter(spec.column)
     except Exception as error:
-        failed = _raised(None, Status.CONVERT_ERROR, error, spec.folder)
+        failed = raised(None, Status.CONVERT_ERROR, error, spec.folder)
         return CheckedCell(replace(failed, example=spec.row.name, converter=spec.column.name))
     if converter.min_snr_db is not None:
         reference = reference.only(
@@ -70,7 +70,7 @@ def check(spec: CellSpec) -> CheckedCell:
     needs_review = result.status is Status.MISMATCH and bool(done.outputs)
     if needs_review:
         (spec.folder / OUTPUTS_FILE).write_bytes(pickle.dumps((reference, done.outputs)))
-    imported = (file for file in users_files() if not Path(file).is_relative_to(PACKAGE))
+    imported = (str(module.__file__) for module in users_modules().values())
     return CheckedCell(result, needs_review, digest_files(imported))
 
 
@@ -83,7 +83,7 @@ def attempt(
         try:
             converter.convert(program, artifact_dir)
         except Exception as error:
-            return Attempt(_raised(converter, Status.CONVERT_ERROR, error, artifact_dir))
+            return Attempt(raised(converter, Status.CONVERT_ERROR, error, artifact_dir))
         seconds = time.perf_counter() - started
         size = sum(file.stat().st_size for file in artifact_dir.rglob("*") if file.is_file())
         done = _run(converter, reference, artifact_dir)
@@ -125,7 +125,7 @@ def _run(converter: Converter, reference: Reference, artifact_dir: Path) -> Atte
     except NoRuntimeError as error:
         return Attempt(_result(Status.CONVERTED, str(error)))
     except Exception as error:
-        return Attempt(_raised(converter, Status.RUN_ERROR, error, artifact_dir, context))
+        return Attempt(raised(converter, Status.RUN_ERROR, error, artifact_dir, context))
     stage("comparing")
     floor = converter.min_snr_db
     verdict = judge(reference, outputs, None if floor is None else float(floor))
@@ -140,9 +140,10 @@ def _result(status: Status, message: str = "") -> CellResult:
     return CellResult("", "", status, message)
 
 
-def _raised(
+def raised(
     converter: Converter | None, status: Status, error: Exception, folder: Path, context: str = ""
 ) -> CellResult:
+    """The result for an error that a converter or its runtime raised."""
     if isinstance(error, MemoryError):
         raise error
     traceback.print_exception(error)

@@ -10,7 +10,7 @@ _TAIL_LINES = 12
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # In the stacks that faulthandler prints, the worker's own frames and the list of modules.
 _PLUMBING = re.compile(
-    r'^(Extension modules: |  File "(<string>|.*/harness/(workers|matrix)/\w+\.py)", line)'
+    r'^(Extension modules: |  File "(<string>|.*/harness/(workers|stages)/\w+\.py)", line)'
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from jaxcross.harness.workers.queue import Job, JobQueue
 from jaxcross.harness.workers.scratch import scratch_folder
 
 WARMUP_SECONDS = 600.0
+WORKER_VARIABLE = "JAXCROSS_WORKER"  # Set in the environment of every worker.
 _POLL_SECONDS = 0.1
 # A worker that holds more than this between jobs, or half its limit, is replaced.
 _RETIRE_BYTES = 5 << 29
@@ -55,7 +57,7 @@ class Pool:
         self._measuring = measuring
         self._retire_at = min(_RETIRE_BYTES, memory_limit // 2)
         env, cores = _environment(threads), threads if measuring else None
-        self._spawn = lambda: Worker(scratch, env, memory_limit, cores)
+        self._spawn = functools.partial(Worker, scratch, env, memory_limit, cores)
         self._queue = JobQueue()
         self._slots: list[_Slot] = []
         self._failed: dict[Task, NotStarted] = {}
@@ -169,6 +171,7 @@ def _environment(threads: int) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     return {
         **NO_TELEMETRY,
+        WORKER_VARIABLE: "1",
         **dict.fromkeys(pools, str(threads)),
         "JAX_PLATFORMS": "cpu",  # Accelerators compute float32 products at a lower precision.
         # Importing TensorFlow would otherwise bind Keras to it, in every worker that does.

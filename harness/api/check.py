@@ -1,0 +1,160 @@
+"""`check` and `assert_converts`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from jaxcross.converters.base import Converter
+from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
+from jaxcross.harness.api.checked import Checked
+from jaxcross.harness.api.shipping import ship
+from jaxcross.harness.commands import destination
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.ledger import Progress
+from jaxcross.harness.matrix.run import open_run
+from jaxcross.harness.models.example import Example
+from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.registry import validate
+from jaxcross.harness.workers.pool import WORKER_VARIABLE
+from jaxcross.harness.workers.scratch import scratch_folder
+from jaxcross.reports.results import Results
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+def check(
+    harness: ModelHarness | Callable[[], ModelHarness],
+    converters: str | Sequence[str | type[Converter]] | None = None,
+    *,
+    name: str = "model",
+    polymorphic_shapes: Sequence[Sequence[Any]] = (),
+    converter_options: Mapping[str, object] | None = None,
+    checkpoint: Location | None = None,
+    checkpoint_step: int | str = "latest",
+    checkpoint_key: str | None = None,
+    inputs: Location | None = None,
+    seed: int = Config.seed,
+    trials: int = Config.trials,
+    timeout: float = Config.timeout,
+    jobs: int | None = None,
+    benchmark: bool = False,
+    output_dir: Location | None = None,
+    keep_artifacts: bool = False,
+) -> Checked:
+    """Converts a model, runs it in each runtime and compares it with JAX, in worker processes.
+
+    Example:
+        results = jaxcross.check(harness, converters=["jax2tf_xla", "jax2tfjs"])
+        results.to_dataframe()
+
+    Args:
+        harness: The model, or a function that builds it in a worker.
+        converters: Names, or subclasses of `Converter`. Without it, the default ones.
+        name: The row's name.
+        polymorphic_shapes: Variants, as for `example`.
+        converter_options: Such as `{"jax2tfjs.backend": "cpu"}`.
+        output_dir: Where to write the report and the logs. Without it nothing is written.
+
+    The other arguments are the command's flags of the same name.
+
+    Raises:
+        UsageError: An argument is wrong. A failing cell is no error.
+    """
+    if WORKER_VARIABLE in os.environ:
+        raise UsageError(
+            "jaxcross.check was called while a worker imported the model's module. "
+            'Put the call under `if __name__ == "__main__":`.'
+        )
+    if not (isinstance(harness, ModelHarness) or callable(harness)):
+        raise UsageError(f"check takes a jaxcross.ModelHarness, not {type(harness).__name__}.")
+    if trials < 1 or not timeout > 0 or (jobs is not None and jobs < 1):
+        raise UsageError("`trials`, `timeout` and `jobs` must be above 0.")
+    if keep_artifacts and output_dir is None:
+        raise UsageError("`keep_artifacts` needs an `output_dir` to keep them in.")
+    if output_dir is not None:
+        destination.check_output_dir(os.fspath(output_dir))
+    validate(name, polymorphic_shapes)
+    names, classes = _converters(converters)
+    with scratch_folder() as folder:
+        config = Config(
+            sources=ship(name, harness, polymorphic_shapes, classes, folder),
+            examples=tuple(row.name for row in Example(name, "", polymorphic_shapes).rows()),
+            converters=names,
+            converter_options=tuple(f"{k}={v}" for k, v in (converter_options or {}).items()),
+            checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+            checkpoint_step=str(checkpoint_step),
+            checkpoint_key=checkpoint_key,
+            inputs=None if inputs is None else os.fspath(inputs),
+            seed=seed,
+            trials=trials,
+            timeout=timeout,
+            jobs=jobs,
+            keep_artifacts=keep_artifacts,
+            benchmark=benchmark,
+        )
+        with open_run(config, _Announcements()) as run:
+            run.execute()
+            results = _written(run.results(), run.ledger.files, output_dir)
+    return Checked(**vars(results))
+
+
+def assert_converts(
+    harness: ModelHarness | Callable[[], ModelHarness],
+    converters: str | Sequence[str | type[Converter]] | None = None,
+    **settings: Any,
+) -> Checked:
+    """As `check`, but raises an AssertionError unless every cell is `pass` or `converted`.
+
+    Example:
+        def test_model_ships():
+            jaxcross.assert_converts(harness, converters=["jax2tflite"])
+    """
+    __tracebackhide__ = True  # For pytest.
+    results = check(harness, converters, **settings)
+    if failures := results.failures:
+        raise AssertionError(
+            f"{len(failures)} of {len(results.cells)} cells failed.\n\n"
+            + "\n\n".join(
+                f"{c.example} with {c.converter}: {c.status}\n{c.message}" for c in failures
+            )
+        )
+    return results
+
+
+class _Announcements(Progress):
+    def say(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+
+def _converters(
+    wanted: str | Sequence[str | type[Converter]] | None,
+) -> tuple[tuple[str, ...] | None, dict[str, type[Converter]]]:
+    """The names to select, and the caller's own classes by name."""
+    classes = {name: converter_class(name) for name in converter_names() if name not in BUILT_IN}
+    if wanted is None:
+        return None, classes
+    names = []
+    for item in [wanted] if isinstance(wanted, str) else wanted:
+        if isinstance(item, type) and issubclass(item, Converter):
+            name = next((name for name, cls in classes.items() if cls is item), item.__name__)
+            classes[name] = item
+        elif isinstance(item, str):
+            name = item
+        else:
+            raise UsageError(f"A converter is a name or a subclass of Converter, not {item!r}.")
+        names.append(name)
+    return tuple(names), classes
+
+
+def _written(results: Results, files: Path, output_dir: Location | None) -> Results:
+    if output_dir is None:
+        return replace(results, cells=tuple(replace(cell, log=None) for cell in results.cells))
+    return destination.deliver(
+        results, [destination.run_part(results, files)], os.fspath(output_dir)
+    )

@@ -1,0 +1,91 @@
+"""A real Dask scheduler and two real workers, on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness.planted import HEADER
+from tests.support import jaxcross, wait_for, write
+
+SOURCE = """
+import names
+
+@jaxcross.converter("remote")
+class Remote(Exported):
+    def convert(self, program, artifact_dir):
+        print("converted from", __file__)
+        marker = pathlib.Path(os.environ["MARKER"])
+        if program.name == "segfault":
+            signal.raise_signal(signal.SIGSEGV)
+        if program.name == "victim" and not marker.exists():
+            marker.with_suffix(".new").write_text(str(os.getppid()))
+            marker.with_suffix(".new").rename(marker)
+            time.sleep(1000)
+        super().convert(program, artifact_dir)
+
+for name in names.NAMES:
+    add(name)
+"""
+NAMES = ["a", "b", "segfault", "victim", "c"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    home = tmp_path / "cluster"
+    home.mkdir()
+    env = {**os.environ, "MARKER": str(tmp_path / "marker"), "TMPDIR": str(home)}
+    local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    local.append("--scheduler-file=scheduler.json")
+    with contextlib.ExitStack() as stack:
+
+        def start(*words):
+            command = [sys.executable, "-m", "dask", *words, *local]
+            process = stack.enter_context(subprocess.Popen(command, cwd=home, env=env))
+            stack.callback(process.kill)
+
+        def address():
+            with contextlib.suppress(OSError, ValueError):
+                return json.loads((home / "scheduler.json").read_text())["address"]
+
+        start("scheduler", "--port=0")
+        for _ in range(2):
+            start("worker", "--nthreads=1", "--no-nanny")
+        yield wait_for(address)
+
+
+def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, cluster):
+    client = tmp_path / "client"
+    write(client / "models.py", HEADER, SOURCE)
+    write(client / "names.py", f"NAMES = {NAMES}")
+    flags = ["--harness_file=models.py", "--converters=remote", "--nocache", "--keep_artifacts"]
+    with ThreadPoolExecutor() as executor:
+        running = executor.submit(jaxcross, *flags, f"--scheduler={cluster}", cwd=client)
+        wait_for(lambda: (tmp_path / "marker").exists() or running.done())
+        assert not running.done(), running.result().stderr
+        os.kill(int((tmp_path / "marker").read_text()), signal.SIGKILL)
+        done = running.result()
+    cells = done.results["cells"]
+    assert [(c["example"], c["status"]) for c in cells] == [
+        (name, "crash" if name == "segfault" else "pass") for name in NAMES
+    ]
+    assert (
+        f"converted from {tmp_path / 'cluster'}" in (done.output_dir / cells[0]["log"]).read_text()
+    )
+    assert (done.output_dir / cells[0]["artifact"] / "model.bin").exists()
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_does_not_answer_is_wrong_use(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        done = jaxcross("--examples=flax/cnn", f"--scheduler={address}", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "Cannot reach a Dask scheduler" in done.stderr

@@ -1,0 +1,94 @@
+import os
+
+import pytest
+
+from jaxcross.harness.matrix.cache import Cache, Entry
+from jaxcross.reports.results import CellResult, Status
+from tests.harness.planted import HEADER
+from tests.support import jaxcross, write
+
+MODELS = """
+import factors
+add("edited", lambda w, x: x @ w * factors.FACTOR)
+add("untouched")
+"""
+PLUGIN = """
+@jaxcross.converter("plugin")
+class Plugin(Exported):
+    def alter(self, outputs, inputs):
+        import offsets
+        return [y + np.float32(offsets.OFFSET) for y in outputs]
+"""
+KEY = "a" * 64
+PASSED = CellResult("m", "c", Status.PASS, notes=("a note",))
+
+
+def edit(path, text):
+    """Keeps the size and the time, so that only the content tells."""
+    before = path.stat()
+    path.write_text(text)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_only_what_has_changed_runs_again(tmp_path):
+    def rerun(*flags):
+        common = ["--harness_file=models.py", "--converters=stablehlo,plugin", "--cache_dir=cache"]
+        done = jaxcross(*common, "--nowrite_markdown", *flags, cwd=tmp_path)
+        return {place: c["status"] for place, c in done.cells.items() if not c.get("cached")}
+
+    write(tmp_path / "models.py", HEADER, MODELS, PLUGIN)
+    factors = write(tmp_path / "factors.py", "FACTOR = 2")
+    offsets = write(tmp_path / "offsets.py", "OFFSET = 0")
+    assert len(rerun()) == 4
+    assert rerun() == {}
+    edit(offsets, "OFFSET = 1")
+    assert rerun() == {("edited", "plugin"): "mismatch", ("untouched", "plugin"): "mismatch"}
+    edit(factors, "FACTOR = 3")
+    assert [row for row, column in rerun() if column == "stablehlo"] == ["edited"]
+    assert ("untouched", "stablehlo") in rerun("--examples=untouched", "--seed=1")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b"",
+        lambda b: b[:-9],
+        lambda b: b"\xff" + b,
+        lambda b: b.replace(b"pass", b"crash"),
+    ],
+)
+def test_a_damaged_entry_is_a_miss(tmp_path, damage):
+    cache = Cache(tmp_path, 1 << 20, print)
+    cache.put(KEY, Entry(PASSED, "a log"))
+    assert cache.get(KEY) == Entry(PASSED, "a log")
+    (path,) = tmp_path.rglob("*.json")
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.get(KEY) is None
+
+
+@pytest.mark.parametrize("status", ["timeout", "crash", "unavailable", "model_error"])
+def test_what_may_go_otherwise_next_time_is_not_kept(tmp_path, status):
+    cache = Cache(tmp_path, 1 << 20, print)
+    cache.put(KEY, Entry(CellResult("m", "c", Status(status))))
+    assert cache.get(KEY) is None
+
+
+def test_the_cap_drops_the_oldest_entries_and_no_other_file(tmp_path):
+    cache, keys = Cache(tmp_path, 25_000, print), [digit * 64 for digit in "123"]
+    for age, key in enumerate(keys):
+        cache.put(key, Entry(PASSED, "x" * 10_000))
+        os.utime(tmp_path / "cells" / f"{key}.json", (age, age))
+    foreign = write(tmp_path / "cells/notes.json", "x" * 50_000)
+    cache.get(keys[0])
+    cache.trim()
+    assert [cache.get(key) is not None for key in keys] == [True, False, True]
+    assert foreign.exists()
+
+
+def test_a_cache_that_cannot_be_written_warns_once(tmp_path):
+    warnings = []
+    cache = Cache(write(tmp_path / "a_file", ""), 1 << 20, warnings.append)
+    cache.put(KEY, Entry(PASSED))
+    cache.put(KEY, Entry(PASSED))
+    assert len(warnings) == 1
+    assert cache.get(KEY) is None

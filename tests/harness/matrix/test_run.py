@@ -1,0 +1,134 @@
+import shlex
+
+import numpy as np
+import pytest
+
+from tests.harness.planted import HEADER
+from tests.support import jaxcross, write
+
+COLUMNS = """
+@jaxcross.converter("patcher")
+class Patcher(Exported):
+    def start(self):
+        jnp.tanh = jnp.cos
+
+@jaxcross.converter("unchecked")
+class Unchecked(Exported):
+    compare_numerics = False
+
+@jaxcross.converter("absent")
+class Absent(Exported):
+    requires = [jaxcross.Backend("no_such_runtime", "no-such", "pip install no-such")]
+
+@jaxcross.converter("broken")
+class Broken(Exported):
+    requires = [jaxcross.Backend("broken_runtime", "broken", "pip install broken")]
+
+@jaxcross.converter("rough")
+class Rough(Exported):
+    min_snr_db = jaxcross.Option(20.0, "The floor.")
+
+    def alter(self, outputs, inputs):
+        return [y.astype(np.float16).astype(np.float32) for y in outputs]
+
+@jaxcross.example("my/it's", polymorphic_shapes=[["(b, _)"]])
+def build():
+    with open("builds", "a") as builds:
+        builds.write("x")
+    return jaxcross.ModelHarness(layer, W, [X])
+"""
+FLAGS = ["--harness_file=models.py", "--nocache"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / "models.py", HEADER, COLUMNS)
+    write(tmp_path / "broken_runtime.py", "raise OSError('libbroken.so is missing')")
+    return tmp_path
+
+
+def test_each_column_stands_alone_and_the_model_is_built_once(folder):
+    columns = "--converters=patcher,stablehlo,unchecked,absent,broken,rough"
+    done = jaxcross(*FLAGS, columns, "--keep_artifacts", "--seed=3", cwd=folder)
+    cells = {column: cell for (row, column), cell in done.cells.items() if row == "my/it's"}
+    assert {column: cell["status"] for column, cell in cells.items()} == {
+        "patcher": "mismatch",
+        "stablehlo": "pass",
+        "unchecked": "converted",
+        "absent": "unavailable",
+        "broken": "unavailable",
+        "rough": "pass",
+    }
+    assert (folder / "builds").read_text() == "x"
+    assert "pip install no-such" in cells["absent"]["message"]
+    assert "libbroken.so is missing" in cells["broken"]["message"]
+    assert 60 < cells["rough"]["accuracy"]["snr_db"] < 90
+    kept = done.output_dir / cells["rough"]["artifact"] / "model.bin"
+    assert kept.stat().st_size == cells["rough"]["artifact_bytes"]
+
+    report = (done.output_dir / "convert_models_results.md").read_text()
+    commands = [shlex.split(line) for line in report.splitlines() if line.startswith("jaxcross -")]
+    command = next(words for words in commands if "--converters=patcher" in words)
+    again = jaxcross(*command[1:], "--nocache", "--fail_on_error", cwd=folder)
+    assert again.returncode == 1
+    assert [cell["message"] for cell in again.cells.values()] == [cells["patcher"]["message"]]
+
+
+def test_fail_fast_stops_at_the_first_failure(folder):
+    flags = ["--converters=rough", "--converter_option=rough.min_snr_db=200", "--jobs=1"]
+    done = jaxcross(*FLAGS, *flags, "--fail_fast", "--nowrite_markdown", cwd=folder)
+    assert done.returncode == 1
+    assert done.statuses == {("my/it's", "rough"): "mismatch"}
+    assert not done.results["complete"]
+    assert not list(done.output_dir.glob("*.md"))
+
+
+def test_benchmark_times_what_passes_against_jax(folder):
+    flags = ["--examples=my/it's", "--converters=stablehlo,unchecked", "--benchmark"]
+    done = jaxcross(*FLAGS, *flags, cwd=folder)
+    timing = done.cells["my/it's", "stablehlo"]["timing"]
+    jax = done.results["examples"][0]["jax_timing"]
+    assert 0 < timing["p25_seconds"] <= timing["median_seconds"] <= timing["p95_seconds"]
+    assert timing["jax_ratio"] == timing["median_seconds"] / jax["median_seconds"]
+    assert not done.cells["my/it's", "unchecked"].get("timing")
+    assert not (done.output_dir / "artifacts").exists()
+
+
+def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
+    source = """
+    jaxcross.example("m")(lambda: jaxcross.ModelHarness(lambda v, x: x @ v["w"], {"w": W}, [X]))
+
+    @jaxcross.converter("clips")
+    class Clips(Exported):
+        def alter(self, outputs, inputs):
+            return [np.clip(y, -1000, 1000) for y in outputs]
+    """
+    write(tmp_path / "models.py", HEADER, source)
+    (tmp_path / "run").mkdir()
+    for step, scale in ((9, 1), (10, 20)):
+        np.savez(tmp_path / f"run/step_{step}.npz", w=np.eye(4, dtype=np.float32) * scale)
+    np.save(tmp_path / "real.npy", np.arange(24).reshape(6, 4) * 3.0)
+    flags = [*FLAGS, "--converters=clips", "--checkpoint=run", "--inputs=real.npy"]
+    done = jaxcross(*flags, "--checkpoint_step=all", cwd=tmp_path)
+    assert done.statuses == {("m@9", "clips"): "pass", ("m@10", "clips"): "mismatch"}
+    assert "batch 3 of --inputs" in done.cells["m@10", "clips"]["message"]
+    assert len({row["checkpoint"]["digest"] for row in done.results["examples"]}) == 2
+    listed = jaxcross("list", "--checkpoint=run", cwd=tmp_path).stdout
+    assert listed.rstrip().endswith("step_10.npz  (latest)")
+
+    np.savez(tmp_path / "run/step_11.npz", w=np.eye(3))
+    refused = jaxcross(*flags, cwd=tmp_path)
+    assert refused.returncode == 2
+    assert "Traceback" not in refused.stderr
+
+
+def test_shards_merge_into_one_run_even_if_one_is_empty(folder):
+    for index in (1, 2, 3):
+        flags = ["--converters=stablehlo", f"--shard={index}/3", f"--output_dir=part{index}"]
+        assert (
+            jaxcross(*FLAGS, *flags, "--jobs=1", "--nowrite_markdown", cwd=folder).returncode == 0
+        )
+    parts = [f"part{index}/results.json" for index in (3, 1, 2)]
+    merged = jaxcross("report", *parts, "--fail_on_error", cwd=folder)
+    assert merged.returncode == 0
+    assert list(merged.statuses) == [("my/it's", "stablehlo"), ("my/it's_[(b _)]", "stablehlo")]

@@ -1,0 +1,54 @@
+import functools
+import os
+
+from jaxcross.harness.workers import machine
+from jaxcross.harness.workers.pool import open_pool
+from jaxcross.harness.workers.protocol import Died, NotStarted
+from jaxcross.harness.workers.queue import Job, JobQueue
+from tests.support import write
+
+
+def pid(pool, **options):
+    return pool.call(os.getpid, pool.scratch / "log", 60, **options).value
+
+
+def test_a_worker_stays_warm_in_its_lane_until_it_dies_or_has_grown():
+    with open_pool(jobs=1, memory_limit=400 << 20) as pool:
+        first = pid(pool)
+        assert pid(pool, lane="other") != first == pid(pool)
+        assert isinstance(pool.call(os.abort, pool.scratch / "log", 60), Died)
+        second = pid(pool)
+        grow = "import sys, time; sys.held = b'x' * (250 << 20); time.sleep(0.5)"
+        pool.call(functools.partial(exec, grow), pool.scratch / "log", 60)
+        assert len({first, second, pid(pool)}) == 3
+
+
+def test_a_warmup_is_outside_the_time_limit_and_one_that_failed_is_not_repeated(tmp_path):
+    slow = functools.partial(exec, "import time; time.sleep(1.5)")
+    failing = functools.partial(exec, f"open({str(tmp_path / 'tries')!r}, 'a').write('x'); 1 / 0")
+    with open_pool(jobs=1) as pool:
+        assert pool.call(int, pool.scratch / "log", 1, (slow,)).value == 0
+        for _ in range(2):
+            assert isinstance(pool.call(int, pool.scratch / "log", 60, (failing,)), NotStarted)
+    assert (tmp_path / "tries").read_text() == "x"
+
+
+def test_a_worker_keeps_to_its_group_and_starts_the_first_unclaimed_one():
+    queue = JobQueue()
+    for group, rank in (("short", 3), ("long", 1), ("long", 2), ("middle", 2.5)):
+        queue.put(Job(int, print, None, 1, group=group, rank=(rank,)))
+    assert queue.take("", None, set()).rank == (1,)
+    assert queue.take("", None, {"long"}).group == "middle"
+    assert queue.take("", "short", set()).group == "short"
+    assert queue.take("", "short", {"long"}).rank == (2,)
+    assert not queue
+
+
+def test_the_default_number_of_workers_respects_a_containers_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    write(tmp_path / "cpu.max", "max 100000")
+    assert machine.cores(tmp_path) == 64
+    write(tmp_path / "cpu.max", "250000 100000")
+    assert machine.cores(tmp_path) == 3
+    write(tmp_path / "memory.max", str(4 << 30))
+    assert machine.default_jobs(tmp_path) == 1
