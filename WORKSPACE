@@ -1,0 +1,5 @@
+workspace(name = "jaxcross")
+
+load("//tools/bazel:environment.bzl", "jaxcross_environment")
+
+jaxcross_environment()

@@ -1,0 +1,3 @@
+load("//tools/bazel:python.bzl", "python_sources")
+
+python_sources(name = "sources")
