@@ -15,6 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 # Addresses, temporary folders, node numbers and shapes differ where the cause does not.
 _PARTICULARS = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\b\d+(?:(?:x|, ?)\d+)*(?:\b|(?=x))")
+_TRIAL = re.compile(r"\AIn trial \d+(?: \(.*?\))?: ")
 
 
 def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -61,7 +62,12 @@ def _cause(cell: CellResult) -> Hashable:
         return cell.status, cell.example, cell.message
     if cell.status == Status.CRASH:  # The signal or exit code is the cause.
         return cell.status, cell.message
-    return cell.status, _PARTICULARS.sub("#", cell.message)
+    return cell.status, _PARTICULARS.sub("#", cause_of(cell))
+
+
+def cause_of(cell: CellResult) -> str:
+    """The cell's message, less the trial that it starts with."""
+    return _TRIAL.sub("", cell.message)
 
 
 def passes(cells: Iterable[CellResult]) -> int:

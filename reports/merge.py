@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxcross.reports import matrix, words
+from jaxcross.reports.rerun import selection
 from jaxcross.reports.results import CellResult, Environment, ExampleInfo, Results, Status
 
 
@@ -18,7 +20,12 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
     parts = sorted(parts, key=lambda part: part[1].run.shard.index if part[1].run.shard else 0)
     runs = [results for _, results in parts]
     shards = [results.run.shard for results in runs if results.run.shard]
-    rows = {row.name: row for results in runs for row in results.examples}
+    command = _shared_start([results.run.command for results in runs])
+    rows = {
+        row.name: _rerun_alone(row, r.run.command[len(command) :])
+        for r in runs
+        for row in r.examples
+    }
     order = _unique([*(name for shard in shards for name in shard.all_examples), *rows])
     columns = {column.name: column for results in runs for column in results.converters}
     versions = matrix.group((c for r in runs for c in r.cells), lambda c: (c.example, c.converter))
@@ -27,6 +34,7 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
         environment=_environment([results.environment for results in runs]),
         run=dataclasses.replace(
             runs[0].run,
+            command=command,
             shard=None,
             seconds=max((r.run.seconds for r in runs if r.run.seconds is not None), default=None),
             peak_worker_bytes=max(r.run.peak_worker_bytes or 0 for r in runs) or None,
@@ -61,6 +69,18 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
 
 def _unique(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
+
+
+def _shared_start(commands: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    same = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*commands, strict=False))
+    return tuple(column[0] for column in same)
+
+
+def _rerun_alone(row: ExampleInfo, own_words: tuple[str, ...]) -> ExampleInfo:
+    """A row keeps the words that only its part was run with, such as a harness file."""
+    if not own_words:
+        return row
+    return dataclasses.replace(row, select=(*own_words, *selection(row)))
 
 
 def _standing(cell: CellResult) -> tuple[bool, bool]:

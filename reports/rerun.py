@@ -13,5 +13,9 @@ def rerun_command(results: Results, cell: CellResult) -> str:
 
 def command_for(results: Results, row: ExampleInfo, converter: str) -> str:
     """As `rerun_command`, without the search for the row, which adds up over a large table."""
-    select = row.select or (f"--examples={row.name}",)
-    return shlex.join([*results.run.command, *select, f"--converters={converter}"])
+    return shlex.join([*results.run.command, *selection(row), f"--converters={converter}"])
+
+
+def selection(row: ExampleInfo) -> tuple[str, ...]:
+    """The flags that select the row alone."""
+    return row.select or (f"--examples={row.name}",)

@@ -76,7 +76,7 @@ def parse_json(text: str) -> Any:
 
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of results.json."""
-    schema = _adapter(Results).json_schema()
+    schema = _adapter(whole_run=True).json_schema()
     schema["properties"]["format_version"] = {"const": FORMAT_VERSION}
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, **schema, "required": list(REQUIRED)}
@@ -136,18 +136,19 @@ def _of_this_format(data: Any) -> Any:
 
 
 @functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def _adapter(whole_run: bool) -> TypeAdapter[Any]:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(kind)
+    return TypeAdapter(Results if whole_run else CellResult)
 
 
 def _validate(kind: type[Record], data: object) -> Record:
     from pydantic import ValidationError
 
+    adapter = _adapter(whole_run=kind is Results)
     try:
         # Only from JSON does strict mode take a list for a tuple and an object for a record.
-        record: Record = _adapter(kind).validate_json(json.dumps(data), strict=True)
+        record: Record = adapter.validate_json(json.dumps(data), strict=True)
     except ValidationError as error:
         first = error.errors()[0]
         if "recursion limit" in first["msg"]:

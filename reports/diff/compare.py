@@ -49,7 +49,8 @@ class Diff:
         versions: The old and the new version of each library that differs.
         cautions: What makes the runs hard to compare.
         compared: How many cells both runs have.
-        regressed: Whether a cell broke, or the new run is incomplete and so may hide one.
+        regressed: Whether a cell broke, or one may have: the new run is incomplete, or the runs
+            share no cell.
     """
 
     differences: dict[Kind, list[Difference]]
@@ -86,6 +87,7 @@ def compare(old: Results, new: Results) -> Diff:
         elif was:
             found.append(Difference(Kind.REMOVED, *place, was.status, ""))
     by_kind = matrix.group(found, lambda difference: difference.kind)
+    compared = len(before.keys() & after.keys())
     old_versions, new_versions = matrix.versions(old), matrix.versions(new)
     return Diff(
         differences={kind: by_kind[kind] for kind in Kind if kind in by_kind},
@@ -95,8 +97,8 @@ def compare(old: Results, new: Results) -> Diff:
             if old_versions.get(name) != new_versions.get(name)
         },
         cautions=tuple(_cautions(old, new)),
-        compared=len(before.keys() & after.keys()),
-        regressed=Kind.BROKE in by_kind or not new.complete,
+        compared=compared,
+        regressed=Kind.BROKE in by_kind or not new.complete or not compared,
     )
 
 

@@ -156,5 +156,5 @@ def _new_entry(cell: CellResult, wider: Expectation | None) -> str:
         table["versions"] = tomlkit.inline_table()
         table["versions"].update(wider.versions)
     if cell.message:
-        table["reason"] = words.brief(cell.message)
+        table["reason"] = words.brief(matrix.cause_of(cell))
     return f"[[expect]]\n{table.as_string()}"

@@ -85,7 +85,7 @@ def _cause_table(found: list[list[CellResult]], links: bool) -> str:
             for name, own in matrix.group(cells, lambda cell: cell.example).items()
         ]
         converters = ", ".join(dict.fromkeys(escape.code(cell.converter) for cell in cells))
-        cause = f"**{cells[0].status}**: {escape.text(words.brief(cells[0].message, 200))}"
+        cause = f"**{cells[0].status}**: {escape.text(words.brief(matrix.cause_of(cells[0]), 200))}"
         rows.append([cause, str(len(cells)), converters, words.some(examples, _MAX_NAMES)])
     return tables.table(["Cause", "Cells", "Converters", "Examples"], rows)
 
@@ -101,14 +101,17 @@ def notes(results: Results) -> str:
             rows.append(
                 [
                     escape.text(note),
-                    _names(examples, len(results.examples)),
-                    _names(list(columns), len(results.converters)),
+                    _names(examples, [row.name for row in results.examples]),
+                    _names(list(columns), [column.name for column in results.converters]),
                 ]
             )
     return tables.table(["Note", "Examples", "Converters"], rows)
 
 
-def _names(names: list[str], total: int) -> str:
-    if len(names) == total > 2:
-        return "all"
+def _names(names: list[str], every: list[str]) -> str:
+    """The names, or those that are not among them if that is shorter."""
+    chosen = set(names)
+    others = [escape.code(name) for name in every if name not in chosen]
+    if len(names) > max(2 * len(others), 3):
+        return f"all but {words.some(others, _MAX_NAMES)}" if others else "all"
     return words.some([escape.code(name) for name in names], _MAX_NAMES)

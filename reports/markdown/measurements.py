@@ -88,7 +88,7 @@ def conversion_times(results: Results) -> str:
 
 def errors(results: Results) -> str:
     """Each cell's largest error as a multiple of its tolerance."""
-    return _figures(results, lambda cell: number(cell.accuracy and cell.accuracy.error_ratio))
+    return _figures(results, lambda c: number(c.accuracy.error_ratio if c.accuracy else None))
 
 
 def _figures(results: Results, figure: Callable[[CellResult], str]) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from jaxcross.reports import matrix, words
 from jaxcross.reports.markdown import escape, tables
 from jaxcross.reports.results import CellResult, Results, Status
@@ -15,7 +17,7 @@ _LABELS = {
 }
 _FLAGS = {
     "L": "lossy, judged by signal-to-noise ratio",
-    "N": "has a note",
+    "N": "has a note of its own",
     "C": "cached: reused from an earlier run",
 }
 
@@ -28,6 +30,7 @@ def cell_anchor(cell: CellResult) -> str:
 def verdicts(results: Results, links: bool = True) -> str:
     """The table of YES and NO, with a legend of the marks that it uses."""
     lossy = {column.name for column in results.converters if column.lossy}
+    routine = _routine_notes(results)
     used: set[str] = set()
 
     def show(cell: CellResult | None) -> str:
@@ -36,8 +39,11 @@ def verdicts(results: Results, links: bool = True) -> str:
         passed = cell.status == Status.PASS
         mark = "YES" if passed else _LABELS.get(cell.status, ("NO",))[0]
         if not passed:
-            mark = f"[{mark}](#{cell_anchor(cell)})" if links else f"**{mark}**"
-        holds = (passed and cell.converter in lossy, cell.notes, cell.cached)
+            mark = f"[{mark}](#{cell_anchor(cell)})" if links else mark
+        if cell.status.blames_converter:
+            mark = f"**{mark}**"
+        noted = links and any((cell.converter, note) not in routine for note in cell.notes)
+        holds = (passed and cell.converter in lossy, noted, cell.cached)
         flags = [flag for flag, held in zip(_FLAGS, holds, strict=True) if held]
         used.update(flags)
         return f"{mark} <sup>{' '.join(flags)}</sup>" if flags else mark
@@ -47,6 +53,12 @@ def verdicts(results: Results, links: bool = True) -> str:
     legend = [f"*{mark}*: {meaning}." for s, (mark, meaning) in _LABELS.items() if s in statuses]
     legend += [f"<sup>{flag}</sup> {meaning}." for flag, meaning in _FLAGS.items() if flag in used]
     return f"{table}\n\n{' '.join(legend)}".strip()
+
+
+def _routine_notes(results: Results) -> set[tuple[str, str]]:
+    """(converter, note) where most of a column has the note. Its marks would hide the rare ones."""
+    counts = Counter((cell.converter, note) for cell in results.cells for note in cell.notes)
+    return {pair for pair, times in counts.items() if times > max(len(results.examples) / 2, 4)}
 
 
 def pass_counts(results: Results, links: bool = True) -> str:

@@ -26,7 +26,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#8
 _SHAPES = "os^Dv<>PX*h"
 
 # More rows than this cannot be read in a picture. The tables and results.csv hold them all.
-MAX_ROWS = 60
+MAX_ROWS = 120
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -59,7 +59,10 @@ def to_svg(draw: Callable[[], Figure]) -> str:
         # The reader's browser draws the text, so a glyph that is missing here does not matter.
         warnings.filterwarnings("ignore", "Glyph")
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        draw().savefig(text, format="svg", bbox_inches="tight", pad_inches=0.15, metadata=metadata)
+        figure = draw()
+        # Measured here, as `bbox_inches="tight"` would draw everything twice.
+        bounds = figure.get_tightbbox().padded(0.15)
+        figure.savefig(text, format="svg", bbox_inches=bounds, metadata=metadata)
     # The background is opaque, so a viewer that ignores these rules still shows a legible plot.
     rules = "".join(
         f'[style*="{paint}: {light}"]{{{paint}:{dark}!important}}'
@@ -72,7 +75,7 @@ def to_svg(draw: Callable[[], Figure]) -> str:
 
 def new_axes(width: float, height: float) -> tuple[Figure, Axes]:
     """Axes of the given size in inches. Labels go around them, and the picture grows to fit."""
-    figure = Figure(figsize=(width, height))
+    figure = Figure(figsize=(width, height), dpi=72)
     FigureCanvasSVG(figure)
     return figure, figure.add_axes((0, 0, 1, 1))
 

@@ -57,7 +57,7 @@ def _table(results: Results, width: int) -> Iterator[Line]:
         return [(label.ljust(indent), style), *padded]
 
     yield line("example", "bold", ((head, "bold") for head in heads))
-    seen = set()
+    seen: set[str] = set()
     for row, label in zip(results.examples, labels, strict=True):
         marks = [_mark(cells.get((row.name, column.name))) for column in results.converters]
         seen.update(text for text, _ in marks)
@@ -91,7 +91,7 @@ def _causes(results: Results, width: int) -> Iterator[Line]:
         if first.status != Status.MODEL_ERROR:
             where += " with " + words.some(list(dict.fromkeys(cell.converter for cell in cells)), 3)
         yield from _hanging(f"{first.status}: ", _mark(first)[1], words.one_line(where), width)
-        yield from _hanging("    ", "", words.brief(first.message, 2 * width), width)
+        yield from _hanging("    ", "", words.brief(matrix.cause_of(first), 2 * width), width)
     if len(causes) > _MAX_CAUSES:
         yield [(f"... and {words.count(len(causes) - _MAX_CAUSES, 'more cause')}.", "dim")]
 

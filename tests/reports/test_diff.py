@@ -43,6 +43,7 @@ def test_another_selection_is_no_regression_but_a_lost_column_or_cell_is():
     assert list(compare(new, old).differences) == [Kind.ADDED]
     assert compare(old, replace(new, left_out={"d": "Not installed."})).regressed
     assert compare(new, replace(new, complete=False)).regressed
+    assert compare(new, run_of(cell("other"))).regressed
 
 
 @pytest.mark.parametrize(

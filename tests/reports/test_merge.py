@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from jaxcross.reports.merge import merge
-from jaxcross.reports.results import ConverterInfo, OptionInfo, Shard
+from jaxcross.reports.rerun import rerun_command
+from jaxcross.reports.results import ConverterInfo, OptionInfo, RunInfo, Shard
 from tests.reports.samples import cell, run_of, shards_of, varied
 
 
@@ -20,6 +21,12 @@ def test_runs_of_different_converters_join():
     result = merged(run_of(cell()), run_of(cell(), cell(converter="d"), libraries={"onnx": "1"}))
     assert (result.complete, len(result.cells)) == (True, 2)
     assert result.environment.libraries == {"jax": "0.10.2", "onnx": "1"}
+
+
+def test_a_cell_is_rerun_with_its_own_parts_flags():
+    runs = [run_of(cell(n), run=RunInfo(("jaxcross", f"--harness_file={n}.py"))) for n in "ab"]
+    command = rerun_command(merged(*runs), cell("b"))
+    assert command == "jaxcross --harness_file=b.py --examples=b --converters=c"
 
 
 ONE, TWO = shards_of(run_of(cell("a"), cell("b")), 2)

@@ -1,12 +1,16 @@
 import csv
+import dataclasses
+import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from jaxcross.reports import store
 from jaxcross.reports.errors import ReportError
+from jaxcross.reports.markdown.page import Parts
 from jaxcross.reports.plots import draw_plots
 from jaxcross.reports.results import Accuracy, Finding, Results
 from jaxcross.reports.write import REPORT_FILE, check_template, write_report
@@ -109,9 +113,9 @@ def test_plots_take_any_name_and_any_number():
 
 
 def test_a_large_heat_map_shows_the_largest_errors():
-    cells = [cell(f"row{i}", accuracy=Accuracy(error_ratio=i / 100)) for i in range(70)]
+    cells = [cell(f"row{i}", accuracy=Accuracy(error_ratio=i / 100)) for i in range(130)]
     svg = draw_plots(run_of(*cells))["errors"]
-    assert (">row69<" in svg, ">row9<" in svg, "of 70" in svg) == (True, False, True)
+    assert (">row129<" in svg, ">row9<" in svg, "of 130" in svg) == (True, False, True)
 
 
 def test_heavy_libraries_are_imported_only_where_they_are_needed(tmp_path):
@@ -126,3 +130,15 @@ for markdown in (False, True):
     print(*sorted({"jinja2", "matplotlib", "pandas", "pydantic", "rich"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path]) == b"\njinja2 pandas\n"
+
+
+def test_the_manuals_template_and_its_variables(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/report.md").read_text()
+    template = re.search(r"```jinja\n(.*?)```", manual, re.DOTALL)[1]
+    check_template(template, "manual")
+    write_report(run_of(cell(artifact_bytes=1500)), tmp_path, template=template)
+    assert (tmp_path / REPORT_FILE).read_text().endswith("- `m` with `c`: 1.5 kB\n")
+    listed = re.findall(
+        r"^\| `(\w+)`", manual.split("| Variable |")[1].split("\n\n")[0], re.MULTILINE
+    )
+    assert set(listed) == {field.name for field in dataclasses.fields(Parts)}

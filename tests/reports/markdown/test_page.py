@@ -108,7 +108,7 @@ def test_failures_with_one_cause_stand_together():
     shown = rendered(
         cell("a", "x", "run_error", message="Node 12 (SCATTER) failed."),
         cell("a", "y", "run_error", message="Node 12 (SCATTER) failed."),
-        cell("b", "x", "run_error", message="Node 7 (SCATTER) failed."),
+        cell("b", "x", "run_error", message="In trial 2 (b=1): Node 7 (SCATTER) failed."),
         cell("b", "y", "run_error", message="Node 7 (GATHER) failed."),
         *(cell(row, "z", "mismatch", message="3 of 9 differ.") for row in "ab"),
     )
@@ -161,3 +161,11 @@ def test_with_a_baseline_the_report_opens_with_the_changes():
     ]
     assert shown.texts("pre")[0] == "x 'a b'\n"
     assert "The baseline expects this: Theirs." in shown.text
+
+
+def test_a_note_on_most_of_a_column_is_listed_and_only_rare_ones_are_marked():
+    shown = rendered(
+        *(cell(row, notes=("Ran on wasm.",)) for row in "abcde"), cell(notes=("Weak.",))
+    )
+    assert [row["c"] for row in shown.rows("Example", "c")] == ["YES"] * 5 + ["YES N"]
+    assert [row["Examples"] for row in shown.rows("Note")] == ["all but m", "m"]
