@@ -12,6 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# The settings that act after tracing. All others show in the traced program.
+_SETTINGS = (
+    "jax_default_matmul_precision",
+    "jax_disable_jit",
+    "jax_disable_most_optimizations",
+    "jax_enable_x64",
+    "jax_export_calling_convention_version",
+    "jax_optimization_level",
+    "jax_threefry_partitionable",
+)
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -51,7 +62,7 @@ def fingerprint(traced: Any) -> Fingerprint:
     )
     if any("callback" in eqn.primitive.name for eqn in equations):
         return Fingerprint(None, len(equations), files)
-    settings = sorted((name, str(value)) for name, value in jax.config.values.items())
+    settings = [str(jax.config.values.get(name)) for name in _SETTINGS]
     text = f"{traced}{digest_arrays(constants)}{settings}{os.environ.get('XLA_FLAGS')}"
     return Fingerprint(hashlib.sha256(text.encode()).hexdigest(), len(equations), files)
 

@@ -55,11 +55,12 @@ def check(spec: CellSpec) -> CheckedCell:
     except Exception as error:
         failed = raised(None, Status.CONVERT_ERROR, error, spec.folder)
         return CheckedCell(replace(failed, example=spec.row.name, converter=spec.column.name))
-    if converter.min_snr_db is not None:
-        reference = reference.only(
-            [index for index, trial in enumerate(row.trials.trials) if trial.after_calibration]
-        )
+    row.calibration_reads.clear()
     done = attempt(converter, row.program, reference, spec.artifact_dir)
+    if row.calibration_reads and done.outputs:
+        unseen = [index for index, trial in enumerate(row.trials.trials) if trial.after_calibration]
+        reference, outputs = reference.only(unseen), [done.outputs[index] for index in unseen]
+        done = Attempt(_judged(converter, done.result, reference, outputs), outputs)
     result = replace(
         done.result,
         example=spec.row.name,
@@ -126,10 +127,15 @@ def _run(converter: Converter, reference: Reference, artifact_dir: Path) -> Atte
         return Attempt(_result(Status.CONVERTED, str(error)))
     except Exception as error:
         return Attempt(raised(converter, Status.RUN_ERROR, error, artifact_dir, context))
+    return Attempt(_judged(converter, _result(Status.PASS), reference, outputs), outputs)
+
+
+def _judged(
+    converter: Converter, result: CellResult, reference: Reference, outputs: Sequence[Arrays]
+) -> CellResult:
     stage("comparing")
     floor = converter.min_snr_db
-    verdict = judge(reference, outputs, None if floor is None else float(floor))
-    return Attempt(with_verdict(_result(Status.PASS), verdict), outputs)
+    return with_verdict(result, judge(reference, outputs, None if floor is None else float(floor)))
 
 
 def _arrays(values: Iterable[Any]) -> Arrays:

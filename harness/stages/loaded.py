@@ -7,6 +7,7 @@ import pickle
 import traceback
 from dataclasses import dataclass, replace
 
+from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.matrix.specs import ModelSpec, RowSpec
@@ -26,11 +27,16 @@ REFERENCE_FILE = "reference.pickle"
 
 @dataclass(frozen=True)
 class LoadedRow:
-    """A row that has been traced."""
+    """A row that has been traced.
+
+    Attributes:
+        calibration_reads: Grows each time that a converter asks for the calibration batches.
+    """
 
     model: FlatModel
     program: Program
     trials: Trials
+    calibration_reads: list[None]
 
 
 def build_example(spec: ModelSpec) -> ModelHarness:
@@ -79,11 +85,14 @@ def registered_row(spec: RowSpec) -> Row:
 def load_row(spec: RowSpec) -> LoadedRow:
     """A row's program and trials. Its cells in one worker get the same `Program` object."""
     model, trials = load_model(spec.model), load_trials(spec)
-    program = replace(
-        model.program(registered_row(spec)),
-        calibration=lambda: ([x.copy() for x in batch] for batch in trials.calibration),
-    )
-    return LoadedRow(model, program, trials)
+    reads: list[None] = []
+
+    def calibration() -> list[Arrays]:
+        reads.append(None)
+        return [[x.copy() for x in batch] for batch in trials.calibration]
+
+    program = replace(model.program(registered_row(spec)), calibration=calibration)
+    return LoadedRow(model, program, trials, reads)
 
 
 def load_trials(spec: RowSpec) -> Trials:

@@ -61,6 +61,7 @@ class Worker:
             )
         self.connection = Connection(ours.detach())
         self.memory = self.peak_memory = 0
+        self._watched: list[psutil.Process] = []
         self._doing, self._limit, self._since, self._polled = "", 0.0, 0.0, 0.0
 
     @property
@@ -106,7 +107,7 @@ class Worker:
         """Kills it, with every process that it started, and removes its temporary files."""
         if self.connection.closed:
             return
-        family = self._family()
+        family = [*self._family(), *self._watched]
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         for process in family:  # Some may have left the process group.
@@ -127,8 +128,10 @@ class Worker:
 
     def _measure(self) -> int:
         if time.monotonic() - self._polled >= _MEMORY_POLL_SECONDS:
+            if int(time.monotonic()) != int(self._polled):  # Finding children reads all of /proc.
+                self._watched = self._family()
             self._polled, self.memory = time.monotonic(), 0
-            for process in self._family():
+            for process in self._watched:
                 with contextlib.suppress(psutil.Error):
                     self.memory += process.memory_info().rss
             self.peak_memory = max(self.peak_memory, self.memory)

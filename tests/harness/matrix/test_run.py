@@ -102,22 +102,36 @@ def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
     class Clips(Exported):
         def alter(self, outputs, inputs):
             return [np.clip(y, -1000, 1000) for y in outputs]
+
+    @jaxcross.converter("lossy")
+    class Lossy(Clips):
+        min_snr_db = 40
+
+    @jaxcross.converter("calibrated")
+    class Calibrated(Lossy):
+        def convert(self, program, artifact_dir):
+            self.note(str([x.max() for x, in program.calibration()]))
+            super().convert(program, artifact_dir)
     """
     write(tmp_path / "models.py", HEADER, source)
     (tmp_path / "run").mkdir()
     for step, scale in ((9, 1), (10, 20)):
         np.savez(tmp_path / f"run/step_{step}.npz", w=np.eye(4, dtype=np.float32) * scale)
     np.save(tmp_path / "real.npy", np.arange(24).reshape(6, 4) * 3.0)
-    flags = [*FLAGS, "--converters=clips", "--checkpoint=run", "--inputs=real.npy"]
-    done = jaxcross(*flags, "--checkpoint_step=all", cwd=tmp_path)
+    flags = [*FLAGS, "--checkpoint=run", "--inputs=real.npy"]
+    done = jaxcross(*flags, "--converters=clips", "--checkpoint_step=all", cwd=tmp_path)
     assert done.statuses == {("m@9", "clips"): "pass", ("m@10", "clips"): "mismatch"}
     assert "batch 3 of --inputs" in done.cells["m@10", "clips"]["message"]
     assert len({row["checkpoint"]["digest"] for row in done.results["examples"]}) == 2
+    lossy = jaxcross(*flags, "--converters=lossy,calibrated", cwd=tmp_path).cells
+    assert lossy["m", "lossy"]["status"] == "mismatch"
+    assert lossy["m", "calibrated"]["status"] == "pass"  # The batch that clips is its calibration.
+    assert "69.0" in lossy["m", "calibrated"]["notes"][0]
     listed = jaxcross("list", "--checkpoint=run", cwd=tmp_path).stdout
     assert listed.rstrip().endswith("step_10.npz  (latest)")
 
     np.savez(tmp_path / "run/step_11.npz", w=np.eye(3))
-    refused = jaxcross(*flags, cwd=tmp_path)
+    refused = jaxcross(*flags, "--converters=clips", cwd=tmp_path)
     assert refused.returncode == 2
     assert "Traceback" not in refused.stderr
 
