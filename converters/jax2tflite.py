@@ -41,5 +41,14 @@ class Jax2TfliteNoXla(LiteRtConverter):
         saved_model.save(model.fn, model.specs, folder)
         model.dtypes.write(artifact_dir)
 
+    def configure(self, converter: Any, program: Program) -> None:
+        # By default a constant infinity becomes the largest finite float, which is another model.
+        converter.canonicalizing_inf_as_min_max_float = False
+
+    def finish(self, content: bytes) -> bytes:
+        from jaxcross.converters.plain_tf.litert_file import without_overwrites
+
+        return without_overwrites(content)
+
     def load(self, artifact_dir: Path) -> Runner:
         return lowered.with_real_dtypes(super().load(artifact_dir), artifact_dir)

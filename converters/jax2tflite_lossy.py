@@ -25,6 +25,7 @@ class Jax2TfliteFp16(Jax2TfliteNoXla):
     min_snr_db = Option(46.0, _FLOOR_HELP)
 
     def configure(self, converter: Any, program: Program) -> None:
+        super().configure(converter, program)
         tf = TENSORFLOW.load()
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.target_spec.supported_types = [tf.float16]
@@ -42,6 +43,7 @@ class Jax2TfliteInt8(Jax2TfliteNoXla):
     def configure(self, converter: Any, program: Program) -> None:
         from jaxcross.converters.plain_tf import to_carrier
 
+        super().configure(converter, program)
         batches = list(program.calibration())
         if not batches:
             raise ValueError("Quantising to int8 needs calibration inputs, and this row has none.")

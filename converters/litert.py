@@ -31,6 +31,10 @@ class LiteRtConverter(TensorFlowConverter):
     def configure(self, converter: Any, program: Program) -> None:
         """Changes the settings of the `TFLiteConverter`."""
 
+    def finish(self, content: bytes) -> bytes:
+        """Changes the converted file before it is written."""
+        return content
+
     def convert(self, program: Program, artifact_dir: Path) -> None:
         check_weight_size(program, "the TensorFlow graph that `TFLiteConverter` reads")
         tf = TENSORFLOW.load()
@@ -39,7 +43,7 @@ class LiteRtConverter(TensorFlowConverter):
             self.save(program, Path(folder), artifact_dir)
             converter = tf.lite.TFLiteConverter.from_saved_model(folder)
             self.configure(converter, program)
-            (artifact_dir / MODEL_FILE).write_bytes(converter.convert())
+            (artifact_dir / MODEL_FILE).write_bytes(self.finish(converter.convert()))
 
     def load(self, artifact_dir: Path) -> Runner:
         content = (artifact_dir / MODEL_FILE).read_bytes()

@@ -9,6 +9,7 @@ from typing import Any
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.onnx import exact_ops
 from jaxcross.converters.onnx.runtime import MODEL_FILE
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
@@ -18,6 +19,9 @@ OPSET = Option(18, "The ONNX operator set.", choices=(14, 15, 16, 17, 18))
 DATA_FILE = f"{MODEL_FILE}.data"
 # Past this, weights go to a file of their own. The margin is for what folding adds.
 MAX_INLINE_BYTES = PROTOBUF_LIMIT // 2
+# Those that a lowered graph gains from. tf2onnx 1.17's `reshape_optimizer` gives other numbers
+# where two sizes are symbolic.
+_OPTIMIZERS = ("optimize_transpose", "fold_constants", "remove_identity", "remove_back_to_back")
 
 
 def write(program: Program, folder: Path, opset: int) -> lowered.Dtypes:
@@ -52,14 +56,17 @@ def _convert(function: Any, input_names: list[str], opset: int) -> Any:
             input_names=list(inputs),
             output_names=list(outputs),
             tensors_to_rename=inputs | outputs,
+            custom_rewriter=[exact_ops.rewrite],
         )
 
+    every = tf2onnx.optimizer._get_optimizers()
+    optimizers = {name: every[name] for name in _OPTIMIZERS}
     graph = translate()
     try:
-        graph = tf2onnx.optimizer.optimize_graph(graph, catch_errors=False)
+        graph = tf2onnx.optimizer.optimize_graph(graph, False, optimizers)
     except Exception:
         # To skip an optimiser that fails, tf2onnx copies the graph before each. That is slow.
-        graph = tf2onnx.optimizer.optimize_graph(translate(), catch_errors=True)
+        graph = tf2onnx.optimizer.optimize_graph(translate(), True, optimizers)
     return graph.make_model("Converted from JAX by jaxcross.")
 
 

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import itertools
 import json
+import os
 import struct
 import subprocess
 import tempfile
@@ -33,12 +34,19 @@ class Node:
     def __init__(self) -> None:
         packages = install.ensure_installed()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `stop`)
-        self.process = subprocess.Popen(
-            ["node", str(_SERVER), str(packages)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-        )
+        (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
+        self._requests, self._replies = os.fdopen(to_it, "wb"), os.fdopen(from_it, "rb")
+        try:
+            self.process = subprocess.Popen(
+                ["node", str(_SERVER), str(packages), str(its_input), str(its_output)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(its_input, its_output),
+            )
+        finally:
+            os.close(its_input)
+            os.close(its_output)
 
     @property
     def alive(self) -> bool:
@@ -67,18 +75,16 @@ class Node:
         """Ends the process."""
         self.process.kill()
         self.process.wait()
-        for stream in (self.process.stdin, self.process.stdout, self._log):
+        for stream in (self._requests, self._replies, self._log):
             with contextlib.suppress(BrokenPipeError):
-                if stream:
-                    stream.close()
+                stream.close()
 
     def _send(self, header: dict[str, Any], arrays: Arrays) -> None:
-        assert self.process.stdin
         listed = [{"dtype": x.dtype.name, "shape": x.shape, "bytes": x.nbytes} for x in arrays]
         text = json.dumps({**header, "tensors": listed}).encode()
-        self.process.stdin.writelines([_LENGTH.pack(len(text)), text])
-        self.process.stdin.writelines(x.tobytes() for x in arrays)
-        self.process.stdin.flush()
+        self._requests.writelines([_LENGTH.pack(len(text)), text])
+        self._requests.writelines(x.tobytes() for x in arrays)
+        self._requests.flush()
 
     def _receive(self) -> tuple[dict[str, Any], Arrays]:
         reply = json.loads(self._read(*_LENGTH.unpack(self._read(_LENGTH.size))))
@@ -88,8 +94,7 @@ class Node:
         ]
 
     def _read(self, count: int) -> bytes:
-        assert self.process.stdout
-        data: bytes = self.process.stdout.read(count)
+        data = self._replies.read(count)
         if len(data) < count:
             raise EOFError
         return data

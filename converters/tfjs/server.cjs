@@ -1,4 +1,7 @@
-// Runs TensorFlow.js graph models for node.py. Usage: node server.cjs PACKAGES_FOLDER
+// Runs TensorFlow.js graph models for node.py. Usage: node server.cjs PACKAGES_FOLDER IN OUT
+//
+// IN and OUT are the descriptors of two pipes. The standard streams will not do: Node makes them
+// non-blocking as soon as anything prints.
 //
 // A message in either direction is a little-endian uint32, a JSON header of that length, and the
 // bytes of the tensors that the header lists.
@@ -9,7 +12,7 @@ const path = require("node:path");
 const { createRequire } = require("node:module");
 const { Worker } = require("node:worker_threads");
 
-console.log = console.info = console.error; // Standard output carries the messages.
+const [requests, replies] = process.argv.slice(3).map(Number);
 
 const installed = createRequire(path.join(process.argv[2], "node_modules", "_"));
 const tf = installed("@tensorflow/tfjs-core");
@@ -29,7 +32,7 @@ new Worker(
 function readBytes(length) {
   const bytes = new Uint8Array(length);
   for (let filled = 0; filled < length; ) {
-    const count = fs.readSync(0, bytes, filled, length - filled);
+    const count = fs.readSync(requests, bytes, filled, length - filled);
     if (count === 0) process.exit(0);
     filled += count;
   }
@@ -38,7 +41,7 @@ function readBytes(length) {
 
 function writeBytes(view) {
   const bytes = new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
-  for (let sent = 0; sent < bytes.length; ) sent += fs.writeSync(1, bytes, sent);
+  for (let sent = 0; sent < bytes.length; ) sent += fs.writeSync(replies, bytes, sent);
 }
 
 function receive() {

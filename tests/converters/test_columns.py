@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcross.converters import lowered
+from jaxcross.converters.backends import NO_TELEMETRY
+from jaxcross.converters.registry import BUILT_IN, converter_class
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
+
+LOWERED = ["jax2tf_noxla", "jax2tfjs", "jax2tflite_noxla", "jax2onnx_noxla", "openvino"]
+# jax2onnx patches JAX, so its tests run it in a worker.
+EXACT = ["jax2tf_xla", "jax2tflite", "jax2tflite+flex", "iree", "stablehlo", *LOWERED]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", EXACT)
+def test_outputs_of_one_shape_keep_their_order(name, tmp_path):
+    def model(large, bias, x, unused, y):
+        hidden = jax.nn.relu(x @ large + bias)
+        return [hidden, hidden, y, *(y * scale for scale in range(2, 12))]
+
+    inputs = [floats(2, 128), floats(3), floats(2, 128, seed=1)]
+    program = program_of(model, inputs, [floats(128, 128), floats(128)])
+    with loaded(started(name), program, tmp_path) as run:
+        first = run(inputs)
+        kept = [y.copy() for y in first]
+        assert_agrees(run, program, [x + 1 for x in inputs])
+        np.testing.assert_array_equal(first, kept)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_one_symbolic_artifact_runs_at_every_size(name, tmp_path):
+    program = program_of(lambda w, x: [jnp.tanh(x @ w)], [floats(2, 4)], [floats(4, 3)], ["b, _"])
+    with loaded(started(name), program, tmp_path) as run:
+        for size in (2, 1, 7):
+            assert_agrees(run, program, [floats(size, 4, seed=size)])
+
+
+@pytest.mark.parametrize("name", LOWERED)
+def test_dtypes_that_a_runtime_lacks_come_back(name, tmp_path):
+    inputs = [
+        np.array([0, 4_000_000_000], np.uint32),
+        np.array([3, 255], np.uint8),
+        np.array([1.5, -2], jnp.bfloat16),
+        np.array([True, False]),
+        np.array(7, np.int32),
+    ]
+    program = program_of(lambda a, b, c, d, e: [a + 5, b + 1, c * 2, ~d, e - 1], inputs)
+    with loaded(started(name), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+
+
+def test_only_a_declared_carrier_is_undone():
+    dtypes = lowered.Dtypes("tfjs", [], ["uint8", "uint8", "float32"], {"uint8": "int32"})
+    outputs = [np.ones(2, np.int32), np.ones(2, np.float32), np.ones(2, np.int32)]
+    assert [y.dtype.name for y in dtypes.restore(outputs)] == ["uint8", "float32", "int32"]
+
+
+@pytest.mark.parametrize("name", ["jax2tflite_noxla", "jax2onnx_noxla", "openvino", "iree"])
+def test_runs_on_two_threads(name, tmp_path):
+    program = program_of(lambda w, x: [x @ w], [floats(16, 16)], [floats(16, 16, seed=1)])
+    converter = started(name)
+    converter.threads = 2
+    with loaded(converter, program, tmp_path) as run:
+        assert_agrees(run, program, [floats(16, 16)])
+
+
+def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_path):
+    weight = floats(256, 256)
+    program = program_of(lambda w, x: [x @ w], [floats(1, 256)], [weight])
+    started("jax2tf_noxla").convert(program, tmp_path)
+    graph = (tmp_path / "saved_model.pb").read_bytes()
+    assert len(graph) < weight.nbytes / 4
+    assert b"MatMul" in graph
+    assert b"XlaCallModule" not in graph
+
+
+@pytest.mark.parametrize("name", LOWERED + [n for n in BUILT_IN if n.endswith(("fp16", "int8"))])
+def test_description_owns_up_to_the_lowering(name):
+    assert "jaxcross's own lowering" in " ".join(converter_class(name).__doc__.split())
+
+
+def test_describing_the_columns_imports_no_back_end():
+    code = """if True:
+        import sys
+        from jaxcross.converters.registry import BUILT_IN, converter_class
+        from jaxcross.converters.tfjs.export import to_tfjs
+        for cls in map(converter_class, BUILT_IN):
+            cls.missing(), cls.versions(), cls.options(), cls.announcement()
+        heavy = {"jax", "numpy", "tensorflow", "tensorflowjs", "onnx", "onnxruntime", "openvino"}
+        assert not heavy & set(sys.modules), heavy & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["jax2onnx", "jax2onnx_noxla", "openvino"])
+def test_telemetry_is_off_before_the_first_back_end_is_imported(name):
+    if reason := converter_class(name).missing():
+        pytest.skip(reason)
+    code = """if True:
+        import os, sys
+        from jaxcross.converters.registry import converter_class
+        converter = converter_class(sys.argv[1])()
+        back_ends = {backend.module for backend in converter.requires}
+
+        def watch(event, arguments):
+            if event == "exec" and back_ends & set(sys.modules):
+                names = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
+                print(*map(os.environ.get, names), flush=True)
+                os._exit(0)  # Before any of its code runs.
+
+        sys.addaudithook(watch)
+        converter.start()
+    """
+    env = {key: value for key, value in os.environ.items() if key not in NO_TELEMETRY}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, name], env=env).split() == [b"1"] * 2
+    )

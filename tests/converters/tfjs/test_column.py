@@ -1,0 +1,92 @@
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import psutil
+import pytest
+
+from jaxcross.converters.base import SelfTimed
+from jaxcross.converters.tfjs import node
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
+from tests.support import wait_for
+
+X = floats(2, 8)
+DENSE = program_of(lambda w, x: [x @ w], [X], [floats(8, 8)])
+
+
+@pytest.mark.parametrize(("option", "ran"), [("auto", "wasm"), ("wasm", "wasm"), ("cpu", "cpu")])
+def test_says_which_back_end_ran_and_times_inside_node(option, ran, tmp_path):
+    converter = started("jax2tfjs", backend=option)
+    with loaded(converter, DENSE, tmp_path) as run:
+        assert_agrees(run, DENSE, [X])
+        assert isinstance(run, SelfTimed)
+        assert [seconds > 0 for seconds in run.time_calls([X], 3)] == [True] * 3
+    assert converter.notes == (f"Ran on the {ran} back end.",)
+
+
+def test_falls_back_to_cpu_only_when_allowed_and_says_why(tmp_path):
+    program = program_of(lambda x: [jax.lax.complex(x, -x)], [X])
+    converter = started("jax2tfjs")
+    with loaded(converter, program, tmp_path) as run:
+        assert_agrees(run, program, [X])
+    (note,) = converter.notes
+    assert note.startswith("Ran on the cpu back end, as wasm cannot: Kernel 'Complex'")
+    converter.backend = "wasm"
+    with pytest.raises(node.TfjsError, match="not registered for backend 'wasm'"):
+        converter.load(tmp_path)([X])
+    converter.close()
+
+
+def test_a_cell_leaves_no_tensor_behind(tmp_path):
+    def model(w, x):
+        return list(jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), h), x, length=20))
+
+    converter, program = started("jax2tfjs"), program_of(model, [X], [floats(8, 8) / 4])
+    before = node.warm_node().request("status")
+    with loaded(converter, program, tmp_path) as run:
+        assert_agrees(run, program, [X])
+        assert node.warm_node().request("status") != before
+    assert node.warm_node().request("status") == before
+
+
+def test_node_stays_warm_and_is_replaced_when_it_dies(tmp_path):
+    with loaded(started("jax2tfjs"), DENSE, tmp_path) as run:
+        first = node.warm_node()
+        assert_agrees(run, DENSE, [X])
+        assert node.warm_node() is first
+        first.process.kill()
+        with pytest.raises(node.TfjsError, match="Node ended by signal 9"):
+            first.request("status")
+        assert_agrees(run, DENSE, [X])
+
+
+def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
+    forever = program_of(lambda x: [jax.lax.while_loop(lambda x: x[0, 0] < 2, jnp.sin, x)], [X])
+    started("jax2tfjs").convert(forever, tmp_path)
+    code = """if True:
+        import pathlib, sys, numpy
+        from jaxcross.converters.tfjs import node
+        model = node.GraphModel(pathlib.Path(sys.argv[1]), "cpu")
+        node.warm_node()._send({"command": "run", "id": 0}, [numpy.zeros((2, 8), "float32")])
+        print(node.warm_node().process.pid, flush=True)
+        input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], **pipes) as parent:
+        child = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+
+    def ended():
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert wait_for(ended, 60)
+
+
+def test_stand_ins_for_the_converters_imports_do_not_leak():
+    started("jax2tfjs")
+    borrowed = ("tensorflowjs", "tensorflow_hub", "tensorflow_decision_forests", "tf_keras")
+    assert not [name for name in sys.modules if name.startswith(borrowed)]

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import jaxcross, write
+
+HARNESS = """
+    from pathlib import Path
+    import jaxcross, numpy as np
+    from layers import scale
+
+    @jaxcross.example("../my $(net)", polymorphic_shapes=[["(b,)"]])
+    def net():
+        weight = np.float32(Path(__file__).with_name("weight.txt").read_text())
+        return jaxcross.ModelHarness(scale, weight, [{"x": np.arange(3, dtype=np.float32)}])
+
+    @jaxcross.converter("scaler")
+    class Scaler(jaxcross.Converter):
+        package_template = Path(__file__).with_name("template")
+
+        def convert(self, program, artifact_dir):
+            # Right in the static row only.
+            np.save(artifact_dir / "w.npy", program.weights[0] + program.is_symbolic)
+
+        def load(self, artifact_dir):
+            return lambda inputs: [inputs[0] * np.load(artifact_dir / "w.npy")]
+"""
+RUNTIME = """
+    import numpy as np
+    def load(folder):
+        return lambda inputs: [inputs[0] * np.load(folder / "w.npy")]
+"""
+
+
+def test_packages_what_passes_refuses_the_rest_and_ships_the_check(tmp_path):
+    code = tmp_path / "code"
+    write(code / "h.py", HARNESS)
+    write(code / "layers.py", "def scale(w, batch): return {'y': w * batch['x']}  # draft")
+    write(code / "test_layers.py", "import layers")
+    write(code / "weight.txt", "2.5")
+    write(code / "template/runtime.py", RUNTIME)
+    flags = ["--harness_file=code/h.py", "--converters=scaler", "--jobs=1", "--trials=2"]
+    extras = ["--with_source", "--include=code/weight.txt", "--replace=draft=final"]
+    done = jaxcross("package", *flags, *extras, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "Refused ../my $(net)_[(b)] with scaler: mismatch." in done.stdout
+    package, source = sorted((tmp_path / "jaxcross-packages").iterdir())
+    assert len(json.loads((package / "trials/trials.json").read_text())) == 2
+    subprocess.run([sys.executable, "-m", "unittest", "test_replay"], cwd=package, check=True)
+
+    assert sorted(path.name for path in source.glob("*.py")) == [
+        "h.py",
+        "layers.py",
+        "test_check.py",
+    ]
+    assert (source / "layers.py").read_text().endswith("# final")
+    assert [cell[2] for cell in json.loads((source / "expected.json").read_text())] == [
+        "pass",
+        "mismatch",
+    ]
+    code.rename(tmp_path / "gone")
+    moved = source.rename(tmp_path / "else where")
+    subprocess.run([sys.executable, "-m", "unittest", "test_check"], cwd=moved, check=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--replace=a=b"], "Add --with_source"),
+        (["--with_source"], "was not made by jaxcross"),
+        (["--output_dir=jaxcross-packages/source/notes.txt"], "Cannot write"),
+    ],
+)
+def test_wrong_use_is_refused_before_any_cell_runs(flags, message, tmp_path):
+    notes = write(tmp_path / "jaxcross-packages/source/notes.txt", "mine")
+    done = jaxcross(
+        "package", "--examples=flax/cnn", "--converters=stablehlo", *flags, cwd=tmp_path
+    )
+    assert (done.returncode, notes.read_text()) == (2, "mine")
+    assert message in done.stderr
+    assert "Checking" not in done.stderr

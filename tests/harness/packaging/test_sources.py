@@ -1,0 +1,115 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from jaxcross.harness.catalog.sources import HarnessFile
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.packaging import requirements
+from jaxcross.harness.packaging.rendering import write_files
+from jaxcross.harness.packaging.source_package import SourceSpec, collect
+from jaxcross.harness.packaging.sources import find_sources, local_sources
+from tests.support import write
+
+
+def project(folder, files):
+    for name, text in files.items():
+        write(folder / name, text)
+    return folder / next(iter(files))
+
+
+def test_takes_just_what_is_imported_and_that_is_enough(tmp_path, monkeypatch):
+    needed = {
+        "app/check/harness.py": """
+            import importlib, os, numpy, neighbour, editable.part
+            from ..nets.mlp import width
+            from loose import helper
+
+            def build():
+                from app.nets import lazy
+                return importlib.import_module("app.by_name")
+        """,
+        "app/__init__.py": "",
+        "app/check/__init__.py": "",
+        "app/check/neighbour.py": "",
+        "app/by_name.py": "from app.starred import *",
+        "app/starred/__init__.py": "__all__ = ['listed']",
+        "app/starred/listed.py": "",
+        "app/nets/__init__.py": "from . import base",
+        "app/nets/base.py": "import app.nets",
+        "app/nets/mlp.py": "width = 3",
+        "app/nets/lazy.py": "",
+        "loose/helper.py": "",
+    }
+    unused = ["app/nets/mlp_test.py", "app/tests/__init__.py", "app/nets/data.npy", "numpy/a.py"]
+    harness = project(tmp_path / "here", needed | dict.fromkeys(unused, ""))
+    elsewhere = dict.fromkeys(["editable/__init__.py", "editable/part.py"], "")
+    project(tmp_path / "other", {**elsewhere, "editable/unused.py": ""})
+    monkeypatch.syspath_prepend(tmp_path / "other")
+
+    files = local_sources(harness)
+    assert next(iter(files)) == "app/check/harness.py"
+    assert sorted(files) == sorted(needed | elsewhere)
+    assert find_sources(harness).libraries == {"numpy"}
+    write_files(files, tmp_path / "copy")
+    code = "import sys; sys.path += ['app/check']; import app.check.harness as h; h.build()"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "copy", check=True)
+
+
+@pytest.fixture
+def spec(tmp_path):
+    files = {"h.py": "PATH = '/data/v1'", "cfg/a.yaml": "/data/v1", "cfg/b.bin": "\0/data/v1"}
+    harness = project(tmp_path / "code", files)
+    return lambda **fields: SourceSpec([HarnessFile(harness, "build")], **fields)
+
+
+def test_replace_rewrites_text_and_flags_but_not_data_or_originals(spec, tmp_path):
+    write(tmp_path / "runs/7/weights", "\0")
+    flags = [f"--checkpoint={tmp_path}/runs/7", "--inputs=/data/v1.npz"]
+    include = [f"{tmp_path}/code/cfg/*", f"{tmp_path}/runs"]
+    contents = collect(spec(flags=flags, include=include, replace=["/data/v1=d=2"]))
+    assert contents.texts == {"h.py": b"PATH = 'd=2'", "cfg/a.yaml": b"d=2"}
+    assert sorted(contents.data) == ["cfg/b.bin", "runs/7/weights"]
+    assert contents.flags == [
+        "--harness_file=h.py:build",
+        "--checkpoint=runs/7",
+        "--inputs=d=2.npz",
+    ]
+    assert contents.outside == ["--inputs=d=2.npz"]
+    assert "/data/v1" in (tmp_path / "code/h.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"replace": ["PATH"]}, "must be OLD=NEW"),
+        ({"replace": ["=x"]}, "must be OLD=NEW"),
+        ({"replace": ["absent=x"]}, "no copied file and no flag holds 'absent'"),
+        ({"replace": ["PATH=("]}, r"h\.py:1 is not Python"),
+        ({"include": ["absent*.csv"]}, "matches no file"),
+        ({"flags": ["--examples=a\n--other"]}, "line break"),
+    ],
+)
+def test_wrong_use_is_named(fields, message, spec):
+    with pytest.raises(UsageError, match=message):
+        collect(spec(**fields))
+
+
+def test_neighbours_of_one_name_stay_apart(tmp_path):
+    files = [project(tmp_path / n, {"h.py": "import model", "model.py": n}) for n in "ab"]
+    texts = collect(SourceSpec([HarnessFile(file) for file in files])).texts
+    assert (texts["sources_1/model.py"], texts["sources_2/model.py"]) == (b"a", b"b")
+
+
+def test_pins_are_the_installed_closure_and_jaxcross_comes_as_a_wheel(tmp_path):
+    import jaxlib
+
+    pins = requirements.pin(["tensorflowjs", "not-installed-anywhere"])
+    assert f"jaxlib=={jaxlib.__version__}" in pins.regular
+    assert not [line for line in pins.regular if line.startswith(("jaxcross", "pytest", "not-"))]
+    assert pins.no_deps == ["tensorflowjs==4.22.0"]
+    name, wheel = requirements.own_wheel()
+    (tmp_path / name).write_bytes(wheel)
+    held = zipfile.ZipFile(tmp_path / name).namelist()
+    assert {"jaxcross/harness/main.py", "jaxcross/converters/tfjs/server.cjs"} <= set(held)
