@@ -7,6 +7,7 @@ COMMANDS = {
     "doctor": ("doctor", "Show each back end's version, or why it is missing."),
     "report": ("report", "Render a results.json again, or merge those of several shards."),
     "diff": ("diff", "Show what broke, what was mended and what drifted between two runs."),
+    "explain": ("explain", "Find the operation and the line at fault in each cell that fails."),
     "package": ("package", "Write a stand-alone package for each selected cell that passes."),
 }
 DEFAULT_COMMAND = "run"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import marshal
 import mmap
 import pickle
 from pathlib import Path
+from types import CodeType
 from typing import IO, Any
 
 import cloudpickle
@@ -44,6 +46,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._written: dict[int, tuple[object, tuple[Any, ...]]] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would name its file "<dynamic-code>".
+            return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented:
             return reduced

@@ -1,0 +1,51 @@
+"""Explaining the failing cells of a run."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from jaxcross.harness.explain.search.hunt import Hunt
+from jaxcross.harness.explain.search.jobs import run_all
+from jaxcross.harness.explain.search.prober import Prober
+from jaxcross.harness.explain.search.symptoms import Symptom
+from jaxcross.harness.matrix.local import model_limit
+from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.run import Run
+from jaxcross.harness.matrix.specs import CellSpec, RowSpec
+from jaxcross.harness.workers.protocol import Call
+from jaxcross.reports.results import CellResult, Status
+
+
+def explain_failures(run: Run, budget: float) -> None:
+    """Gives each NO of an executed run its findings. Each search has `budget` seconds."""
+    ledger, suspects = run.ledger, dict[Symptom, list[str]]()
+    failed = [
+        (row, column, cell, symptom)
+        for row in run.plan.rows
+        for column in run.plan.columns
+        if (cell := ledger.cells.get((row.name, column.name))) and (symptom := Symptom.of(cell))
+    ]
+    if not failed:
+        return
+    failed.sort(key=lambda each: each[1].lane)  # A change of lane starts new workers.
+    ledger.progress.begin("Explaining", len(failed))
+    if run.config.scheduler:
+        for row in dict.fromkeys(row for row, *_ in failed):
+            task, log = Call("explain.tasks.survey:prepare", (row,)), run.folder / "prepare.log"
+            run.pool.call(task, log, model_limit(run.config), run.plan.columns[0].warmups[:1])
+
+    async def explain(row: RowSpec, column: Column, cell: CellResult, symptom: Symptom) -> None:
+        def say(text: str) -> None:
+            ledger.progress.say(f"  {cell.example} with {cell.converter}: {text}")
+
+        folder = Path(tempfile.mkdtemp(prefix="explain-", dir=run.folder))
+        spec = CellSpec(row, column.spec, folder, run.config.timeout)
+        prober = Prober(spec, column, budget, hangs=cell.status is Status.TIMEOUT)
+        findings = await Hunt(cell, prober, ledger.files, suspects, say).findings(symptom)
+        ledger.update(replace(cell, findings=findings))
+        shutil.rmtree(folder, ignore_errors=True)
+
+    run_all(run.pool, (explain(*each) for each in failed))

@@ -1,0 +1,1 @@
+"""Cutting a traced program into pieces that run on their own."""

@@ -1,0 +1,93 @@
+"""An operation in words: its primitive, parameters and types, its source line and its module."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcross.harness.explain.pieces.graph import Graph, Node, is_jaxpr
+from jaxcross.harness.tracebacks import PACKAGE, is_users_file, readable
+from jaxcross.reports.results import Culprit
+from jaxcross.reports.words import cut, some
+
+# Parameters that say where and how a call is compiled, and not what it computes.
+_PLUMBING = re.compile(r".*(shardings|layouts|donated_invars|ctx_mesh|compiler_options|_fun)|ft_.*")
+_is_users_file = functools.cache(is_users_file)
+
+
+def describe(graph: Graph, node: Node) -> Culprit:
+    """All that the report says of an operation."""
+    params = [
+        f"{name}={cut(spelled(value), 160)}"
+        for name, value in node.equation.params.items()
+        if value is not None and not _PLUMBING.match(name) and not _holds_jaxpr(value)
+    ]
+    operands, results = (types(map(graph.aval, atoms)) for atoms in (node.inputs, node.outputs))
+    signature = f"({operands}) -> {results}" + (f" with {', '.join(params)}" if params else "")
+    return Culprit(node.name, signature, source_line(node), str(node.name_stack))
+
+
+def types(avals: Iterable[Any]) -> str:
+    """Such as `float32[b,3], int32[]`."""
+    return some(
+        [
+            f"{aval.dtype}[{','.join(map(str, aval.shape))}]" if hasattr(aval, "dtype") else "token"
+            for aval in avals
+        ]
+    )
+
+
+def call_site(node: Node) -> tuple[tuple[Any, int], ...]:
+    """The user's calls that led to an operation, innermost first, as code and instruction."""
+    return tuple((code, at) for code, at in _frames(node) if _is_users_file(code.co_filename))
+
+
+def source_line(node: Node) -> str:
+    """The user's `file.py:LINE`. For a model that is installed as a library, that library's."""
+    skipped = (Path(jax.__file__).parent, PACKAGE)
+    frames = call_site(node) or (
+        (code, at)
+        for code, at in _frames(node)
+        if not any(map(Path(code.co_filename).is_relative_to, skipped))
+    )
+    for code, at in frames:
+        line = next((line for start, end, line in code.co_lines() if start <= at < end), None)
+        return f"{readable(code.co_filename)}:{line or code.co_firstlineno}"
+    return ""
+
+
+def _frames(node: Node) -> Sequence[tuple[Any, int]]:
+    """JAX ends an equation's traceback at the call around it, so the callers give the rest."""
+    tracebacks = (each.source_info.traceback for each in (node.equation, *reversed(node.callers)))
+    return [
+        frame
+        for traceback in tracebacks
+        if traceback is not None
+        for frame in zip(*traceback.raw_frames(), strict=True)
+    ]
+
+
+def _holds_jaxpr(value: Any) -> bool:
+    return is_jaxpr(value) or (isinstance(value, tuple) and any(map(is_jaxpr, value)))
+
+
+def spelled(value: Any) -> str:
+    """A parameter's value, in brief."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if hasattr(value, "key_shape"):  # A random number generator, which would list its functions.
+        return str(value.name)
+    if hasattr(value, "_fields"):
+        parts = (f"{name}={spelled(v)}" for name, v in value._asdict().items() if v != ())
+        return f"({', '.join(parts)})"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+    text = str(value.item() if isinstance(value, np.generic) else value)
+    return re.sub(r" at 0x[0-9a-f]+", "", " ".join(text.split()))

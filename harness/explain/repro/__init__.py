@@ -1,0 +1,1 @@
+"""Writing a piece as a script that needs nothing of the model."""

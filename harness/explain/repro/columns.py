@@ -1,0 +1,24 @@
+"""What a reproducer calls when its converter is a plugin, or one of jaxcross's own making."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from jaxcross.converters.base import Converter
+from jaxcross.converters.registry import converter_names
+from jaxcross.harness.catalog import loading
+from jaxcross.harness.catalog.sources import HarnessFile, Sources
+from jaxcross.harness.matrix.specs import ColumnSpec
+from jaxcross.harness.stages.start import make_converter
+
+
+def started_converter(
+    name: str, harness_files: Sequence[str], options: Mapping[str, str | int | float | bool]
+) -> Converter:
+    """The converter of that name, ready to convert. The harness files may register it."""
+    sources = Sources(tuple(map(HarnessFile.parse, harness_files)))
+    if name not in converter_names():
+        loading.load(sources)
+    converter = make_converter(ColumnSpec(Sources(), name, tuple(options.items())))
+    converter.start()
+    return converter

@@ -1,0 +1,89 @@
+"""Writing `repro.py` and its data."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import json
+import textwrap
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcross.converters.registry import BUILT_IN
+from jaxcross.harness.explain.pieces.wrappers import wrapper
+from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, Script
+from jaxcross.harness.explain.repro.code import Code
+from jaxcross.harness.explain.tasks.probe import reference_of
+from jaxcross.harness.explain.tasks.scopes import load_piece
+from jaxcross.harness.matrix.environment import environment, version_of
+from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.workers.child import stage
+from jaxcross.reports.files import write_together
+from jaxcross.reports.templating import render_template
+from jaxcross.reports.words import one_line
+
+DATA_FILE = "data.npz"
+
+
+def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
+    """Writes a piece's reproducer. Returns whether floats inside its bodies went in as they are."""
+    stage("writing the reproducer")
+    piece, converter = load_piece(cut), make_converter(cell.column)
+    code, program = Code(piece, cut.scope.inlined), piece.program(cell.row.name)
+    trial = reference_of(piece, cut).trials[script.sample]
+    batches = [
+        batch
+        for batch in program.calibration()
+        if [x.shape for x in batch] == [x.shape for x in next(iter(program.calibration()))]
+    ]
+    arrays: dict[str, Any] = {
+        **{f"x{index}": x for index, x in enumerate(trial.inputs)},
+        **{f"w{index}": np.asarray(w) for index, w in enumerate(program.weights)},
+        **{f"batches{index}": np.stack(xs) for index, xs in enumerate(zip(*batches, strict=True))},
+        **code.arrays,
+    }
+    # NumPy's files do not know bfloat16 and its kin, so those go as bytes.
+    foreign = {name: x.dtype.name for name, x in arrays.items() if not hasattr(np, x.dtype.name)}
+    arrays |= {name: arrays[name].view(f"V{arrays[name].itemsize}") for name in foreign}
+    machine = environment([])
+    versions = {name: version_of(name) for name in ("jax", "jaxlib", "numpy")}
+    versions |= converter.versions() | ({} if script.standalone else {"jaxcross": machine.jaxcross})
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    about = [*script.about, f"Seen with Python {machine.python} on {machine.platform}, {listed}."]
+    files = [
+        f"{f.path}:{f.function}" if f.function else str(f.path) for f in cell.column.sources.files
+    ]
+    text = render_template(
+        "repro/repro.py.jinja",
+        route=f"routes/{cell.column.name}" if script.standalone else "through_jaxcross",
+        about=[textwrap.wrap(one_line(paragraph), 96) for paragraph in about],
+        imports=sorted(code.speller.imports),
+        wrappers=[inspect.getsource(each) for each in dict.fromkeys(map(wrapper, cut.inside))],
+        model="\n".join(code.lines),
+        program=program,
+        foreign=foreign,
+        calibrated=bool(batches),
+        tolerances=[(each.rtol, float(f"{each.atol:.3g}")) for each in trial.tolerances],
+        narrow=any(not hasattr(np, y.dtype.name) for y in trial.outputs),
+        converter=converter,
+        column=cell.column,
+        harness_files=[] if cell.column.name in BUILT_IN else files,
+        x64=jax.config.values["jax_enable_x64"],
+        python=_python,
+    )
+    data = io.BytesIO()
+    np.savez(data, **arrays)
+    write_together({script.folder / SCRIPT_FILE: text, script.folder / DATA_FILE: data.getvalue()})
+    return any(is_float(x.dtype) and x.size > 1 for x in code.inner_arrays)
+
+
+def _python(value: Any) -> str:
+    """A plain value as a literal, with double quotes where it can."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_python, value))}]"
+    plain = isinstance(value, str) and value.isprintable()
+    return json.dumps(value, ensure_ascii=False) if plain else repr(value)

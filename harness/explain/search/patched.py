@@ -1,0 +1,89 @@
+"""The search for a failure that a replay does not show.
+
+A converter such as jax2onnx patches JAX and Flax while it traces, and then sees other operations
+than JAX does. Those cannot be fed JAX's values, but the program can still be cut short.
+"""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections.abc import Sequence
+
+from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Recording, Seen
+from jaxcross.harness.explain.search.draft import Draft, failure, place, quoted
+from jaxcross.harness.explain.search.narrowing import MAX_COMBINATION, fewest
+from jaxcross.harness.explain.search.prober import Prober
+from jaxcross.harness.explain.search.symptoms import Symptom
+from jaxcross.harness.tracebacks import is_users_file, readable
+from jaxcross.reports.results import CellResult, Culprit, Status
+
+_NO_SCRIPT = "There is no reproducer but the model itself."
+
+
+async def search_patched(
+    prober: Prober, tops: Sequence[Recording], cell: CellResult, symptom: Symptom, draft: Draft
+) -> None:
+    """Finds where the failure starts in the converter's own trace, and adds it to the draft."""
+    seen_file = prober.cell.folder / SEEN_FILE
+    for top in tops:
+        whole = Cut(top.scope, top.file, top.digest, tuple(range(len(top.operations))))
+        seen_file.unlink(missing_ok=True)
+        probed = await _first(prober, whole, None, symptom)
+        if symptom.shows_in(probed.result):
+            break
+    else:
+        draft.sentences.append(f"Nor does it when the converter traces it again. {_then(probed)}")
+        return
+    if not seen_file.exists():
+        _blame_line(top, cell, draft)
+        return
+    seen: list[Seen] = pickle.loads(seen_file.read_bytes())
+
+    async def fails(count: int) -> bool:
+        return symptom.shows_in((await _first(prober, whole, count, symptom)).result)
+
+    if not seen or await fails(0):
+        draft.sentences.append("It also fails when the model is traced but none of it is used.")
+        return
+    end = await fewest(fails, 0, len(seen))
+    last = seen[end - 1]
+    # Results can be compared with JAX's only where a call of the user's ends.
+    step = [each.culprit for each in seen[:end] if each.step == last.step]
+    draft.culprits = step[-MAX_COMBINATION:] if cell.status is Status.MISMATCH else [last.culprit]
+    draft.sentences += [
+        f"As the converter itself traces it, the model {failure(cell, prober.cell.timeout)} once "
+        f"it reaches {place(last.culprit)}.",
+        _NO_SCRIPT,
+    ]
+
+
+async def _first(prober: Prober, whole: Cut, count: int | None, symptom: Symptom) -> Probed:
+    compares = symptom.status is Status.MISMATCH
+    probed = await prober.in_converter("tasks.patched:probe", whole, count, compares)
+    return await prober.reviewed(whole, probed)
+
+
+def _then(probed: Probed) -> str:
+    if probed.result.status.is_ok:
+        return "It then passes, so the failure may not be repeatable."
+    return f"It then ends otherwise: {quoted(probed.result)}"
+
+
+def _blame_line(top: Recording, cell: CellResult, draft: Draft) -> None:
+    """The converter fails before it has a trace, so only its traceback tells where."""
+    frames = re.findall(r'File "(.+)", line (\d+)', cell.traceback)
+    lines = [f"{readable(file)}:{number}" for file, number in frames if is_users_file(file)]
+    known = {operation.culprit.source for operation in top.operations}
+    # The innermost of the user's lines may be that of their own converter.
+    line = next((each for each in reversed(lines) if each in known), lines[-1] if lines else None)
+    there: dict[str, Culprit] = {}
+    for operation in top.operations:
+        if operation.culprit.source == line:
+            there.setdefault(operation.culprit.primitive, operation.culprit)
+    if line is None:
+        draft.sentences.append("The converter fails before it has traced the model.")
+        return
+    draft.culprits = list(there.values())[-MAX_COMBINATION:]
+    listed = " The operations listed are those that JAX makes of that line." * bool(there)
+    draft.sentences += [f"The converter fails while it traces {line}.{listed}", _NO_SCRIPT]

@@ -1,0 +1,127 @@
+"""Converting and running one piece, and judging it as a cell is judged."""
+
+from __future__ import annotations
+
+import pickle
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxcross.converters.base import Arrays, Converter
+from jaxcross.converters.program import Program
+from jaxcross.harness.explain.pieces.describe import types
+from jaxcross.harness.explain.pieces.graph import numbered
+from jaxcross.harness.explain.pieces.piece import Piece
+from jaxcross.harness.explain.records import Cut, Probed
+from jaxcross.harness.explain.search.symptoms import error_ratio
+from jaxcross.harness.explain.tasks.scopes import load_piece
+from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.stages import loaded
+from jaxcross.harness.stages.cell import OUTPUTS_FILE, Attempt, attempt, with_verdict
+from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.verdicts.judge import NoSecondOpinionError, judge
+from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.tolerance import is_float, tolerances
+from jaxcross.harness.workers.child import stage
+from jaxcross.reports.results import Status
+
+
+def probe(cell: CellSpec, cut: Cut) -> Probed:
+    """Tries a piece with the cell's converter."""
+    stage("cutting the program")
+    piece, converter = load_piece(cut), make_converter(cell.column)
+    program, reference = piece.program(cell.row.name), reference_of(piece, cut)
+    done = try_program(cell, converter, program, reference)
+    if done.result.status is Status.CONVERT_ERROR:
+        # Raises if JAX itself cannot trace the piece, which is then no fault of the converter.
+        jax.eval_shape(program.fn, *program.input_specs)
+    weighted = any(is_float(piece.values.fixed[n].dtype) for n in piece.constants)
+    probed = Probed(
+        done.result,
+        inputs=types(piece.specs),
+        symbolic=program.is_symbolic,
+        weighted=weighted or bool(piece.weights),
+    )
+    if cut.watched:
+        return replace(probed, errors=_errors(converter, reference, done.outputs))
+    return replace(probed, needs_review=keep_for_review(cell, piece, reference, done))
+
+
+def try_program(
+    cell: CellSpec, converter: Converter, program: Program, reference: Reference
+) -> Attempt:
+    """As `attempt`, in the cell's folder and within its time limit."""
+    shutil.rmtree(cell.artifact_dir, ignore_errors=True)
+    cell.artifact_dir.mkdir()
+    stage("converting", cell.timeout)
+    return attempt(converter, program, reference, cell.artifact_dir)
+
+
+def keep_for_review(cell: CellSpec, piece: Piece, reference: Reference, done: Attempt) -> bool:
+    """Writes down a mismatch that may be no more than rounding, and says whether it did."""
+    accuracy = done.result.accuracy if done.result.status is Status.MISMATCH else None
+    if accuracy is None or accuracy.min_snr_db is not None or reference.final:
+        return False
+    kept = (numbered(piece.outputs), reference, done.outputs)
+    (cell.folder / OUTPUTS_FILE).write_bytes(pickle.dumps(kept))
+    return True
+
+
+def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
+    """JAX's second opinion on a piece that mismatched, in float64."""
+    stage("running the piece in float64")
+    compared, reference, outputs = pickle.loads((cell.folder / OUTPUTS_FILE).read_bytes())
+    piece = replace(load_piece(cut), inside=())
+    if compared != numbered(piece.outputs):
+        piece = replace(piece, outputs=compared)
+    weights = [piece.values.fixed[number] for number in piece.weights]
+    precise = jax.jit(lambda weights, inputs: piece.apply(weights, inputs, wide=True))
+
+    def in_float64(trial: int) -> Arrays:
+        try:
+            with jax.enable_x64(True):
+                return [np.asarray(y) for y in precise(weights, reference.trials[trial].inputs)]
+        except Exception as error:
+            raise NoSecondOpinionError(type(error).__name__) from error
+
+    verdict = judge(reference, outputs, in_float64=in_float64)
+    return replace(probed, result=with_verdict(probed.result, verdict), needs_review=False)
+
+
+def reference_of(piece: Piece, cut: Cut) -> Reference:
+    """JAX's outputs. The user's `atol` is in the units of the model's outputs, and for those."""
+    harness = loaded.load_model(cut.scope.row.model).harness
+    own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
+    outputs = [piece.outputs_in(sample) for sample in piece.samples]
+    atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]
+    allowed = [
+        tolerances(runs, harness.rtol, atols[index] if atols else None)
+        for index, runs in enumerate(zip(*outputs, strict=True))
+    ]
+    trials = [
+        Expectation(sample.label, piece.inputs_in(sample), outputs[i], [a[i] for a in allowed])
+        for i, sample in enumerate(piece.samples)
+    ]
+    final = harness.rtol is not None or any(atol is not None for atol in atols)
+    return Reference([f"output[{index}]" for index in range(len(allowed))], trials, final)
+
+
+def _errors(
+    converter: Converter, reference: Reference, outputs: Sequence[Arrays]
+) -> tuple[float, ...]:
+    """The error of each output on its own."""
+    if not outputs or any(len(found) != len(reference.paths) for found in outputs):
+        return ()
+    floor = None if converter.min_snr_db is None else float(converter.min_snr_db)
+    errors = []
+    for index, path in enumerate(reference.paths):
+        trials = [
+            replace(trial, outputs=[trial.outputs[index]], tolerances=[trial.tolerances[index]])
+            for trial in reference.trials
+        ]
+        verdict = judge(Reference([path], trials), [[found[index]] for found in outputs], floor)
+        errors.append(error_ratio(verdict.accuracy))
+    return tuple(errors)

@@ -1,0 +1,70 @@
+"""What a worker holds for the search: the graphs of the last rows, and pieces of them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxcross.harness.digests import digest_of
+from jaxcross.harness.explain.pieces import values
+from jaxcross.harness.explain.pieces.bodies import body_graph
+from jaxcross.harness.explain.pieces.graph import Graph, Origin, graph_of
+from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
+from jaxcross.harness.explain.pieces.piece import Piece, cut_out
+from jaxcross.harness.explain.records import Cut, Scope
+from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.harness.stages import loaded
+
+
+class OtherProgramError(Exception):
+    """This process traces the model to other operations than JAX alone does."""
+
+
+@functools.lru_cache(maxsize=8)
+def load_graph(scope: Scope) -> Graph:
+    """A scope's operations. A jaxpr cannot be pickled, so each worker traces its own."""
+    if not scope.path:
+        weights = len(loaded.load_row(scope.row).program.weights)
+        return graph_of(_traced(scope.row), scope.inlined, [Origin.WEIGHT] * weights)
+    outer = load_graph(replace(scope, path=scope.path[:-1]))
+    index, body = scope.path[-1]
+    return body_graph(outer, outer.nodes[index], body, scope.inlined)
+
+
+@functools.lru_cache(maxsize=8)
+def digest(graph: Graph) -> str:
+    """Covers a graph's primitives, their types, and how they are wired."""
+    return digest_of(
+        [(node.name, node.reads) for node in graph.nodes], [str(aval) for aval in graph.avals]
+    )
+
+
+def load_values(scope: Scope, file: Path) -> values.Values:
+    """The values in a file, and the model's weights, which are not written again."""
+    found = values.load(file)
+    if scope.path:
+        return found
+    weights = dict(enumerate(map(np.asarray, loaded.load_row(scope.row).program.weights)))
+    return replace(found, fixed={**weights, **found.fixed})
+
+
+def load_piece(cut: Cut) -> Piece:
+    """The piece that a cut stands for."""
+    graph = load_graph(cut.scope)
+    if digest(graph) != cut.digest:
+        raise OtherProgramError("The converter changes what JAX traces.")
+    row = loaded.load_row(cut.scope.row).program
+    return cut_out(graph, load_values(cut.scope, cut.values), cut, row)
+
+
+@functools.lru_cache(maxsize=2)
+def _traced(row: RowSpec) -> object:
+    program = loaded.load_row(row).program
+    with named_nnx_modules():
+        return jax.make_jaxpr(lambda weights, *inputs: program.apply(weights, *inputs))(
+            program.weights, *program.input_specs
+        )
