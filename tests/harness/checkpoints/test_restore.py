@@ -18,7 +18,6 @@ from jaxcross import ModelHarness
 from jaxcross.harness.checkpoints.find import select_steps
 from jaxcross.harness.checkpoints.restore import restore
 from jaxcross.harness.errors import UsageError
-from tests.harness.models.test_libraries import keras  # noqa: F401 (a fixture)
 
 X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
 
@@ -297,7 +296,9 @@ def test_equinox_checkpoints(saved, tmp_path):
         restore(make(0, depth=2), tmp_path / "net.eqx")
 
 
-def test_keras_checkpoints(keras, tmp_path):  # noqa: F811
+def test_keras_checkpoints(tmp_path):
+    import keras
+
     def make():
         layers = [keras.layers.Dense(2, name="dense"), keras.layers.BatchNormalization(name="norm")]
         return keras.Sequential([keras.Input((3,)), *layers], name="net")

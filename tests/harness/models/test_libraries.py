@@ -23,16 +23,6 @@ X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 EXAMPLE_FILES = sorted((Path(__file__).parents[3] / "examples/libraries").glob("*.py"))
 
 
-@pytest.fixture
-def keras(monkeypatch):
-    monkeypatch.setenv("KERAS_BACKEND", "jax")
-    import keras
-
-    if keras.config.backend() != "jax":  # An earlier test imported TensorFlow, and so Keras.
-        keras.config.set_backend("jax")
-    return sys.modules["keras"]
-
-
 def run(model):
     """The first output, as a worker computes it: pickled, flattened and compiled."""
     flat = FlatModel.of(cloudpickle.loads(cloudpickle.dumps(model)))
@@ -44,9 +34,7 @@ def assert_close(actual, expected):
 
 
 @pytest.mark.parametrize("path", EXAMPLE_FILES, ids=lambda path: path.stem)
-def test_an_example_file_exports_with_a_symbolic_batch(path, monkeypatch, request):
-    if "keras" in path.name:
-        request.getfixturevalue("keras")
+def test_an_example_file_exports_with_a_symbolic_batch(path, monkeypatch):
     found = []
     monkeypatch.setattr(
         jaxcross,
@@ -136,7 +124,9 @@ def test_equinox_runs_in_inference_mode_with_its_state():
 
 
 @pytest.mark.quick
-def test_a_subclassed_keras_model_reaches_a_fresh_process(keras):
+def test_a_subclassed_keras_model_reaches_a_fresh_process():
+    import keras
+
     def doubled(x):
         return 2 * x
 
@@ -165,14 +155,18 @@ def test_a_subclassed_keras_model_reaches_a_fresh_process(keras):
     assert_close(np.frombuffer(output, np.float32).reshape(4, 2), expected)
 
 
-def test_keras_uses_the_variables_that_it_is_given(keras):
+def test_keras_uses_the_variables_that_it_is_given():
+    import keras
+
     net = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
     model = ModelHarness.from_keras(net, [X])
     ones = jax.tree.map(np.ones_like, model.variables)
     assert_close(model.apply(ones, X), X @ np.ones((3, 2)) + 1)
 
 
-def test_keras_on_another_back_end_is_refused(keras, monkeypatch):
+def test_keras_on_another_back_end_is_refused(monkeypatch):
+    import keras
+
     monkeypatch.setattr(keras.config, "backend", lambda: "tensorflow")
     with pytest.raises(UsageError, match=r"runs on tensorflow.*KERAS_BACKEND=jax"):
         ModelHarness.from_keras(keras.Sequential(), [X])
