@@ -24,13 +24,28 @@ def emit(target: Target, block: Block, live: set[Node], inputs: Sequence[Any]) -
         for index, (x, param) in enumerate(zip(inputs, block.params, strict=True))
     ]
     sizes = Sizes.of_inputs([param.shape for param in block.params], tensors)
-    # Weights are written once, outside all loops and branches.
-    used = {arg for node in live for arg in node.args if arg.const is not None and arg.size > SMALL}
-    weights = {arg: tf.constant(arg.const) for arg in sorted(used, key=lambda arg: arg.serial)}
-    with tf.control_dependencies(sizes.assertions() if target.checks_sizes else []):
-        if target.checks_sizes and sizes.conditions:
+    if target.checks_sizes and sizes.conditions:
+        with tf.control_dependencies(sizes.assertions()):
             tensors = [tf.identity(x) for x in tensors]
-    return _Scope(target, live, ChainMap(weights), sizes).run(block, tensors)
+    return _Scope(target, live, ChainMap(_weights(live)), sizes).run(block, tensors)
+
+
+def _weights(live: set[Node]) -> dict[Value, Tensor]:
+    """The large constants, each written once, outside all loops and branches."""
+    used = {arg for node in live for arg in node.args if arg.const is not None and arg.size > SMALL}
+    written: dict[Value, Tensor] = {}
+    weights = {}
+    for weight in sorted(used, key=lambda value: value.serial):
+        elements = weight
+        while (reshape := elements.origin("reshape")) and reshape[0].params.get(
+            "dimensions"
+        ) is None:
+            elements = reshape[1][0]
+        if elements in written:
+            weights[weight] = tf.reshape(written[elements], weight.shape)
+        else:
+            weights[weight] = written[elements] = tf.constant(weight.const)
+    return weights
 
 
 def static_shape(of: Type) -> Any:

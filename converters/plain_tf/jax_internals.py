@@ -13,9 +13,11 @@ from jax._src import source_info_util as _source_info
 from jax._src.export import shape_poly as _shape_poly
 from jax._src.interpreters import mlir as _mlir
 from jax._src.interpreters import partial_eval as _partial_eval
+from jax._src.state import discharge as _discharge
 
 # Typed as Any because these modules' annotations differ from release to release.
 core: Any = _core
+discharge: Any = _discharge
 mlir: Any = _mlir
 partial_eval: Any = _partial_eval
 shape_poly: Any = _shape_poly
@@ -32,9 +34,32 @@ def as_function(jaxpr: Any, constants: Sequence[Any] = ()) -> Callable[..., list
     return lambda *args: list(core.eval_jaxpr(body, own or constants, *args))
 
 
-def without_dead_code(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
-    """As `opened`, less what no output needs, such as the unused results of a scan."""
+def _on_values(jaxpr: Any) -> Any:
+    """The jaxpr without high-level primitives, and without references, unless it changes one
+    that outlives the call.
+    """
+    if jaxpr.is_high:
+        jaxpr = partial_eval.lower_jaxpr2(jaxpr)
     body, constants = opened(jaxpr)
+    if any(type(effect).__name__ in ("WriteEffect", "AccumEffect") for effect in jaxpr.effects):
+        return jaxpr
+    if any(isinstance(constant, jax.Ref) for constant in constants):
+        values = [c[...] if isinstance(c, jax.Ref) else c for c in constants]
+
+        def with_own_references(*args: Any) -> Any:
+            pairs = zip(constants, values, strict=True)
+            own = [jax.new_ref(value) if isinstance(c, jax.Ref) else c for c, value in pairs]
+            return core.eval_jaxpr(body, own, *args)
+
+        jaxpr = jax.make_jaxpr(with_own_references)(*jaxpr.in_avals)
+    if any(isinstance(effect, core.InternalMutableArrayEffect) for effect in jaxpr.effects):
+        return discharge.discharge_state(jaxpr)
+    return jaxpr
+
+
+def prepared(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """As `opened`, on plain values, and less what no output needs."""
+    body, constants = opened(_on_values(jaxpr))
     body, _ = partial_eval.dce_jaxpr(body, [True] * len(body.outvars), instantiate=True)
     return body, constants
 
@@ -44,10 +69,10 @@ def is_literal(atom: Any) -> bool:
     return isinstance(atom, core.Literal)
 
 
-def user_line(equation: Any) -> str | None:
-    """Where the user's code made this equation."""
-    frame = _source_info.user_frame(equation.source_info.traceback)
-    return frame and f"{frame.file_name}:{frame.start_line} ({frame.function_name})"
+def frames_outside_jax(equation: Any) -> list[tuple[str, int, str]]:
+    """The file, line and function of each call that led to an equation, innermost first."""
+    frames = _source_info.user_frames(equation.source_info.traceback)
+    return [(frame.file_name, frame.start_line, frame.function_name) for frame in frames]
 
 
 def scan_counts(params: Mapping[str, Any], operands: int) -> tuple[int, int]:

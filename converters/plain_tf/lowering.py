@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
     types = [Type.of(aval) for aval in jaxpr.in_avals]
     block.params = [Value(Type(t.shape, interface.carrier_dtype(target, t.dtype))) for t in types]
     inputs = [interface.enter(builder, x, t) for x, t in zip(block.params, types, strict=True)]
-    body, constants = jax_internals.without_dead_code(jaxpr)
+    body, constants = jax_internals.prepared(jaxpr)
     block.results = [interface.leave(builder, y) for y in builder.run(body, inputs, constants)]
 
     live = live_nodes(block.results)
@@ -59,8 +60,11 @@ def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
 
 def _refusal(node: Node) -> Refusal:
     equations = node.source.equations
-    # JAX traces a jitted library function once, so its equations name its first caller. The
-    # equation of the call itself is right.
-    lines = [line for equation in equations if (line := jax_internals.user_line(equation))]
+    frames = [frame for eq in reversed(equations) for frame in jax_internals.frames_outside_jax(eq)]
+    # Those from here outwards belong to whoever asked for the lowering, not to the model.
+    frames = list(itertools.takewhile(lambda frame: frame[0] != __file__, frames))
+    # The line in a library such as Flax says less than the user's line that calls it.
+    frames.sort(key=lambda frame: "site-packages" in frame[0])
+    place = "{}:{} ({})".format(*frames[0]) if frames else "an unknown line"
     name = equations[-1].primitive.name if equations else "an input or output"
-    return Refusal(name, node.op["reason"], lines[-1] if lines else "an unknown line")
+    return Refusal(name, node.op["reason"], place)

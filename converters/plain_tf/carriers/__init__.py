@@ -11,14 +11,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxcross.converters.plain_tf.carriers import complex_pairs, keys, narrow
 from jaxcross.converters.plain_tf.carriers.layout import part_dtypes
 from jaxcross.converters.plain_tf.errors import Refused
-from jaxcross.converters.plain_tf.graph.ir import MOVES, SMALL, Op, Type, Value, is_key
+from jaxcross.converters.plain_tf.graph.ir import ELEMENTWISE, MOVES, SMALL, Op, Type, Value, is_key
 
 if TYPE_CHECKING:
     from jaxcross.converters.plain_tf.graph.builder import Builder
     from jaxcross.converters.plain_tf.targets.target import Target
+
+_PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
+_ARITHMETIC = ELEMENTWISE - {"convert_element_type", "choose"}
 
 
 def part_types(target: Target, whole: Type) -> tuple[Type, ...]:
@@ -67,11 +73,27 @@ def apply(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
         return [Value(op.outs[0], parts=tuple(builder.broadcast(x, op.shape) for x in args))]
     if op.name in MOVES:
         return [_move(builder, op, args)]
+    if op.name == "convert_element_type" and (exact := _before_rounding(builder, op, args[0])):
+        return [exact]
     if any(is_key(whole.dtype) for whole in carried):
         return builder.expand(keys.rule, op, args)
     if all(whole.dtype.kind == "c" for whole in carried):
         return builder.expand(complex_pairs.rule, op, args)
     return builder.expand(narrow.rule, op, args)
+
+
+def _before_rounding(builder: Builder, op: Op, x: Value) -> Value | None:
+    """Under `jit`, a narrow result that the program widens at once is never rounded.
+
+    On the CPU this holds for all arithmetic in bfloat16, and for products in float16.
+    """
+    skipping = _PRODUCTS | (_ARITHMETIC if x.dtype == jnp.bfloat16 else frozenset())
+    if builder.in_rule or op.dtype != np.float32 or len(x.parts) != 1:
+        return None
+    if not any(origin.name in skipping for origin, _ in x.origins):
+        return None
+    rounding = x.parts[0].origin("round_to")
+    return rounding[1][0] if rounding else None
 
 
 def _move(builder: Builder, op: Op, args: Sequence[Value]) -> Value:

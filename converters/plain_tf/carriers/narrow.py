@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxcross.converters.plain_tf.carriers.layout import join, part_dtypes, split
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import COMPARISONS, Op, Type
-from jaxcross.converters.plain_tf.rules import float_bits
+from jaxcross.converters.plain_tf.rules import elementwise, float_bits
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 
 # These return some of their operands' values, and depend only on their order.
@@ -35,6 +35,10 @@ def rule(op: Op, *args: Array) -> Any:
         return _convert(args[0], op.dtype)
     if op.name == "bitcast_convert_type":
         return _bitcast(args[0], op.outs[0])
+    if op.name == "logistic":  # JAX rounds after each step of these two.
+        return 1 / (1 + jnp.exp(-args[0]))
+    if op.name == "integer_pow":
+        return elementwise.integer_pow(op, *args)
     if op.name == "nextafter":
         return float_bits.nextafter(op, *args)
     if op.name == "mul" and any(x.dtype != op.dtype for x in args):

@@ -47,6 +47,11 @@ class Builder:
         self._constants: dict[Hashable, tuple[Any, Value]] = {}
         self._traces: dict[Hashable, Any] = {}
 
+    @property
+    def in_rule(self) -> bool:
+        """Whether the current op comes from a rule, rather than from the user's program."""
+        return self._rule_depth > 0
+
     def run(self, jaxpr: Any, args: Sequence[Value], constants: Any = None) -> list[Value]:
         """Adds a jaxpr's equations to the current block."""
         if constants is None:
@@ -62,7 +67,7 @@ class Builder:
 
         outer = self._source
         for equation in jaxpr.eqns:
-            if not self._rule_depth:
+            if not self.in_rule:
                 self._source = Source((*outer.equations, equation))
             if equation.primitive is APPLY:
                 op = equation.params["op"]
@@ -83,6 +88,8 @@ class Builder:
                 results = self._lower(op, args)
             except Refused as reason:
                 results = self.refuse(op, args, str(reason))
+            except jax_internals.core.InconclusiveDimensionOperation:
+                results = self.refuse(op, args, "not with these symbolic sizes")
             if len(results) == 1 and results[0].serial > before:
                 results[0].origins.append((op, tuple(args)))
             self._results[key] = results
@@ -177,6 +184,8 @@ class Builder:
 
     def constant(self, array: Any, dtype: Any) -> Value:
         """A constant. One that repeats a single value is stored as that value."""
+        if isinstance(array, jax.Ref):  # It is changed, so its uses are refused.
+            array = array[...]
         if is_key(dtype):
             words = np.asarray(jax.random.key_data(array)).reshape(*array.shape, -1)
             parts = tuple(self.constant(word, words.dtype) for word in np.moveaxis(words, -1, 0))

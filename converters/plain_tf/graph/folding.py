@@ -95,7 +95,9 @@ def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
     arrays = [np.broadcast_to(a, arg.shape) for a, arg in zip(constants, args, strict=True)]
     if _numpy_agrees(op, arrays):
         with np.errstate(all="ignore"):
-            return [np.broadcast_to(_NUMPY[op.name](op, *arrays), op.shape).astype(op.dtype)]
+            return [
+                np.broadcast_to(_NUMPY[op.name](op, *arrays), op.shape).astype(op.dtype, copy=False)
+            ]
     if op.name == "convert_element_type" and np.can_cast(arrays[0].dtype, op.dtype, "same_kind"):
         return [arrays[0].astype(op.dtype)]
     if op.primitive is None:

@@ -157,6 +157,10 @@ class Value:
         """The node that computes this value, if its op is one of these."""
         return self.node if self.node and self.node.op.name in names else None
 
+    def origin(self, name: str) -> tuple[Op, tuple[Value, ...]] | None:
+        """An op of this name that gives this value, even if it was folded or taken apart."""
+        return next((origin for origin in self.origins if origin[0].name == name), None)
+
     @property
     def unbroadcast(self) -> Value:
         """The value before it was broadcast."""

@@ -146,6 +146,16 @@ def _concatenate(builder: Builder, op: Op, *xs: Value) -> Value | None:
     return builder.apply(op, filled)[0] if len(filled) < len(xs) else None
 
 
+def _matmul(builder: Builder, op: Op, *operands: Value) -> Value | None:
+    """A flag for a transpose, so that tied weights are stored once."""
+    for index, flag in enumerate(("transpose_a", "transpose_b")):
+        origin, rank = operands[index].origin("transpose"), len(op.shape)
+        if origin and tuple(origin[0]["permutation"]) == (*range(rank - 2), rank - 1, rank - 2):
+            args = [*operands[:index], *origin[1], *operands[index + 1 :]]
+            return builder.call(op.name, op.outs[0], *args, **{**op.params, flag: not op[flag]})
+    return None
+
+
 def _rev(builder: Builder, op: Op, x: Value) -> Value | None:
     return x if all(x.shape[axis] == 1 for axis in op["dimensions"]) else None
 
@@ -159,6 +169,7 @@ def _reduce(builder: Builder, op: Op, x: Value) -> Value | None:
 _REWRITES: dict[str, Callable[..., Value | None]] = {
     "broadcast": _broadcast,
     "concatenate": _concatenate,
+    "matmul": _matmul,
     "pad_edges": _whole,
     "reshape": _reshape,
     "rev": _rev,

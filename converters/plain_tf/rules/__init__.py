@@ -72,4 +72,7 @@ def _jax_rule(op: Op, otherwise: str) -> Rule:
 def _as_jax_does(op: Op, *args: Any) -> Any:
     definition = jax_internals.definition(op.primitive)
     assert definition is not None
-    return definition(*args, **op.params)
+    try:
+        return definition(*args, **op.params)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise Refused(f"JAX's own definition fails: {str(error).partition(chr(10))[0]}") from error

@@ -76,7 +76,8 @@ def _square(op: Op, x: Array) -> Array:
 
 
 @rule("integer_pow", Takes.COMPLEX)
-def _integer_pow(op: Op, x: Array) -> Array:
+def integer_pow(op: Op, x: Array) -> Array:
+    """By repeated squaring."""
     result, remaining = None, abs(op["y"])
     while remaining:
         if remaining % 2:

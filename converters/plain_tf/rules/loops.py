@@ -23,13 +23,15 @@ def _scan(op: Op, *args: Array) -> list[Array]:
     if op["length"] == 0:
         return [*initial, *stacks]
     body = Op("users_code", tuple(map(Type.of, op["jaxpr"].out_avals)), {"jaxpr": op["jaxpr"]})
+    filling = "backwards" if op["reverse"] else "forwards"
 
     def step(state: Any) -> Any:
         count, carry, stacks = state
         index = k.size(op["length"] - 1) - count if op["reverse"] else count
         results = k.apply(body, *constants, *carry, *(k.take(x, index) for x in xs))
         rows = zip(stacks, results[carried:], strict=True)
-        return count + 1, results[:carried], [k.like("set_row", s, y, index) for s, y in rows]
+        stacks = [k.like("set_row", stack, y, index, filling=filling) for stack, y in rows]
+        return count + 1, results[:carried], stacks
 
     state = jnp.zeros((), np.int32), list(initial), stacks
     if op["length"] == 1:
@@ -37,6 +39,17 @@ def _scan(op: Op, *args: Array) -> list[Array]:
     else:
         _, carry, stacks = lax.while_loop(lambda s: s[0] < k.size(op["length"]), step, state)
     return [*carry, *stacks]
+
+
+@rule("set_row", Takes.COMPLEX)
+def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
+    """Where every row gets set in turn, shifting them in ends alike, and is a plain copy."""
+    count, row = x.shape[0], k.reshape(row, (1, *row.shape))
+    if op["filling"] == "forwards":
+        return k.cut(k.concatenate([x, row], 0), 0, 1, count)
+    if op["filling"] == "backwards":
+        return k.cut(k.concatenate([row, x], 0), 0, 0, count)
+    return k.choose(k.positions(count, 0, x.ndim) == index, row, x)
 
 
 @rule("platform_index")

@@ -114,9 +114,8 @@ def _cumulative(op: Op, x: Array) -> Array:
 
 
 def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
-    return k.like(
-        "set_row", k.reshape(x, (x.shape[0], row.size)), k.reshape(row, (row.size,)), index
-    )
+    rows = k.reshape(x, (x.shape[0], row.size))
+    return _changed(op, rows.shape, rows, k.reshape(row, (row.size,)), index)
 
 
 _BY_NAME: dict[str, Callable[..., Array]] = {

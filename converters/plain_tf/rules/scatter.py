@@ -101,6 +101,6 @@ def _one_by_one(op: Op, rows: Array, at: Array, updates: Array) -> Any:
         index = k.take(at, number)
         old = k.take(rows, jnp.minimum(index, last))
         new = k.choose(index <= last, function(old, k.take(updates, number))[0], old)
-        return k.like("set_row", rows, new, jnp.minimum(index, last))
+        return k.like("set_row", rows, new, jnp.minimum(index, last), filling=None)
 
     return lax.fori_loop(np.int32(0), k.size(at.shape[0]), step, rows)

@@ -129,8 +129,3 @@ def pad(x: Array, value: Any, widths: Sequence[Sequence[Dim]]) -> Array:
 def at_least_zero(dim: Dim) -> Dim:
     """The larger of a dimension and 0."""
     return dim if surely(lambda: dim >= 0) else jax.core.max_dim(dim, 0)
-
-
-@rule("set_row", Takes.COMPLEX)
-def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
-    return k.choose(k.positions(x.shape[0], 0, x.ndim) == index, row, x)
