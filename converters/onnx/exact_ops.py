@@ -1,12 +1,14 @@
 """Rules that take the place of those of tf2onnx 1.17 that change a result.
 
 It compares integers as floats, takes their maximum as floats, rounds their floored quotient towards
-zero, and selects by multiplying, which spreads a NaN from the side not chosen.
+zero, rounds a float remainder, and selects by multiplying, which spreads a NaN from the side not chosen.
 """
 
 from __future__ import annotations
 
 from typing import Any
+
+import numpy as np
 
 # ONNX has had each of these, for every type that the lowering uses it with, since opset 12.
 _SAME = {
@@ -30,6 +32,12 @@ def rewrite(graph: Any, nodes: list[Any]) -> list[Any]:
             _become(graph, node, _SAME[node.type], node.input)
         elif node.type == "NotEqual":
             _become(graph, node, "Not", [_make(graph, "Equal", *node.input)])
+        elif node.type == "FloorDiv" and graph.opset >= 18 and _are_powers_of_two(node.inputs[1]):
+            _shift_right(graph, node)
+        elif node.type == "FloorMod":
+            # The lowering takes only the remainder of floats that are not negative this way.
+            _become(graph, node, "Mod", node.input)
+            node.set_attr("fmod", 1)
         elif node.type == "FloorDiv":
             _floor_div(graph, node)
     return list(graph.get_nodes())
@@ -43,6 +51,27 @@ def _floor_div(graph: Any, node: Any) -> None:
     exact = _make(graph, "Equal", rest, _make(graph, "Mod", x, y))
     too_high = _make(graph, "Cast", _make(graph, "Not", exact), to=graph.get_dtype(x))
     _become(graph, node, "Sub", [towards_zero, too_high])
+
+
+def _are_powers_of_two(node: Any) -> bool:
+    if not node.is_const():
+        return False
+    values = node.get_tensor_value(as_list=False)
+    return bool(((values > 0) & (values & (values - 1) == 0)).all())
+
+
+def _shift_right(graph: Any, node: Any) -> None:
+    """Half a word at a time, since OpenVINO 2026.5 divides and shifts integers as float32."""
+    x, y = node.input
+    divisor = node.inputs[1].get_tensor_value(as_list=False)
+    if divisor.ndim == 0 and divisor == 1:
+        _become(graph, node, "Identity", [x])
+        return
+    halves = []
+    for name, half in (("low", 0xFFFF), ("high", ~0xFFFF)):
+        mask = graph.make_const(f"{node.name}/{name}", np.asarray(-divisor & half, divisor.dtype))
+        halves.append(_make(graph, "Div", _make(graph, "BitwiseAnd", x, mask.output[0]), y))
+    _become(graph, node, "Add", halves)
 
 
 def _make(graph: Any, op: str, *inputs: str, **attributes: Any) -> str:

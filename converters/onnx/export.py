@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.onnx import exact_ops
 from jaxcross.converters.onnx.runtime import MODEL_FILE
+from jaxcross.converters.onnx.subgraphs import all_nodes, hoist_invariants
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
 from jaxcross.converters.weights import PROTOBUF_LIMIT, weight_bytes
@@ -33,8 +32,12 @@ def write(program: Program, folder: Path, opset: int) -> lowered.Dtypes:
     weight_specs = [tf.TensorSpec(weight.shape, weight.dtype) for weight in model.weights]
     function = saved_model.trace(model.fn, [*weight_specs, *model.specs])
     proto = _convert(function, [*weight_names, *map(input_name, range(len(model.specs)))], opset)
-    if missing := sorted({op for op in _ops(proto.graph) if not ONNX.load().defs.has(op)}):
-        raise NotImplementedError(f"tf2onnx has no rule for: {', '.join(missing)}")
+    hoist_invariants(proto.graph)
+    ops = {node.op_type for node in all_nodes(proto.graph)}
+    if missing := sorted(op for op in ops if not ONNX.load().defs.has(op)):
+        raise NotImplementedError(
+            f"tf2onnx has no rule, at opset {opset}, for: {', '.join(missing)}"
+        )
     if model.weights:
         _bind_external(proto.graph, weight_names, model.weights, folder / DATA_FILE)
     (folder / MODEL_FILE).write_bytes(proto.SerializeToString())
@@ -45,12 +48,16 @@ def _convert(function: Any, input_names: list[str], opset: int) -> Any:
     """Calls tf2onnx's two stages itself. Its `from_function` would also freeze and fold a graph
     that needs neither, and carry on past errors, which leaves a file that does not load.
     """
-    tf2onnx = TF2ONNX.load()
+    TF2ONNX.load()
+    from tf2onnx import optimizer, tfonnx
+
+    from jaxcross.converters.onnx import exact_ops
+
     inputs = {x.name: name for x, name in zip(function.inputs, input_names, strict=True)}
     outputs = {y.name: output_name(i) for i, y in enumerate(saved_model.flat_outputs(function))}
 
     def translate() -> Any:
-        return tf2onnx.tfonnx.process_tf_graph(
+        return tfonnx.process_tf_graph(
             function.graph,
             opset=opset,
             input_names=list(inputs),
@@ -59,23 +66,15 @@ def _convert(function: Any, input_names: list[str], opset: int) -> Any:
             custom_rewriter=[exact_ops.rewrite],
         )
 
-    every = tf2onnx.optimizer._get_optimizers()
+    every = optimizer._get_optimizers()
     optimizers = {name: every[name] for name in _OPTIMIZERS}
     graph = translate()
     try:
-        graph = tf2onnx.optimizer.optimize_graph(graph, False, optimizers)
+        graph = optimizer.optimize_graph(graph, False, optimizers)
     except Exception:
         # To skip an optimiser that fails, tf2onnx copies the graph before each. That is slow.
-        graph = tf2onnx.optimizer.optimize_graph(translate(), True, optimizers)
+        graph = optimizer.optimize_graph(translate(), True, optimizers)
     return graph.make_model("Converted from JAX by jaxcross.")
-
-
-def _ops(graph: Any) -> Iterator[str]:
-    for node in graph.node:
-        yield node.op_type
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _ops(attribute.g)
 
 
 def _bind_external(graph: Any, names: list[str], weights: Arrays, path: Path) -> None:

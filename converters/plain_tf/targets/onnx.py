@@ -1,8 +1,12 @@
-"""What tf2onnx 1.17 converts and ONNX Runtime runs."""
+"""What tf2onnx 1.17 converts and ONNX Runtime runs.
+
+A few kernels are exact only with the rules of `converters/onnx/exact_ops.py` in place of tf2onnx's.
+"""
 
 import tensorflow as tf
 
 from jaxcross.converters.plain_tf.kernels import Call, Tensor
+from jaxcross.converters.plain_tf.targets import guards
 from jaxcross.converters.plain_tf.targets.target import Target, dtypes, table
 
 BOOL = dtypes("bool")
@@ -28,10 +32,18 @@ ONNX = Target(
         ("and or xor dim_as_value range floor_div small_mul largest_indices", INTS),
         ("add sub mul neg abs max min lt le gt ge matmul", INTS | FLOATS),
         ("reduce_sum reduce_max reduce_min cumsum sum_rows", INTS | FLOATS),
-        ("div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even", FLOATS),
+        (
+            "div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even floor_mod",
+            FLOATS,
+        ),
         ("tan asin acos atan sinh cosh asinh acosh atanh erf reduce_prod", FLOAT),
         ("first_largest mean softmax relu relu6 bias_add max_pool avg_pool", FLOAT),
         ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
     ),
-    overrides={"sum_rows": _sum_rows},
+    overrides={
+        "max_pool": guards.max_pool,
+        "reduce_max": guards.reduce_extreme,
+        "reduce_min": guards.reduce_extreme,
+        "sum_rows": _sum_rows,
+    },
 )

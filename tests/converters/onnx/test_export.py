@@ -26,7 +26,7 @@ def test_a_large_model_keeps_its_weights_outside_the_protobuf(name, tmp_path, mo
 def test_writes_a_valid_file_of_the_chosen_opset(opset, tmp_path):
     onnx = pytest.importorskip("onnx")
     inputs = [floats(5, 3), np.array([1, 1, 0, 7, -1], np.int32)]
-    program = program_of(lambda x, i: [jax.ops.segment_sum(x, i, 3), i & 6], inputs)
+    program = program_of(lambda x, i: [jax.ops.segment_sum(x, i, 3), i // 4], inputs)
     with loaded(started("jax2onnx_noxla", opset=opset), program, tmp_path) as run:
         assert_agrees(run, program, inputs)
     model = onnx.load(tmp_path / "model.onnx")
