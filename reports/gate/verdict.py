@@ -60,7 +60,7 @@ def judge(
                 found += _over_budget(cells[place], budget)
     found.sort(key=lambda item: list(ChangeKind).index(item[0]))
     changes = tuple(Change(*item, fails=strict or item[0] not in _STRICT_ONLY) for item in found)
-    recordable = any(change.kind in _RECORDABLE for change in changes)
+    recordable = results.complete and any(change.kind in _RECORDABLE for change in changes)
     return Gate(
         passed=results.complete and not any(change.fails for change in changes),
         baseline=baseline.name,
@@ -89,7 +89,7 @@ def compare(status: Status, expected: Sequence[Status]) -> ChangeKind | None:
 def _detail(cell: CellResult, entry: Expectation | None) -> str:
     line = f" (line {entry.line})" if entry else ""
     detail = f"Expected {' or '.join(allowed(entry))}{line}, got {cell.status}"
-    return f"{detail}: {words.brief(cell.message)}" if cell.message else f"{detail}."
+    return f"{detail}: {words.brief(matrix.cause_of(cell))}" if cell.message else f"{detail}."
 
 
 def expected_converters(baseline: Baseline) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 
 from jaxcross.reports import matrix, words
@@ -11,7 +12,8 @@ from jaxcross.reports.rerun import command_for
 from jaxcross.reports.results import CellResult, Results, Status
 
 _MAX_LINES = 24
-_MAX_LINE = 400
+_MAX_LINE, _MAX_LONE_LINE = 300, 1500
+_WIDTH = 116
 _MAX_NAMES = 30
 
 
@@ -58,7 +60,17 @@ def shorten(message: str) -> str:
     if (extra := len(lines) - _MAX_LINES) > 1:
         half = _MAX_LINES // 2
         lines = [*lines[:half], f"... {extra:,} more lines ...", *lines[-half:]]
-    return "\n".join(words.cut(line, _MAX_LINE if len(lines) > 3 else 1500) for line in lines)
+    limit = _MAX_LINE if len(lines) > 3 else _MAX_LONE_LINE
+    return "\n".join(_wrapped(words.cut(line, limit)) for line in lines)
+
+
+def _wrapped(line: str) -> str:
+    """GitHub does not wrap a fenced block, so the end of a long line would be out of sight."""
+    if len(line) <= _WIDTH:
+        return line
+    return textwrap.fill(
+        line, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def shared_causes(results: Results) -> str:

@@ -23,7 +23,7 @@ _DARK = {PAPER: "#0d1117", INK: "#e6edf3", RULE: "#3d444d"}
 # Okabe and Ito's colours, which people with colour blindness tell apart, less the two that
 # vanish on white or on black. Shapes tell the rest apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#8c8c8c")
-_SHAPES = "os^Dv<>PX*h"
+_SHAPES = "os^Dv<>PX*hd"
 
 # More rows than this cannot be read in a picture. The tables and results.csv hold them all.
 MAX_ROWS = 120

@@ -13,6 +13,7 @@ from jaxcross.reports.results import Results
 
 # Equal outputs have no noise. Drawn where they belong, they would squeeze all the others.
 _TOP_DB = 160
+_LEGEND_LINE = 0.19  # Inches.
 
 
 def latency(results: Results) -> Figure:
@@ -25,7 +26,8 @@ def latency(results: Results) -> Figure:
     examples = list(dict.fromkeys(example for example, _ in timed))
     rows = examples[: canvas.MAX_ROWS]
     lanes = len(results.converters)
-    figure, axes = canvas.new_axes(5.5, max(1.2, len(rows) * min(0.2 + 0.02 * lanes, 0.45)))
+    height = len(rows) * min(0.2 + 0.02 * lanes, 0.45)
+    figure, axes = canvas.new_axes(6, max(height, 1.2, _LEGEND_LINE * lanes))
     for index, column in enumerate(results.converters):
         points = []
         for y, row in enumerate(rows):

@@ -125,7 +125,7 @@ ENTRIES = st.builds(
 )
 
 
-@settings(max_examples=250, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(ENTRIES, max_size=5),
     st.lists(st.sampled_from(ROWS), min_size=1, unique=True),

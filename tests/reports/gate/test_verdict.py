@@ -130,8 +130,10 @@ def test_budgets(key, within, over):
 
 
 def test_the_update_command_is_offered_only_where_it_would_help():
-    def offered(status):
-        return judge(run_of(cell(status=status)), parse_baseline(""), update_command=["x"])
+    def offered(status, **fields):
+        results = run_of(cell(status=status), **fields)
+        return judge(results, parse_baseline(""), update_command=["x"])
 
     assert offered("crash").update_command == ("x",)
     assert offered("unavailable").update_command == ()
+    assert offered("crash", complete=False).update_command == ()

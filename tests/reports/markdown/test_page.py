@@ -121,6 +121,7 @@ def test_pages_of_error_are_cut_and_keep_both_ends():
     message = "\n".join(["start", *["%0 = stablehlo.add " * 500] * 500, "end"])
     shown = rendered(cell(status="crash", message=message)).texts("pre")[0]
     assert (shown[:5], shown[-4:], len(shown) < 10_000) == ("start", "end\n", True)
+    assert max(map(len, shown.splitlines())) <= 120
 
 
 def test_the_rerun_command_survives_a_shell():
