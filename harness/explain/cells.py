@@ -11,6 +11,7 @@ from jaxcross.harness.explain.search.hunt import Hunt
 from jaxcross.harness.explain.search.jobs import run_all
 from jaxcross.harness.explain.search.prober import Prober
 from jaxcross.harness.explain.search.symptoms import Symptom
+from jaxcross.harness.explain.search.trail import Trail
 from jaxcross.harness.matrix.local import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
@@ -21,7 +22,7 @@ from jaxcross.reports.results import CellResult, Status
 
 def explain_failures(run: Run, budget: float) -> None:
     """Gives each NO of an executed run its findings. Each search has `budget` seconds."""
-    ledger, suspects = run.ledger, dict[Symptom, list[str]]()
+    ledger, suspects = run.ledger, dict[Symptom, set[str]]()
     failed = [
         (row, column, cell, symptom)
         for row in run.plan.rows
@@ -44,7 +45,7 @@ def explain_failures(run: Run, budget: float) -> None:
         folder = Path(tempfile.mkdtemp(prefix="explain-", dir=run.folder))
         spec = CellSpec(row, column.spec, folder, run.config.timeout)
         prober = Prober(spec, column, budget, hangs=cell.status is Status.TIMEOUT)
-        findings = await Hunt(cell, prober, ledger.files, suspects, say).findings(symptom)
+        findings = await Hunt(cell, Trail(prober, say), ledger.files, suspects).findings(symptom)
         ledger.update(replace(cell, findings=findings))
         shutil.rmtree(folder, ignore_errors=True)
 

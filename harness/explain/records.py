@@ -95,6 +95,7 @@ class Probed:
         result: As if the piece were a cell.
         inputs: The dtypes and shapes of its inputs.
         weighted: Whether it holds weights, or other floats that are the same in every trial.
+            After a crash or a hang that is not known, and it may.
         errors: For each watched operation, its error as a multiple of the tolerance.
     """
 
@@ -102,7 +103,7 @@ class Probed:
     needs_review: bool = False
     inputs: str = ""
     symbolic: bool = False
-    weighted: bool = False
+    weighted: bool = True
     errors: tuple[float, ...] = ()
 
 

@@ -104,7 +104,8 @@ class Code:
         params, target = node.equation.params, _listed(results)
         if node.name == "scan":
             return self._scan(node, operands, results)
-        if node.name == "while":
+        # Under `vmap` the condition is an array, which only the primitive itself takes.
+        if node.name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
             split, start = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
             body, test = bodies(node)
             condition = self._define(test, operands[:split], [len(results)], "{}[0]")
@@ -125,7 +126,9 @@ class Code:
         fixed, carried = scan_counts(params, len(operands))
         carry, rows = operands[fixed:][:carried], operands[fixed + carried :]
         step = self._define(params["jaxpr"], operands[:fixed], [carried, len(rows)], split=carried)
-        options = ", ".join(f"{name}={self.speller.value(params[name])}" for name in _SCAN_OPTIONS)
+        # `lax.scan` takes a symbolic length only from the rows.
+        names = ("reverse", "unroll") if rows else ("length", "reverse", "unroll")
+        options = ", ".join(f"{name}={self.speller.value(params[name])}" for name in names)
         target = f"{_listed(results[:carried])}, {_listed(results[carried:])}"
         return f"{target} = lax.scan({step}, {_listed(carry)}, {_listed(rows)}, {options})"
 
@@ -188,9 +191,6 @@ class Code:
 
     def _names(self, count: int) -> list[str]:
         return [self._name("v") for _ in range(count)]
-
-
-_SCAN_OPTIONS = ("length", "reverse", "unroll")
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -83,6 +83,8 @@ class Speller:
             return dimension(value)
         if isinstance(value, np.dtype):
             return f'jnp.dtype("{value.name}")'
+        if isinstance(value, jax.extend.core.Primitive):
+            return self._name_of(value, value.name)
         if is_jaxpr(value):
             return self._jaxpr(value)
         if hasattr(value, "_fields"):

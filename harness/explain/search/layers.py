@@ -6,21 +6,21 @@ import itertools
 import math
 from dataclasses import replace
 
-from jaxcross.harness.explain.records import Cut, Recording
 from jaxcross.harness.explain.search.draft import place
 from jaxcross.harness.explain.search.prober import Prober
+from jaxcross.harness.explain.search.trail import Place
 
 _MOST_LAYERS = 48
 _FEWEST_MODULES = 4
 
 
-async def layer_errors(prober: Prober, recording: Recording, whole: Cut) -> list[tuple[str, float]]:
+async def layer_errors(prober: Prober, scope: Place) -> list[tuple[str, float]]:
     """Converts a scope with the result of each layer as an output, and measures them all.
 
     A layer is a module or, in a model that has few of those, an operation.
     """
-    culprits = [operation.culprit for operation in recording.operations]
-    varying = [index for index, operation in enumerate(recording.operations) if operation.varies]
+    culprits, whole = scope.culprits(scope.everything), scope.cut(scope.everything)
+    varying = [index for index in scope.everything if scope.recording.operations[index].varies]
     runs = itertools.groupby(varying, lambda index: culprits[index].module)
     names = {max(run): module for module, run in runs if module}
     if len(names) < _FEWEST_MODULES:

@@ -10,24 +10,25 @@ import pickle
 import re
 from collections.abc import Sequence
 
-from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Recording, Seen
+from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen
 from jaxcross.harness.explain.search.draft import Draft, failure, place, quoted
 from jaxcross.harness.explain.search.narrowing import MAX_COMBINATION, fewest
 from jaxcross.harness.explain.search.prober import Prober
 from jaxcross.harness.explain.search.symptoms import Symptom
+from jaxcross.harness.explain.search.trail import Place
 from jaxcross.harness.tracebacks import is_users_file, readable
-from jaxcross.reports.results import CellResult, Culprit, Status
+from jaxcross.reports.results import CellResult, Status
 
 _NO_SCRIPT = "There is no reproducer but the model itself."
 
 
 async def search_patched(
-    prober: Prober, tops: Sequence[Recording], cell: CellResult, symptom: Symptom, draft: Draft
+    prober: Prober, tops: Sequence[Place], cell: CellResult, symptom: Symptom, draft: Draft
 ) -> None:
     """Finds where the failure starts in the converter's own trace, and adds it to the draft."""
     seen_file = prober.cell.folder / SEEN_FILE
     for top in tops:
-        whole = Cut(top.scope, top.file, top.digest, tuple(range(len(top.operations))))
+        whole = top.cut(top.everything)
         seen_file.unlink(missing_ok=True)
         probed = await _first(prober, whole, None, symptom)
         if symptom.shows_in(probed.result):
@@ -70,17 +71,15 @@ def _then(probed: Probed) -> str:
     return f"It then ends otherwise: {quoted(probed.result)}"
 
 
-def _blame_line(top: Recording, cell: CellResult, draft: Draft) -> None:
+def _blame_line(top: Place, cell: CellResult, draft: Draft) -> None:
     """The converter fails before it has a trace, so only its traceback tells where."""
     frames = re.findall(r'File "(.+)", line (\d+)', cell.traceback)
     lines = [f"{readable(file)}:{number}" for file, number in frames if is_users_file(file)]
-    known = {operation.culprit.source for operation in top.operations}
+    culprits = top.culprits(top.everything)
+    known = {culprit.source for culprit in culprits}
     # The innermost of the user's lines may be that of their own converter.
     line = next((each for each in reversed(lines) if each in known), lines[-1] if lines else None)
-    there: dict[str, Culprit] = {}
-    for operation in top.operations:
-        if operation.culprit.source == line:
-            there.setdefault(operation.culprit.primitive, operation.culprit)
+    there = {culprit.primitive: culprit for culprit in culprits if culprit.source == line}
     if line is None:
         draft.sentences.append("The converter fails before it has traced the model.")
         return

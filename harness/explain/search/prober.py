@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from dataclasses import replace
@@ -94,11 +95,9 @@ class Prober:
 
     async def reviewed(self, cut: Cut, probed: Probed) -> Probed:
         """A probe's result after the second opinion, if it needs one and JAX can give it."""
-        try:
-            if probed.needs_review:
+        if probed.needs_review:
+            with contextlib.suppress(StuckError):
                 probed = await self.in_jax("tasks.probe:review", self.cell, cut, probed)
-        except StuckError:
-            pass
         return probed
 
     def _time_left(self) -> float:

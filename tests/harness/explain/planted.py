@@ -28,7 +28,9 @@ def fault(name, params, operands, result, makers, around):
     match name:
         case "tanh":
             return result + 0.1
-        case "cumsum" | "cumprod":
+        case "cummax" if not any(makers):
+            time.sleep(1000)
+        case "cumsum" | "cumprod" | "cummax":
             raise NotImplementedError(f"No rule for {name} of shape {operands[0].shape}")
         case "atan":
             os.kill(os.getpid(), signal.SIGSEGV)
@@ -200,6 +202,11 @@ def _(w, x):
 @example("hang")
 def _(w, x):
     return lax.asinh(x @ w)  # hang
+
+
+@example("stalls")
+def _(w, x):
+    return lax.cummax(x * 2) + 1  # Refused here, and on its own it hangs.
 
 
 @example("loop")
