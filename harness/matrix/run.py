@@ -85,7 +85,9 @@ class Run:
             cells = [replace(cell, artifact=None) for cell in cells]
         machines = ledger.environments or [self.environment]
         reason = differences(machines)
-        if interrupted or not ledger.complete:
+        if interrupted and ledger.complete:
+            reason = "Interrupted after every cell had its verdict, but before the run's end."
+        elif not ledger.complete:
             cause = "Interrupted" if interrupted else "Stopped by --fail_fast"
             reason = f"{cause} after {len(cells)} of {len(plan.rows) * len(plan.columns)} cells."
         return Results(
