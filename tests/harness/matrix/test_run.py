@@ -1,8 +1,11 @@
+import json
 import shlex
 
 import numpy as np
 import pytest
 
+from jaxcross.harness import storage
+from tests.harness.checkpoints.s3 import local_bucket
 from tests.harness.planted import HEADER
 from tests.support import jaxcross, write
 
@@ -146,3 +149,21 @@ def test_shards_merge_into_one_run_even_if_one_is_empty(folder):
     merged = jaxcross("report", *parts, "--fail_on_error", cwd=folder)
     assert merged.returncode == 0
     assert list(merged.statuses) == [("my/it's", "stablehlo"), ("my/it's_[(b _)]", "stablehlo")]
+
+
+@pytest.mark.slow
+def test_checkpoint_inputs_and_report_may_all_be_in_a_bucket(tmp_path):
+    model = "lambda: jaxcross.ModelHarness(lambda v, x: x @ v['w'], {'w': W}, [X])"
+    write(tmp_path / "models.py", HEADER, f"jaxcross.example('m')({model})")
+    (tmp_path / "data/run").mkdir(parents=True)
+    np.savez(tmp_path / "data/run/step_4.npz", w=np.eye(4))
+    np.save(tmp_path / "data/real.npy", np.ones((2, 4)))
+    with local_bucket() as bucket:
+        storage.upload(tmp_path / "data", bucket)
+        remote = [f"--checkpoint={bucket}/run", f"--inputs={bucket}/real.npy"]
+        remote.append(f"--output_dir={bucket}/out")
+        done = jaxcross(*FLAGS, *remote, "--converters=stablehlo", "--fail_on_error", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        (row,) = json.loads(storage.read_bytes(f"{bucket}/out/results.json"))["examples"]
+    assert row["checkpoint"]["step"] == 4
+    assert row["trials"][1] == "trial 2 (batch 1 of --inputs)"
