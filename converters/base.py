@@ -61,6 +61,8 @@ class Converter(abc.ABC):
         package_template: What `jaxcross package` writes around the artifact: the name of a
             built-in template, or the path of a folder of Jinja2 templates.
         threads: How many threads the runtime may use. The harness sets it, before `start`.
+        borrowed_seconds: Set by a `convert` that reuses another cell's work: what that work
+            took. It counts as conversion time.
     """
 
     requires: ClassVar[Sequence[Backend]] = ()
@@ -70,6 +72,7 @@ class Converter(abc.ABC):
     patches_jax: ClassVar[bool] = False
     package_template: ClassVar[str | Path | None] = None
     threads: int = 1
+    borrowed_seconds: float = 0.0
     notes: tuple[str, ...] = ()
 
     @abc.abstractmethod

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 
 from jaxcross.converters import lowered, saved_model
@@ -17,8 +16,7 @@ class Jax2TfNoXla(saved_model.SavedModelConverter):
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
         model = lowered.lower_program(program, "tensorflow", weights_apart=True)
-        variables = saved_model.as_variables(model.weights)
-        saved_model.save(partial(model.fn, *variables), model.specs, artifact_dir, variables)
+        saved_model.save(model.fn, model.specs, artifact_dir, model.weights)
         model.dtypes.write(artifact_dir)
 
     def load(self, artifact_dir: Path) -> Runner:

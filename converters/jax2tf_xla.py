@@ -21,9 +21,10 @@ def save_through_jax2tf(program: Program, folder: Path) -> None:
         with_gradient=False,
         native_serialization_platforms=["cpu"],
     )
-    weights = saved_model.as_variables(program.weights)
-    specs = saved_model.tensor_specs(program)
-    saved_model.save(lambda *inputs: converted(weights, *inputs), specs, folder, weights)
+    count, specs = len(program.weights), saved_model.tensor_specs(program)
+    saved_model.save(
+        lambda *all_: converted(list(all_[:count]), *all_[count:]), specs, folder, program.weights
+    )
 
 
 class Jax2TfXla(saved_model.SavedModelConverter):

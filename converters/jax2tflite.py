@@ -11,7 +11,10 @@ from jaxcross.converters.base import Runner
 from jaxcross.converters.jax2tf_xla import save_through_jax2tf
 from jaxcross.converters.litert import LiteRtConverter
 from jaxcross.converters.program import Program
-from jaxcross.converters.weights import bind_small_weights
+from jaxcross.converters.weights import bind_small_weights, weight_bytes
+
+# Past this, weights reach `TFLiteConverter` as variables, which it freezes in half the time.
+_MAX_CONSTANT_BYTES = 2**24
 
 
 class Jax2Tflite(LiteRtConverter):
@@ -37,8 +40,9 @@ class Jax2TfliteNoXla(LiteRtConverter):
     """
 
     def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
-        model = lowered.lower_program(program, "litert")
-        saved_model.save(model.fn, model.specs, folder)
+        apart = weight_bytes(program) > _MAX_CONSTANT_BYTES
+        model = lowered.lower_program(program, "litert", weights_apart=apart)
+        saved_model.save(model.fn, model.specs, folder, model.weights)
         model.dtypes.write(artifact_dir)
 
     def configure(self, converter: Any, program: Program) -> None:

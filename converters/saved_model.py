@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -56,14 +57,6 @@ def tensor_specs(program: Program) -> list[Any]:
     ]
 
 
-def as_variables(weights: Sequence[Any]) -> list[Any]:
-    """Weights as variables, which a SavedModel stores outside its graph and its 2 GiB limit."""
-    import numpy as np
-
-    tf = TENSORFLOW.load()
-    return [tf.Variable(np.asarray(weight), trainable=False) for weight in weights]
-
-
 def flat_outputs(function: Any) -> list[Any]:
     """The output tensors of what `trace` made, in the model's order and not by name."""
     by_name = TENSORFLOW.load().nest.pack_sequence_as(function.structured_outputs, function.outputs)
@@ -84,16 +77,22 @@ def save(
     fn: Callable[..., Sequence[Any]],
     specs: Sequence[Any],
     folder: Path,
-    variables: Sequence[Any] = (),
+    weights: Sequence[Any] = (),
 ) -> None:
-    """Saves `fn(*tensors) -> tensors` with the signature `input_N` to `output_N`."""
+    """Saves `fn(*weights, *tensors) -> tensors` with the signature `input_N` to `output_N`.
+
+    The weights become variables, which are stored outside the graph and its 2 GiB limit.
+    """
+    import numpy as np
+
     tf = TENSORFLOW.load()
     module = tf.Module()
-    module.weights = list(variables)
+    variables = [tf.Variable(np.asarray(weight), trainable=False) for weight in weights]
+    module.weights = variables
     tf.saved_model.save(
         module,
         str(folder),
-        signatures={SIGNATURE: trace(fn, specs)},
+        signatures={SIGNATURE: trace(functools.partial(fn, *variables), specs)},
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )
 

@@ -1,7 +1,8 @@
 """Rules that take the place of those of tf2onnx 1.17 that change a result.
 
 It compares integers as floats, takes their maximum as floats, rounds their floored quotient towards
-zero, rounds a float remainder, and selects by multiplying, which spreads a NaN from the side not chosen.
+zero, rounds a float remainder, and selects by multiplying, which spreads a NaN from the side not
+chosen.
 """
 
 from __future__ import annotations

@@ -2,30 +2,63 @@
 
 from __future__ import annotations
 
+import time
+import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import lowered, saved_model
 from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
-from jaxcross.converters.base import Arrays
+from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.onnx.runtime import MODEL_FILE
 from jaxcross.converters.onnx.subgraphs import all_nodes, hoist_invariants
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
-from jaxcross.converters.weights import PROTOBUF_LIMIT, weight_bytes
+from jaxcross.converters.weights import weight_bytes
 
 OPSET = Option(18, "The ONNX operator set.", choices=(14, 15, 16, 17, 18))
 DATA_FILE = f"{MODEL_FILE}.data"
-# Past this, weights go to a file of their own. The margin is for what folding adds.
-MAX_INLINE_BYTES = PROTOBUF_LIMIT // 2
+# Past this, weights go to a file of their own. That is well short of protobuf's 2 GiB, since
+# TensorFlow and tf2onnx hold many copies of whatever is in the graph.
+MAX_INLINE_BYTES = 2**28
+_MAX_SPARE_BYTES = 2**27
 # Those that a lowered graph gains from. tf2onnx 1.17's `reshape_optimizer` gives other numbers
 # where two sizes are symbolic.
 _OPTIMIZERS = ("optimize_transpose", "fold_constants", "remove_identity", "remove_back_to_back")
 
 
-def write(program: Program, folder: Path, opset: int) -> lowered.Dtypes:
+@dataclass(frozen=True)
+class Export:
+    """An ONNX model, and the seconds that it took to make."""
+
+    opset: int
+    content: bytes
+    dtypes: lowered.Dtypes
+    seconds: float
+
+
+# The latest export, by the identity of its program, for the other column that starts from it.
+_spare: dict[int, Export] = {}
+
+
+def write(converter: Converter, program: Program, folder: Path, opset: int) -> lowered.Dtypes:
     """Writes `model.onnx`, with `model.onnx.data` for a large model."""
-    tf = TENSORFLOW.load()
+    export = _spare.pop(id(program), None)
+    _spare.clear()
+    if export and export.opset == opset:
+        converter.borrowed_seconds = export.seconds
+    else:
+        export = _export(program, opset, folder / DATA_FILE)
+        if len(export.content) <= _MAX_SPARE_BYTES and not (folder / DATA_FILE).exists():
+            _spare[id(program)] = export
+            weakref.finalize(program, _spare.pop, id(program), None)
+    (folder / MODEL_FILE).write_bytes(export.content)
+    return export.dtypes
+
+
+def _export(program: Program, opset: int, data_file: Path) -> Export:
+    tf, started = TENSORFLOW.load(), time.perf_counter()
     large = weight_bytes(program) > MAX_INLINE_BYTES
     model = lowered.lower_program(program, "onnx", weights_apart=large)
     weight_names = [f"weight_{index}" for index in range(len(model.weights))]
@@ -35,13 +68,10 @@ def write(program: Program, folder: Path, opset: int) -> lowered.Dtypes:
     hoist_invariants(proto.graph)
     ops = {node.op_type for node in all_nodes(proto.graph)}
     if missing := sorted(op for op in ops if not ONNX.load().defs.has(op)):
-        raise NotImplementedError(
-            f"tf2onnx has no rule, at opset {opset}, for: {', '.join(missing)}"
-        )
+        raise NotImplementedError(f"tf2onnx has no rule at opset {opset} for: {', '.join(missing)}")
     if model.weights:
-        _bind_external(proto.graph, weight_names, model.weights, folder / DATA_FILE)
-    (folder / MODEL_FILE).write_bytes(proto.SerializeToString())
-    return model.dtypes
+        _bind_external(proto.graph, weight_names, model.weights, data_file)
+    return Export(opset, proto.SerializeToString(), model.dtypes, time.perf_counter() - started)
 
 
 def _convert(function: Any, input_names: list[str], opset: int) -> Any:

@@ -22,7 +22,7 @@ class Jax2OnnxNoXla(TensorFlowConverter):
     opset = export.OPSET
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
-        export.write(program, artifact_dir, self.opset).write(artifact_dir)
+        export.write(self, program, artifact_dir, self.opset).write(artifact_dir)
 
     def load(self, artifact_dir: Path) -> Runner:
         return lowered.with_real_dtypes(runtime.load(artifact_dir, self.threads), artifact_dir)

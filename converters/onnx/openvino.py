@@ -29,7 +29,7 @@ class OpenVino(TensorFlowConverter):
     def convert(self, program: Program, artifact_dir: Path) -> None:
         ov = OPENVINO.load()
         with tempfile.TemporaryDirectory() as folder:
-            export.write(program, Path(folder), self.opset).write(artifact_dir)
+            export.write(self, program, Path(folder), self.opset).write(artifact_dir)
             model = ov.Core().read_model(Path(folder, runtime.MODEL_FILE))
             ov.save_model(model, artifact_dir / MODEL_FILE, compress_to_fp16=False)
 

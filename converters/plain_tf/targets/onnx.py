@@ -3,9 +3,11 @@
 A few kernels are exact only with the rules of `converters/onnx/exact_ops.py` in place of tf2onnx's.
 """
 
+from dataclasses import replace
+
 import tensorflow as tf
 
-from jaxcross.converters.plain_tf.kernels import Call, Tensor
+from jaxcross.converters.plain_tf.kernels import KERNELS, Call, Tensor
 from jaxcross.converters.plain_tf.targets import guards
 from jaxcross.converters.plain_tf.targets.target import Target, dtypes, table
 
@@ -19,6 +21,16 @@ ALL = BOOL | INTS | FLOATS
 def _sum_rows(call: Call, rows: Tensor, indices: Tensor) -> Tensor:
     """ONNX's ScatterND adds up repeated indices only when it is asked to."""
     return tf.tensor_scatter_nd_add(tf.zeros(call.shape, call.dtype), indices, rows)
+
+
+def _convolution(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
+    """ONNX Runtime cannot work out SAME padding for a dilated kernel and a symbolic size."""
+    dilations = call["dilations"]
+    if call["padding"] == "SAME" and max(dilations) > 1 and max(call["strides"]) == 1:
+        totals = [int(d) * (size - 1) for d, size in zip(dilations, kernel.shape, strict=False)]
+        x = tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
+        call = replace(call, op=replace(call.op, params={**call.op.params, "padding": "VALID"}))
+    return KERNELS[call.op.name](call, x, kernel)
 
 
 ONNX = Target(
@@ -41,6 +53,7 @@ ONNX = Target(
         ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
     ),
     overrides={
+        **dict.fromkeys(["conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d"], _convolution),
         "max_pool": guards.max_pool,
         "reduce_max": guards.reduce_extreme,
         "reduce_min": guards.reduce_extreme,

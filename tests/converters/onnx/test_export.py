@@ -34,6 +34,22 @@ def test_writes_a_valid_file_of_the_chosen_opset(opset, tmp_path):
     assert model.opset_import[0].version == opset
 
 
+def test_the_two_columns_share_one_export_of_one_program(tmp_path_factory):
+    traces = []
+
+    def scaled(factor):
+        return program_of(lambda x: [traces.append(factor) or x * factor], [floats(3)])
+
+    first, second = scaled(2), scaled(3)
+    cells = [("jax2onnx_noxla", first, 18), ("openvino", first, 18), ("openvino", second, 18)]
+    for index, (name, program, opset) in enumerate([*cells, ("jax2onnx_noxla", second, 17)]):
+        converter = started(name, opset=opset)
+        with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
+            assert run([np.ones(3, np.float32)])[0][0] == traces[-1]
+        assert (converter.borrowed_seconds > 0) == (index == 1)
+    assert traces == [2, 3, 3]
+
+
 def test_jax2onnx_passes_what_it_can_and_names_what_it_cannot(tmp_path):
     pytest.importorskip("onnxruntime")
     source = """
