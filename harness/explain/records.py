@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +14,30 @@ SCRIPT_FILE = "repro.py"
 SEEN_FILE = "seen.pickle"
 
 
+class View(enum.Enum):
+    """What counts as one operation."""
+
+    PRIMITIVES = enum.auto()  # Those of a nested call stand in the place of the call.
+    API_CALLS = enum.auto()  # Likewise, but a call of `jax.numpy` or its kin stays one call.
+    EQUATIONS = enum.auto()  # The jaxpr as it is.
+
+
 @dataclass(frozen=True)
 class Scope:
     """A list of operations: a row's whole program, or the body of a loop, branch or call in it.
 
     Attributes:
-        inlined: Whether the operations of nested calls stand in the place of the calls.
         path: For each level of nesting, the index of the operation and that of its body.
     """
 
     row: RowSpec
-    inlined: bool = True
+    view: View = View.PRIMITIVES
     path: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def inlined(self) -> bool:
+        """Whether nested calls are opened."""
+        return self.view is not View.EQUATIONS
 
 
 @dataclass(frozen=True)

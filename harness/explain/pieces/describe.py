@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.graph import Graph, Node, is_jaxpr
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file, readable
 from jaxcross.reports.results import Culprit
@@ -22,16 +23,20 @@ _PLUMBING = re.compile(r".*(shardings|layouts|donated_invars|ctx_mesh|compiler_o
 _is_users_file = functools.cache(is_users_file)
 
 
-def describe(graph: Graph, node: Node) -> Culprit:
-    """All that the report says of an operation."""
+def describe(graph: Graph, node: Node, site: Sequence[tuple[Any, int]] = ()) -> Culprit:
+    """All that the report says of an operation. A `site` stands in for its `call_site`."""
     params = [
         f"{name}={cut(spelled(value), 160)}"
         for name, value in node.equation.params.items()
         if value is not None and not _PLUMBING.match(name) and not _holds_jaxpr(value)
     ]
+    if call := api_call(node.equation):
+        args, kwargs = call.arguments(["_"] * len(node.inputs))
+        params = [*map(spelled, args), *(f"{name}={spelled(v)}" for name, v in kwargs.items())]
+        params = [cut(f"arguments ({', '.join(params)})", 200)]
     operands, results = (types(map(graph.aval, atoms)) for atoms in (node.inputs, node.outputs))
     signature = f"({operands}) -> {results}" + (f" with {', '.join(params)}" if params else "")
-    return Culprit(node.name, signature, source_line(node), str(node.name_stack))
+    return Culprit(node.name, signature, source_line(node, site), str(node.name_stack))
 
 
 def types(avals: Iterable[Any]) -> str:
@@ -49,18 +54,36 @@ def call_site(node: Node) -> tuple[tuple[Any, int], ...]:
     return tuple((code, at) for code, at in _frames(node) if _is_users_file(code.co_filename))
 
 
-def source_line(node: Node) -> str:
+def source_line(node: Node, site: Sequence[tuple[Any, int]] = ()) -> str:
     """The user's `file.py:LINE`. For a model that is installed as a library, that library's."""
     skipped = (Path(jax.__file__).parent, PACKAGE)
-    frames = call_site(node) or (
-        (code, at)
-        for code, at in _frames(node)
-        if not any(map(Path(code.co_filename).is_relative_to, skipped))
+    frames = (
+        site
+        or call_site(node)
+        or (
+            (code, at)
+            for code, at in _frames(node)
+            if not any(map(Path(code.co_filename).is_relative_to, skipped))
+        )
     )
     for code, at in frames:
-        line = next((line for start, end, line in code.co_lines() if start <= at < end), None)
-        return f"{readable(code.co_filename)}:{line or code.co_firstlineno}"
+        return located(code.co_filename, _line(code, at))
     return ""
+
+
+def lines_behind(node: Node) -> set[tuple[str, int]]:
+    """The file and line of every call that led to an operation."""
+    return {(code.co_filename, _line(code, at)) for code, at in _frames(node)}
+
+
+def located(filename: str, line: int) -> str:
+    """`file.py:LINE`, with an installed library's file as from its package."""
+    return f"{readable(filename.rpartition('/site-packages/')[2])}:{line}"
+
+
+def _line(code: Any, at: int) -> int:
+    line = next((line for start, end, line in code.co_lines() if start <= at < end), None)
+    return int(line or code.co_firstlineno)
 
 
 def _frames(node: Node) -> Sequence[tuple[Any, int]]:
@@ -89,5 +112,7 @@ def spelled(value: Any) -> str:
         return f"({', '.join(parts)})"
     if isinstance(value, tuple):
         return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, type):  # Such as `jnp.float32`.
+        return value.__name__
     text = str(value.item() if isinstance(value, np.generic) else value)
     return re.sub(r" at 0x[0-9a-f]+", "", " ".join(text.split()))

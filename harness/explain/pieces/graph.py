@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from jaxcross.converters.plain_tf.jax_internals import is_literal, opened
+from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import symbols
 
 # A value's number, or one of JAX's literals.
@@ -49,8 +50,8 @@ class Node:
 
     @property
     def name(self) -> str:
-        """The primitive's name."""
-        return str(self.equation.primitive.name)
+        """The primitive's name, or the function's."""
+        return name_of(self.equation)
 
     @property
     def reads(self) -> list[int]:
@@ -115,7 +116,7 @@ def graph_of(
             return [each if is_literal(each) else known[each] for each in variables]
 
         for equation in body.eqns:
-            inputs, name = atoms(equation.invars), equation.primitive.name
+            inputs, name = atoms(equation.invars), name_of(equation)
             if inlined and name in CALLS:
                 outputs = add(equation.params[CALLS[name]], inputs, (*around, equation))
             else:
@@ -132,6 +133,11 @@ def graph_of(
     return graph
 
 
+def name_of(equation: Any) -> str:
+    """The name of an equation's primitive, or of the function whose call it stands for."""
+    return str((api_call(equation) or equation.primitive).name)
+
+
 def numbered(atoms: Sequence[Atom]) -> list[int]:
     """The atoms that are no literals."""
     return [atom for atom in atoms if isinstance(atom, int)]
@@ -145,7 +151,7 @@ def is_jaxpr(value: Any) -> bool:
 def equations_in(equation: Any) -> Iterator[Any]:
     """An equation, and those in its parameters at any depth."""
     yield equation
-    for parameter in equation.params.values():
+    for parameter in () if api_call(equation) else equation.params.values():
         for value in parameter if isinstance(parameter, tuple) else (parameter,):
             for inner in value.eqns if is_jaxpr(value) else ():
                 yield from equations_in(inner)
@@ -153,4 +159,9 @@ def equations_in(equation: Any) -> Iterator[Any]:
 
 def symbols_in_params(equation: Any) -> set[str]:
     """The symbols that an equation's parameters use, its bodies included."""
-    return symbols([list(inner.params.values()) for inner in equations_in(equation)])
+    return symbols(
+        [
+            call.leaves if (call := api_call(inner)) else list(inner.params.values())
+            for inner in equations_in(equation)
+        ]
+    )

@@ -36,7 +36,8 @@ class Piece:
     Attributes:
         spare: The shapes of further inputs, which nothing reads. They make known the symbols
             that no other input shows, or give a piece that reads no input one.
-        outputs: If there is none, the piece returns its inputs.
+        echoes: Whether it returns its inputs after its outputs: if it has no output, or reads no
+            input. TensorFlow would run such a piece while converting, as it does not the model.
         sizes: The symbols' values if the piece is static, and else None.
     """
 
@@ -51,6 +52,7 @@ class Piece:
     constraints: Sequence[str]
     inside: Sequence[str]
     sizes: dims.Dims | None
+    echoes: bool
 
     @functools.cached_property
     def specs(self) -> list[jax.ShapeDtypeStruct]:
@@ -90,7 +92,7 @@ class Piece:
         def body() -> list[Any]:
             known = ((number, from_plain(x, self.graph.avals[number])) for number, x in given)
             replay = Replay(self.graph, known, sizes, wide).run(self.nodes)
-            return [to_plain(y) for y in replay.get(self.outputs) or inputs]
+            return [*map(to_plain, replay.get(self.outputs)), *(inputs if self.echoes else ())]
 
         run: Any = body
         for primitive in reversed(self.inside):
@@ -107,14 +109,15 @@ class Piece:
         return [
             np.asarray(y.val, y.aval.dtype) if is_literal(y) else self.values.get(sample, y)
             for y in self.outputs
-        ] or self.inputs_in(sample)
+        ] + (self.inputs_in(sample) if self.echoes else [])
 
 
 def cut_out(graph: Graph, values: Values, cut: Cut, row: Program) -> Piece:
     """The piece that a cut stands for. `row` is the program that the graph was traced from."""
     nodes, chosen = [graph.nodes[index] for index in cut.operations], set(cut.operations)
     made = [number for node in nodes for number in node.outputs]
-    if len(nodes) == len(graph.nodes) and not cut.scope.path:  # The signature itself may matter.
+    whole = len(nodes) == len(graph.nodes) and not cut.scope.path
+    if whole:  # The signature itself may matter.
         read, outputs = [*graph.inputs, *graph.constants], graph.outputs
     else:
         read = sorted({number for node in nodes for number in node.reads}.difference(made))
@@ -146,6 +149,7 @@ def cut_out(graph: Graph, values: Values, cut: Cut, row: Program) -> Piece:
         constraints,
         cut.inside,
         sizes,
+        echoes=not outputs or not (inputs or whole),
     )
 
 

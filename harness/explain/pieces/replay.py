@@ -11,8 +11,16 @@ import numpy as np
 from jax.extend import source_info_util
 
 from jaxcross.converters.plain_tf.jax_internals import is_literal, key_generator, opened
+from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate, is_symbolic, shape_at
-from jaxcross.harness.explain.pieces.graph import Atom, Graph, Node, graph_of, is_jaxpr
+from jaxcross.harness.explain.pieces.graph import (
+    Atom,
+    Graph,
+    Node,
+    equations_in,
+    graph_of,
+    is_jaxpr,
+)
 from jaxcross.harness.verdicts.tolerance import is_float
 
 
@@ -49,10 +57,12 @@ class Replay:
 
     def _bind(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         primitive, params = equation.primitive, equation.params
+        if call := api_call(equation):
+            return [self._widened(y) for y in call.run(operands, self._dimension)]
         if primitive.name == "bitcast_convert_type" and self._wide:
             narrow = jnp.asarray(operands[0], equation.invars[0].aval.dtype)
             return [self._widened(primitive.bind(narrow, **params))]
-        if self._dims or self._wide:
+        if self._dims or self._wide or any(map(api_call, equations_in(equation))):
             params = {name: self._parameter(value) for name, value in params.items()}
         if primitive.name == "dim_as_value" and not is_symbolic(params["dim"]):
             return [jnp.asarray(params["dim"], equation.outvars[0].aval.dtype)]
@@ -69,6 +79,9 @@ class Replay:
             return self._dtype(value)
         if type(value) in (tuple, list):
             return type(value)(map(self._parameter, value))
+        return self._dimension(value)
+
+    def _dimension(self, value: Any) -> Any:
         return evaluate(value, self._dims) if self._dims else value
 
     def _traced_again(self, jaxpr: Any) -> Any:

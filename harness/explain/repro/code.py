@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxcross.converters.plain_tf.jax_internals import (
     scan_counts,
 )
 from jaxcross.harness.explain.pieces import dims
+from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.bodies import bodies
 from jaxcross.harness.explain.pieces.describe import source_line
 from jaxcross.harness.explain.pieces.graph import CALLS, Atom, Graph, Node, graph_of
@@ -25,6 +27,8 @@ from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.repro.spelling import Speller, dimension
 from jaxcross.harness.verdicts.tolerance import Array
 from jaxcross.reports.words import one_line
+
+_WIDTH = 100
 
 
 class Code:
@@ -42,7 +46,11 @@ class Code:
         self.inner_arrays: list[Array] = []
         self.speller = Speller(self._jaxpr)
         self._inlined, self._depth, self._counter = inlined, 0, itertools.count()
+        self._callers: tuple[Any, ...] = ()
         self._model(piece)
+        text = "\n".join(self.lines)
+        unused = {name for name in re.findall(r"dim_\w+", text) if text.count(name) == 1}
+        self.lines = [line for line in self.lines if line.split()[0] not in unused]
 
     def _model(self, piece: Piece) -> None:
         inputs = [f"x{index}" for index in range(len(piece.specs))]
@@ -53,7 +61,7 @@ class Code:
             if weights:
                 self._line(f"{_listed(weights)} = weights")
             readable = dims.readable_from([spec.shape for spec in piece.specs])
-            for name, (index, axis, times, plus) in readable.items() if piece.nodes else ():
+            for name, (index, axis, times, plus) in readable.items():
                 size = f"x{index}.shape[{axis}]"
                 size = f"({size} - {plus})" if plus else size
                 self._line(f"dim_{name} = {size}{f' // {times}' * (times != 1)}")
@@ -66,7 +74,7 @@ class Code:
                     f"jax.random.key_data({name})" if is_key(piece.graph.aval(y).dtype) else name
                     for name, y in zip(outputs, piece.outputs, strict=True)
                 ]
-                self._line(f"return {_listed(plain or inputs)}")
+                self._line(f"return {_listed(plain + inputs * piece.echoes)}")
             if piece.inside:
                 calls = [f"{wrapper(primitive).__name__}(" for primitive in piece.inside]
                 self._line(f"return {'lambda: '.join(calls)}body{')' * len(calls)}")
@@ -96,12 +104,18 @@ class Code:
             if (line := source_line(node)) and line != previous:
                 self._line(f"# {one_line(previous := line)}")
             operands, results = list(map(spelled, node.inputs)), self._names(len(node.outputs))
+            self._callers = (*node.callers, node.equation)
             self._line(self._statement(node, operands, results))
             names.update(zip(node.outputs, results, strict=True))
         return list(map(spelled, wanted))
 
     def _statement(self, node: Node, operands: list[str], results: list[str]) -> str:
         params, target = node.equation.params, _listed(results)
+        if call := api_call(node.equation):
+            function, arguments = self.speller.api_call(call, operands)
+            if len(results) > 1:
+                return f"{target} = jax.tree.leaves({function}({', '.join(arguments)}))"
+            return self._wrapped(f"{results[0]} = {function}", arguments)
         if node.name == "scan":
             return self._scan(node, operands, results)
         # Under `vmap` the condition is an array, which only the primitive itself takes.
@@ -119,7 +133,15 @@ class Code:
             transform = wrapper(node.name).__name__.removeprefix("in_")
             return f"{target} = jax.{transform}({function})({_listed(operands)})"
         target = target if node.equation.primitive.multiple_results else results[0]
-        return f"{target} = {self.speller.call(node.equation, operands)}"
+        function, arguments = self.speller.call(node.equation, operands)
+        return self._wrapped(f"{target} = {function}", arguments)
+
+    def _wrapped(self, start: str, arguments: Sequence[str]) -> str:
+        """A call on one line or, if that is long, with a line for each argument."""
+        indent, line = "\n" + "    " * self._depth, f"{start}({', '.join(arguments)})"
+        if len(indent + line) <= _WIDTH:
+            return line
+        return f"{start}({''.join(f'{indent}    {argument},' for argument in arguments)}{indent})"
 
     def _scan(self, node: Node, operands: list[str], results: list[str]) -> str:
         params = node.equation.params
@@ -147,7 +169,8 @@ class Code:
             lists: The function's parameters are lists of this many further arguments.
             split: Makes it return two lists, the first of this length.
         """
-        graph, name = graph_of(jaxpr, self._inlined), self._name("f")
+        callers, name = self._callers, self._name("f")
+        graph = graph_of(jaxpr, self._inlined, (), callers)
         groups = {self._name("args"): self._names(size) for size in lists}
         names = dict(zip(graph.inputs, itertools.chain(fixed, *groups.values()), strict=True))
         constants = {number: np.asarray(to_plain(x)) for number, x in graph.constants.items()}
@@ -160,6 +183,7 @@ class Code:
             outputs = self._block(graph, graph.nodes, names | inner, graph.outputs)
             parts = [outputs] if split is None else [outputs[:split], outputs[split:]]
             self._line(f"return {returned.format(', '.join(map(_listed, parts)))}")
+        self._callers = callers
         return name
 
     def _jaxpr(self, jaxpr: Any) -> str:

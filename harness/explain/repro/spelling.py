@@ -16,12 +16,14 @@ import numpy as np
 from jax import lax
 
 from jaxcross.converters.plain_tf.jax_internals import dimension_terms
+from jaxcross.harness.explain.pieces.api_calls import ApiCall
 from jaxcross.harness.explain.pieces.describe import spelled
 from jaxcross.harness.explain.pieces.dims import is_symbolic
 from jaxcross.harness.explain.pieces.graph import is_jaxpr
 from jaxcross.harness.explain.pieces.replay import spec
 
 _PUBLIC = {"lax": lax, "lax.linalg": lax.linalg}
+_MOST_IN_PLACE = 64
 _DIM_FUNCTIONS = {
     "floordiv": "(({}) // ({}))",
     "mod": "(({}) % ({}))",
@@ -32,6 +34,10 @@ _DIM_FUNCTIONS = {
 
 class UnwritableError(Exception):
     """An operation has no spelling that a script could use."""
+
+
+class _Source(str):
+    """An expression that is written already."""
 
 
 class Speller:
@@ -48,29 +54,45 @@ class Speller:
         self._jaxpr = jaxpr
         self.imports: set[str] = set()
 
-    def call(self, equation: Any, operands: Sequence[str]) -> str:
-        """An equation as a call. It gives a sequence if the primitive has multiple results."""
+    def call(self, equation: Any, operands: Sequence[str]) -> tuple[str, list[str]]:
+        """A function and its arguments. It gives a sequence if the primitive has many results."""
         name, params, listed = equation.primitive.name, equation.params, ", ".join(operands)
         match name:
             case "random_wrap":
-                return f"jax.random.wrap_key_data({listed}, impl={params['impl'].name!r})"
+                return "jax.random.wrap_key_data", [listed, f"impl={params['impl'].name!r}"]
             case "random_seed":
-                return f"jax.random.key({listed}, impl={params['impl'].name!r})"
+                return "jax.random.key", [listed, f"impl={params['impl'].name!r}"]
             case "random_unwrap":
-                return f"jax.random.key_data({listed})"
+                return "jax.random.key_data", [listed]
             case "dim_as_value":
-                return f"jnp.asarray({dimension(params['dim'])})"
+                return "jnp.asarray", [dimension(params["dim"])]
         function = name.replace("-", "_")
         function = f"bitwise_{name}" if name in ("and", "or", "xor", "not") else function
         for prefix, module in _PUBLIC.items():
             if public := _public_call(getattr(module, function, None), equation):
-                arguments = [f"[{listed}]" if public[0] else listed, *self._keywords(public[1])]
-                return f"{prefix}.{function}({', '.join(filter(None, arguments))})"
-        arguments = [*operands, *self._keywords(params)]
-        return f"{self._name_of(equation.primitive, name)}.bind({', '.join(arguments)})"
+                arguments = [f"[{listed}]"] if public[0] else operands
+                return f"{prefix}.{function}", [*arguments, *self._keywords(public[1])]
+        return f"{self._name_of(equation.primitive, name)}.bind", [
+            *operands,
+            *self._keywords(params),
+        ]
+
+    def api_call(self, call: ApiCall, operands: Sequence[str]) -> tuple[str, list[str]]:
+        """As `call`, for a recorded call of a function."""
+        args, kwargs = call.arguments(list(map(_Source, operands)))
+        return call.name.replace("jax.numpy", "jnp"), [
+            *map(self.value, args),
+            *self._keywords(kwargs),
+        ]
 
     def value(self, value: Any) -> str:
         """A parameter's value."""
+        if isinstance(value, _Source):
+            return str(value)
+        if isinstance(value, type):  # A dtype, as `jnp.float32` or `int`.
+            return f"jnp.{jnp.dtype(value).name}" if value not in (int, float) else value.__name__
+        if isinstance(value, np.ndarray) and value.size <= _MOST_IN_PLACE:
+            return f"np.array({self.value(value.tolist())}, jnp.{value.dtype.name})"
         if isinstance(value, enum.Enum):
             return f"{self._name_of(type(value), type(value).__name__)}.{value.name}"
         if isinstance(value, np.generic):
@@ -88,7 +110,7 @@ class Speller:
         if is_jaxpr(value):
             return self._jaxpr(value)
         if hasattr(value, "_fields"):
-            fields = ", ".join(self._keywords(value._asdict()))
+            fields = ", ".join(self._keywords(_not_default(value)))
             return f"{self._name_of(type(value), type(value).__name__)}({fields})"
         if isinstance(value, tuple | list):
             return f"({', '.join(map(self.value, value))}{',' * (len(value) == 1)})"
@@ -135,6 +157,11 @@ def dimension(dim: Any) -> str:
         for times, term in dimension_terms(dim)
     )
     return " + ".join(terms).replace("+ -", "- ")
+
+
+def _not_default(fields: Any) -> dict[str, Any]:
+    defaults = fields._field_defaults
+    return {k: v for k, v in fields._asdict().items() if k not in defaults or v != defaults[k]}
 
 
 def _public_call(function: Any, equation: Any) -> tuple[bool, dict[str, Any]] | None:

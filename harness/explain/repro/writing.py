@@ -74,11 +74,19 @@ def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
         harness_files=[] if cell.column.name in BUILT_IN else files,
         x64=jax.config.values["jax_enable_x64"],
         python=_python,
+        listed=_listed,
     )
     data = io.BytesIO()
     np.savez(data, **arrays)
     write_together({script.folder / SCRIPT_FILE: text, script.folder / DATA_FILE: data.getvalue()})
     return any(is_float(x.dtype) and x.size > 1 for x in code.inner_arrays)
+
+
+def _listed(stem: str, count: int) -> str:
+    """The arrays of the data whose names have this stem."""
+    if count > 3:
+        return f'[data[f"{stem}{{index}}"] for index in range({count})]'
+    return "[{}]".format(", ".join(f'data["{stem}{index}"]' for index in range(count)))
 
 
 def _python(value: Any) -> str:

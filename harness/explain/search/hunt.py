@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxcross.harness.explain.records import Recording, Scope
+from jaxcross.harness.explain.records import Recording, Scope, View
 from jaxcross.harness.explain.search.findings import Findings
 from jaxcross.harness.explain.search.narrowing import Part, fewest, narrow
 from jaxcross.harness.explain.search.patched import search_patched
@@ -52,25 +52,49 @@ class Hunt:
         return tuple(draft.finding() for draft in self._found.drafts)
 
     async def _search(self, symptom: Symptom) -> None:
-        """Checks first that the whole replay fails as the cell did: inlined, or else as it is."""
-        prober, cell, tops = self._prober, self._cell, list[Place]()
-        facts = (cell.message, prober.column.entry.lossy, cell.status is not Status.CONVERT_ERROR)
-        for inlined in (True, False):
-            scope = Scope(prober.cell.row, inlined)
-            top = Place(
-                await prober.in_jax("tasks.survey:survey", scope, prober.new_file(), *facts)
-            )
-            if tops and top.recording.digest == tops[0].recording.digest:
-                break
+        """Checks first that the whole replay fails as the cell did, in one view or another."""
+        tops: list[Place] = []
+        for view in View:
+            if (top := await self._top(view, tops)) is None:
+                continue
             tops.append(top)
             if not await self._trail.fails(top, top.everything, symptom):
                 continue
-            control = await self._trail.attempt(top, top.everything, hollow=True)
-            if symptom.shows_in(control.result) or not top.everything:
+            control = await self._trail.attempt(top, top.everything, hollow=bool(top.everything))
+            if symptom.shows_in(control.result):
                 return await self._found.signature(control)
             return await self._search_in(top, symptom)
+
         draft = self._found.open(["Replayed from its jaxpr, the model does not fail in this way."])
-        return await search_patched(prober, tops, cell, symptom, draft)
+        await search_patched(self._prober, tops, self._cell, symptom, draft)
+        # The whole replay may have stopped at something else, and the line alone still show it.
+        lines = {culprit.source for culprit in draft.culprits}
+        for top in tops:
+            there = [i for i in top.everything if top.culprits([i])[0].source in lines]
+            if not (there and await self._trail.fails(top, there, symptom)):
+                continue
+            part = await self._narrow(top, there, symptom)
+            if part.minimal and not await self._trail.inputs_suffice(top, part.operations, symptom):
+                self._found.drafts.clear()
+                await self._blame(top, part, symptom)
+                return self._found.remark("The whole model, replayed, does not fail in this way.")
+        return None
+
+    async def _top(self, view: View, earlier: Sequence[Place]) -> Place | None:
+        """The whole program in a view, if that is of any use after the earlier ones."""
+        prober, cell, column = self._prober, self._cell, self._prober.column.entry
+        if view is View.API_CALLS and not (column.is_plugin or column.patches_jax):
+            return None
+        facts = (cell.message, column.lossy, cell.status is not Status.CONVERT_ERROR)
+        scope, file = Scope(prober.cell.row, view), prober.new_file()
+        try:
+            recording: Recording = await prober.in_jax("tasks.survey:survey", scope, file, *facts)
+        except StuckError:
+            if not earlier:
+                raise
+            return None
+        is_new = all(recording.digest != top.recording.digest for top in earlier)
+        return Place(recording) if is_new else None
 
     async def _search_in(self, place: Place, symptom: Symptom) -> None:
         """Finds a cause in a scope that fails, sets it aside, and looks at what is left."""

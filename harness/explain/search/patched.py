@@ -7,16 +7,14 @@ than JAX does. Those cannot be fed JAX's values, but the program can still be cu
 from __future__ import annotations
 
 import pickle
-import re
 from collections.abc import Sequence
 
-from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen
+from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen, View
 from jaxcross.harness.explain.search.draft import Draft, failure, place, quoted
 from jaxcross.harness.explain.search.narrowing import MAX_COMBINATION, fewest
 from jaxcross.harness.explain.search.prober import Prober
 from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.harness.explain.search.trail import Place
-from jaxcross.harness.tracebacks import is_users_file, readable
 from jaxcross.reports.results import CellResult, Status
 
 _NO_SCRIPT = "There is no reproducer but the model itself."
@@ -27,7 +25,7 @@ async def search_patched(
 ) -> None:
     """Finds where the failure starts in the converter's own trace, and adds it to the draft."""
     seen_file = prober.cell.folder / SEEN_FILE
-    for top in tops:
+    for top in (top for top in tops if top.recording.scope.view is not View.API_CALLS):
         whole = top.cut(top.everything)
         seen_file.unlink(missing_ok=True)
         probed = await _first(prober, whole, None, symptom)
@@ -37,7 +35,7 @@ async def search_patched(
         draft.sentences.append(f"Nor does it when the converter traces it again. {_then(probed)}")
         return
     if not seen_file.exists():
-        _blame_line(top, cell, draft)
+        await _blame_call(prober, tops[0], cell, draft)
         return
     seen: list[Seen] = pickle.loads(seen_file.read_bytes())
 
@@ -52,11 +50,17 @@ async def search_patched(
     # Results can be compared with JAX's only where a call of the user's ends.
     step = [each.culprit for each in seen[:end] if each.step == last.step]
     draft.culprits = step[-MAX_COMBINATION:] if cell.status is Status.MISMATCH else [last.culprit]
+    named = [e.culprit for e in seen[:end] if symptom.mentions(e.culprit.primitive.split(".")[-1])]
     draft.sentences += [
         f"As the converter itself traces it, the model {failure(cell, prober.cell.timeout)} once "
         f"it reaches {place(last.culprit)}.",
-        _NO_SCRIPT,
     ]
+    if named and named[-1] not in draft.culprits:
+        draft.culprits = [*draft.culprits, named[-1]]
+        draft.sentences.append(
+            f"The error names {named[-1].primitive}. The last before it is listed."
+        )
+    draft.sentences.append(_NO_SCRIPT)
 
 
 async def _first(prober: Prober, whole: Cut, count: int | None, symptom: Symptom) -> Probed:
@@ -71,18 +75,19 @@ def _then(probed: Probed) -> str:
     return f"It then ends otherwise: {quoted(probed.result)}"
 
 
-def _blame_line(top: Place, cell: CellResult, draft: Draft) -> None:
+async def _blame_call(prober: Prober, top: Place, cell: CellResult, draft: Draft) -> None:
     """The converter fails before it has a trace, so only its traceback tells where."""
-    frames = re.findall(r'File "(.+)", line (\d+)', cell.traceback)
-    lines = [f"{readable(file)}:{number}" for file, number in frames if is_users_file(file)]
-    culprits = top.culprits(top.everything)
-    known = {culprit.source for culprit in culprits}
-    # The innermost of the user's lines may be that of their own converter.
-    line = next((each for each in reversed(lines) if each in known), lines[-1] if lines else None)
-    there = {culprit.primitive: culprit for culprit in culprits if culprit.source == line}
-    if line is None:
-        draft.sentences.append("The converter fails before it has traced the model.")
+    arguments = (top.recording.scope, cell.traceback)
+    raised_at, made = await prober.in_jax("tasks.patched:failing_call", *arguments)
+    where = f", in {raised_at}" * bool(raised_at)
+    if not made:
+        draft.sentences.append(f"The converter fails before it has traced the model{where}.")
         return
-    draft.culprits = list(there.values())[-MAX_COMBINATION:]
-    listed = " The operations listed are those that JAX makes of that line." * bool(there)
-    draft.sentences += [f"The converter fails while it traces {line}.{listed}", _NO_SCRIPT]
+    loops = [index for index in made if top.recording.operations[index].bodies]
+    firsts = {culprit.primitive: culprit for culprit in reversed(top.culprits(loops or made))}
+    draft.culprits = list(firsts.values())[::-1][:MAX_COMBINATION]
+    draft.sentences += [
+        f"The converter fails while it traces {draft.culprits[0].source}{where}.",
+        "Its traceback leads to the call that makes what is listed here.",
+        _NO_SCRIPT,
+    ]

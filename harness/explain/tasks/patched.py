@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import pickle
+import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxcross.harness.explain.pieces.describe import call_site, describe
+from jaxcross.harness.explain.pieces.describe import call_site, describe, lines_behind, located
 from jaxcross.harness.explain.pieces.graph import Graph, graph_of, numbered
-from jaxcross.harness.explain.pieces.piece import cut_out
 from jaxcross.harness.explain.pieces.replay import Replay, plain_spec, to_plain
-from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen
+from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Scope, Seen
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.explain.tasks.probe import keep_for_review, reference_of, try_program
 from jaxcross.harness.matrix.specs import CellSpec
 from jaxcross.harness.stages import loaded
 from jaxcross.harness.stages.cell import Attempt, with_verdict
 from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tracebacks import PACKAGE, is_users_file
 from jaxcross.harness.verdicts.judge import judge
+from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Status
 
@@ -34,16 +37,19 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
     stage("cutting the program")
     row, converter = loaded.load_row(cell.row).program, make_converter(cell.column)
     own = scopes.load_graph(whole.scope)
-    piece = cut_out(own, scopes.load_values(whole.scope, whole.values), whole, row)
-    comparable = compares and scopes.digest(own) == whole.digest
-    compared = list(piece.outputs)
+    samples = scopes.load_values(whole.scope, whole.values).samples
+    piece = scopes.load_piece(whole) if compares else None
+    compared = list(piece.outputs) if piece else []
 
     def apply(weights: Any, *inputs: Any) -> list[Any]:
         traced = jax.make_jaxpr(lambda: row.apply(weights, *inputs))()
         graph = graph_of(traced, whole.scope.inlined)
-        steps = _steps(graph)
+        steps = _steps(graph, own)
         order = {step: number for number, step in enumerate(dict.fromkeys(steps))}
-        seen = [Seen(describe(graph, n), order[s]) for n, s in zip(graph.nodes, steps, strict=True)]
+        seen = [
+            Seen(describe(graph, node, step[0]), order[step])
+            for node, step in zip(graph.nodes, steps, strict=True)
+        ]
         (cell.folder / SEEN_FILE).write_bytes(pickle.dumps(seen))
         replay = Replay(graph, (), {}).run(graph.nodes[:count])
         if count is None:
@@ -53,15 +59,18 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
         )
         outputs = [n for node in graph.nodes[:count] for n in node.outputs if n in later]
         if compares:
-            twins = _twins(graph, own) if comparable else {}
+            twins = _twins(graph, own)
             outputs = [number for number in outputs if number in twins]
             compared[:] = [twins[number] for number in outputs]
         return [to_plain(y) for y in replay.get(outputs) or inputs]
 
-    done = try_program(cell, converter, replace(row, apply=apply), reference_of(piece, whole))
+    # Which outputs there are to compare is known only once the converter has traced.
+    fed = own.inputs[len(row.weights) :]
+    trials = [Expectation(s.label, [s.arrays[number] for number in fed], [], []) for s in samples]
+    done = try_program(cell, converter, replace(row, apply=apply), Reference([], trials))
     if not done.outputs:
         return Probed(done.result)
-    if not (compares and compared):
+    if not (piece and compared):
         return Probed(replace(done.result, status=Status.PASS, message=""))
     piece = replace(piece, outputs=compared)
     floor, reference = converter.min_snr_db, reference_of(piece, whole)
@@ -70,14 +79,34 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
     return Probed(done.result, keep_for_review(cell, piece, reference, done))
 
 
-def _steps(graph: Graph) -> list[tuple[Any, int]]:
+def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
+    """Where in the model an error was raised while it was traced.
+
+    Returns:
+        The innermost line of the traceback, and the operations that JAX alone makes in the
+        innermost call of the traceback that makes any.
+    """
+    frames = [(file, int(n)) for file, n in re.findall(r'File "(.+)", line (\d+)', traceback)]
+    behind = list(map(lines_behind, scopes.load_graph(scope).nodes))
+    for frame in reversed(frames):
+        ours = Path(frame[0]).is_relative_to(PACKAGE) and not is_users_file(frame[0])
+        made = [index for index, lines in enumerate(behind) if frame in lines]
+        if made and not ours and "/jax/_src/" not in frame[0]:
+            return located(*frames[-1]), made
+    return located(*frames[-1]) if frames else "", []
+
+
+def _steps(graph: Graph, own: Graph) -> list[tuple[Any, int]]:
     """For each operation, the call in the user's code that made it, and which run of that call.
 
     The user's code runs the same way with patches as without, so both traces have these steps.
     """
+    # A patch may be the user's code too. The model's is that which JAX's own trace runs.
+    model = {code for node in own.nodes for code, _ in call_site(node)}
     runs: Counter[Any] = Counter()
     steps: list[tuple[Any, int]] = []
-    for site in map(call_site, graph.nodes):
+    for node in graph.nodes:
+        site = tuple(frame for frame in call_site(node) if frame[0] in model)
         runs[site] += not steps or steps[-1][0] != site
         steps.append((site, runs[site]))
     return steps
@@ -89,7 +118,7 @@ def _twins(graph: Graph, own: Graph) -> dict[int, int]:
     def types(of: Graph, numbers: list[int]) -> list[str]:
         return [str(plain_spec(of.avals[number])) for number in numbers]
 
-    theirs, ours = _handed_on(graph), _handed_on(own)
+    theirs, ours = _handed_on(graph, own), _handed_on(own, own)
     return {
         number: twin
         for step, numbers in theirs.items()
@@ -98,8 +127,8 @@ def _twins(graph: Graph, own: Graph) -> dict[int, int]:
     }
 
 
-def _handed_on(graph: Graph) -> dict[Any, list[int]]:
-    pairs = list(zip(graph.nodes, _steps(graph), strict=True))
+def _handed_on(graph: Graph, own: Graph) -> dict[Any, list[int]]:
+    pairs = list(zip(graph.nodes, _steps(graph, own), strict=True))
     makers = {number: step for node, step in pairs for number in node.outputs}
     wanted = {n for node, step in pairs for n in node.reads if makers.get(n, step) != step}
     handed: dict[Any, list[int]] = {}

@@ -97,8 +97,9 @@ def reference_of(piece: Piece, cut: Cut) -> Reference:
     own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
     outputs = [piece.outputs_in(sample) for sample in piece.samples]
     atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]
+    atols += [None] * (len(outputs[0]) - len(atols))
     allowed = [
-        tolerances(runs, harness.rtol, atols[index] if atols else None)
+        tolerances(runs, harness.rtol, atols[index])
         for index, runs in enumerate(zip(*outputs, strict=True))
     ]
     trials = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,12 @@ import numpy as np
 
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.explain.pieces import values
+from jaxcross.harness.explain.pieces.api_calls import recording_api_calls
 from jaxcross.harness.explain.pieces.bodies import body_graph
 from jaxcross.harness.explain.pieces.graph import Graph, Origin, graph_of
 from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
 from jaxcross.harness.explain.pieces.piece import Piece, cut_out
-from jaxcross.harness.explain.records import Cut, Scope
+from jaxcross.harness.explain.records import Cut, Scope, View
 from jaxcross.harness.matrix.specs import RowSpec
 from jaxcross.harness.stages import loaded
 
@@ -29,7 +31,11 @@ def load_graph(scope: Scope) -> Graph:
     """A scope's operations. A jaxpr cannot be pickled, so each worker traces its own."""
     if not scope.path:
         weights = len(loaded.load_row(scope.row).program.weights)
-        return graph_of(_traced(scope.row), scope.inlined, [Origin.WEIGHT] * weights)
+        return graph_of(
+            _traced(scope.row, scope.view is View.API_CALLS),
+            scope.inlined,
+            [Origin.WEIGHT] * weights,
+        )
     outer = load_graph(replace(scope, path=scope.path[:-1]))
     index, body = scope.path[-1]
     return body_graph(outer, outer.nodes[index], body, scope.inlined)
@@ -62,9 +68,9 @@ def load_piece(cut: Cut) -> Piece:
 
 
 @functools.lru_cache(maxsize=2)
-def _traced(row: RowSpec) -> object:
+def _traced(row: RowSpec, by_call: bool) -> object:
     program = loaded.load_row(row).program
-    with named_nnx_modules():
+    with named_nnx_modules(), recording_api_calls() if by_call else contextlib.nullcontext():
         return jax.make_jaxpr(lambda weights, *inputs: program.apply(weights, *inputs))(
             program.weights, *program.input_specs
         )

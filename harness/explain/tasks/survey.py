@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcross.harness.explain.pieces import bodies
 from jaxcross.harness.explain.pieces.describe import describe
-from jaxcross.harness.explain.pieces.graph import Graph, Origin, equations_in
+from jaxcross.harness.explain.pieces.graph import Graph, Origin, equations_in, name_of
 from jaxcross.harness.explain.pieces.piece import result_of
 from jaxcross.harness.explain.pieces.replay import Replay, from_plain, to_plain
 from jaxcross.harness.explain.pieces.values import Entry, Sample, Values, record
@@ -151,7 +151,7 @@ def operations(graph: Graph) -> tuple[Operation, ...]:
             describe(graph, node),
             tuple(makers[number] for number in node.reads if number in makers),
             len(bodies.bodies(node)),
-            frozenset(inner.primitive.name for inner in equations_in(node.equation)),
+            frozenset(map(name_of, equations_in(node.equation))),
             varies(result_of(graph, node)) if node.outputs else False,
         )
         for node in graph.nodes

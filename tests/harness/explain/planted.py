@@ -4,9 +4,11 @@ The converter interprets a jaxpr, as many real ones do, and exports the result w
 Tests find the lines at fault by the comments at their ends.
 """
 
+import functools
 import os
 import signal
 import time
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -102,17 +104,24 @@ class Planted(StableHlo):
         super().convert(faulty, artifact_dir)
 
     def trace(self, program, weights, inputs):
-        """Patches JAX while it traces, so that a replay of the jaxpr escapes these faults."""
+        """Patches functions while it traces, so that a replay of the jaxpr escapes the faults."""
 
         def refuse(x):
-            raise LookupError("hypot has no patch")
+            raise LookupError("This layer has no patch")
 
-        saved = jnp.square, jnp.hypot
-        jnp.square, jnp.hypot = (lambda x: x + x), (lambda x, y: refuse(x))
-        try:
+        with (
+            mock.patch.object(jnp, "square", lambda x: x + x),
+            mock.patch.object(Layers, "squared", lambda x: x + x),
+            mock.patch.object(Layers, "doubled", refuse),
+        ):
             return program.apply(weights, *inputs)
-        finally:
-            jnp.square, jnp.hypot = saved
+
+
+class Layers:
+    """Stands for a library of layers."""
+
+    squared = staticmethod(lax.square)
+    doubled = staticmethod(functools.partial(lax.mul, np.float32(2)))
 
 
 @jaxcross.converter("coarse")
@@ -276,14 +285,22 @@ def _(w, x):
 @example("patched")
 def _(w, x):
     y = jnp.exp(x @ w)
-    y = jnp.square(y)  # patched
+    y = Layers.squared(y)  # patched
     return y / 2 + 1
+
+
+@example("patched_api")
+def _(w, x):
+    def step(carry, row):
+        return jnp.square(carry + row), None  # patched api
+
+    return lax.scan(step, jnp.zeros(jnp.shape(x)[1:]), jnp.exp(x @ w))[0]
 
 
 @example("patch_raises")
 def _(w, x):
     y = x @ w
-    return jnp.hypot(y, y)  # patch raises
+    return Layers.doubled(y)  # patch raises
 
 
 @example("lossy")

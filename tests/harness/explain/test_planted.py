@@ -49,7 +49,7 @@ def common(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rare(tmp_path_factory):
-    examples = "nnx,loop_only,nested,patched,patch_raises"
+    examples = "nnx,loop_only,nested,patched,patched_api,patch_raises"
     return explain(tmp_path_factory.mktemp("rare"), examples)
 
 
@@ -186,10 +186,18 @@ def test_an_nnx_module_has_its_path(rare):
 
 
 @pytest.mark.slow
+def test_a_patched_function_of_jax_is_found_by_calling_it_again(rare):
+    [finding] = findings(rare, "patched_api")
+    assert blamed(finding) == [("jax.numpy.square", line("patched api"))]
+    assert "was run, and fails" in finding["summary"]
+    assert "= jnp.square(x0)" in (rare.output_dir / finding["repro"]).read_text()
+
+
+@pytest.mark.slow
 def test_a_fault_in_a_converters_patches_is_not_claimed_for_the_replay(rare):
     [wrong], [raises] = findings(rare, "patched"), findings(rare, "patch_raises")
     assert blamed(wrong) == [("add", line("patched"))]
-    assert {source for _, source in blamed(raises)} == {line("patch raises")}
+    assert blamed(raises) == [("mul", line("patch raises"))]
     for finding in (wrong, raises):
         assert "Replayed from its jaxpr, the model does not fail" in finding["summary"]
         assert finding["repro"] is None
