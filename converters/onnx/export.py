@@ -17,7 +17,7 @@ from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
 from jaxcross.converters.weights import weight_bytes
 
-OPSET = Option(18, "The ONNX operator set.", choices=(14, 15, 16, 17, 18))
+OPSET = Option(18, "The ONNX operator set.", choices=(16, 17, 18))
 DATA_FILE = f"{MODEL_FILE}.data"
 # Past this, weights go to a file of their own. That is well short of protobuf's 2 GiB, since
 # TensorFlow and tf2onnx hold many copies of whatever is in the graph.

@@ -42,10 +42,8 @@ def test_one_cause_gives_one_short_message(name, model, expected, tmp_path_facto
 
 @pytest.mark.parametrize("name", ["jax2onnx_noxla", "openvino", "jax2tfjs", "jax2tf_noxla"])
 def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
-    program = program_of(
-        lambda x, y: [x @ y], [floats(2, 3), floats(3, 2)], shapes=["_, n", "n, _"]
-    )
-    cause = cause_of(started(name), program, [floats(2, 3), floats(4, 2)], tmp_path)
+    program = program_of(lambda x, y: [x + y], [floats(3), floats(3)], shapes=["n", "n"])
+    cause = cause_of(started(name), program, [floats(3), floats(4, 4)], tmp_path)
     assert 0 < len(cause.splitlines()) <= 4
     assert not any(noise in cause for noise in (".cpp", ".cc", ".py", "0x", "std::"))
 

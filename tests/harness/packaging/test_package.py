@@ -34,6 +34,7 @@ RUNTIMES = {
     "iree": "iree-base-runtime",
     "stablehlo": "jax",
 }
+HEAVY = ("tensorflow", "jax")
 
 
 class Pair(NamedTuple):
@@ -93,7 +94,10 @@ def spoil(folder, factor):
     (np.fromfile(path, np.float32) * np.float32(factor)).tofile(path)
 
 
-@pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.slow) if RUNTIMES[n] in HEAVY else n for n in RUNTIMES],
+)
 def test_replays_with_only_its_runtime(name, tmp_path_factory, tmp_path):
     write_package(spec_of(name, tmp_path_factory.mktemp("artifact")), tmp_path)
     done = replay(tmp_path, banned=("jaxcross",) if name == "stablehlo" else ("jax", "jaxcross"))
