@@ -11,13 +11,14 @@ stopped. Use a new `--log_dir`, or `--again`, after changing the lowering.
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import multiprocessing
 import os
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from benchmarks.primitives_page import COLUMNS, Verdict, page
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter_class
 
-_CASES_PER_PROCESS = 400
+_JOBS_PER_PROCESS = 900
 
 
 def read_log(path: Path) -> dict[str, dict[str, str]]:
@@ -44,13 +45,18 @@ def _append(path: Path, case: Case, verdict: Verdict, detail: str) -> None:
         log.write(json.dumps(record) + "\n")
 
 
+@functools.lru_cache(maxsize=1)
+def _in_jax(case: Case) -> list[Any]:
+    return [np.asarray(y) for y in jax.jit(case.function())(*case.inputs())]
+
+
 def judge(target: str, case: Case) -> tuple[Verdict, str]:
     """Converts one case, loads the files and compares what they compute with JAX."""
     from jaxcross.converters.plain_tf import UnsupportedError
 
     function, inputs = case.function(), case.inputs()
     try:
-        expected = [np.asarray(y) for y in jax.jit(function)(*inputs)]
+        expected = _in_jax(case)
     except Exception as error:
         return Verdict.JAX_FAILS, str(error)
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
@@ -75,27 +81,28 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
     return Verdict.AGREES, notes
 
 
-def _work(target: str, names: Sequence[str], log: Path) -> None:
-    converter_class(COLUMNS[target])().start()
+def _work(jobs: Sequence[tuple[str, str]], logs: Mapping[str, Path]) -> None:
+    for target in logs:
+        converter_class(COLUMNS[target])().start()
     cases = {case.name: case for case in all_cases()}
-    for name in names:
-        _append(log, cases[name], Verdict.FAILS, "The process died.")  # Stands only if it does.
-        _append(log, cases[name], *judge(target, cases[name]))
+    for name, target in jobs:
+        _append(logs[target], cases[name], Verdict.FAILS, "The process died.")  # Unless it did not.
+        _append(logs[target], cases[name], *judge(target, cases[name]))
 
 
-def run(target: str, cases: Sequence[Case], log: Path) -> None:
-    """Judges the cases that the log lacks, in processes that may die and do not grow for long."""
-    done = read_log(log)
-    while pending := [case.name for case in cases if case.name not in done]:
-        batch = pending[:_CASES_PER_PROCESS]
-        process = multiprocessing.get_context("spawn").Process(
-            target=_work, args=(target, batch, log)
-        )
+def run(cases: Sequence[Case], logs: Mapping[str, Path]) -> None:
+    """Judges what the targets' logs lack, in processes that may die and do not grow for long."""
+
+    def pending() -> list[tuple[str, str]]:
+        done = {target: read_log(log) for target, log in logs.items()}
+        return [(c.name, target) for c in cases for target in logs if c.name not in done[target]]
+
+    while jobs := pending()[:_JOBS_PER_PROCESS]:
+        process = multiprocessing.get_context("spawn").Process(target=_work, args=(jobs, logs))
         process.start()
         process.join()
-        done = read_log(log)
-        if batch[0] not in done:
-            raise SystemExit(f"{COLUMNS[target]} does not start: see the error above.")
+        if jobs[0] in pending():
+            raise SystemExit("A back end does not start: see the error above.")
 
 
 def _arguments() -> argparse.Namespace:
@@ -131,14 +138,18 @@ def main() -> None:
         raise SystemExit("--page describes a whole run: leave out --groups and --sample.")
 
     arguments.log_dir.mkdir(parents=True, exist_ok=True)
+    logs = {
+        target: arguments.log_dir / f"{target}-jax-{jax.__version__}.jsonl"
+        for target in arguments.targets.split(",")
+    }
+    names = {case.name for case in cases}
+    for log in logs.values() if arguments.again else ():
+        kept = [record for name, record in read_log(log).items() if name not in names]
+        log.write_text("".join(json.dumps(record) + "\n" for record in kept))
+    run(cases, logs)
+
     results = {}
-    for target in arguments.targets.split(","):
-        log = arguments.log_dir / f"{target}-jax-{jax.__version__}.jsonl"
-        if arguments.again:
-            names = {case.name for case in cases}
-            kept = [record for name, record in read_log(log).items() if name not in names]
-            log.write_text("".join(json.dumps(record) + "\n" for record in kept))
-        run(target, cases, log)
+    for target, log in logs.items():
         logged = read_log(log)
         results[target] = records = [logged[case.name] for case in cases]
         for record in records:

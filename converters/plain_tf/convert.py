@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from jaxcross.converters.plain_tf.graph.ir import is_key
 from jaxcross.converters.plain_tf.interface import carrier_dtype, to_carrier
-from jaxcross.converters.plain_tf.jax_internals import as_function
+from jaxcross.converters.plain_tf.jax_internals import as_function, spec
 from jaxcross.converters.plain_tf.kernels import Tensor
 from jaxcross.converters.plain_tf.lowering import lower, lower_jaxpr
 from jaxcross.converters.plain_tf.targets import target_named
@@ -25,6 +26,7 @@ def to_tensorflow(
     *,
     with_gradient: bool = True,
     target: str = "tensorflow",
+    enable_xla: bool = False,
 ) -> Callable[..., Any]:
     """Turns a JAX function into one made of ordinary TensorFlow ops.
 
@@ -44,15 +46,19 @@ def to_tensorflow(
             lowered when first needed. If false, the gradient is None.
         target: Whose ops to keep to: "tensorflow", "tfjs", "litert" or "onnx". Results of a
             dtype that the target lacks come in the dtype that carries it.
+        enable_xla: Must be false. It is here so that a call of `jax2tf.convert` needs no edit.
 
     Raises:
         UnsupportedError: At the first call, if some primitives cannot be lowered exactly.
     """
+    if enable_xla:
+        raise ValueError("to_tensorflow never uses XLA. For enable_xla=True, use jax2tf.convert.")
     target_named(target)
     scope = jax.export.SymbolicScope(tuple(polymorphic_constraints))
     traces: dict[Hashable, _Trace] = {}
 
     def converted(*args: Any, **kwargs: Any) -> Any:
+        tree: Any
         leaves, tree = jax.tree.flatten(_unwrapped((args, kwargs)))
         shapes = _per_leaf(polymorphic_shapes, *tree.unflatten(range(len(leaves))))
         inputs = [_input(x, shape, scope, target) for x, shape in zip(leaves, shapes, strict=True)]
@@ -124,13 +130,25 @@ class _Trace:
 
         if self._backward is None:
             avals = [*ins, *(outs[index] for index in sinks)]
-            specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-            self._backward = lower(pull_back, specs, target=self.target)
+            specs = [spec(aval.shape, aval.dtype) for aval in avals]
+            try:
+                self._backward = lower(pull_back, specs, target=self.target)
+            except (NotImplementedError, TypeError, ValueError) as error:
+                if tf.executing_eagerly():
+                    raise
+                # Saving a model traces its gradient, which must not fail until it is used.
+                return functools.partial(_failing_gradient, str(error), sources)
         return self._backward
 
 
+def _failing_gradient(reason: str, sources: Sequence[int], *tensors: Tensor) -> list[Tensor]:
+    failure = tf.debugging.Assert(False, [f"This function has no gradient. {reason}"])
+    with tf.control_dependencies([failure]):
+        return [tf.identity(tensors[index]) for index in sources]
+
+
 def _inexact(avals: Sequence[Any]) -> list[int]:
-    return [i for i, aval in enumerate(avals) if jax.dtypes.issubdtype(aval.dtype, np.inexact)]
+    return [i for i, aval in enumerate(avals) if jax.numpy.issubdtype(aval.dtype, np.inexact)]
 
 
 def _trace(fn: Callable[..., Any], tree: Any, inputs: Sequence[_Input], target: str) -> _Trace:
@@ -166,10 +184,10 @@ def _per_leaf(shapes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
     found: list[str | None] = []
     try:
         jax.tree.map(
-            lambda spec, subtree: found.extend([spec] * len(jax.tree.leaves(subtree))),
+            lambda shape, subtree: found.extend([shape] * len(jax.tree.leaves(subtree))),
             (prefix, None),
             (args, kwargs),
-            is_leaf=lambda spec: spec is None,
+            is_leaf=lambda shape: shape is None,
         )
     except ValueError as error:
         raise ValueError(
@@ -197,4 +215,4 @@ def _input(leaf: Any, shape: str | None, scope: Any, target: str) -> tuple[_Inpu
             'and name its unknown dimensions in polymorphic_shapes, such as "(b, ...)".'
         )
     dims = jax.export.symbolic_shape(shape, scope=scope, like=tensor.shape.as_list())
-    return _Input(jax.ShapeDtypeStruct(dims, dtype, weak_type=weak), key_kind), tensor
+    return _Input(spec(dims, dtype, weak_type=weak), key_kind), tensor

@@ -60,6 +60,8 @@ def enter(builder: Builder, x: Value, whole: Type) -> Value:
         return _checked(builder, x)
     if x.dtype == parts[0].dtype:
         return Value(whole, parts=(x,))
+    if whole.dtype not in builder.target.interface:
+        return builder.refuse(Op("", (whole,)), [], f"{whole.dtype} cannot be an input")[0]
     names = ("real", "imag") if len(parts) == 2 else ("cast",)
     nodes = [builder.add_node(Op(n, (t,)), [x])[0] for n, t in zip(names, parts, strict=True)]
     return Value(whole, parts=tuple(nodes))
@@ -73,6 +75,9 @@ def leave(builder: Builder, y: Value) -> Value:
         return _checked(builder, y)
     if parts[0].dtype == dtype:
         return parts[0]
+    if len(parts) == 2 and not builder.target.has("complex", parts[0].dtype):
+        reason = f"{y.dtype} cannot be an output: return its real and imaginary parts"
+        return builder.refuse(Op("", (parts[0].type,)), parts, reason)[0]
     name = "complex" if len(parts) == 2 else "cast"
     return builder.add_node(Op(name, (Type(y.shape, dtype),)), parts)[0]
 

@@ -21,6 +21,7 @@ discharge: Any = _discharge
 mlir: Any = _mlir
 partial_eval: Any = _partial_eval
 shape_poly: Any = _shape_poly
+spec: Callable[..., jax.ShapeDtypeStruct] = jax.ShapeDtypeStruct
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:

@@ -65,6 +65,6 @@ def _refusal(node: Node) -> Refusal:
     frames = list(itertools.takewhile(lambda frame: frame[0] != __file__, frames))
     # The line in a library such as Flax says less than the user's line that calls it.
     frames.sort(key=lambda frame: "site-packages" in frame[0])
-    place = "{}:{} ({})".format(*frames[0]) if frames else "an unknown line"
+    place = "{}:{} ({})".format(*frames[0]) if frames else "the edge of the model"
     name = equations[-1].primitive.name if equations else "an input or output"
     return Refusal(name, node.op["reason"], place)

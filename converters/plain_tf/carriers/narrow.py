@@ -88,7 +88,7 @@ def _on_carriers(op: Op, *args: Array) -> list[Array]:
 
 
 def _low_bits(x: Array, bits: int) -> Array:
-    return x & (2**bits - 1)
+    return jnp.bitwise_and(x, 2**bits - 1)
 
 
 def _signed(x: Array, bits: int) -> Array:

@@ -44,7 +44,7 @@ class Builder:
         self._source = Source()
         self._rule_depth = 0
         self._results: ChainMap[Hashable, list[Value]] = ChainMap()
-        self._constants: dict[Hashable, tuple[Any, Value]] = {}
+        self._constants: dict[Hashable, list[Value]] = {}
         self._traces: dict[Hashable, Any] = {}
 
     @property
@@ -102,14 +102,13 @@ class Builder:
             return [self._zeros(out) for out in op.outs]
         if (arrays := folding.fold(op, args)) is not None:
             return [self.constant(a, out.dtype) for a, out in zip(arrays, op.outs, strict=True)]
-        dtypes = [typed.dtype for typed in (*args, *op.outs)]
-        if not all(map(self.target.computes_in, dtypes)):
+        types = [arg.type for arg in args]
+        if not all(self.target.computes_in(each.dtype) for each in (*types, *op.outs)):
             if rules.takes_any_dtype(op.name):
                 return self.expand(rules.RULES[op.name], op, args)
             return carriers.apply(self, op, args)
         if value := fusion.fuse(self, op, args) or simplify.simplify(self, op, args):
             return [value]
-        types = [arg.type for arg in args]
         if self.target.accepts(op, types):
             return self.add_node(op, args)
         return self.expand(rules.find(op, types, self.target), op, args)
@@ -122,7 +121,7 @@ class Builder:
         key = (rule, op.key, tuple(arg.type for arg in args), repr(scalars))
         if key not in self._traces:
             told = dataclasses.replace(op, scalars=scalars)
-            specs = [jax.ShapeDtypeStruct(arg.shape, arg.dtype) for arg in args]
+            specs = [jax_internals.spec(arg.shape, arg.dtype) for arg in args]
             with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
                 self._traces[key] = jax.make_jaxpr(lambda *xs: rule(told, *xs))(*specs)
         self._rule_depth += 1
@@ -195,10 +194,14 @@ class Builder:
         data = np.asarray(array, dtype)
         if data.size > SMALL and is_uniform(data):
             return self.broadcast(self.constant(data.flat[0], dtype), data.shape)
-        key = (data.dtype, data.shape, data.tobytes() if data.size <= SMALL else id(array))
-        if key not in self._constants:  # `array` is kept, so that its id stays its own.
-            self._constants[key] = array, Value(Type.of(data), const=data)
-        return self._constants[key][1]
+        # Equal constants are one value. A sample of the elements finds the candidates.
+        sample = data.flat[:: max(1, data.size // SMALL)].tobytes()
+        alike = self._constants.setdefault((data.dtype, data.shape, sample), [])
+        for value in alike:
+            if value.const is data or np.asarray(value.const).tobytes() == data.tobytes():
+                return value
+        alike.append(Value(Type.of(data), const=data))
+        return alike[-1]
 
     def _zeros(self, whole: Type) -> Value:
         if parts := carriers.part_types(self.target, whole):

@@ -56,7 +56,7 @@ def is_static(dims: Iterable[Dim]) -> bool:
 
 def is_key(dtype: Any) -> bool:
     """Whether this is the dtype of a typed random key."""
-    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def is_uniform(array: NDArray[Any]) -> bool:
     """Whether the array has elements, and all have the same bits."""
     if array.size == 0 or array.flat[0].tobytes() != array.flat[-1].tobytes():
         return False
-    return array.tobytes() == array.flat[0].tobytes() * array.size
+    return bool(array.tobytes() == array.flat[0].tobytes() * array.size)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from jaxcross.converters.plain_tf.kernels.call import Call, Kernel, Tensor, plain
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil conj cos cosh digamma erf erfc exp expm1 floor
+    abs acos acosh asin asinh atan atan2 atanh ceil conj cos cosh erf erfc exp expm1 floor
     imag is_finite lgamma log log1p pow real rsqrt sin sinh sqrt square tan tanh
 """
 
@@ -48,6 +48,7 @@ KERNELS: dict[str, Kernel] = {
     "erf_inv": plain(tf.math.erfinv),
     "bessel_i0e": plain(tf.math.bessel_i0e),
     "bessel_i1e": plain(tf.math.bessel_i1e),
+    "psi": plain(tf.math.digamma),
     "polygamma": plain(tf.math.polygamma),
     "zeta": plain(tf.math.zeta),
     "nextafter": plain(tf.math.nextafter),

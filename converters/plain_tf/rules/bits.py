@@ -29,7 +29,7 @@ def _power_of_two(n: Array) -> Array:
 @rule("not")
 def _not(op: Op, x: Array) -> Array:
     need(op, x, "i")
-    return -1 - x
+    return jnp.subtract(-1, x)
 
 
 @rule("xor")
@@ -40,7 +40,7 @@ def _xor(op: Op, x: Array, y: Array) -> Array:
     shifts = np.arange(0, _width(x), _DIGIT_BITS, dtype=x.dtype)
     base = 2**_DIGIT_BITS
 
-    def digits(word: Array) -> Array:
+    def digits(word: Array) -> Any:
         word = word[..., None]
         return k.concatenate([word, word >> shifts[1:]], word.ndim - 1) & (base - 1)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,15 @@ from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import Dim, Op
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 from jaxcross.converters.plain_tf.rules.registry import Takes, rule
+
+# The algorithms that round their operands, if anything, and then sum in full precision.
+_OPERAND_DTYPES: dict[str, Any] = {
+    "DEFAULT": None,
+    "BF16_BF16_F32": jnp.bfloat16,
+    "F16_F16_F32": np.float16,
+    "F32_F32_F32": np.float32,
+    "F64_F64_F64": np.float64,
+}
 
 
 def accumulator(x: Array, y: Array, result: np.dtype) -> np.dtype:
@@ -45,10 +55,11 @@ def _matrices(
 
 @rule("dot_general", Takes.ANY)
 def _dot_general(op: Op, x: Array, y: Array) -> Array:
-    algorithm = op["precision"]
-    unrounded = getattr(algorithm, "name", "") in ("DEFAULT", "F32_F32_F32", "F64_F64_F64")
-    if isinstance(algorithm, lax.DotAlgorithm | lax.DotAlgorithmPreset) and not unrounded:
-        raise Refused(f"not with the algorithm {algorithm}")
+    if isinstance(algorithm := op["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        name = getattr(algorithm, "name", "of one's own")
+        if name not in _OPERAND_DTYPES:
+            raise Refused(f"not with the algorithm {name}")
+        x, y = (operand.astype(_OPERAND_DTYPES[name] or operand.dtype) for operand in (x, y))
     if 0 in x.shape:
         return k.zeros(op.shape, op.dtype)
     summed, (x_batch, y_batch) = op["dimension_numbers"]

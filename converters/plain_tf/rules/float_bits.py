@@ -60,9 +60,9 @@ def _bitcast_convert_type(op: Op, x: Array) -> Array:
 
 @rule("bitcast")
 def _bitcast(op: Op, x: Array) -> Array:
-    if (x.dtype, op.dtype) == (np.int32, np.float32):
+    if x.dtype == np.int32 and op.dtype == np.float32:
         return decode(x, op.dtype)
-    if (x.dtype, op.dtype) == (np.float32, np.int32):
+    if x.dtype == np.float32 and op.dtype == np.int32:
         return encode(x, x.dtype)
     raise Refused(f"needs a bitcast from {x.dtype} to {op.dtype}")
 

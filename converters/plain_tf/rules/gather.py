@@ -104,7 +104,7 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
     return k.choose(k.reshape(windows.inside, shape), y, _fill(op))
 
 
-def _fill(op: Op) -> Any:
+def _fill(op: Op) -> Array:
     if is_key(op.dtype) or op["fill_value"] is None:
         return k.zeros((), op.dtype)
     return jnp.asarray(np.asarray(op["fill_value"]).astype(op.dtype))

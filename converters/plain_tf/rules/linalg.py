@@ -38,11 +38,11 @@ def _column(x: Array, index: Array) -> Array:
 
 @rule("cholesky", Takes.COMPLEX)
 def _cholesky(op: Op, x: Array) -> Array:
-    """A matrix that is not positive definite gives NaN throughout."""
+    """As LAPACK: the upper triangle stays, and a matrix not positive definite gives NaN."""
     factor = k.like("lower_cholesky", x)
     rows, columns = grid(x)
     sound = ((factor.real > 0) | (rows != columns)).all((-2, -1), keepdims=True)
-    return k.choose(sound, factor, np.nan)
+    return k.choose(sound, k.choose(rows >= columns, factor, x), np.nan)
 
 
 @rule("lower_cholesky", Takes.COMPLEX)

@@ -108,6 +108,10 @@ def _rev(op: Op, axis: int, shape: Sequence[Dim], x: Array) -> Array:
     return _changed(op, shape, x, dimensions=(1,)) if axis in op["dimensions"] else x
 
 
+def _concatenate(op: Op, *xs: Array) -> Array:
+    return k.concatenate([k.around(x, op["dimension"]) for x in xs], 1)
+
+
 def _cumulative(op: Op, x: Array) -> Array:
     rows = k.around(x, op["axis"])
     return _changed(op, rows.shape, rows, axis=1)
@@ -119,7 +123,7 @@ def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
 
 
 _BY_NAME: dict[str, Callable[..., Array]] = {
-    "concatenate": lambda op, *xs: k.concatenate([k.around(x, op["dimension"]) for x in xs], 1),
+    "concatenate": _concatenate,
     "cumprod": _cumulative,
     "cumsum": _cumulative,
     "pad_edges": _by_axis(_pad_edges),

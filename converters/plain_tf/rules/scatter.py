@@ -63,7 +63,7 @@ def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
     return k.transpose(k.reshape(rows, [x.shape[axis] for axis in order]), k.inverse(order))
 
 
-def _update_rows(op: Op, rows: Array, at: Array, updates: Array, distinct: bool) -> Array:
+def _update_rows(op: Op, rows: Array, at: Array, updates: Array, distinct: bool) -> Any:
     count = rows.shape[0]
     if op.name in ("scatter-add", "scatter-sub") and rows.dtype != bool:
         sums = k.cut(k.sum_rows(updates, at, count + 1), 0, 0, count)

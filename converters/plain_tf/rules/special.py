@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.polynomial import chebyshev
 from scipy import special
 
@@ -103,6 +104,14 @@ def _lgamma(op: Op, x: Array) -> Array:
 
 @rule("digamma")
 def _digamma(op: Op, x: Array) -> Array:
+    """JAX 0.10 gives NaN at the two zeros, and 0.12 infinities."""
+    with jax.ensure_compile_time_eval():
+        above, below = np.asarray(lax.digamma(np.array([0.0, -0.0], x.dtype)))
+    return k.choose(x == 0, k.choose(1 / x > 0, above, below), k.like("psi", x))
+
+
+@rule("psi")
+def _psi(op: Op, x: Array) -> Array:
     _need_float32(x)
     z = k.choose(x < 0, 1 - x, x)
     far = z + _SHIFT

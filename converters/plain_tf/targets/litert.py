@@ -17,8 +17,27 @@ ALL = BOOL | INT | FLOAT
 
 
 def _log(call: Call, x: Tensor) -> Tensor:
-    """XNNPACK gives about 88 for infinity and for NaN."""
-    return tf.where(x <= np.finfo(np.float32).max, tf.math.log(x), x)
+    """XNNPACK gives about 88 for infinity and for NaN, and few right digits close to 1."""
+    s = (x - 1.0) / (x + 1.0)
+    square = s * s
+    series = s * (2.0 + square * (2 / 3 + square * (2 / 5)))
+    far = tf.where(x <= np.finfo(np.float32).max, tf.math.log(x), x)
+    return tf.where(square < 0.005, series, far)
+
+
+def _mul(call: Call, *xs: Tensor) -> Tensor:
+    """The converter takes anything times 0 for 0, even infinity and NaN."""
+    for x, arg, other in zip(xs, call.args, call.args[::-1], strict=True):
+        if call.dtype == tf.float32 and other.scalar == 0 and arg.shape == call.op.shape:
+            return tf.where(tf.abs(x) <= np.finfo(np.float32).max, 0.0, np.float32(np.nan))
+    return KERNELS["mul"](call, *xs)
+
+
+def _rev(call: Call, x: Tensor) -> Tensor:
+    """REVERSE_V2 takes several axes only if they are neighbours."""
+    for axis in call["dimensions"]:
+        x = tf.reverse(x, [int(axis)])
+    return x
 
 
 def _with_shape(call: Call, *xs: Tensor) -> Tensor:
@@ -53,14 +72,17 @@ LITERT = Target(
     ),
     overrides={
         "atan2": lambda call, *xs: tf.atan2(*call.broadcast(xs)),
+        "mul": _mul,
+        "rev": _rev,
         "exp": guards.keep_nan,
         "log": _log,
         "max": guards.keep_nan,
         "min": guards.keep_nan,
         "max_pool": guards.max_pool,
-        "pad_edges": _with_shape,
-        "slice": _with_shape,
-        "slice_at": _with_shape,
+        **dict.fromkeys(
+            ("broadcast", "conv2d_transpose", "pad_edges", "slice", "slice_at", "sum_rows"),
+            _with_shape,
+        ),
         "reduce_max": guards.reduce_extreme,
         "reduce_min": guards.reduce_extreme,
         "rsqrt": _rsqrt,

@@ -1,6 +1,5 @@
 """TensorFlow itself, on any device, without XLA."""
 
-import numpy as np
 import tensorflow as tf
 
 from jaxcross.converters.plain_tf.kernels import KERNELS, Call, Tensor
@@ -12,11 +11,6 @@ INTS = dtypes("int32 int64")
 FLOATS = dtypes("float32 float64")
 COMPLEX = dtypes("complex64 complex128")
 ALL = BOOL | INTS | FLOATS | COMPLEX
-
-
-def _digamma(call: Call, x: Tensor) -> Tensor:
-    """TensorFlow gives -inf at 0."""
-    return tf.where(tf.equal(x, 0), tf.constant(np.nan, call.dtype), tf.math.digamma(x))
 
 
 def _depthwise(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
@@ -49,7 +43,7 @@ TENSORFLOW = Target(
         ("div pow sqrt rsqrt exp expm1 log log1p logistic", FLOATS | COMPLEX),
         ("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", FLOATS | COMPLEX),
         ("floor ceil round_even floor_mod is_finite atan2 nextafter complex", FLOATS),
-        ("erf erfc erf_inv lgamma digamma polygamma zeta bessel_i0e bessel_i1e", FLOATS),
+        ("erf erfc erf_inv lgamma psi polygamma zeta bessel_i0e bessel_i1e", FLOATS),
         ("first_largest round_by_cast mean softmax relu relu6 gelu bias_add", FLOATS),
         ("conv2d depthwise_conv2d conv2d_transpose conv3d", FLOATS),
         # No grouped_conv2d: Grappler fuses it with its bias into an op that has no groups.
@@ -57,6 +51,6 @@ TENSORFLOW = Target(
         ("abs real imag conj dft", COMPLEX),
         ("lower_cholesky lower_solve hermitian_eig general_eig singular_values", FLOATS | COMPLEX),
     ),
-    overrides={"digamma": _digamma, "depthwise_conv2d": _depthwise, "max_pool": _max_pool},
+    overrides={"depthwise_conv2d": _depthwise, "max_pool": _max_pool},
     checks_sizes=True,
 )

@@ -74,7 +74,7 @@ TFJS = Target(
         ("sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh", FLOAT),
         ("floor ceil round_even floor_mod reduce_prod cumprod first_largest", FLOAT),
         ("matmul conv2d depthwise_conv2d conv2d_transpose conv3d max_pool avg_pool", FLOAT),
-        ("mean softmax relu relu6 bias_add", FLOAT),
+        ("mean softmax relu relu6 bias_add complex", FLOAT),
     ),
     overrides={
         "floor_div": _floor_div,

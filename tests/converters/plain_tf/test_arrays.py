@@ -21,6 +21,7 @@ FLAGS = X > 0
 def _moves(x):
     return [
         x[::-1, ::3].T,
+        jnp.flip(x.reshape(-1, 2, 2), (0, 2)),
         lax.pad(x, x[0, 0], [(1, -1, 0), (-1, 2, 1)]),
         jnp.tile(x, (2, 2)),
         jnp.where(jnp.arange(4) % 2 == 0, x, x[:1]),

@@ -56,6 +56,16 @@ def test_the_gradient_is_the_one_jax_defines():
     assert tape.gradient(cut_off, x) is None
 
 
+def test_a_function_without_a_gradient_is_saved_and_fails_only_when_differentiated(tmp_path):
+    fn = to_tensorflow(lambda x: jax.lax.while_loop(lambda y: y < 9, jnp.exp, x), enable_xla=False)
+    module = tf.Module()
+    module.serve = tf.function(fn, input_signature=[tf.TensorSpec([])])
+    tf.saved_model.save(module, tmp_path)
+    assert tf.saved_model.load(tmp_path).serve(3.0).numpy() == pytest.approx(np.exp(3))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="has no gradient"):
+        tf.function(lambda x: tf.gradients(fn(x), x))(tf.constant(3.0))
+
+
 def test_typed_keys_come_and_go_as_their_words():
     key = jax.random.key(3)
     assert_same(to_tensorflow(jax.random.split)(key), jax.random.key_data(jax.random.split(key)))

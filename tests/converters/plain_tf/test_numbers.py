@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxcross.converters.plain_tf import UnsupportedError
 from tests.converters.plain_tf.support import COLUMNS, assert_agree, case, exact, floats
 
 INF, NAN = np.inf, np.nan
@@ -122,6 +123,13 @@ RANDOM = [exact("threefry", _draws, np.array([0xDEADBEEF, 0x12345678], np.uint32
 @pytest.mark.parametrize("target", COLUMNS)
 def test_floats_and_integers_at_the_edges(target):
     assert_agree(target, FLOATS + INTEGERS)
+
+
+def test_litert_takes_complex_inputs_but_returns_none():
+    z = floats(2, 3) + 1j * floats(2, 3, seed=1)
+    assert_agree("litert", [case("abs", jnp.abs, z)])
+    with pytest.raises(UnsupportedError, match="return its real and imaginary parts"):
+        assert_agree("litert", [case("square", jnp.square, z)])
 
 
 @pytest.mark.parametrize("target", COLUMNS)

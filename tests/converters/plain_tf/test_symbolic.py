@@ -31,10 +31,11 @@ FUNCTIONS = {
     "shift": lambda x: jnp.pad(x, ((0, 0), (1, 0), (0, 0)))[:, :-1].at[:, 0].add(1),
     "convolution": lambda x: _conv(_pool(_conv(x))),
     "gradient": jax.grad(lambda x: _pool(x * x).sum()),
-    "transposed": lambda x: lax.conv_transpose(x, KERNEL, (2,), "SAME"),
+    "transposed": lambda x: _conv(lax.conv_transpose(x, KERNEL, (2,), "SAME")),
     "whole window": lambda x: lax.reduce_window(
         x, 0.0, lax.add, (1, x.shape[1], 1), (1, 1, 1), "VALID"
     ),
+    "broadcast": lambda x: _conv(jnp.broadcast_to(x[:, :1], x.shape)),
     "attention": _causal_attention,
     "sort": lambda x: jnp.take_along_axis(x, jnp.argsort(x, 1), 1),
     "scatter": lambda x: x.at[:, x[0, :, 0].argmax() + jnp.arange(x.shape[1]) // 2].max(-x),
