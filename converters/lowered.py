@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters import saved_model
 from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.base import Arrays, Runner
 from jaxcross.converters.program import Program, input_name
@@ -81,6 +82,11 @@ class Lowered:
     specs: Sequence[Any]
     weights: Arrays
     dtypes: Dtypes
+
+    def trace(self) -> Any:
+        """A concrete function whose inputs are the weights and then the model's own."""
+        specs = [TENSORFLOW.load().TensorSpec(w.shape, w.dtype) for w in self.weights]
+        return saved_model.trace(self.fn, [*specs, *self.specs])
 
 
 def lower_program(program: Program, target: str, *, weights_apart: bool = False) -> Lowered:

@@ -22,7 +22,7 @@ def weight_bytes(program: Program) -> int:
 
 
 def check_weight_size(program: Program, container: str, kind: str = "protobuf") -> None:
-    """Refuses at once a program whose weights do not fit into one message of 2 GiB."""
+    """Refuses at once a program whose weights are past a limit of 2 GiB."""
     size = weight_bytes(program)
     if size > PROTOBUF_LIMIT:
         raise TooLargeError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import lowered, saved_model
-from jaxcross.converters.backends import ONNX, TENSORFLOW, TF2ONNX
+from jaxcross.converters.backends import ONNX, TF2ONNX
 from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.onnx.runtime import MODEL_FILE
 from jaxcross.converters.onnx.subgraphs import all_nodes, hoist_invariants
@@ -58,13 +58,12 @@ def write(converter: Converter, program: Program, folder: Path, opset: int) -> l
 
 
 def _export(program: Program, opset: int, data_file: Path) -> Export:
-    tf, started = TENSORFLOW.load(), time.perf_counter()
+    started = time.perf_counter()
     large = weight_bytes(program) > MAX_INLINE_BYTES
     model = lowered.lower_program(program, "onnx", weights_apart=large)
     weight_names = [f"weight_{index}" for index in range(len(model.weights))]
-    weight_specs = [tf.TensorSpec(weight.shape, weight.dtype) for weight in model.weights]
-    function = saved_model.trace(model.fn, [*weight_specs, *model.specs])
-    proto = _convert(function, [*weight_names, *map(input_name, range(len(model.specs)))], opset)
+    input_names = [*weight_names, *map(input_name, range(len(model.specs)))]
+    proto = _convert(model.trace(), input_names, opset)
     hoist_invariants(proto.graph)
     ops = {node.op_type for node in all_nodes(proto.graph)}
     if missing := sorted(op for op in ops if not ONNX.load().defs.has(op)):

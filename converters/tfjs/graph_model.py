@@ -12,15 +12,20 @@ from jaxcross.converters.backends import TENSORFLOW
 from jaxcross.converters.program import Program, input_name, output_name
 from jaxcross.converters.tfjs import graph_passes
 from jaxcross.converters.tfjs.library import TENSORFLOWJS
-from jaxcross.converters.weights import check_weight_size
+from jaxcross.converters.weights import check_weight_size, weight_bytes
 
 MODEL_FILE = "model.json"
+# Past this, large weights bypass the graph, of which TensorFlow holds many copies. Below it they
+# are constants, into which the lowering can fold a batch norm or a transpose.
+MAX_INLINE_BYTES = 2**27
 
 
 def lower(program: Program) -> lowered.Lowered:
     """The program in the ops and dtypes that TensorFlow.js has."""
-    check_weight_size(program, "the TensorFlow graph that `tensorflowjs` reads")
-    return lowered.lower_program(program, "tfjs")
+    # Past 2 GiB, the wasm back end of 4.22 runs and gives other numbers.
+    check_weight_size(program, "TensorFlow.js's wasm back end", "memory")
+    apart = weight_bytes(program) > MAX_INLINE_BYTES
+    return lowered.lower_program(program, "tfjs", weights_apart=apart)
 
 
 def write(
@@ -35,29 +40,30 @@ def write(
     graph. Its `convert_tf_saved_model` would first save, load and freeze a graph that has no
     variables, and in 4.22 it drops the names of tensors that have the same shape.
     """
-    from google.protobuf.json_format import MessageToDict
-
     tf, converter = TENSORFLOW.load(), TENSORFLOWJS.load()
-    function = saved_model.trace(model.fn, model.specs)
-    input_names = input_names or [input_name(i) for i in range(len(function.inputs))]
+    function, count = model.trace(), len(model.weights)
+    input_names = input_names or [input_name(i) for i in range(len(model.specs))]
     output_names = output_names or [output_name(i) for i in range(len(function.outputs))]
-    inputs = dict(zip(input_names, function.inputs, strict=True))
+    apart = {x.op.name: w for x, w in zip(function.inputs[:count], model.weights, strict=True)}
+    inputs = dict(zip(input_names, function.inputs[count:], strict=True))
     outputs = dict(zip(output_names, saved_model.flat_outputs(function), strict=True))
 
     graph = function.graph.as_graph_def()
-    graph_passes.prepare(
-        graph, (x.name for x in inputs.values()), (y.name for y in outputs.values())
-    )
+    graph_passes.prepare(graph, [tensor.name for tensor in (*inputs.values(), *outputs.values())])
     if unsupported := converter.validate(graph, skip_op_check=False, strip_debug_ops=False):
         raise ValueError(f"TensorFlow.js has no op for: {', '.join(sorted(unsupported))}")
-    weights = converter.extract_weights(graph)
+    (weights,) = converter.extract_weights(graph)
+    for node in graph.node:
+        if node.name in apart:
+            node.op = "Const"
+            weights.append({"name": node.name, "data": apart[node.name]})
     described = {
         "inputs": _describe(inputs, model.dtypes.inputs),
         "outputs": _describe(outputs, model.dtypes.outputs),
     }
     converter.write_artifacts(
-        MessageToDict(graph),
-        weights,
+        _topology(graph),
+        [weights],
         str(folder / MODEL_FILE),
         tf.__version__,
         _signature(inputs, outputs),
@@ -66,6 +72,18 @@ def write(
     )
     _order_signature(folder / MODEL_FILE, inputs=input_names, outputs=output_names)
     model.dtypes.write(folder)
+
+
+def _topology(graph: Any) -> dict[str, Any]:
+    """Protobuf's JSON leaves out a size of 0, which TensorFlow.js then reads as NaN."""
+    from google.protobuf.json_format import MessageToDict
+
+    topology: dict[str, Any] = MessageToDict(graph)
+    for node in topology["node"]:
+        if node["op"] == "Placeholder":
+            for dim in node["attr"]["shape"]["shape"].get("dim", ()):
+                dim.setdefault("size", "0")
+    return topology
 
 
 def _signature(inputs: dict[str, Any], outputs: dict[str, Any]) -> Any:

@@ -10,7 +10,6 @@ passes rewrite arithmetic inexactly. The lowering has folded the constants alrea
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 _FUSED = {
@@ -21,9 +20,9 @@ _FUSED = {
 _ACTIVATIONS = ("Relu", "Relu6")
 
 
-def prepare(graph: Any, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+def prepare(graph: Any, kept: list[str]) -> None:
     """Rewrites a `GraphDef` in place, keeping the tensors named."""
-    _simplify(graph.node, [*inputs, *outputs])
+    _simplify(graph.node, kept)
     for function in graph.library.function:
         _simplify(function.node_def, list(function.ret.values()))
         function.control_ret.clear()

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from jaxcross.converters.base import SelfTimed
-from jaxcross.converters.tfjs import node
+from jaxcross.converters.tfjs import graph_model, node
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import wait_for
 
@@ -50,6 +50,25 @@ def test_a_cell_leaves_no_tensor_behind(tmp_path):
     assert node.warm_node().request("status") == before
 
 
+def test_weights_that_bypass_the_graph_still_reach_the_model(tmp_path, monkeypatch):
+    def model(first, unused, second, x):
+        return [jax.lax.fori_loop(0, 9, lambda _, h: jnp.tanh(h @ second), x @ first)]
+
+    monkeypatch.setattr(graph_model, "MAX_INLINE_BYTES", 0)
+    weights = [floats(128, 128, seed=seed) / 20 for seed in range(3)]
+    program = program_of(model, [floats(2, 128)], weights)
+    with loaded(started("jax2tfjs"), program, tmp_path) as run:
+        assert_agrees(run, program, [floats(2, 128)])
+    assert sum(shard.stat().st_size for shard in tmp_path.glob("*.bin")) < 2.1 * weights[0].nbytes
+
+
+def test_an_input_may_be_empty(tmp_path):
+    inputs = [floats(0, 8), X]
+    program = program_of(lambda none, x: [jnp.concatenate([none, x]), none], inputs)
+    with loaded(started("jax2tfjs"), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+
+
 def test_node_stays_warm_and_is_replaced_when_it_dies(tmp_path):
     with loaded(started("jax2tfjs"), DENSE, tmp_path) as run:
         first = node.warm_node()
@@ -66,7 +85,7 @@ def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     started("jax2tfjs").convert(forever, tmp_path)
     code = """if True:
         import pathlib, sys, numpy
-        from jaxcross.converters.tfjs import node
+        from jaxcross.converters.tfjs import graph_model, node
         model = node.GraphModel(pathlib.Path(sys.argv[1]), "cpu")
         node.warm_node()._send({"command": "run", "id": 0}, [numpy.zeros((2, 8), "float32")])
         print(node.warm_node().process.pid, flush=True)
