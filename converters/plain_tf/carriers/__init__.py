@@ -50,12 +50,8 @@ def parts(builder: Builder, value: Value) -> tuple[Value, ...]:
     if value.size > SMALL and len(types) == 1 and value.dtype in builder.target.interface:
         # Weights stay as narrow in the file as they are in JAX.
         return tuple(builder.add_node(Op("cast", types), [value]))
-    if not value.parts:
-        arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
-        value.parts = tuple(
-            builder.constant(a.astype(types[0].dtype), types[0].dtype) for a in arrays
-        )
-    return value.parts
+    arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
+    return tuple(builder.constant(x.astype(types[0].dtype), types[0].dtype) for x in arrays)
 
 
 def apply(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:

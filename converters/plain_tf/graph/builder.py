@@ -90,7 +90,9 @@ class Builder:
                 results = self.refuse(op, args, str(reason))
             except jax_internals.core.InconclusiveDimensionOperation:
                 results = self.refuse(op, args, "not with these symbolic sizes")
-            if len(results) == 1 and results[0].serial > before:
+            is_new = len(results) == 1 and results[0].serial > before
+            # A constant is seen from every block, so it must not lead to the nodes of one.
+            if is_new and (results[0].const is None or all(x.const is not None for x in args)):
                 results[0].origins.append((op, tuple(args)))
             self._results[key] = results
         return results

@@ -144,11 +144,11 @@ def _mean(builder: Builder, op: Op, total: Value, count: Value) -> Value | None:
 
 
 def _average_pool(builder: Builder, op: Op, total: Value, count: Value) -> Value | None:
-    """Window sums are lowered as averages times the count, which the model often undoes."""
-    for _, (average, factor) in _origins(total, "mul"):
-        undone = factor.scalar is not None and factor.scalar == count.scalar
-        if undone and average.shape == op.shape and _under_reshape(average, "avg_pool"):
-            return average
+    for summing, (x,) in _origins(total, "reduce_window_sum"):
+        if count.scalar is not None and math.prod(summing["window_dimensions"]) == float(
+            count.scalar
+        ):
+            return builder.call("reduce_window_mean", total.type, x, **summing.params)
     return None
 
 

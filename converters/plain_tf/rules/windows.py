@@ -49,24 +49,31 @@ def _taps(op: Op, x: Array, shape: Sequence[Dim]) -> Iterator[Array]:
     return (k.strided(x, offset, shape, op["window_strides"]) for offset in _offsets(op))
 
 
-@rule("reduce_window_sum reduce_window_max reduce_window_min", Takes.COMPLEX)
+@rule("reduce_window_sum reduce_window_mean reduce_window_max reduce_window_min", Takes.COMPLEX)
 def _reduce_window_monoid(op: Op, x: Array) -> Array:
     kind = op.name.removeprefix("reduce_window_")
     window, strides = op["window_dimensions"], op["window_strides"]
     axes = [axis for axis in range(x.ndim) if (window[axis], strides[axis]) != (1, 1)]
     adjacent = len(axes) == 1 or (len(axes) == 2 and axes[1] == axes[0] + 1)
-    poolable = adjacent and is_static([*window, *strides])
-    if poolable and x.dtype == np.float32 and max(_dilations(op)) == 1 and math.prod(window) > 1:
-        return _pool(op, kind, x, axes)
-    x = _extended(op, x, identity(kind, x.dtype))
-    return _axis_by_axis(kind, x, op.shape, window, strides, _dilations(op))
+    count = math.prod(window)
+    poolable = adjacent and is_static([*window, *strides]) and x.dtype == np.float32
+    if poolable and max(_dilations(op)) == 1 and count > 1:
+        if kind != "sum":
+            return _pool(op, kind, x, axes)
+        # Any other count would round the average, and sums of whole numbers would not be whole.
+        if int(count).bit_count() == 1:
+            return _pool(op, "mean", x, axes) * float(count)
+    monoid = "sum" if kind == "mean" else kind
+    x = _extended(op, x, identity(monoid, x.dtype))
+    y = _axis_by_axis(monoid, x, op.shape, window, strides, _dilations(op))
+    return y / float(count) if kind == "mean" else y
 
 
 def _pool(op: Op, kind: str, x: Array, axes: Sequence[int]) -> Array:
     """A window on one axis, or on two neighbours, as the pooling of images."""
     if kind == "min":
         x = -x
-    value = identity("sum" if kind == "sum" else "max", x.dtype)
+    value = identity("sum" if kind == "mean" else "max", x.dtype)
     for axis, step in enumerate(op["base_dilation"]):
         x = dilate(x, value, axis, step)
     x = pad(x, value, [(0, 0) if a in axes else pair for a, pair in enumerate(op["padding"])])
@@ -83,16 +90,16 @@ def _pool(op: Op, kind: str, x: Array, axes: Sequence[int]) -> Array:
     strides = ones + tuple(op["window_strides"][axis] for axis in axes)
     padding = [(0, 0)] * len(ones) + [op["padding"][axis] for axis in axes]
     images, mode = k.reshape(k.transpose(x, order), as_images(x.shape)), "VALID"
-    if kind == "sum":  # TensorFlow's SAME would leave the padding out of the count.
+    if kind == "mean":  # TensorFlow's SAME would leave the padding out of the count.
         images = pad(images, value, [(0, 0), *padding, (0, 0)])
     else:
         images, mode = padded(images, value, padding, window, strides)
-    name = "avg_pool" if kind == "sum" else "max_pool"
+    name = "avg_pool" if kind == "mean" else "max_pool"
     y = k.call(
         name, as_images(op.shape), x.dtype, images, window=window, strides=strides, padding=mode
     )
     y = k.transpose(k.reshape(y, [op.shape[axis] for axis in order]), k.inverse(order))
-    return y * float(math.prod(window)) if kind == "sum" else -y if kind == "min" else y
+    return -y if kind == "min" else y
 
 
 @rule("max_pool avg_pool")

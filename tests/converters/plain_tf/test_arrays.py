@@ -54,6 +54,10 @@ def _cumulative(x):
     ]
 
 
+def _neighbours(x):
+    return lax.reduce_window(x, 0.0, lax.add, (3, 7), (1, 1), "SAME")
+
+
 ARRAYS = [
     *[exact(f"moves of {x.dtype}", _moves, x) for x in (X, LARGE, FLAGS)],
     case("seven axes", _deep, DEEP),
@@ -75,6 +79,7 @@ ARRAYS = [
         lambda x: lax.reduce_window(x[1:], -INF, lax.max, (1, 2), (1, 2), "SAME"),
         ODD,
     ),
+    exact("whole sums", _neighbours, np.arange(200, dtype=np.float32).reshape(10, 20) ** 2 % 97),
     case("ragged dot", lambda x: lax.ragged_dot(x, jnp.stack([x.T, -x.T]), jnp.array([1, 2])), X),
 ]
 
@@ -101,6 +106,16 @@ def _recurrent_loss(x):
     return lax.scan(step, x[0], x)[1].sum()
 
 
+def _passing_through(x):
+    table = floats(9, 9)
+
+    def step(carry, row):
+        kept = lax.cond(row[0] > 0, lambda: (carry[1], table), lambda: (x[0], carry[2]))
+        return (kept[0], carry[0], kept[1]), (row, carry[0], carry[0], 1.0)
+
+    return lax.scan(step, (x[0], x[1], -table), x), x, table
+
+
 CONTROL = [
     case("nested loops", _nested_loops, X),
     case(
@@ -112,6 +127,7 @@ CONTROL = [
         LARGE,
     ),
     case("batched while", jax.vmap(lambda r: lax.while_loop(lambda y: y.sum() < 9, jnp.exp, r)), X),
+    exact("values that pass through", _passing_through, X),
     case("gradient of a scan", jax.grad(_recurrent_loss), X),
     exact("loop that never runs", lambda x: lax.while_loop(lambda y: y[0, 0] > 99, jnp.sin, x), X),
 ]
