@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,17 @@ _WIDTH = 100
 class Code:
     """Writes `def model(weights, x0, ...)`.
 
+    Args:
+        scoped: Keeps the operations' module paths, which a converter may go by.
+
     Attributes:
         lines: The function's source.
         arrays: What it reads as `data[NAME]`.
         inner_arrays: Those of `arrays` that come from the bodies of loops and calls.
     """
 
-    def __init__(self, piece: Piece, inlined: bool) -> None:
+    def __init__(self, piece: Piece, inlined: bool, scoped: bool = False) -> None:
+        self._top, self._scoped = piece.graph, scoped
         self.lines: list[str] = []
         self.arrays: dict[str, Array] = {}
         self.inner_arrays: list[Array] = []
@@ -105,7 +110,10 @@ class Code:
                 self._line(f"# {one_line(previous := line)}")
             operands, results = list(map(spelled, node.inputs)), self._names(len(node.outputs))
             self._callers = (*node.callers, node.equation)
-            self._line(self._statement(node, operands, results))
+            module = str(node.name_stack) if self._scoped and graph is self._top else ""
+            scope = f"with jax.named_scope({module!r}):"
+            with self._indented(scope) if module else contextlib.nullcontext():
+                self._line(self._statement(node, operands, results))
             names.update(zip(node.outputs, results, strict=True))
         return list(map(spelled, wanted))
 
@@ -200,9 +208,12 @@ class Code:
         self.arrays[name] = array
         return f'data["{name}"]'
 
+    def _function(self, name: str, parameters: Sequence[str]) -> AbstractContextManager[None]:
+        return self._indented(f"def {name}({', '.join(parameters)}):")
+
     @contextlib.contextmanager
-    def _function(self, name: str, parameters: Sequence[str]) -> Iterator[None]:
-        self._line(f"def {name}({', '.join(parameters)}):")
+    def _indented(self, opening: str) -> Iterator[None]:
+        self._line(opening)
         self._depth += 1
         yield
         self._depth -= 1

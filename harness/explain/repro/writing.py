@@ -33,13 +33,11 @@ def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
     """Writes a piece's reproducer. Returns whether floats inside its bodies went in as they are."""
     stage("writing the reproducer")
     piece, converter = load_piece(cut), make_converter(cell.column)
-    code, program = Code(piece, cut.scope.inlined), piece.program(cell.row.name)
+    code = Code(piece, cut.scope.inlined, scoped=not script.standalone)
+    program = piece.program(cell.row.name)
     trial = reference_of(piece, cut).trials[script.sample]
-    batches = [
-        batch
-        for batch in program.calibration()
-        if [x.shape for x in batch] == [x.shape for x in next(iter(program.calibration()))]
-    ]
+    batches = list(program.calibration())
+    batches = [xs for xs in batches if [x.shape for x in xs] == [x.shape for x in batches[0]]]
     arrays: dict[str, Any] = {
         **{f"x{index}": x for index, x in enumerate(trial.inputs)},
         **{f"w{index}": np.asarray(w) for index, w in enumerate(program.weights)},

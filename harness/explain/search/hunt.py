@@ -130,7 +130,8 @@ class Hunt:
             if await fails(chosen):
                 failing = chosen
                 break
-        return await narrow(failing, fails, lambda index: operations[index].needs, is_gradual)
+        costly = symptom.status in (Status.CRASH, Status.TIMEOUT)
+        return await narrow(failing, fails, lambda i: operations[i].needs, is_gradual, costly)
 
     async def _blame(self, place: Place, part: Part, symptom: Symptom) -> set[int]:
         """Writes a part down as a finding. Returns what to set aside, or nothing to stop."""

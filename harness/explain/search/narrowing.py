@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from typing import TypeAlias
 Test: TypeAlias = Callable[[Sequence[int]], Awaitable[bool]]
 
 MAX_COMBINATION = 6
+_COSTLY_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ async def narrow(
     fails: Test,
     needs: Callable[[int], Sequence[int]],
     is_gradual: Callable[[Sequence[int], Sequence[int]], Awaitable[bool]],
+    costly: bool = False,
 ) -> Part:
     """Cuts failing operations down.
 
@@ -37,8 +40,10 @@ async def narrow(
         failing: In the program's order.
         needs: The operations whose results an operation reads.
         is_gradual: Whether operations that pass come close to those that fail with one more.
+        costly: Whether a try that fails costs far more than one that passes, as it takes its
+            worker with it. Smaller parts are then tried first, so that fewer tries fail.
     """
-    window = await _halve(list(failing), fails)
+    window = await _halve(list(failing), fails, costly)
     if len(window) == 1:
         return Part(tuple(window))
     end = await fewest(lambda count: fails(window[:count]), len(window) // 2, len(window))
@@ -62,13 +67,15 @@ async def fewest(fails: Callable[[int], Awaitable[bool]], passing: int, failing:
     return failing
 
 
-async def _halve(window: list[int], fails: Test) -> list[int]:
+async def _halve(window: list[int], fails: Test, costly: bool) -> list[int]:
     """Each try is half the size of the last, so all of them cost a few times the whole."""
     while (size := len(window)) > 1:
         half = size // 2
         # The middle holds a combination that the two halves would split.
         middle = [window[size // 4 :][: half + 1]] if size > 3 else []
-        for part in (window[:half], window[half:], *middle):
+        step = math.ceil(size / _COSTLY_PARTS)
+        small = [window[start:][:step] for start in range(0, size, step)] if costly else []
+        for part in (*small, window[:half], window[half:], *middle):
             if await fails(part):
                 window = part
                 break

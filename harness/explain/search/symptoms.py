@@ -45,6 +45,8 @@ class Symptom:
             lines = [next((k for k, sign in _MISMATCHES.items() if sign in lines[0]), "values")]
         elif result.status in (Status.CRASH, Status.TIMEOUT):  # The rest is a stage and a log.
             lines = [re.split(r" while |\. Its log ends", lines[0])[0]]
+            # On a busy machine a worker may be slow to die, and its signal is then not known.
+            lines = ["The worker"] if "closed its connection" in lines[0] else lines
         words = (frozenset(re.findall(r"[A-Za-z]+", _INCIDENTAL.sub(" ", line))) for line in lines)
         return cls(result.status, tuple(filter(None, words)) or (frozenset(),))
 

@@ -10,11 +10,9 @@ import signal
 import time
 from unittest import mock
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import lax
 
 import jaxcross
@@ -152,48 +150,49 @@ def example(name, inputs=(X,), **options):
     return register
 
 
-class Block(nn.Module):
-    squashes: bool
-
-    @nn.compact
-    def __call__(self, x):
-        x = nn.relu(nn.Dense(4)(x))
-        if self.squashes:
-            x = jnp.tanh(x)  # wrong
-        return x + 1
-
-
-class Stack(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        for index in range(5):
-            x = Block(squashes=index == 3)(x)
-        return x
-
-
 @jaxcross.example("wrong")
 def wrong():
+    import flax.linen as nn  # Here, since every worker that starts loads this file.
+
+    class Block(nn.Module):
+        squashes: bool
+
+        @nn.compact
+        def __call__(self, x):
+            x = nn.relu(nn.Dense(4)(x))
+            if self.squashes:
+                x = jnp.tanh(x)  # wrong
+            return x + 1
+
+    class Stack(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Block(False)(Block(True)(Block(False)(x)))
+
+    def apply(variables, x):
+        return Stack().apply(variables, x)
+
     shapes = jax.eval_shape(Stack().init, jax.random.key(0), X)
     variables = jax.tree.map(lambda leaf: W if leaf.ndim == 2 else W[0], shapes)
-    return jaxcross.ModelHarness(Stack().apply, variables, [X / 100])
+    return jaxcross.ModelHarness(apply, variables, [X / 100])
 
 
-class Gate(nnx.Module):
-    def __call__(self, x):
-        return jnp.cumprod(x, axis=1)  # nnx
+@jaxcross.example("nnx")
+def gated():
+    from flax import nnx
 
+    class Gate(nnx.Module):
+        def __call__(self, x):
+            return jnp.cumprod(x, axis=1)  # nnx
 
-class Net(nnx.Module):
-    def __init__(self):
-        self.gate = Gate()
+    class Net(nnx.Module):
+        def __init__(self):
+            self.gate = Gate()
 
-    def __call__(self, x):
-        return self.gate(x * 2) + 1
+        def __call__(self, x):
+            return self.gate(x * 2) + 1
 
-
-@example("nnx")
-def _(w, x):
-    return Net()(x @ w)
+    return jaxcross.ModelHarness.from_nnx(Net(), [X])
 
 
 @example("two")

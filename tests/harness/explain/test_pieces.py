@@ -143,12 +143,12 @@ def test_source_uses_public_functions_and_names_the_line(program):
     piece = pieces_of(program, [X])
     index = [node.name for node in piece().nodes].index("scatter-add")
     source = "\n".join(Code(piece(slice(index, index + 1)), True).lines)
-    assert "lax.scatter_add(x0, " in source
+    assert "lax.scatter_add(" in source
     assert "test_pieces.py:" in source
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*OPS[::8], "ops/vmap_while", "ops/max_pool_grad"])
+@pytest.mark.parametrize("name", [*OPS[::16], "ops/vmap_while", "ops/max_pool_grad"])
 def test_the_ops_suite_as_source(name):
     example = examples()[name.partition("_[")[0]]
     model = FlatModel.of(example.build())

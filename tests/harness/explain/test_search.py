@@ -12,7 +12,7 @@ from jaxcross.reports.results import CellResult, Status
 pytestmark = pytest.mark.quick
 
 
-def search(size, is_failing):
+def search(size, is_failing, costly=False):
     """Narrows a chain of operations. Returns the part, and the pieces that were tried."""
     tried = set()
 
@@ -23,7 +23,7 @@ def search(size, is_failing):
     async def is_gradual(*_):
         return False
 
-    return asyncio.run(narrow(range(size), fails, lambda index: [index - 1], is_gradual)), tried
+    return asyncio.run(narrow(range(size), fails, lambda i: [i - 1], is_gradual, costly)), tried
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 100, 4096])
@@ -40,6 +40,12 @@ def test_a_combination_is_kept_whole(needed):
     part, tried = search(4096, lambda chosen: chosen >= set(needed))
     assert (part.operations, part.minimal) == (needed, True)
     assert len(tried) <= 2 * 12 * len(needed)
+
+
+def test_few_probes_fail_where_that_costs_a_worker():
+    part, tried = search(4096, lambda chosen: 2500 in chosen, costly=True)
+    assert part.operations == (2500,)
+    assert sum(2500 in chosen for chosen in tried) == 4
 
 
 def test_a_failure_of_size_alone_is_not_pinned_on_a_few():
@@ -63,6 +69,7 @@ def failure(message, status=Status.CONVERT_ERROR):
         ("mismatch", "In trial 1, y differs in 2", "In trial 3, output[0] differs in 9", 1),
         ("mismatch", "In trial 1, y differs in 2", "In trial 1, y has dtype int8, and", 0),
         ("crash", "killed by SIGSEGV while running trial 1.", "killed by SIGSEGV while x.", 1),
+        ("crash", "The worker exited with code 1.", "The worker closed its connection.", 1),
         ("crash", "killed by SIGSEGV while converting.", "killed by SIGABRT while converting.", 0),
     ],
 )
