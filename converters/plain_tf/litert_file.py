@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-import flatbuffers
+import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 from ai_edge_litert import schema_py_generated as schema
 
 _OPS = schema.BuiltinOperator

@@ -115,7 +115,7 @@ def _unsigned(op: Op, *args: Array) -> Any:
     if op.name == "sign":
         return (args[0] != 0).astype(dtype)
     if op.name not in ("div", "rem"):
-        raise Refused(f"not for {dtype}")
+        raise Refused(f"needs {op.name} for {dtype}")
     # Half the dividend is positive as a signed number, and leaves the quotient at most 1 short.
     x, y = args
     divisor = _carrier(y)

@@ -87,6 +87,10 @@ def _bias(builder: Builder, op: Op, x: Value, y: Value) -> Value | None:
 def _relu(builder: Builder, op: Op, x: Value, y: Value) -> Value | None:
     if y.scalar != 0 or x.made_by("transpose", "broadcast"):
         return None
+    if (pool := x.made_by("max_pool")) and pool.args[0].made_by("bias_add", *_LINEAR):
+        # The two commute, and the ReLU costs nothing as part of the layer.
+        rectified = builder.call("relu", pool.args[0].type, *pool.args)
+        return builder.apply(pool.op, [rectified])[0]
     inner = _under_reshape(x, "bias_add", *_LINEAR) or x
     return builder.reshape(builder.call("relu", inner.type, inner), op.shape)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev
-from scipy import special
+from scipy import special  # type: ignore[import-untyped, unused-ignore]
 
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import Op

@@ -22,19 +22,19 @@ def keep_nan(call: Call, *xs: Tensor) -> Tensor:
     return y
 
 
-def follows_relu(call: Call) -> bool:
-    """Whether the operand is the result of a ReLU, so that none of it is negative."""
+def follows(call: Call, *kernels: str) -> bool:
+    """Whether the operand is the result of one of these kernels."""
     node = call.args[0].made_by("reshape")
-    return (node.args[0] if node else call.args[0]).made_by("relu", "relu6") is not None
+    return (node.args[0] if node else call.args[0]).made_by(*kernels) is not None
 
 
-def _reach_infinity(call: Call, x: Tensor) -> Tensor:
+def reach_infinity(call: Call, x: Tensor) -> Tensor:
     """For a maximum or minimum that starts from the last finite number, not from infinity.
 
     No halved number is that one, so it is the result only of infinities, and doubles to one.
     """
     kernel = KERNELS[call.op.name]
-    if call.dtype != tf.float32 or follows_relu(call):
+    if call.dtype != tf.float32 or follows(call, "relu", "relu6"):
         return kernel(call, x)
     half = kernel(call, x * 0.5)
     return half + half
@@ -43,18 +43,17 @@ def _reach_infinity(call: Call, x: Tensor) -> Tensor:
 def max_pool(call: Call, x: Tensor) -> Tensor:
     """For a pooling that skips NaN and does not reach infinity.
 
-    After a ReLU it is left alone: XNNPACK's convolutions and ReLUs have lost any NaN by then.
+    After a layer it is left alone: XNNPACK's layers do not keep NaN apart from infinity anyway.
     """
-    y = _reach_infinity(call, x)
-    if follows_relu(call):
-        return y
-    nans = KERNELS["max_pool"](call, tf.where(tf.equal(x, x), 0.0, 1.0))
-    return tf.where(nans > 0, np.float32(np.nan), y)
+    if follows(call, "relu", "relu6", "bias_add", "conv2d", "depthwise_conv2d"):
+        return KERNELS["max_pool"](call, x)
+    nans = KERNELS["max_pool"](call, tf.cast(tf.not_equal(x, x), tf.float32))
+    return tf.where(nans > 0, np.float32(np.nan), reach_infinity(call, x))
 
 
 def reduce_extreme(call: Call, x: Tensor) -> Tensor:
     """For a `reduce_max` or `reduce_min` that skips NaN and does not reach infinity."""
-    y = _reach_infinity(call, x)
+    y = reach_infinity(call, x)
     if call.dtype != tf.float32:
         return y
     return tf.where(KERNELS["reduce_and"](call, tf.equal(x, x)), y, np.float32(np.nan))

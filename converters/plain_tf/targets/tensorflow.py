@@ -20,11 +20,9 @@ def _depthwise(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _max_pool(call: Call, x: Tensor) -> Tensor:
-    """MaxPool skips NaN. Where nothing is negative, an average shows cheaply where it did."""
-    if not guards.follows_relu(call):
-        return guards.max_pool(call, x)
-    average = KERNELS["avg_pool"](call, x)
-    return tf.where(tf.math.is_nan(average), average, KERNELS["max_pool"](call, x))
+    """MaxPool skips NaN. An average, of numbers that cannot cancel, shows where it did."""
+    average = KERNELS["avg_pool"](call, x if guards.follows(call, "relu", "relu6") else tf.abs(x))
+    return tf.where(tf.math.is_nan(average), average, guards.reach_infinity(call, x))
 
 
 TENSORFLOW = Target(

@@ -58,6 +58,13 @@ def _neighbours(x):
     return lax.reduce_window(x, 0.0, lax.add, (3, 7), (1, 1), "SAME")
 
 
+def _late_relu(x):
+    x = lax.conv_general_dilated(
+        x, floats(2, 2, 2, 3), (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+    )
+    return jax.nn.relu(lax.reduce_window(x, -INF, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME"))
+
+
 ARRAYS = [
     *[exact(f"moves of {x.dtype}", _moves, x) for x in (X, LARGE, FLAGS)],
     case("seven axes", _deep, DEEP),
@@ -75,10 +82,11 @@ ARRAYS = [
     exact("apply", lambda x, i: x.at[i[1] % 4].apply(lambda y: y * 2 + 1), X, LARGE),
     exact("integer segment sum", lambda x: jax.ops.segment_sum(x.T, x[1] % 3, 2), LARGE),
     exact(
-        "pooled -inf",
-        lambda x: lax.reduce_window(x[1:], -INF, lax.max, (1, 2), (1, 2), "SAME"),
+        "pooled NaN and -inf",
+        lambda x: lax.reduce_window(x, -INF, lax.max, (1, 2), (1, 2), "SAME"),
         ODD,
     ),
+    case("ReLU after pooling", _late_relu, floats(1, 5, 5, 2)),
     exact("whole sums", _neighbours, np.arange(200, dtype=np.float32).reshape(10, 20) ** 2 % 97),
     case("ragged dot", lambda x: lax.ragged_dot(x, jnp.stack([x.T, -x.T]), jnp.array([1, 2])), X),
 ]
