@@ -79,7 +79,7 @@ def _cause(text: str) -> str | None:
     if listed := re.findall(r"^(?:TF Select|Custom) ops: (.+)$", text, re.MULTILINE):
         ops = sorted({op.strip() for line in listed for op in line.split(",")})
         return f"LiteRT has no built-in op for: {', '.join(ops)}"
-    if failed := re.search(r"(?s)(.*?)Node number \d+ \((\w+)\) failed to (\w+)", text):
-        cause = few([re.sub(r"\S+\.(?:cc|h):\d+ ", "", failed[1])]) or ""
-        return f"LiteRT failed to {failed[3]} {failed[2]}. {cause}".strip()
+    if failed := re.search(r"Node number \d+ \((\w+)\) failed to (\w+)", text):
+        cause = few([re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ ", "", text[: failed.start()])]) or ""
+        return f"LiteRT failed to {failed[2]} {failed[1]}. {cause}".strip()
     return few(mlir_causes(text))

@@ -64,7 +64,7 @@ def to_tfjs(
     output_names: list[str] = []
 
     def apply(_: Sequence[Any], *arrays: Any) -> list[Any]:
-        result = fn(*tree.unflatten(map(_from_data, arrays, leaves)))
+        result = fn(*jax.tree.unflatten(tree, map(_from_data, arrays, leaves)))
         named = isinstance(result, dict) or hasattr(result, "_fields")
         output_names[:] = _names([("" if named else "output", result)])
         return [_to_data(leaf) for leaf in jax.tree.leaves(result)]
@@ -83,7 +83,7 @@ def to_tfjs(
 def _is_key(leaf: Any) -> bool:
     import jax
 
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _to_data(leaf: Any) -> Any:

@@ -76,9 +76,7 @@ def write(
 
 def _topology(graph: Any) -> dict[str, Any]:
     """Protobuf's JSON leaves out a size of 0, which TensorFlow.js then reads as NaN."""
-    from google.protobuf.json_format import MessageToDict
-
-    topology: dict[str, Any] = MessageToDict(graph)
+    topology: dict[str, Any] = TENSORFLOWJS.load().MessageToDict(graph)
     for node in topology["node"]:
         if node["op"] == "Placeholder":
             for dim in node["attr"]["shape"]["shape"].get("dim", ()):

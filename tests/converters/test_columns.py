@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -7,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcross.converters import lowered
+from jaxcross.converters import lowered, registry
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.converters.registry import BUILT_IN, converter_class
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
+from tests.support import ROOT
 
 LOWERED = ["jax2tf_noxla", "jax2tfjs", "jax2tflite_noxla", "jax2onnx_noxla", "openvino"]
 # jax2onnx patches JAX, so its tests run it in a worker.
@@ -83,6 +85,21 @@ def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_pa
 @pytest.mark.parametrize("name", LOWERED + [n for n in BUILT_IN if n.endswith(("fp16", "int8"))])
 def test_description_owns_up_to_the_lowering(name):
     assert "jaxcross's own lowering" in " ".join(converter_class(name).__doc__.split())
+
+
+def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path, monkeypatch):
+    manual = (ROOT / "docs/converters.md").read_text()
+    for name in BUILT_IN:
+        assert f"| `{name}` |" in manual
+        for key, option in converter_class(name).options().items():
+            assert re.search(
+                rf"`{re.escape(name)}\.{key}`[^|]*\| `?{option.default}".removesuffix(".0"), manual
+            )
+    monkeypatch.setattr(registry, "_added", {})
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    program = program_of(lambda x: [jnp.sin(x)], [floats(3)])
+    with loaded(started("exported"), program, tmp_path) as run:
+        assert_agrees(run, program, [floats(3)])
 
 
 def test_describing_the_columns_imports_no_back_end():

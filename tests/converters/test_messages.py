@@ -42,10 +42,16 @@ def test_one_cause_gives_one_short_message(name, model, expected, tmp_path_facto
 
 @pytest.mark.parametrize("name", ["jax2onnx_noxla", "openvino", "jax2tfjs", "jax2tf_noxla"])
 def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
-    program = program_of(lambda x, y: [x + y], [floats(3), floats(3)], shapes=["n", "n"])
-    cause = cause_of(started(name), program, [floats(3), floats(4, 4)], tmp_path)
+    program = program_of(lambda x: [x.reshape(-1, 2).sum(1)], [floats(4)], shapes=["2*n"])
+    cause = cause_of(started(name), program, [floats(5)], tmp_path)
     assert 0 < len(cause.splitlines()) <= 4
     assert not any(noise in cause for noise in (".cpp", ".cc", ".py", "0x", "std::"))
+
+
+def test_the_cause_is_found_in_megabytes_of_mlir():
+    dump = '  %1 = "tfl.add"(%0, %0) : (tensor<2x?xf32>, tensor<2x?xf32>) -> tensor<2x?xf32>\n'
+    error = RuntimeError("<unknown>:0: error: loc(unknown): no such cast\n" + dump * 50_000)
+    assert started("jax2tflite").summarize(error) == "no such cast"
 
 
 def test_temporary_folders_addresses_and_repeats_are_dropped():
