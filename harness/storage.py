@@ -130,7 +130,7 @@ def _protocol(location: Location) -> str | None:
 
 def _local(location: Location) -> Path:
     # A shell leaves the tilde of --flag=~/run alone.
-    return Path(os.fspath(location).removeprefix("file://")).expanduser()
+    return Path(os.path.expanduser(os.fspath(location).removeprefix("file://")))
 
 
 def _local_entry(path: Path) -> Entry:

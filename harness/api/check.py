@@ -25,12 +25,13 @@ from jaxcross.harness.workers.pool import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
 from jaxcross.reports.results import Results
 
+Converters: TypeAlias = str | type[Converter] | Sequence[str | type[Converter]] | None
 Location: TypeAlias = str | os.PathLike[str]
 
 
 def check(
     harness: ModelHarness | Callable[[], ModelHarness],
-    converters: str | Sequence[str | type[Converter]] | None = None,
+    converters: Converters = None,
     *,
     name: str = "model",
     polymorphic_shapes: Sequence[Sequence[Any]] = (),
@@ -106,7 +107,7 @@ def check(
 
 def assert_converts(
     harness: ModelHarness | Callable[[], ModelHarness],
-    converters: str | Sequence[str | type[Converter]] | None = None,
+    converters: Converters = None,
     **settings: Any,
 ) -> Checked:
     """As `check`, but raises an AssertionError unless every cell is `pass` or `converted`.
@@ -133,17 +134,21 @@ class _Announcements(Progress):
 
 
 def _converters(
-    wanted: str | Sequence[str | type[Converter]] | None,
+    wanted: Converters,
 ) -> tuple[tuple[str, ...] | None, dict[str, type[Converter]]]:
     """The names to select, and the caller's own classes by name."""
     classes = {name: converter_class(name) for name in converter_names() if name not in BUILT_IN}
     if wanted is None:
         return None, classes
     names = []
-    for item in [wanted] if isinstance(wanted, str) else wanted:
+    for item in [wanted] if isinstance(wanted, str | type) else wanted:
         if isinstance(item, type) and issubclass(item, Converter):
             name = next((name for name, cls in classes.items() if cls is item), item.__name__)
-            classes[name] = item
+            if name in BUILT_IN or classes.setdefault(name, item) is not item:
+                raise UsageError(
+                    f"Two converters are named {name!r}. Rename the class, or give it a name "
+                    'with @jaxcross.converter("name").'
+                )
         elif isinstance(item, str):
             name = item
         else:

@@ -17,7 +17,7 @@ from jaxcross.converters.registry import converter, converter_names
 from jaxcross.harness.catalog.imports import users_modules
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.models import store
+from jaxcross.harness.models import settings, store
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.registry import replace_example
@@ -36,7 +36,7 @@ def ship(
     try:
         with _unimportable_modules_by_value():
             store.save(model, model_file)
-            call = functools.partial(_register, example, converters)
+            call = functools.partial(_register, example, converters, settings.current())
             registration.write_bytes(cloudpickle.dumps(call))
     except OSError:
         raise
@@ -53,7 +53,10 @@ def _build(path: Path) -> Any:
     return model() if callable(model) else model
 
 
-def _register(example: Example, converters: Mapping[str, type[Converter]]) -> None:
+def _register(
+    example: Example, converters: Mapping[str, type[Converter]], jax_settings: Mapping[str, Any]
+) -> None:
+    settings.apply(jax_settings)
     # Unpickling imports the caller's modules, which may have registered the same names.
     replace_example(example)
     for name, cls in converters.items():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters.base import Converter
 from jaxcross.converters.options import Option
 from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
 from jaxcross.harness.catalog.sources import Sources
@@ -94,18 +95,24 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
 
 def _converter_entry(name: str, versions: bool) -> ConverterEntry:
     cls = converter_class(name)
-    missing = cls.missing()
+
+    def ask(method: str) -> Any:
+        # A plugin written to `convert` and `load` alone may use these names for data of its own.
+        owner = cls if inspect.ismethod(getattr(cls, method)) else Converter
+        return getattr(owner, method).__func__(cls)
+
+    missing = ask("missing")
     return ConverterEntry(
         name=name,
         description=inspect.cleandoc(cls.__doc__ or ""),
         default=bool(cls.default),
         missing=missing,
-        options=cls.options(),
+        options=ask("options"),
         lossy=cls.min_snr_db is not None,
         patches_jax=bool(cls.patches_jax),
         plugin_files=() if name in BUILT_IN else _source_files(cls),
-        versions=cls.versions() if versions else {},
-        announcement=cls.announcement() if versions and not missing else None,
+        versions=ask("versions") if versions else {},
+        announcement=ask("announcement") if versions and not missing else None,
     )
 
 

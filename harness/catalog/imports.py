@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import importlib.util
 import sys
@@ -9,16 +10,20 @@ from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from jaxcross.harness.digests import digest_files
 from jaxcross.harness.tracebacks import is_users_file
 
 _homes: list[Path] = []
+_compiled: dict[str, str] = {}
 
 
 class _SourceLoader(machinery.SourceFileLoader):
     """Never uses bytecode files: they go by a file's time and size, and can outlive an edit."""
 
     def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        source = self.get_data(self.path)
+        _compiled[self.path] = hashlib.sha256(source).hexdigest()
+        return compile(source, self.path, "exec", dont_inherit=True)
 
 
 def import_file(path: Path) -> ModuleType:
@@ -76,6 +81,11 @@ def users_modules() -> dict[str, ModuleType]:
         for name, file in files.items()
         if "site-packages" not in file and is_users_file(file) and not name.startswith("jaxcross.")
     }
+
+
+def imported_digests() -> dict[str, str]:
+    """The digest of each file of the user's that was imported, as it was then, or failed to be."""
+    return digest_files(map(_file_of, users_modules().values())) | _compiled
 
 
 def _file_of(module: object) -> str:

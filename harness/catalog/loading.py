@@ -30,11 +30,13 @@ class Loaded:
     Attributes:
         own: The user's examples that run when no filter is given.
         homes: The folder of each example's or converter's harness file.
+        directory: The working directory that the files left, for the functions in them.
         broken: Why each installed plugin that failed to load did.
     """
 
     own: list[str] = field(default_factory=list)
     homes: dict[str, Path] = field(default_factory=dict)
+    directory: Path = Path()
     broken: dict[str, str] = field(default_factory=dict)
 
 
@@ -67,6 +69,7 @@ def load(sources: Sources) -> Loaded:
         )
     if sources.pickled:
         pickle.loads(sources.pickled.read_bytes())()
+    loaded.directory = Path.cwd()
     return loaded
 
 

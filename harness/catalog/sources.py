@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,12 +29,12 @@ class HarnessFile:
                 "give its path."
             )
         name, colon, function = text.rpartition(":")
-        if not colon or "/" in function or Path(text).exists():
+        if not colon or "/" in function or os.path.exists(text):
             name, function = text, ""
-        path = Path(name).expanduser()
-        if path.is_dir():
+        path = Path(os.path.expanduser(name))
+        if os.path.isdir(path):
             raise UsageError(f"The harness file {name or '.'} is a folder. Give a .py file.")
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise UsageError(f"The harness file {name} does not exist. Check its path.")
         return cls(path.resolve(), function.strip() or None)
 

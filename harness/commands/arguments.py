@@ -99,7 +99,9 @@ def flags_help(define: Callable[[flags.FlagValues], None]) -> str:
 
 def size_in_bytes(flag: str, text: str) -> int:
     """Reads a size such as `512M`, `1.5GB` or `4GiB`. Each unit is 1024 of the one before."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt])(?:i?b)?\s*", text, re.IGNORECASE)
+    match = re.fullmatch(
+        r"\s*(\d{1,15}(?:\.\d*)?|\.\d+)\s*([kmgt])(?:i?b)?\s*", text, re.IGNORECASE
+    )
     if not match or not float(match[1]):
         raise UsageError(f"--{flag}={text} is no size. Give a number and a unit: 512M or 4G.")
     return int(float(match[1]) * _UNITS[match[2].lower()])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from jaxcross.reports.results import Results
 
 def local_path(location: str) -> Path:
     """The path of a location that is not remote. A shell leaves the tilde of --flag=~/x alone."""
-    return Path(location.removeprefix("file://")).expanduser()
+    return Path(os.path.expanduser(location.removeprefix("file://")))
 
 
 def run_part(results: Results, folder: Path) -> Part:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -142,7 +143,7 @@ def checking_config(arguments: Arguments) -> Config:
 def run_config(arguments: Arguments) -> Config:
     """The configuration that the flags of `define_checking` and `define_run` make."""
     given = arguments.flags
-    cache_dir = Path(given.cache_dir or default_cache_dir()).expanduser().absolute()
+    cache_dir = Path(os.path.expanduser(given.cache_dir or default_cache_dir())).absolute()
     size = given.cache_size
     return replace(
         checking_config(arguments),

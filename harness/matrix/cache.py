@@ -62,7 +62,8 @@ class Cache:
 
     def put(self, key: str, entry: Entry) -> None:
         """Keeps an entry, if its status is one that will hold next time."""
-        if entry.result.status not in _KEPT:
+        # A module that was not found may be there next time, and no digest would tell.
+        if entry.result.status not in _KEPT or "ModuleNotFoundError" in entry.result.traceback:
             return
         body = json.dumps({**vars(entry), "result": cell_to_json(entry.result)})
         try:

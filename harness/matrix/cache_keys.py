@@ -20,14 +20,14 @@ _VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_")
 
 def column_key(column: Column) -> str:
     """Covers the converter's code and options, jaxcross's own code, the libraries and the CPU."""
-    pickled = column.spec.sources.pickled if column.entry.is_plugin else None
+    # A harness file can make a plugin from another module's class, in any way.
+    files = column.spec.sources.files if column.entry.is_plugin else ()
     return digest_of(
         column.name,
         sorted(column.spec.options),
         column.spec.threads,
         sorted(column.entry.versions.items()),
-        digest_files(column.entry.plugin_files),
-        list(digest_files([pickled] if pickled else []).values()),
+        digest_files([*column.entry.plugin_files, *(file.path for file in files)]),
         _installation(),
     )
 

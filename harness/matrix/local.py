@@ -30,13 +30,16 @@ from jaxcross.harness.matrix.specs import (
 from jaxcross.harness.workers.logs import read_log
 from jaxcross.harness.workers.pool import Pool
 from jaxcross.harness.workers.protocol import Call, Done, Failure, Outcome
-from jaxcross.harness.workers.queue import Job
+from jaxcross.harness.workers.queue import URGENT, Job
 from jaxcross.reports.results import CellResult, CheckpointInfo, Status
 
 # JAX's own work on a row is no converter's doing, so a short `--timeout` does not cut it off.
 MIN_MODEL_SECONDS = 60.0
 # For ordering only: converting costs about as much per operation as per this many weight bytes.
 _BYTES_PER_OPERATION = 20_000
+# Apart from the reference, so that a model which differs from process to process shows it. No
+# converter can have this name.
+_REVIEW_LANE = "review,"
 _SURVEY, _CONVERT, _SPARE = range(3)
 
 
@@ -152,7 +155,10 @@ class LocalMatrix:
         elif outcome.value.needs_review:
             task = Call("stages.review:review", (cell.spec, outcome.value.result))
             then = functools.partial(self._reviewed, cell, outcome.value)
-            self._in_jax(task, then, cell.spec.log, cell.spec.row, cell.rank)
+            warmups, limit = cell.column.warmups[:1], model_limit(self._config)
+            self._pool.submit(
+                Job(task, then, cell.spec.log, limit, warmups, _REVIEW_LANE, "", URGENT)
+            )
         else:
             self._record(cell, outcome.value)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +13,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
 
-# The settings that act after tracing. All others show in the traced program.
-_SETTINGS = (
-    "jax_default_matmul_precision",
-    "jax_disable_jit",
-    "jax_disable_most_optimizations",
-    "jax_enable_x64",
-    "jax_export_calling_convention_version",
-    "jax_optimization_level",
-    "jax_threefry_partitionable",
-)
+from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models import settings
+
+_own_primitives: set[Any] = set()
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Fingerprint:
     """A traced program, in brief.
 
     Attributes:
-        digest: None if the program calls back into Python, which no digest can cover.
+        digest: None if the program has a callback or a custom primitive, whose code it lacks.
         operations: How many it has, as a guide to the work of converting it.
         files: The source files that its operations were traced from.
     """
@@ -60,11 +57,30 @@ def fingerprint(traced: Any) -> Fingerprint:
     files = frozenset(
         code.co_filename for trace in tracebacks.values() for code in trace.raw_frames()[0]
     )
-    if any("callback" in eqn.primitive.name for eqn in equations):
+    primitives = {eqn.primitive for eqn in equations}
+    if any("callback" in primitive.name for primitive in primitives) or _any_custom(primitives):
         return Fingerprint(None, len(equations), files)
-    settings = [str(jax.config.values.get(name)) for name in _SETTINGS]
-    text = f"{traced}{digest_arrays(constants)}{settings}{os.environ.get('XLA_FLAGS')}"
-    return Fingerprint(hashlib.sha256(text.encode()).hexdigest(), len(equations), files)
+    program = re.sub(r" at 0x[0-9a-f]+", "", str(traced))  # Rules for derivatives, which never run.
+    digest = digest_of(
+        program, digest_arrays(constants), settings.current(), os.getenv("XLA_FLAGS")
+    )
+    return Fingerprint(digest, len(equations), files)
+
+
+def constants_of(traced: Any) -> list[Any]:
+    """The constants and literals of a traced program, at any depth."""
+    constants: list[Any] = []
+    list(_walk(traced, constants))
+    return constants
+
+
+def _any_custom(primitives: set[Any]) -> bool:
+    """Whether any is defined outside JAX, so that other code says what it computes."""
+    if not primitives <= _own_primitives:
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
+        values = (value for module in modules for value in list(vars(module).values()))
+        _own_primitives.update(value for value in values if issubclass(type(value), Primitive))
+    return not primitives <= _own_primitives
 
 
 def _walk(value: Any, constants: list[Any]) -> Iterator[Any]:

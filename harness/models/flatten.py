@@ -33,6 +33,8 @@ def _like(leaf: Any, array: Any) -> Any:
     """Undoes `_as_array`."""
     if _is_key(leaf):
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+    if type(leaf) in (int, float, complex):  # Stays weakly typed: 0.5 * bfloat16 is bfloat16.
+        return jax.lax.full_like(leaf, array)
     return jnp.asarray(array)
 
 
@@ -41,7 +43,7 @@ def leaf_paths(root: str, tree: Any) -> list[str]:
     return [root + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FlatModel:
     """A model as a function of flat weights and flat inputs."""
 

@@ -23,6 +23,12 @@ class Dims(dict[str, int]):
         super().__init__(sizes)
         self.shapes = tuple(shapes)
 
+    def __missing__(self, symbol: str) -> int:
+        raise KeyError(
+            f"This row has no symbol {symbol}. A static row has none, so `sample` should use "
+            f"dims.get({symbol!r}, SIZE) or dims.shapes."
+        )
+
 
 @dataclass(frozen=True)
 class ModelHarness:

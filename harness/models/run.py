@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.base import Arrays
+from jaxcross.harness.models.fingerprint import constants_of
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.verdicts.judge import NoSecondOpinionError
 from jaxcross.harness.verdicts.tolerance import is_float, widen
@@ -25,19 +27,18 @@ def in_float64(model: FlatModel, inputs: Sequence[Any]) -> Arrays:
     """The model's outputs with its float weights and inputs in double precision."""
     call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
     try:
-        draws = _random_draws(call.trace(model.weights, *inputs))
+        narrow = call.trace(model.weights, *inputs).jaxpr
         with jax.enable_x64(True):
             weights, wide = ([_widened(x) for x in arrays] for arrays in (model.weights, inputs))
             traced = call.trace(weights, *wide)
-            same_draws = _random_draws(traced) == draws
-            outputs = traced.lower().compile()(weights, *wide) if same_draws else []
+            change = _change_of_meaning(narrow, traced.jaxpr)
+            outputs = [] if change else traced.lower().compile()(weights, *wide)
             results = [np.asarray(output) for output in outputs]
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:200]
         raise NoSecondOpinionError(f"{type(error).__name__}: {reason}") from error
-    if not same_draws:
-        # The two runs would differ by far more than rounding, and that would excuse any error.
-        raise NoSecondOpinionError("the model draws other random numbers there.")
+    if change:
+        raise NoSecondOpinionError(change)
     return results
 
 
@@ -46,5 +47,20 @@ def _widened(value: Any) -> Any:
     return widen(array) if is_float(array.dtype) else array
 
 
-def _random_draws(traced: Any) -> list[str]:
-    return re.findall(r"bit_width=\d+", str(traced.jaxpr))
+def _change_of_meaning(narrow: Any, wide: Any) -> str | None:
+    """Two runs that differ by more than rounding would excuse an error as large as that."""
+    if re.findall(r"bit_width=\d+", str(narrow)) != re.findall(r"bit_width=\d+", str(wide)):
+        return "the model draws other random numbers there."
+    kept = _small_scalars(wide)
+    if not all(
+        np.isclose(value, kept, rtol=1e-5, atol=0).any() for value in _small_scalars(narrow)
+    ):
+        return "the model has another epsilon there."
+    return None
+
+
+def _small_scalars(traced: Any) -> list[float]:
+    """The constants that could be made from float32's epsilon."""
+    scalars = (x for x in constants_of(traced) if np.ndim(x) == 0)
+    floats = (float(x) for x in scalars if jnp.issubdtype(jnp.result_type(x), jnp.floating))
+    return [x for x in floats if 1e-15 < abs(x) < 1e-3]

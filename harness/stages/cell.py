@@ -16,8 +16,7 @@ import numpy as np
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.base import Arrays, Converter, NoRuntimeError
 from jaxcross.converters.program import Program
-from jaxcross.harness.catalog.imports import users_modules
-from jaxcross.harness.digests import digest_files
+from jaxcross.harness.catalog.imports import imported_digests
 from jaxcross.harness.matrix.specs import CellSpec, CheckedCell
 from jaxcross.harness.stages import loaded
 from jaxcross.harness.stages.start import make_converter
@@ -65,14 +64,14 @@ def check(spec: CellSpec) -> CheckedCell:
         done.result,
         example=spec.row.name,
         converter=spec.column.name,
-        notes=(*converter.notes, *(weaknesses if done.outputs else ())),
+        notes=(*map(str, converter.notes or ()), *(weaknesses if done.outputs else ())),
         seconds=time.perf_counter() - started,
     )
     needs_review = result.status is Status.MISMATCH and bool(done.outputs)
+    needs_review &= not any(y.dtype.hasobject for outputs in done.outputs for y in outputs)
     if needs_review:
         (spec.folder / OUTPUTS_FILE).write_bytes(pickle.dumps((reference, done.outputs)))
-    imported = (str(module.__file__) for module in users_modules().values())
-    return CheckedCell(result, needs_review, digest_files(imported))
+    return CheckedCell(result, needs_review, imported_digests())
 
 
 def attempt(
@@ -85,7 +84,7 @@ def attempt(
             converter.convert(program, artifact_dir)
         except Exception as error:
             return Attempt(raised(converter, Status.CONVERT_ERROR, error, artifact_dir))
-        seconds = time.perf_counter() - started
+        seconds = time.perf_counter() - started + converter.borrowed_seconds
         size = sum(file.stat().st_size for file in artifact_dir.rglob("*") if file.is_file())
         done = _run(converter, reference, artifact_dir)
         return replace(

@@ -17,7 +17,7 @@ from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
 from jaxcross.harness.models.run import jitted
 from jaxcross.harness.models.trials import draw_trials
-from jaxcross.harness.stages import loaded
+from jaxcross.harness.stages import handover, loaded
 from jaxcross.harness.tracebacks import is_users_file
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.child import stage
@@ -28,15 +28,8 @@ _PATHS_FILE = "paths.pickle"
 def build(spec: ModelSpec) -> BuiltModel:
     """Builds a model, restores its checkpoint, and keeps it for the other workers."""
     stage("building the model")
-    harness, restored = loaded.build_example(spec), None
-    if spec.checkpoint:
-        from jaxcross.harness.checkpoints.restore import restore
-
-        stage("restoring the checkpoint")
-        restored = restore(harness.variables, spec.checkpoint, spec.checkpoint_key)
-        harness = replace(harness, variables=restored.variables)
-    model = FlatModel.of(harness)
-    loaded.save_model(model, spec)
+    model, restored = handover.build_model(spec)
+    handover.save_model(model, spec)
     size = sum(weight.nbytes for weight in model.weights)
     built = BuiltModel(size, digest_arrays(model.weights))
     return (
@@ -49,7 +42,7 @@ def build(spec: ModelSpec) -> BuiltModel:
 def trace(spec: RowSpec) -> TracedRow:
     """Traces a row at its own, maybe symbolic, shapes and draws its trials."""
     stage("tracing the model")
-    model = loaded.load_model(spec.model)
+    model = handover.load_model(spec.model)
     program = model.program(loaded.registered_row(spec))
     paths: list[str] = []
 
@@ -79,7 +72,8 @@ def trace(spec: RowSpec) -> TracedRow:
 
 def compute_reference(spec: RowSpec) -> None:
     """Runs JAX on each trial, and keeps the outputs for the row's cells."""
-    harness, run = loaded.load_model(spec.model).harness, _compiled(spec.model)
+    model = handover.load_model(spec.model)
+    harness, run = model.harness, _compiled(model)
     runs = []
     for trial in loaded.load_trials(spec).trials:
         stage(f"running {trial.label}")
@@ -96,9 +90,9 @@ def compute_reference(spec: RowSpec) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _compiled(spec: ModelSpec) -> Callable[[Arrays], Arrays]:
+def _compiled(model: FlatModel) -> Callable[[Arrays], Arrays]:
     """One function for all of a model's rows, which share the example's size at least."""
-    return jitted(loaded.load_model(spec))
+    return jitted(model)
 
 
 def _users_batches(spec: RowSpec, program: Program) -> list[Arrays]:

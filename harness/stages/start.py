@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import converter_class
 from jaxcross.harness.catalog import loading
@@ -18,12 +19,19 @@ def start_worker(sources: Sources) -> None:
     loading.load(sources)
     importlib.import_module("jax").devices()
     importlib.import_module("jaxcross.harness.stages.cell")
+    importlib.import_module("jaxcross.harness.stages.handover").initial_settings()
 
 
 def start_converter(column: ColumnSpec) -> None:
     """Imports a converter's back end."""
     stage(f"starting {column.name}")
-    make_converter(column).start()
+    try:
+        converter = make_converter(column)
+    except (ImportError, UnavailableError):
+        raise
+    except Exception:  # That is no missing back end. Each cell will meet it, and report it.
+        return
+    type(converter).start(converter)  # A plugin may have an attribute of its own called `start`.
 
 
 def import_backends(sources: Sources, converter: str) -> None:
@@ -38,7 +46,6 @@ def make_converter(column: ColumnSpec) -> Converter:
     """A new instance, with its options set."""
     loading.enter_home(column.sources, column.name)
     converter = converter_class(column.name)()
-    converter.threads = column.threads
-    for name, value in column.options:
-        setattr(converter, name, value)
+    for name, value in (("threads", column.threads), *column.options):
+        object.__setattr__(converter, name, value)  # It may be a frozen dataclass.
     return converter

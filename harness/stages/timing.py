@@ -14,7 +14,7 @@ import psutil
 from jaxcross.converters.base import Arrays, Runner, SelfTimed
 from jaxcross.harness.matrix.specs import ColumnSpec, RowSpec
 from jaxcross.harness.models.run import jitted
-from jaxcross.harness.stages import loaded
+from jaxcross.harness.stages import handover, loaded
 from jaxcross.harness.stages.start import make_converter
 from jaxcross.reports.results import Timing
 
@@ -24,7 +24,7 @@ _TIMED_SECONDS, _TIMED_CALLS = 1.0, (10, 2000)
 
 def time_jax(row: RowSpec) -> Timing:
     """Times the model under `jax.jit`, from NumPy inputs to NumPy outputs like the others."""
-    model = loaded.load_model(row.model)
+    model = handover.load_model(row.model)
     return _measure(lambda: jitted(model), loaded.load_trials(row).trials[0].inputs)
 
 

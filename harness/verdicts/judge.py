@@ -98,7 +98,9 @@ def _judge_lossy(reference: Reference, pairs: Sequence[Pair], floor: float) -> V
         min_snr_db=floor,
     )
     if accuracy.snr_db is None or accuracy.snr_db >= floor or not pairs:
-        return Verdict(accuracy=accuracy)
+        beyond = reference.final and any(pair.ratio.max() > 1 for pair in pairs)
+        note = "Above the noise floor, but not within the model's own `rtol` and `atol`."
+        return Verdict(accuracy=accuracy, notes=(note,) if beyond else ())
     worst = pairs[int(np.argmin(lossy.signal_to_noise(pairs)))]
     return Verdict(
         f"In {reference.trials[worst.trial].label}, {reference.paths[worst.output]} has a "

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcross.harness.verdicts.floats import Pair, rms
-from jaxcross.harness.verdicts.tolerance import masked
+from jaxcross.harness.verdicts.tolerance import masked, scale_of
 
 # Stands for "equal", and its negative for "no signal": JSON has no infinity.
 MAX_SNR_DB = 300.0
@@ -25,7 +25,7 @@ def signal_to_noise(pairs: Sequence[Pair]) -> list[float]:
         values = np.concatenate(
             [pair.values(pair.expected)[pair.finite] for pair in pairs if pair.output == output]
         )
-        signals[output] = rms(values[~masked(values)])
+        signals[output] = rms(values[~masked(values)]) or scale_of(values)
     ratios = []
     for pair in pairs:
         values, error = pair.values(pair.expected)[pair.finite], pair.error[pair.finite]

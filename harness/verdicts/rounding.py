@@ -12,7 +12,7 @@ RMS_FACTOR = 4.0
 WORST_FACTOR = 8.0
 # JAX's error counts up to this share of the output's size. Where float32 gives only noise,
 # "as good as JAX" would otherwise be true of any answer.
-_MOST_ERROR = 0.05
+_MOST_ERROR = 0.02
 # Values this many times apart are judged apart: the rounding of a huge one excuses no other.
 _BAND = 1000.0
 

@@ -14,7 +14,9 @@ Array: TypeAlias = NDArray[Any]
 
 # A mask, such as -1e9 or -1e4, is at least this large and this far above every other value.
 _MASK_SIZE = 1e3
-_MASK_GAP = 100
+_MASK_GAP = 10
+# An output's scale is at most this many times the size that a tenth of its values stay below.
+_SPREAD = 30
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,26 @@ def masked(values: Array) -> Array:
     if not (sizes >= _MASK_SIZE).any():
         return np.zeros(values.shape, bool)
     ordered = np.unique(sizes[sizes > 0])
+    if ordered.size <= 2 and ordered[0] >= _MASK_SIZE and (sizes == 0).any():
+        return np.asarray(sizes > 0)  # The mask itself, of 0 and -1e9.
     above_gap = ordered[1:][(ordered[1:] >= _MASK_SIZE) & (ordered[1:] / _MASK_GAP > ordered[:-1])]
     marks: Array = sizes >= (above_gap[0] if above_gap.size else np.inf)
     return marks
 
 
 def scale_of(output: Array) -> float:
-    """An output's typical size: the median of its finite, non-zero values, masks set aside."""
+    """An output's typical size: the median of its finite, non-zero values, masks set aside.
+
+    It is less where a good part of them are far smaller, as are scores beside box coordinates.
+    """
     values = widen(output).ravel()
-    values = values[np.isfinite(values) & (values != 0)]
-    return float(np.median(np.abs(values[~masked(values)]))) if values.size else 0.0
+    values = values[np.isfinite(values)]
+    mask = masked(values)
+    sizes = np.abs(values[~mask & (values != 0)])
+    if not sizes.size:
+        return float(mask.any())  # Zeros beside a mask are there to be added to ordinary numbers.
+    tenth, median = np.quantile(sizes, [0.1, 0.5], method="lower")
+    return float(min(median, _SPREAD * tenth))
 
 
 def tolerances(
@@ -82,5 +94,8 @@ def tolerances(
     # A trial whose output is all zeros has no scale of its own.
     borrowed = min(filter(None, scales), default=0.0)
     # Runtimes differ in whether they flush subnormal numbers to zero.
-    subnormal = float(np.finfo(np.float64 if dtype.itemsize > 8 else np.float32).tiny)
-    return [Tolerance(rtol, max(rtol * (scale or borrowed), subnormal)) for scale in scales]
+    subnormal = float(
+        np.finfo(np.float64 if ml_dtypes.finfo(dtype).bits == 64 else np.float32).tiny
+    )
+    share = min(rtol, default_rtol(dtype))
+    return [Tolerance(rtol, max(share * (scale or borrowed), subnormal)) for scale in scales]

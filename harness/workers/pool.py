@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from pathlib import Path
 
+import psutil
+
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.process import Worker
@@ -56,7 +58,7 @@ class Pool:
         self.peak_memory = 0
         self._measuring = measuring
         self._retire_at = min(_RETIRE_BYTES, memory_limit // 2)
-        env, cores = _environment(threads), threads if measuring else None
+        env, cores = _environment(threads, scratch), threads if measuring else None
         self._spawn = functools.partial(Worker, scratch, env, memory_limit, cores)
         self._queue = JobQueue()
         self._slots: list[_Slot] = []
@@ -67,6 +69,7 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.clear()
+        _kill_strays(self.scratch)
 
     def submit(self, job: Job) -> None:
         """Queues a job. It runs during `run`."""
@@ -167,11 +170,19 @@ def open_pool(
         yield pool
 
 
-def _environment(threads: int) -> dict[str, str]:
+def _kill_strays(scratch: Path) -> None:
+    """Kills the processes that a worker started and lost, which still have its environment."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(WORKER_VARIABLE) == str(scratch):
+                process.kill()
+
+
+def _environment(threads: int, scratch: Path) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     return {
         **NO_TELEMETRY,
-        WORKER_VARIABLE: "1",
+        WORKER_VARIABLE: str(scratch),
         **dict.fromkeys(pools, str(threads)),
         "JAX_PLATFORMS": "cpu",  # Accelerators compute float32 products at a lower precision.
         # Importing TensorFlow would otherwise bind Keras to it, in every worker that does.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from jaxcross.harness.workers.protocol import Outcome, Task
 
 SHARED_LANE = ""
+URGENT = (-math.inf,)  # The rank of a job that is worth starting a worker for at once.
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class JobQueue:
         heapq.heappush(heap, (job.rank, next(self._arrivals), job))
 
     def lanes(self) -> list[str]:
-        """The lanes that have jobs, the one with the first job first."""
-        return sorted(self._lanes, key=lambda lane: min(h[0] for h in self._lanes[lane].values()))
+        """The lanes to take from, the one with the first job first. If that is urgent, it alone."""
+        firsts = sorted(min(heap[0] for heap in lane.values()) for lane in self._lanes.values())
+        return [job.lane for *_, job in (firsts[:1] if firsts[0][0] == URGENT else firsts)]
 
     def take(self, lane: str, own_group: str | None, claimed: Collection[str]) -> Job:
         """The next job of a worker's own group, or else of a group that no worker has `claimed`.

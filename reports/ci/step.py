@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def read_checkpoint_location(spec: str) -> str:
             f"--checkpoint_from_step={spec} is not FILE:NAME, an earlier step's output file and "
             "the name of an output in it."
         )
-    text = read_text(Path(file).expanduser(), "step output")
+    text = read_text(Path(os.path.expanduser(file)), "step output")
     try:
         location = _location(_outputs(store.parse_json(text)), name)
     except ReportError as error:

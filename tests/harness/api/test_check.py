@@ -91,5 +91,7 @@ def test_assert_converts_names_each_failure():
 def test_wrong_use_is_an_error_and_no_result():
     with pytest.raises(jaxcross.UsageError, match="Did you mean 'stablehlo'"):
         jaxcross.check(HARNESS, "stablehl")
+    with pytest.raises(jaxcross.UsageError, match="Two converters are named 'Aborts'"):
+        jaxcross.check(HARNESS, [Aborts, type("Aborts", (Aborts,), {})])
     with pytest.raises(jaxcross.UsageError, match="not dict"):
         jaxcross.check({})

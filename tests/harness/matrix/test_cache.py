@@ -48,6 +48,15 @@ def test_only_what_has_changed_runs_again(tmp_path):
     assert ("untouched", "stablehlo") in rerun("--examples=untouched", "--seed=1")
 
 
+def test_a_mended_import_is_not_answered_from_the_cache(tmp_path):
+    write(tmp_path / "models.py", HEADER, "add('m')", PLUGIN)
+    flags = ["--harness_file=models.py", "--converters=plugin", "--cache_dir=cache"]
+    for source, status in (("OFFSET = (", "run_error"), ("OFFSET = 0", "pass")):
+        write(tmp_path / "offsets.py", source)
+        done = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path)
+        assert done.statuses == {("m", "plugin"): status}
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -39,6 +39,7 @@ ON_RUN = {
     "rounding": lambda ys, xs: [xs[0]],
     "strict": lambda ys, xs: [xs[0]],
     "not_rounding": lambda ys, xs: [xs[0] + np.float32(0.02)],
+    "epsilon": lambda ys, xs: [ys[0] * np.float32(1.002)],
     "random": lambda ys, xs: [ys[0] + np.float32(1e-3)],
 }
 
@@ -62,6 +63,28 @@ add("not_rounding", cancels)
 add("strict", cancels, rtol=1e-5, atol=1e-5)
 add("random", lambda w, x: x + 0.01 * jax.random.normal(jax.random.key(0), x.shape))
 add("impure", lambda w, x: x + np.random.default_rng().normal())
+add("epsilon", lambda w, x: x * 1e-5 / (abs(x * 1e-5).max() + jnp.finfo(x.dtype).eps))
+add("weak_scalar", lambda w, x, s: jax.lax.add(x, x * s), inputs=[X.astype(jnp.bfloat16), 0.5])
+
+PER_PROCESS, STATE = np.random.default_rng().normal(), {}
+
+def reads_globals(w, x):
+    return x * STATE.get("scale", 1) + STATE.get("noise", 0) * PER_PROCESS
+
+def builder(**state):
+    def build():
+        STATE.update(state)
+        return jaxcross.ModelHarness(reads_globals, W, [X])
+    return build
+
+jaxcross.example("sets_a_global")(builder(scale=3, noise=0))
+jaxcross.example("unseeded_global")(builder(noise=1))
+
+@jaxcross.example("sets_x64")
+def sets_x64():
+    jax.config.update("jax_enable_x64", True)
+    return jaxcross.ModelHarness(layer, W.astype(np.float64), [X.astype(np.float64)])
+
 add("constant", lambda w, x: w)
 add("one_size", lambda w, x: x.reshape(8), shapes=[["(b, _)"]])
 add("untraceable", lambda w, x: x if x[0, 0] > 0 else w)
@@ -84,6 +107,11 @@ EXPECTED = {
     "unpicklable": ("pass", ""),
     "constant": ("pass", ""),
     "size": ("pass", ""),
+    "weak_scalar": ("pass", ""),
+    "sets_a_global": ("pass", ""),
+    "sets_x64": ("pass", ""),
+    "unseeded_global": ("model_error", "does not agree with itself"),
+    "epsilon": ("mismatch", "differs"),
     "rounding": ("pass", ""),
     "size_[(b _)]": ("mismatch", "It agrees in trial 1 (b=2"),
     "not_rounding": ("mismatch", "would pass with"),

@@ -12,12 +12,17 @@ from tests.support import jaxcross, write
 COLUMNS = """
 @jaxcross.converter("patcher")
 class Patcher(Exported):
-    def start(self):
+    def convert(self, program, artifact_dir):
         jnp.tanh = jnp.cos
+        super().convert(program, artifact_dir)
 
 @jaxcross.converter("unchecked")
 class Unchecked(Exported):
     compare_numerics = False
+    options = {"its": "own"}
+
+    def __init__(self):
+        self.start, self.notes = time.time(), None
 
 @jaxcross.converter("absent")
 class Absent(Exported):

@@ -35,6 +35,10 @@ def test_the_smallest_change_of_any_constant_changes_the_digest(make):
 
 def test_a_program_that_calls_python_has_no_digest():
     assert digest(lambda x: jax.pure_callback(np.sin, x, x)) is None
+    custom = jax.extend.core.Primitive("custom")
+    custom.def_abstract_eval(lambda x: x)
+    assert digest(custom.bind) is None
+    assert digest(jax.checkpoint(jax.nn.relu))
 
 
 def test_a_stored_model_keeps_its_kinds_of_array(tmp_path):

@@ -85,11 +85,21 @@ def test_a_mask_excuses_nothing_even_in_float64(mask, masked_columns):
     assert fault(expected, expected + (offsets == 0), floor=20)
 
 
+def test_large_values_do_not_excuse_the_zeros_or_the_small_ones_beside_them():
+    mask = np.where(X > 0, 0, -1e9).astype(np.float32)
+    assert fault(mask, mask + np.float32(0.01))
+    assert fault(mask, mask + np.float32(1), floor=30)
+    boxes = np.float32([[500, 510, 620, 640, 0.02]] * 4)
+    assert fault(boxes, boxes * np.float32([1, 1, 1, 1, 0]))
+    assert fault(X, X + np.float32(1e-3), rtol=1e-2)
+
+
 def test_tolerances_follow_the_dtype():
     half = X.astype(ml_dtypes.bfloat16)
     assert fault(half, (X * 1.004).astype(ml_dtypes.bfloat16)) is None
     assert fault(half, (X * 1.2).astype(ml_dtypes.bfloat16))
     assert fault(X.astype(np.float64), X.astype(np.float64) * (1 + 1e-6))
+    assert fault(X.astype(np.float64) * 1e-50, np.zeros(X.shape))
     assert fault(X + 1j * X, X - 1j * X)
 
 

@@ -1,11 +1,14 @@
+import contextlib
 import functools
 import os
+
+import psutil
 
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.pool import open_pool
 from jaxcross.harness.workers.protocol import Died, NotStarted
 from jaxcross.harness.workers.queue import Job, JobQueue
-from tests.support import write
+from tests.support import wait_for, write
 
 
 def pid(pool, **options):
@@ -31,6 +34,19 @@ def test_a_warmup_is_outside_the_time_limit_and_one_that_failed_is_not_repeated(
         for _ in range(2):
             assert isinstance(pool.call(int, pool.scratch / "log", 60, (failing,)), NotStarted)
     assert (tmp_path / "tries").read_text() == "x"
+
+
+def test_a_process_that_a_worker_has_lost_is_killed_at_the_end(tmp_path):
+    sleeper = "[sys.executable, '-c', 'import time; time.sleep(99)']"
+    source = f"""
+import os, subprocess, sys
+print(subprocess.Popen({sleeper}, start_new_session=True).pid)
+os._exit(0)"""
+    with open_pool(jobs=1) as pool:
+        pool.call(functools.partial(exec, source), tmp_path / "log", 60)
+    stray = int((tmp_path / "log").read_text())
+    with contextlib.suppress(psutil.NoSuchProcess):
+        wait_for(lambda: psutil.Process(stray).status() == psutil.STATUS_ZOMBIE, seconds=10)
 
 
 def test_a_worker_keeps_to_its_group_and_starts_the_first_unclaimed_one():
