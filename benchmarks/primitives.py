@@ -30,7 +30,7 @@ from benchmarks.primitives_page import COLUMNS, Verdict, page
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter_class
 
-_JOBS_PER_PROCESS = 900
+_JOBS_PER_PROCESS = 1200
 
 
 def read_log(path: Path) -> dict[str, dict[str, str]]:
@@ -86,7 +86,6 @@ def _work(jobs: Sequence[tuple[str, str]], logs: Mapping[str, Path]) -> None:
         converter_class(COLUMNS[target])().start()
     cases = {case.name: case for case in all_cases()}
     for name, target in jobs:
-        _append(logs[target], cases[name], Verdict.FAILS, "The process died.")  # Unless it did not.
         _append(logs[target], cases[name], *judge(target, cases[name]))
 
 
@@ -101,8 +100,12 @@ def run(cases: Sequence[Case], logs: Mapping[str, Path]) -> None:
         process = multiprocessing.get_context("spawn").Process(target=_work, args=(jobs, logs))
         process.start()
         process.join()
-        if jobs[0] in pending():
-            raise SystemExit("A back end does not start: see the error above.")
+        if process.exitcode == 1:
+            raise SystemExit("The run stopped: see the error above.")
+        if process.exitcode and (left := pending()):
+            name, target = left[0]
+            case = next(case for case in cases if case.name == name)
+            _append(logs[target], case, Verdict.FAILS, f"The process died ({process.exitcode}).")
 
 
 def _arguments() -> argparse.Namespace:
