@@ -93,7 +93,7 @@ def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
 
 def reference_of(piece: Piece, cut: Cut) -> Reference:
     """JAX's outputs. The user's `atol` is in the units of the model's outputs, and for those."""
-    harness = loaded.load_model(cut.scope.row.model).harness
+    harness = loaded.load_row(cut.scope.row).model.harness
     own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
     outputs = [piece.outputs_in(sample) for sample in piece.samples]
     atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]
