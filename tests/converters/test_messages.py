@@ -51,7 +51,7 @@ def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
 def test_the_cause_is_found_in_megabytes_of_mlir():
     dump = '  %1 = "tfl.add"(%0, %0) : (tensor<2x?xf32>, tensor<2x?xf32>) -> tensor<2x?xf32>\n'
     error = RuntimeError("<unknown>:0: error: loc(unknown): no such cast\n" + dump * 50_000)
-    assert started("jax2tflite").summarize(error) == "no such cast"
+    assert started("jax2tflite").summarize(error) == "TFLiteConverter: no such cast"
 
 
 def test_temporary_folders_addresses_and_repeats_are_dropped():
