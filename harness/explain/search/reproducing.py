@@ -30,7 +30,7 @@ class _Data:
 _WITH_WEIGHTS = (
     _Data(True, "Its weights and float inputs are random."),
     _Data(False, "Its weights are random, but the real inputs had to stay."),
-    _Data(None, "The real weights had to stay, as random ones do not fail."),
+    _Data(None, "The real weights and constants had to stay, as random ones do not fail."),
 )
 _WITHOUT_WEIGHTS = (
     _Data(True, "It holds no weights, and any float inputs are random."),

@@ -30,12 +30,11 @@ _KEPT_STEPS = 32
 
 def prepare(row: RowSpec) -> None:
     """Builds and traces a row whose cells were checked on other machines."""
-    row.model.folder.mkdir(parents=True, exist_ok=True)
     row.folder.mkdir(parents=True, exist_ok=True)
-    if not any((row.model.folder / f).exists() for f in (loaded.MODEL_FILE, loaded.WEIGHTS_FILE)):
+    if not row.model.folder.exists():
+        row.model.folder.mkdir(parents=True)
         model.build(row.model)
-    if not (row.folder / loaded.TRIALS_FILE).exists():
-        model.trace(row)
+    model.trace(row)
 
 
 def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
@@ -53,8 +52,9 @@ def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> R
         sizes = sizes_of(row.program, [x.shape for x in inputs]) or {}
         return Entry(label, sizes, [*row.program.weights, *inputs])
 
-    trials = [trial for trial in row.trials.trials if trial.after_calibration or not lossy]
-    trials.sort(key=lambda trial: trial.label not in message.partition("\n")[0])
+    named = [trial for trial in row.trials.trials if trial.label in message.partition("\n")[0]]
+    judged = (trial for trial in row.trials.trials if trial.after_calibration or not lossy)
+    trials = list({trial.label: trial for trial in (*named, *judged)}.values())
     found = record(
         scopes.load_graph(scope),
         (entry(trial.label, trial.inputs) for trial in trials[: None if runs else 1]),

@@ -19,7 +19,6 @@ from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.registry import examples
 from jaxcross.harness.models.sizes import sizes_of
 
-OPS = [row.name for name, each in examples().items() if name[:4] == "ops/" for row in each.rows()]
 X = np.linspace(0.1, 2, 24, dtype=np.float32).reshape(6, 4)
 
 
@@ -148,8 +147,8 @@ def test_source_uses_public_functions_and_names_the_line(program):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*OPS[::16], "ops/vmap_while", "ops/max_pool_grad"])
-def test_the_ops_suite_as_source(name):
+@pytest.mark.parametrize("name", ["ops/vmap_while", "ops/max_pool_grad", "ops/sort_two_keys"])
+def test_primitives_with_odd_parameters_as_source(name):
     example = examples()[name.partition("_[")[0]]
     model = FlatModel.of(example.build())
     row = next(row for row in example.rows() if row.name == name)

@@ -43,13 +43,13 @@ def run_script(path):
 
 @pytest.fixture(scope="module")
 def common(tmp_path_factory):
-    examples = "wrong,two,loop,fusion,builds_up,sized*,real_weights,signature,crash"
+    examples = "wrong,two,loop,fusion,builds_up,sized*,real_weights,signature"
     return explain(tmp_path_factory.mktemp("common"), examples)
 
 
 @pytest.fixture(scope="module")
 def rare(tmp_path_factory):
-    examples = "nnx,loop_only,nested,patched,patched_api,patch_raises"
+    examples = "crash,nnx,loop_only,nested,patched,patched_api,patch_raises"
     return explain(tmp_path_factory.mktemp("rare"), examples)
 
 
@@ -66,7 +66,7 @@ def test_wrong_numbers_are_traced_to_the_line_and_the_module(common):
     assert f"tanh at {line('wrong')} in Stack/Block_1" in common.stdout
     assert f"Reproducer: jaxcross-report/{finding['repro']}" in common.stdout
     assert finding["repro"] in (common.output_dir / "convert_models_results.md").read_text()
-    assert "Traced to a primitive and a line: 7 of 9 failing cells." in common.stdout
+    assert "Traced to a primitive and a line: 6 of 8 failing cells." in common.stdout
 
 
 def test_a_reproducer_fails_in_a_process_of_its_own(common):
@@ -85,8 +85,9 @@ def test_a_refusal_is_set_aside_and_the_fault_behind_it_found(common):
     assert "lax.tanh(x0)" in (common.output_dir / hidden["repro"]).read_text()
 
 
-def test_a_crash(common):
-    [finding] = findings(common, "crash")
+@pytest.mark.slow
+def test_a_crash(rare):
+    [finding] = findings(rare, "crash")
     assert blamed(finding) == [("atan", line("crash"))]
     assert "The reproducer was run, and fails." in finding["summary"]
 
@@ -124,7 +125,7 @@ def test_a_fault_at_one_size_keeps_the_symbol_and_the_size(common):
 
 def test_real_values_stay_only_where_random_ones_pass(common):
     [kept] = findings(common, "real_weights")
-    assert "The real weights had to stay" in kept["summary"]
+    assert "The real weights and constants had to stay" in kept["summary"]
     assert 1.25 in data_of(common, kept)["w0"]
     [random] = findings(common, "wrong")
     assert "random" in random["summary"]
