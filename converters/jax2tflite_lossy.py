@@ -16,6 +16,12 @@ from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name
 
 _FLOOR_HELP = "The signal-to-noise ratio against JAX that every float output must reach, in dB."
+# The layers that hold the weights and take the time, and the ops between them that never widen a
+# range. Elsewhere masks, fill values and exponentials span more than 256 levels can hold.
+_INT8_OPS = {
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"),
+    *("RELU", "RELU6", "MAX_POOL_2D", "AVERAGE_POOL_2D", "PAD", "RESHAPE", "TRANSPOSE"),
+}
 
 
 class Jax2TfliteFp16(Jax2TfliteNoXla):
@@ -32,9 +38,9 @@ class Jax2TfliteFp16(Jax2TfliteNoXla):
 
 
 class Jax2TfliteInt8(Jax2TfliteNoXla):
-    """As `jax2tflite_noxla` (jaxcross's own lowering), with weights and activations quantised to
-    int8, calibrated on inputs that are not among the trials. Inputs, outputs and the ops that have
-    no int8 kernel stay float.
+    """As `jax2tflite_noxla` (jaxcross's own lowering), with the weights and activations of its
+    convolutions and dense layers quantised to int8, calibrated on inputs that are not among the
+    trials. Inputs, outputs, embeddings, attention scores and normalisations stay float.
     """
 
     default = False
@@ -57,3 +63,13 @@ class Jax2TfliteInt8(Jax2TfliteNoXla):
         self.note(f"Calibrated on {len(feeds)} batch{'es' if len(feeds) > 1 else ''}.")
         converter.optimizations = [TENSORFLOW.load().lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: iter(feeds)
+        # TensorFlow 2.22 lets the ops be chosen only between calibrating and quantising. Its
+        # `QuantizationDebugger` takes these same steps, and then builds two models more.
+        converter._experimental_calibrate_only = True
+
+    def finish(self, content: bytes) -> bytes:
+        from ai_edge_litert.schema_py_generated import BuiltinOperator
+        from tensorflow.lite.python.convert import mlir_quantize
+
+        floats = [op for op in vars(BuiltinOperator) if op.isupper() and op not in _INT8_OPS]
+        return super().finish(mlir_quantize(content, denylisted_ops=floats))

@@ -35,6 +35,16 @@ def test_int8_falls_below_its_floor_when_calibrated_on_the_wrong_range(tmp_path)
     assert snr_db(converter, mlp(small), tmp_path) < converter.min_snr_db
 
 
+def test_a_mask_does_not_take_the_range_of_the_int8_layers(tmp_path):
+    def model(first, second, x):
+        scores = jax.nn.relu(x @ first) @ second / 16
+        return [jax.nn.softmax(scores - 1e4 * (x[:, :16] > 1))]
+
+    converter = started("jax2tflite_int8")
+    program = program_of(model, BATCHES[0], WEIGHTS, ["b, _"], calibration=lambda: BATCHES)
+    assert snr_db(converter, program, tmp_path) > converter.min_snr_db
+
+
 def test_int8_needs_calibration_inputs(tmp_path):
     with pytest.raises(ValueError, match="needs calibration inputs"):
         started("jax2tflite_int8").convert(mlp([]), tmp_path)

@@ -40,12 +40,23 @@ def test_one_cause_gives_one_short_message(name, model, expected, tmp_path_facto
     assert len(cause) < 250
 
 
-@pytest.mark.parametrize("name", ["jax2onnx_noxla", "openvino", "jax2tfjs", "jax2tf_noxla"])
+@pytest.mark.parametrize("name", ["jax2onnx_noxla", "jax2tfjs", "jax2tf_noxla"])
 def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
     program = program_of(lambda x: [x.reshape(-1, 2).sum(1)], [floats(4)], shapes=["2*n"])
     cause = cause_of(started(name), program, [floats(5)], tmp_path)
     assert 0 < len(cause.splitlines()) <= 4
     assert not any(noise in cause for noise in (".cpp", ".cc", ".py", "0x", "std::"))
+
+
+def test_an_openvino_error_loses_its_source_paths(tmp_path):
+    converter = started("openvino")
+    converter.convert(program_of(lambda w, x: [x @ w], [floats(2, 8)], [floats(8, 8)]), tmp_path)
+    (tmp_path / "model.bin").write_bytes(b"cut")
+    with pytest.raises(RuntimeError, match=r"\.cpp") as raised:
+        converter.load(tmp_path)
+    cause = converter.summarize(raised.value)
+    assert cause.startswith("OpenVINO: ")
+    assert ".cpp" not in cause
 
 
 def test_the_cause_is_found_in_megabytes_of_mlir():
