@@ -80,7 +80,7 @@ def _cause(text: str) -> str | None:
         ops = sorted({op.strip() for line in listed for op in line.split(",")})
         return f"LiteRT has no built-in op for: {', '.join(ops)}"
     if failed := re.search(r"Node number \d+ \((\w+)\) failed to (\w+)", text):
-        cause = few([re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ ", "", text[: failed.start()])]) or ""
-        return f"LiteRT failed to {failed[2]} {failed[1]}. {cause}".strip()
+        detail = few([re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ ", "", text[: failed.start()])]) or ""
+        return f"LiteRT failed to {failed[2]} {failed[1]}. {detail}".strip()
     cause = few(mlir_causes(text))
     return f"TFLiteConverter: {cause}" if cause else None
