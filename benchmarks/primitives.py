@@ -61,6 +61,7 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
         return Verdict.JAX_FAILS, str(error)
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
     converter: Any = converter_class(COLUMNS[target])()
+    verdict, detail = Verdict.AGREES, ""
     with tempfile.TemporaryDirectory() as folder:
         try:
             program = Program(case.name, lambda _, *xs: function(*xs), [], specs)
@@ -69,16 +70,16 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
                 converter.backend = backend
                 found = [np.asarray(y) for y in converter.load(Path(folder))(inputs)]
                 if difference := case.disagreement(inputs, expected, found):
-                    return Verdict.DIFFERS, " ".join([*converter.notes, difference])
-                if backend != "cpu":
-                    notes = " ".join(converter.notes)
+                    verdict, detail = Verdict.ROUNDING, " ".join([*converter.notes, difference])
+                    if not case.is_rounding(inputs, expected, found):
+                        return Verdict.DIFFERS, detail
         except UnsupportedError as error:
             return Verdict.REFUSED, error.refusals[0].reason
         except Exception as error:
             return Verdict.FAILS, converter.summarize(error) or f"{type(error).__name__}: {error}"
         finally:
             converter.close()
-    return Verdict.AGREES, notes
+    return verdict, detail
 
 
 def _work(jobs: Sequence[tuple[str, str]], logs: Mapping[str, Path]) -> None:

@@ -13,6 +13,8 @@ import numpy as np
 from jax._src.internal_test_util import test_harnesses
 from numpy.typing import NDArray
 
+from jaxcross.harness.verdicts.rounding import RMS_FACTOR, WORST_FACTOR
+
 RTOL, ATOL = 1e-4, 1e-5
 Arrays = Sequence[NDArray[Any]]
 
@@ -49,6 +51,27 @@ class Case:
             judge(self, inputs[0], expected, found) if judge else zip(expected, found, strict=True)
         )
         return next(filter(None, (_difference(*pair) for pair in pairs)), None)
+
+    def is_rounding(self, inputs: Arrays, expected: Arrays, found: Arrays) -> bool:
+        """The matrix's second opinion: whether a result is about as near float64's as JAX's is."""
+        if self.group in _PROPERTIES or any(y.dtype != np.float32 for y in (*expected, *found)):
+            return False
+        wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]
+        try:
+            with jax.enable_x64(True):
+                precise = [np.asarray(y) for y in jax.jit(self.function())(*wide)]
+        except (TypeError, ValueError):
+            return False
+        errors = [
+            (abs(ours - truth), abs(own - truth))
+            for ours, own, truth in zip(found, expected, precise, strict=True)
+            if ours.shape == truth.shape
+        ]
+        return len(errors) == len(found) and all(
+            ours.max() <= WORST_FACTOR * own.max()
+            and np.linalg.norm(ours) <= RMS_FACTOR * np.linalg.norm(own)
+            for ours, own in errors
+        )
 
 
 def all_cases() -> list[Case]:
@@ -124,8 +147,23 @@ def _eig(case: Case, a: NDArray[Any], expected: Arrays, found: Arrays) -> Pairs:
     return _scaled(a, pairs) + lengths
 
 
+def _sort(case: Case, a: NDArray[Any], expected: Arrays, found: Arrays) -> Pairs:
+    """An unstable sort must order the keys and keep each record whole. Ties are free."""
+    params = case.harness.params
+    if params["is_stable"] or params["num_keys"] == len(found):
+        return list(zip(expected, found, strict=True))
+
+    def records(arrays: Arrays) -> Arrays:
+        order = np.lexsort(arrays[::-1], params["dimension"])
+        return [np.take_along_axis(x, order, params["dimension"]) for x in arrays]
+
+    keys = list(zip(expected, found, strict=True))[: params["num_keys"]]
+    return keys + list(zip(records(expected), records(found), strict=True))
+
+
 _PROPERTIES: dict[str, Callable[[Case, NDArray[Any], Arrays, Arrays], Pairs]] = {
     "eig": _eig,
     "eigh": _eigh,
+    "sort": _sort,
     "svd": _svd,
 }

@@ -35,7 +35,8 @@ def rule(op: Op, *args: Array) -> Any:
         product = functools.partial(_on_reals, op)
         return join(op.dtype, product(a, c) - product(b, d), product(a, d) + product(b, c))
     if op.name in _OF_PARTS:
-        return _OF_PARTS[op.name](*(part for x in args for part in split(x.astype(args[0].dtype))))
+        dtype = jnp.result_type(op.dtype, *args)  # `conj` also takes a real operand.
+        return _OF_PARTS[op.name](*(part for x in args for part in split(x.astype(dtype))))
     if op.name in _OF_WHOLES:
         return _OF_WHOLES[op.name](*args)
     return rules.find_for_complex(op)(op, *args)
