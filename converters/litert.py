@@ -82,5 +82,5 @@ def _cause(text: str) -> str | None:
     if failed := re.search(r"Node number \d+ \((\w+)\) failed to (\w+)", text):
         detail = few([re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ ", "", text[: failed.start()])]) or ""
         return f"LiteRT failed to {failed[2]} {failed[1]}. {detail}".strip()
-    cause = few(mlir_causes(text))
-    return f"TFLiteConverter: {cause}" if cause else None
+    causes = few(mlir_causes(text))
+    return f"TFLiteConverter: {causes}" if causes else None
