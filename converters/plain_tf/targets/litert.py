@@ -33,6 +33,15 @@ def _mul(call: Call, *xs: Tensor) -> Tensor:
     return KERNELS["mul"](call, *xs)
 
 
+def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    """Between a vector and a computed matrix, the converter drops the reshape to one row."""
+    if len(call.op.shape) > 2 or call.op.shape[0] != 1 or call.args[1].const is not None:
+        return KERNELS["matmul"](call, a, b)
+    axis = int(call["transpose_b"])
+    products = tf.reshape(a, (1, -1) if axis else (-1, 1)) * b
+    return tf.reshape(tf.reduce_sum(products, axis), (1, -1))
+
+
 def _rev(call: Call, x: Tensor) -> Tensor:
     """REVERSE_V2 takes several axes only if they are neighbours."""
     for axis in call["dimensions"]:
@@ -72,6 +81,7 @@ LITERT = Target(
     ),
     overrides={
         "atan2": lambda call, *xs: tf.atan2(*call.broadcast(xs)),
+        "matmul": _matmul,
         "mul": _mul,
         "rev": _rev,
         "exp": guards.keep_nan,

@@ -88,6 +88,7 @@ ARRAYS = [
     ),
     case("ReLU after pooling", _late_relu, floats(1, 5, 5, 2)),
     exact("whole sums", _neighbours, np.arange(200, dtype=np.float32).reshape(10, 20) ** 2 % 97),
+    case("vector by matrix", lambda x: [x[:, 0] @ x, x[0] @ x.T, x @ x[0], x[0] @ x[1]], X),
     case("ragged dot", lambda x: lax.ragged_dot(x, jnp.stack([x.T, -x.T]), jnp.array([1, 2])), X),
 ]
 
