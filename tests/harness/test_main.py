@@ -18,7 +18,7 @@ def test_help_and_list_import_nothing_heavy(words):
     command = [sys.executable, "-X", "importtime", "-m", "jaxcross", *words]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not HEAVY & set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
-    assert ("--fail_fast" in done.stdout) == (words[0] in ("--help", "run"))
+    assert ("--fail_fast" in done.stdout) == (words[0] in ("--help", "run", "explain"))
 
 
 @pytest.mark.parametrize(
