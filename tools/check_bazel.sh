@@ -5,15 +5,15 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p "$1"
 
-bazel=bazel
+startup=(bazel "--output_user_root=$1/root")
 if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$1/conda" --override-channels --channel conda-forge \
         "bazel=$(cat .bazelversion)"
-    # The package's `bazel` wrapper splits arguments at spaces.
-    bazel=$1/conda/bin/bazel-real
+    # The package's `bazel` wrapper splits arguments at spaces, and its helper programs find their
+    # libraries only from this output root.
+    startup=("$1/conda/bin/bazel-real" "--output_user_root=$1/conda/share/bazel")
     export JAVA_HOME=$1/conda/lib/jvm
 fi
-startup=("$bazel" "--output_user_root=$1/root")
 options=(--experimental_convenience_symlinks=ignore --noshow_progress)
 trap '"${startup[@]}" shutdown' EXIT
 
