@@ -30,7 +30,7 @@ lock-check: | $(UV)
 	$(UV) lock --check
 
 $(VENV)/.synced: pyproject.toml uv.lock | $(UV)
-	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --all-extras --python $(PYTHON)
+	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --all-extras --python $(PYTHON) $(SYNC_ARGS)
 	touch $@
 
 .tools/uv/bin/uv:

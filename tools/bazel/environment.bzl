@@ -23,9 +23,12 @@ def _environment_impl(ctx):
         ctx.file(label.name, ctx.read(label), executable = False)
     uv = _find_uv(ctx)
     ctx.report_progress("Installing the packages of uv.lock")
+
+    # uv lets pyproject.toml overrule this variable.
+    lazy = ["--no-compile-bytecode"] if ctx.os.environ.get("UV_COMPILE_BYTECODE") == "0" else []
     _run(
         ctx,
-        [uv, "sync", "--frozen", "--all-extras", "--no-install-project"],
+        [uv, "sync", "--frozen", "--all-extras", "--no-install-project"] + lazy,
         environment = {"UV_PROJECT_ENVIRONMENT": str(ctx.path("env"))},
     )
     ctx.file("defs.bzl", "PYTHON = %r\n" % str(ctx.path("env/bin/python")))
