@@ -10,7 +10,7 @@ from pathlib import Path
 _TEXT = {".csv", ".json", ".log", ".md", ".py", ".svg"}
 # The start of an absolute path, up to a library's folder, jaxcross's package or a run's scratch.
 _FOLDERS = re.compile(
-    r"(?:(?<![\w.:/<])|(?<=\\n))(?:/[\w.+-]+)*/"
+    r"(?:/[\w.+-]+)*/"
     r"(?:site-packages/|(?=python3\.\d+/)|(?=jaxcross/)|jaxcross-run-\w+/|(?=\.venv[\w-]*/bin/))"
 )
 
