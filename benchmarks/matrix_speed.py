@@ -8,6 +8,10 @@ from pathlib import Path
 
 from measure import JAXCROSS, Measured, measure, results_in
 
+# The default columns, less the three that crash on some row, which would end the plain method.
+SURVIVABLE = (
+    "jax2tf_xla,jax2tf_noxla,jax2tfjs,jax2tflite_noxla,jax2onnx,jax2onnx_noxla,iree,stablehlo"
+)
 PLAIN = Path(__file__).with_name("plain_method.py").resolve()
 
 # The zoo as a user's file. `init/` builds its weights with Flax's own `init`, as users do.
@@ -39,11 +43,11 @@ def show(what: str, cost: Measured, remark: str = "") -> None:
     print(f"| {what} | {cost.seconds:.1f} s | {cost.busy:.0%} | {remark} |", flush=True)
 
 
-def compare(prefix: str, converters: str | None, folder: Path) -> None:
+def compare(prefix: str, converters: str, folder: Path) -> None:
     harness = folder / "models.py"
     harness.write_text(HARNESS)
     command = [*JAXCROSS, "--harness_file=models.py", f"--example_prefix={prefix}"]
-    command += ["--cache_dir=cache", *([f"--converters={converters}"] if converters else [])]
+    command += ["--cache_dir=cache", f"--converters={converters}"]
     cold = measure(*command, cwd=folder)
     results = results_in(folder)
     peak = results["run"]["peak_worker_bytes"] / 1e9
@@ -74,7 +78,7 @@ def one_cell(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--converters", help="Default: the default columns.")
+    parser.add_argument("--converters", default=SURVIVABLE)
     parser.add_argument("--weights", default="zoo,init", help="zoo, init, or both.")
     arguments = parser.parse_args()
     print("| Run | Time | Cores busy | |\n|---|---|---|---|")

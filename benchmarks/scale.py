@@ -53,19 +53,18 @@ def report(folder: Path) -> None:
 
 
 def weights(folder: Path) -> None:
-    for converter in ("stablehlo", "jax2tf_xla"):
-        peaks = []
-        for layers in (1, 25, 250):
-            source = HARNESS.format(width=1000, layers=layers, models=1, variants=[["(b, _)"]])
-            (folder / "models.py").write_text(source)
-            cost = measure(*RUN, f"--converters={converter}", cwd=folder, memory=True)
-            peaks.append(cost.peak_bytes)
-            copies = (peaks[-1] - peaks[0]) / (4e6 * max(layers - 1, 1))
-            print(
-                f"{converter}, {4 * layers} MB of weights, two rows: {peaks[-1] / 1e9:.2f} GB in "
-                f"all, which adds {copies:.1f} times the weights",
-                flush=True,
-            )
+    peaks = []
+    for layers in (1, 25, 250):
+        source = HARNESS.format(width=1000, layers=layers, models=1, variants=[["(b, _)"]])
+        (folder / "models.py").write_text(source)
+        cost = measure(*RUN, "--converters=jax2tf_xla", cwd=folder, memory=True)
+        peaks.append(cost.peak_bytes)
+        copies = (peaks[-1] - peaks[0]) / (4e6 * max(layers - 1, 1))
+        print(
+            f"{4 * layers} MB of weights, two rows: {peaks[-1] / 1e9:.2f} GB in all, "
+            f"which adds {copies:.1f} times the weights",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
