@@ -25,7 +25,7 @@ EDITED = None
 def build(example, init):
     harness = example.build()
     variables = harness.variables
-    if init:
+    if init and hasattr(harness.apply, "__self__"):  # Not where the zoo wraps `apply`.
         variables = harness.apply.__self__.init(jax.random.key(0), *harness.inputs)
     if example.name == EDITED:
         variables = jax.tree.map(lambda weight: weight * 1.01, variables)
