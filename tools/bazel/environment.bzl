@@ -24,8 +24,8 @@ def _environment_impl(ctx):
     uv = _find_uv(ctx)
     ctx.report_progress("Installing the packages of uv.lock")
 
-    # uv lets pyproject.toml overrule this variable.
-    lazy = ["--no-compile-bytecode"] if ctx.os.environ.get("UV_COMPILE_BYTECODE") == "0" else []
+    # For CI. uv lets pyproject.toml overrule its own UV_COMPILE_BYTECODE.
+    lazy = ["--no-compile-bytecode"] if ctx.os.environ.get("JAXCROSS_LAZY_BYTECODE") else []
     _run(
         ctx,
         [uv, "sync", "--frozen", "--all-extras", "--no-install-project"] + lazy,
