@@ -16,6 +16,16 @@ NO_TELEMETRY = {
 }
 
 
+def version_of(distribution: str) -> str | None:
+    """The installed version, if there is one."""
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 class UnavailableError(Exception):
     """A back end is missing or broken. The message says how to get it."""
 
@@ -46,12 +56,7 @@ class Backend:
 
     def version(self) -> str | None:
         """The installed version, if there is one. Imports nothing."""
-        from importlib import metadata
-
-        try:
-            return metadata.version(self.distribution)
-        except metadata.PackageNotFoundError:
-            return None
+        return version_of(self.distribution)
 
     def load(self) -> ModuleType:
         """Imports the library, with telemetry off."""

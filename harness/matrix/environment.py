@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterable, Sequence
-from importlib import metadata
 from pathlib import Path
 
 from jaxcross import __version__
+from jaxcross.converters.backends import version_of
 from jaxcross.harness.catalog.entries import ConverterEntry
 from jaxcross.harness.workers import machine
 from jaxcross.reports.results import Environment
@@ -38,14 +38,6 @@ def differences(machines: Sequence[Environment]) -> str:
             versions.setdefault(name, set()).add(version)
     mixed = [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]
     return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
-
-
-def version_of(distribution: str) -> str | None:
-    """The installed version, if there is one."""
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def cpu_facts() -> dict[str, str]:

@@ -11,13 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcross.converters.backends import version_of
 from jaxcross.converters.registry import BUILT_IN
 from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, Script
 from jaxcross.harness.explain.repro.code import Code
 from jaxcross.harness.explain.tasks.probe import reference_of
 from jaxcross.harness.explain.tasks.scopes import load_piece
-from jaxcross.harness.matrix.environment import environment, version_of
+from jaxcross.harness.matrix.environment import environment
 from jaxcross.harness.matrix.specs import CellSpec
 from jaxcross.harness.stages.start import make_converter
 from jaxcross.harness.verdicts.tolerance import is_float
