@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from jaxcross.converters.backends import UnavailableError
+from jaxcross.converters.cache_folder import CACHE_VARIABLE, default_cache_dir
 
-CACHE_VARIABLE = "JAXCROSS_CACHE_DIR"
 MIN_NODE = 18
 _MANIFEST = Path(__file__).with_name("package.json")
 _LOCK = Path(__file__).with_name("package-lock.json")
@@ -21,11 +20,8 @@ _GET_NODE = f"Install Node.js {MIN_NODE} or later, with npm, from https://nodejs
 
 def packages_dir() -> Path:
     """The folder that holds `node_modules`. That appears only once the install is whole."""
-    import platformdirs
-
-    cache = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("jaxcross")
     digest = hashlib.sha256(_LOCK.read_bytes()).hexdigest()[:12]
-    return Path(cache).expanduser().absolute() / f"tfjs-{digest}"
+    return default_cache_dir() / f"tfjs-{digest}"
 
 
 def is_installed() -> bool:

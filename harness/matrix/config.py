@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxcross.converters.cache_folder import default_cache_dir as default_cache_dir
 from jaxcross.harness.catalog.sources import Sources
 
 
@@ -47,10 +47,3 @@ class Config:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     command: tuple[str, ...] = ("jaxcross",)
-
-
-def default_cache_dir() -> Path:
-    """The user's cache folder for jaxcross."""
-    import platformdirs
-
-    return Path(os.environ.get("JAXCROSS_CACHE_DIR") or platformdirs.user_cache_path("jaxcross"))

@@ -19,13 +19,13 @@ from jaxcross.harness.verdicts.tolerance import is_float, widen
 
 def jitted(model: FlatModel) -> Callable[[Sequence[Any]], Arrays]:
     """The model under `jax.jit`, traced afresh, from flat inputs to finished flat outputs."""
-    call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
+    call = _fresh_jit(model)
     return lambda inputs: [np.asarray(output) for output in call(model.weights, *inputs)]
 
 
 def in_float64(model: FlatModel, inputs: Sequence[Any]) -> Arrays:
     """The model's outputs with its float weights and inputs in double precision."""
-    call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
+    call = _fresh_jit(model)
     try:
         narrow = call.trace(model.weights, *inputs).jaxpr
         with jax.enable_x64(True):
@@ -40,6 +40,11 @@ def in_float64(model: FlatModel, inputs: Sequence[Any]) -> Arrays:
     if change:
         raise NoSecondOpinionError(change)
     return results
+
+
+def _fresh_jit(model: FlatModel) -> Any:
+    """A new function, of which JAX has no trace in its caches."""
+    return jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
 
 
 def _widened(value: Any) -> Any:

@@ -16,6 +16,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from jaxcross.converters.backends import version_of
 from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP
 from jaxcross.harness.tracebacks import PACKAGE
 
@@ -53,14 +54,14 @@ def pin(names: Iterable[str]) -> Pins:
     while pending:
         name, extra = pending.pop()
         name = canonicalize_name(name)
-        if (name, extra) in seen or not (version := _version(name)):
+        if (name, extra) in seen or not (version := version_of(name)):
             continue
         seen.add((name, extra))
         versions[name] = version
         for needed in map(Requirement, metadata.requires(name) or ()):
             if needed.marker and not needed.marker.evaluate({"extra": extra}):
                 continue
-            installed = _version(needed.name)
+            installed = version_of(needed.name)
             if not (installed and needed.specifier.contains(installed, prereleases=True)):
                 forced.add(name)
             pending += [(needed.name, wanted) for wanted in ("", *needed.extras)]
@@ -103,13 +104,6 @@ def _line(name: str, version: str) -> str:
     if vcs := origin.get("vcs_info"):
         return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
     return f"{name} @ {origin['url']}"
-
-
-def _version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _digest(data: bytes) -> str:
