@@ -34,11 +34,12 @@ class Iree(Converter):
             self._compile(exported.mlir_module(), artifact_dir)
 
     def _compile(self, module: bytes | str, artifact_dir: Path) -> None:
+        threading = ["--mlir-disable-threading"] if self.threads == 1 else []
         IREE_COMPILER.load().compile_str(
             module,
             input_type="stablehlo",
             target_backends=["llvm-cpu"],
-            extra_args=[f"--iree-llvmcpu-target-cpu={self.cpu}"],
+            extra_args=[f"--iree-llvmcpu-target-cpu={self.cpu}", *threading],
             output_file=str(artifact_dir / MODEL_FILE),
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,31 @@ from jaxcross.converters.base import Runner
 from jaxcross.converters.jax2tf_xla import save_through_jax2tf
 from jaxcross.converters.litert import LiteRtConverter
 from jaxcross.converters.program import Program
+from jaxcross.converters.spare import MAX_SPARE_BYTES, Spare
 from jaxcross.converters.weights import bind_small_weights, weight_bytes
 
 # Past this, weights reach `TFLiteConverter` as variables, which it freezes in half the time.
 _MAX_CONSTANT_BYTES = 2**24
+_spare: Spare[dict[Path, bytes]] = Spare()  # A SavedModel, which `+flex` starts from too.
 
 
 class Jax2Tflite(LiteRtConverter):
     """`jax2tf.convert`, then `TFLiteConverter` with built-in ops only, run in ai-edge-litert."""
 
     def save(self, program: Program, folder: Path, artifact_dir: Path) -> None:
+        if files := _spare.take(self, program):
+            for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            return
+        started = time.perf_counter()
         save_through_jax2tf(bind_small_weights(program), folder)
+        seconds, paths = (
+            time.perf_counter() - started,
+            list(filter(Path.is_file, folder.rglob("*"))),
+        )
+        if sum(path.stat().st_size for path in paths) <= MAX_SPARE_BYTES:
+            _spare.keep(program, {p.relative_to(folder): p.read_bytes() for p in paths}, seconds)
 
 
 class Jax2TfliteFlex(Jax2Tflite):

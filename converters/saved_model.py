@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from jaxcross.converters.messages import tensorflow_cause
 from jaxcross.converters.program import Program, input_name, output_name
 
 SIGNATURE = "serving_default"
+_KERAS_OPTIMIZERS = "keras.src.optimizers"
 
 
 class TensorFlowConverter(Converter):
@@ -22,6 +24,8 @@ class TensorFlowConverter(Converter):
     requires: ClassVar[Sequence[Backend]] = (JAX, TENSORFLOW)
 
     def start(self) -> None:
+        JAX.load()
+        _import_without_keras()
         super().start()
         # TensorFlow sizes its thread pools once in a process, whichever column uses it first.
         threading = TENSORFLOW.load().config.threading
@@ -42,6 +46,20 @@ class SavedModelConverter(TensorFlowConverter):
         if TENSORFLOW.load().config.threading.get_intra_op_parallelism_threads() != self.threads:
             self.note("TensorFlow had already started, and kept its own number of threads.")
         return load(artifact_dir)
+
+
+def _import_without_keras() -> None:
+    """A third of TensorFlow's import is Keras, which it does without if it cannot have it.
+
+    `tf.keras` still imports Keras when it is first used.
+    """
+    if "keras" in sys.modules:
+        return
+    sys.modules[_KERAS_OPTIMIZERS] = None  # type: ignore[assignment]
+    try:
+        TENSORFLOW.load()
+    finally:
+        del sys.modules[_KERAS_OPTIMIZERS]
 
 
 def tensor_specs(program: Program) -> list[Any]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from jaxcross.converters.onnx.runtime import MODEL_FILE
 from jaxcross.converters.onnx.subgraphs import all_nodes, hoist_invariants
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program, input_name, output_name
+from jaxcross.converters.spare import MAX_SPARE_BYTES, Spare
 from jaxcross.converters.weights import weight_bytes
 
 OPSET = Option(18, "The ONNX operator set.", choices=(16, 17, 18))
@@ -22,7 +24,6 @@ DATA_FILE = f"{MODEL_FILE}.data"
 # Past this, weights go to a file of their own. That is well short of protobuf's 2 GiB, since
 # TensorFlow and tf2onnx hold many copies of whatever is in the graph.
 MAX_INLINE_BYTES = 2**28
-_MAX_SPARE_BYTES = 2**27
 # Those that a lowered graph gains from. tf2onnx 1.17's `reshape_optimizer` gives other numbers
 # where two sizes are symbolic.
 _OPTIMIZERS = ("optimize_transpose", "fold_constants", "remove_identity", "remove_back_to_back")
@@ -38,21 +39,16 @@ class Export:
     seconds: float
 
 
-# The latest export, by the identity of its program, for the other column that starts from it.
-_spare: dict[int, Export] = {}
+_spare: Spare[Export] = Spare()
 
 
 def write(converter: Converter, program: Program, folder: Path, opset: int) -> lowered.Dtypes:
     """Writes `model.onnx`, with `model.onnx.data` for a large model."""
-    export = _spare.pop(id(program), None)
-    _spare.clear()
-    if export and export.opset == opset:
-        converter.borrowed_seconds = export.seconds
-    else:
+    export = _spare.take(converter, program, opset)
+    if export is None:
         export = _export(program, opset, folder / DATA_FILE)
-        if len(export.content) <= _MAX_SPARE_BYTES and not (folder / DATA_FILE).exists():
-            _spare[id(program)] = export
-            weakref.finalize(program, _spare.pop, id(program), None)
+        if len(export.content) <= MAX_SPARE_BYTES and not (folder / DATA_FILE).exists():
+            _spare.keep(program, export, export.seconds, opset)
     (folder / MODEL_FILE).write_bytes(export.content)
     return export.dtypes
 
@@ -99,11 +95,30 @@ def _convert(function: Any, input_names: list[str], opset: int) -> Any:
     optimizers = {name: every[name] for name in _OPTIMIZERS}
     graph = translate()
     try:
-        graph = optimizer.optimize_graph(graph, False, optimizers)
+        with _constants_left_alone(graph):
+            graph = optimizer.optimize_graph(graph, False, optimizers)
     except Exception:
         # To skip an optimiser that fails, tf2onnx copies the graph before each. That is slow.
         graph = optimizer.optimize_graph(translate(), True, optimizers)
     return graph.make_model("Converted from JAX by jaxcross.")
+
+
+@contextlib.contextmanager
+def _constants_left_alone(graph: Any) -> Iterator[None]:
+    """After each optimiser tf2onnx copies every weight into its node again, and protobuf frees
+    no copy. `make_model` does so once more, which is enough.
+    """
+
+    def update_proto() -> None:
+        for node in graph.get_nodes():
+            if not node.is_const():
+                node.update_proto()
+
+    graph.update_proto = update_proto
+    try:
+        yield
+    finally:
+        del graph.update_proto
 
 
 def _bind_external(graph: Any, names: list[str], weights: Arrays, path: Path) -> None:

@@ -57,6 +57,34 @@ def test_dtypes_that_a_runtime_lacks_come_back(name, tmp_path):
         assert_agrees(run, program, inputs)
 
 
+def test_the_two_jax2tf_routes_to_litert_share_one_saved_model(tmp_path_factory):
+    traces = []
+
+    def scaled(factor):
+        return program_of(lambda x: [traces.append(factor) or x * factor], [floats(3)])
+
+    first, second = scaled(2), scaled(3)
+    cells = [("jax2tflite", first), ("jax2tflite", second), ("jax2tflite+flex", second)]
+    for index, (name, program) in enumerate([*cells, ("jax2tflite+flex", first)]):
+        converter = started(name)
+        with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
+            assert run([np.ones(3, np.float32)])[0][0] == traces[-1]
+        assert (converter.borrowed_seconds > 0) == (index == 2)
+    assert traces == [2, 3, 2]
+
+
+def test_keras_is_imported_only_when_it_is_used():
+    pytest.importorskip("keras")
+    code = """if True:
+        import sys
+        from jaxcross.converters.registry import converter_class
+        converter_class("jax2tf_xla")().start()
+        assert "keras" not in sys.modules
+        assert sys.modules["tensorflow"].keras.optimizers.Adam
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_only_a_declared_carrier_is_undone():
     dtypes = lowered.Dtypes("tfjs", [], ["uint8", "uint8", "float32"], {"uint8": "int32"})
     outputs = [np.ones(2, np.int32), np.ones(2, np.float32), np.ones(2, np.int32)]
