@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sysconfig
 import traceback
@@ -15,6 +16,7 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _BOILERPLATE = re.compile(r"\n-{10,}\nFor simplicity, JAX has removed.*", re.DOTALL)
 
 
+@functools.cache  # Asked of thousands of modules after each cell.
 def is_users_file(filename: str) -> bool:
     """Whether a source file is the user's or a zoo model, not a library's or jaxcross's own."""
     path = Path(filename)

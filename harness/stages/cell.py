@@ -16,6 +16,7 @@ import numpy as np
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.base import Arrays, Converter, NoRuntimeError
 from jaxcross.converters.program import Program
+from jaxcross.converters.registry import BUILT_IN
 from jaxcross.harness.catalog.imports import imported_digests
 from jaxcross.harness.matrix.specs import CellSpec, CheckedCell
 from jaxcross.harness.stages import loaded
@@ -55,13 +56,17 @@ def check(spec: CellSpec) -> CheckedCell:
         failed = raised(None, Status.CONVERT_ERROR, error, spec.folder)
         return CheckedCell(replace(failed, example=spec.row.name, converter=spec.column.name))
     row.calibration_reads.clear()
-    done = attempt(converter, row.program, reference, spec.artifact_dir)
+    only_traces = spec.column.name in BUILT_IN and not converter.patches_jax
+    program, tracing = row.traced_once if only_traces else (row.program, 0.0)
+    done = attempt(converter, program, reference, spec.artifact_dir)
     if row.calibration_reads and done.outputs:
         unseen = [index for index, trial in enumerate(row.trials.trials) if trial.after_calibration]
         reference, outputs = reference.only(unseen), [done.outputs[index] for index in unseen]
         done = Attempt(_judged(converter, done.result, reference, outputs), outputs)
+    converting = done.result.convert_seconds
     result = replace(
         done.result,
+        convert_seconds=converting and converting + tracing,
         example=spec.row.name,
         converter=spec.column.name,
         notes=(*map(str, converter.notes or ()), *(weaknesses if done.outputs else ())),

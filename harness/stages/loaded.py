@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import pickle
+import time
 from dataclasses import dataclass, replace
+
+import jax
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
@@ -32,6 +35,19 @@ class LoadedRow:
     program: Program
     trials: Trials
     calibration_reads: list[None]
+
+    @functools.cached_property
+    def traced_once(self) -> tuple[Program, float]:
+        """The program, such that tracing it at its shapes copies one trace, and that one's seconds.
+
+        It is for converters that only trace. One that patches JAX must see the model's own calls.
+        """
+        program, started = self.program, time.perf_counter()
+        cached = jax.jit(lambda weights, *inputs: program.apply(weights, *inputs), inline=True)
+        # Here, since artifacts quote the call stack, and must not depend on which column is first.
+        cached.trace(list(program.weights), *program.input_specs)
+        copying = replace(program, apply=lambda weights, *inputs: cached(list(weights), *inputs))
+        return copying, time.perf_counter() - started
 
 
 def registered_row(spec: RowSpec) -> Row:

@@ -10,6 +10,7 @@ from jaxcross.converters.registry import converter_class
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.matrix.specs import ColumnSpec
+from jaxcross.harness.workers import heap
 from jaxcross.harness.workers.child import stage
 
 
@@ -17,9 +18,10 @@ def start_worker(sources: Sources) -> None:
     """Loads the user's code, and then JAX, so that the user's code can still configure it."""
     stage("starting")
     loading.load(sources)
-    importlib.import_module("jax").devices()
-    importlib.import_module("jaxcross.harness.stages.cell")
-    importlib.import_module("jaxcross.harness.stages.handover").initial_settings()
+    with heap.lasting():
+        importlib.import_module("jax").devices()
+        importlib.import_module("jaxcross.harness.stages.cell")
+        importlib.import_module("jaxcross.harness.stages.handover").initial_settings()
 
 
 def start_converter(column: ColumnSpec) -> None:
@@ -31,7 +33,8 @@ def start_converter(column: ColumnSpec) -> None:
         raise
     except Exception:  # That is no missing back end. Each cell will meet it, and report it.
         return
-    type(converter).start(converter)  # A plugin may have an attribute of its own called `start`.
+    with heap.lasting():
+        type(converter).start(converter)  # A plugin may have an attribute of its own, `start`.
 
 
 def import_backends(sources: Sources, converter: str) -> None:

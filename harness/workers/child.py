@@ -17,6 +17,7 @@ from pathlib import Path
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tracebacks import summarize
+from jaxcross.harness.workers.heap import Heap
 from jaxcross.harness.workers.protocol import Died, Done, Outcome, Raised, Stage, Task
 
 _PR_SET_PDEATHSIG = 1
@@ -39,7 +40,7 @@ def serve(descriptor: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable(2, all_threads=False)
     faulthandler.register(signal.SIGUSR1, 2, all_threads=True)
-    home = Path.cwd()
+    home, heap = Path.cwd(), Heap()
     while True:
         try:
             task, log = _parent.recv()
@@ -47,6 +48,7 @@ def serve(descriptor: int) -> None:
             os._exit(0)
         _log_to(log)
         outcome = _run(task)
+        heap.tidy()
         _flush()
         os.chdir(home)
         _parent.send(outcome)

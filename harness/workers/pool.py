@@ -117,8 +117,7 @@ class Pool:
             if dead := [slot for slot in idle if not slot.worker.alive]:
                 self._retire(dead[0])
                 continue
-            # A warm worker is worth more than the order of lanes.
-            slot = next((s for lane in lanes for s in idle if s.lane == lane), None)
+            slot = self._warm_slot(lanes, idle)
             claimed = {s.group for s in self._slots if s.job and s.group is not None}
             lane, group = (slot.lane, slot.group) if slot else (lanes[0], None)
             job = self._queue.take(lane, group, claimed)
@@ -126,12 +125,28 @@ class Pool:
                 job.then(failed[0])
                 continue
             if slot is None:
-                if len(self._slots) > self.size:  # One spare saves restarts between two lanes.
+                if not self._has_room():
                     self._retire(idle[-1])
                 slot = _Slot(self._spawn(), job.lane)
                 self._slots.append(slot)
             slot.job, slot.group = job, job.group
             self._advance(slot, job)
+
+    def _warm_slot(self, lanes: list[str], idle: list[_Slot]) -> _Slot | None:
+        """An idle worker for one of the lanes, or None to start one for the first.
+
+        A warm worker is worth more than the order of lanes. But a lane needs one worker sooner or
+        later, and if that starts last, the other cores wait for its imports.
+        """
+        if all(slot.lane != lanes[0] for slot in self._slots) and len(self._slots) <= self.size:
+            return None
+        return next((slot for lane in lanes for slot in idle if slot.lane == lane), None)
+
+    def _has_room(self) -> bool:
+        """Idle workers save restarts between lanes. One is kept, and two if memory is plentiful."""
+        held = sum(slot.worker.memory for slot in self._slots)
+        spares = 2 if held < self.size * self.memory_limit // 2 else 1
+        return len(self._slots) < self.size + spares
 
     def _advance(self, slot: _Slot, job: Job) -> None:
         slot.warmup = next((task for task in job.warmups if task not in slot.warmed), None)
@@ -179,7 +194,7 @@ def _kill_strays(scratch: Path) -> None:
 
 
 def _environment(threads: int, scratch: Path) -> dict[str, str]:
-    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "PJRT_NPROC")
     return {
         **NO_TELEMETRY,
         WORKER_VARIABLE: str(scratch),

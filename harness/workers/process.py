@@ -83,6 +83,7 @@ class Worker:
                 if not isinstance(message, Stage):
                     if isinstance(message, Died):
                         self.stop()
+                    self._measure(at_once=True)
                     return message
                 self._doing = f" while {message.doing}"
                 if message.limit is not None:
@@ -126,8 +127,8 @@ class Worker:
         except psutil.Error:
             return []
 
-    def _measure(self) -> int:
-        if time.monotonic() - self._polled >= _MEMORY_POLL_SECONDS:
+    def _measure(self, at_once: bool = False) -> int:
+        if at_once or time.monotonic() - self._polled >= _MEMORY_POLL_SECONDS:
             if int(time.monotonic()) != int(self._polled):  # Finding children reads all of /proc.
                 self._watched = self._family()
             self._polled, self.memory = time.monotonic(), 0

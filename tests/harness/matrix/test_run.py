@@ -172,3 +172,29 @@ def test_checkpoint_inputs_and_report_may_all_be_in_a_bucket(tmp_path):
         (row,) = json.loads(storage.read_bytes(f"{bucket}/out/results.json"))["examples"]
     assert row["checkpoint"]["step"] == 4
     assert row["trials"][1] == "trial 2 (batch 1 of --inputs)"
+
+
+def test_built_in_columns_share_one_trace_and_a_plugin_makes_its_own(tmp_path):
+    pytest.importorskip("iree.compiler")
+    model = """
+    import traceback
+
+    jaxcross.converter("own")(Exported)
+
+    def logged(w, x):
+        callers = {frame.name for frame in traceback.extract_stack()}
+        with open("calls", "a") as calls:
+            calls.write("x" * ("check" in callers and "load_model" not in callers))
+        return layer(w, x)
+
+    add("my/layer", logged)
+    """
+    write(tmp_path / "models.py", HEADER, model)
+    sizes = []
+    for columns, calls in (("iree,stablehlo,own", "xx"), ("stablehlo", "x")):
+        done = jaxcross(*FLAGS, "--jobs=1", f"--converters={columns}", cwd=tmp_path)
+        assert set(done.statuses.values()) == {"pass"}
+        assert (tmp_path / "calls").read_text() == calls
+        (tmp_path / "calls").unlink()
+        sizes.append(done.cells["my/layer", "stablehlo"]["artifact_bytes"])
+    assert sizes[0] == sizes[1]

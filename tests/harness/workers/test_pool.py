@@ -1,8 +1,10 @@
 import contextlib
+import dataclasses
 import functools
 import os
 
 import psutil
+import pytest
 
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.pool import open_pool
@@ -24,6 +26,33 @@ def test_a_worker_stays_warm_in_its_lane_until_it_dies_or_has_grown():
         grow = "import sys, time; sys.held = b'x' * (250 << 20); time.sleep(0.5)"
         pool.call(functools.partial(exec, grow), pool.scratch / "log", 60)
         assert len({first, second, pid(pool)}) == 3
+
+
+def test_a_worker_that_holds_only_garbage_is_tidied_and_kept():
+    litter = "import time; ring = [b'x' * (600 << 20)]; ring += [ring]; del ring; time.sleep(0.3)"
+    with open_pool(jobs=1, memory_limit=1 << 30) as pool:
+        first = pid(pool)
+        pool.call(functools.partial(exec, litter, {}), pool.scratch / "log", 60)
+        assert pool.peak_memory > 600 << 20
+        assert pid(pool) == first
+
+
+@pytest.mark.parametrize(("memory_limit", "kept"), [(1 << 30, 3), (100 << 20, 2)])
+def test_idle_workers_of_other_lanes_are_kept_as_far_as_memory_goes(memory_limit, kept):
+    hold = functools.partial(exec, "import sys; sys.held = b'x' * (15 << 20)")
+    with open_pool(jobs=1, memory_limit=memory_limit) as pool:
+        pids = [pid(pool, lane=lane, warmups=(hold,)) for lane in "abcde"]
+        assert sum(map(psutil.pid_exists, pids)) == kept
+
+
+def test_a_lane_gets_its_first_worker_when_its_turn_comes():
+    order = []
+    with open_pool(jobs=1) as pool:
+        for rank, lane in enumerate("aababa"):
+            job = Job(int, lambda _, r=rank: order.append(r), pool.scratch / "log", 60, (), lane)
+            pool.submit(dataclasses.replace(job, rank=(rank,)))
+        pool.run()
+    assert order == sorted(order)
 
 
 def test_a_warmup_is_outside_the_time_limit_and_one_that_failed_is_not_repeated(tmp_path):

@@ -1,0 +1,50 @@
+"""Garbage collection in a worker: seldom by count, and at once when memory has grown.
+
+Python collects by the number of objects made. Imports and tracing make millions that live on,
+while a converter's dead graph is a few objects that hold gigabytes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+from collections.abc import Iterator
+
+import psutil
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_GROWTH_BYTES = 400 << 20
+
+
+class Heap:
+    """This process's memory. Making one sets the collector's pace."""
+
+    def __init__(self) -> None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        self._process = psutil.Process()
+        self._floor = self._process.memory_info().rss
+
+    def tidy(self) -> None:
+        """Frees the garbage of the tasks so far, if they have added much."""
+        held = self._process.memory_info().rss
+        if held > self._floor + _GROWTH_BYTES:
+            gc.collect()
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+                trim(0)
+            self._floor = self._process.memory_info().rss
+        self._floor = min(self._floor, held)
+
+
+@contextlib.contextmanager
+def lasting() -> Iterator[None]:
+    """For imports: the collector rests, and never looks at what they made."""
+    enabled = gc.isenabled()
+    gc.collect()  # What is garbage already would be kept for good.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if enabled:
+            gc.enable()
