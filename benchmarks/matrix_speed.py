@@ -1,6 +1,7 @@
 """Measures the flax/* matrix against the plain method, and its reruns. Needs a quiet machine."""
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -8,34 +9,30 @@ from pathlib import Path
 
 from measure import JAXCROSS, Measured, measure, results_in
 
-# The default columns, less the three that crash on some row, which would end the plain method.
-SURVIVABLE = (
-    "jax2tf_xla,jax2tf_noxla,jax2tfjs,jax2tflite_noxla,jax2onnx,jax2onnx_noxla,iree,stablehlo"
-)
 PLAIN = Path(__file__).with_name("plain_method.py").resolve()
 
-# The zoo as a user's file. `init/` builds its weights with Flax's own `init`, as users do.
+# The zoo as a user's file. Under the prefix `init/`, weights come from Flax's own `init`.
 HARNESS = """
 import dataclasses, functools
 import jax, jaxcross
-from jaxcross.harness.zoo import linen
+from jaxcross.harness.zoo import linen, weights
 
-EDITED = None
+def with_init(module, inputs, gain=None, **options):
+    variables = module.init(jax.random.key(0), *inputs)
+    return jaxcross.ModelHarness(module.apply, variables, inputs, **options)
 
-def build(example, init):
+def build(example):
     harness = example.build()
-    variables = harness.variables
-    if init and hasattr(harness.apply, "__self__"):  # Not where the zoo wraps `apply`.
-        variables = harness.apply.__self__.init(jax.random.key(0), *harness.inputs)
-    if example.name == EDITED:
-        variables = jax.tree.map(lambda weight: weight * 1.01, variables)
+    if example.name != {edited!r}:
+        return harness
+    variables = jax.tree.map(lambda weight: weight * 1.01, harness.variables)
     return dataclasses.replace(harness, variables=variables)
 
+if {prefix!r} == "init/":
+    weights.with_random_weights = with_init
 for example in linen.EXAMPLES:
-    for prefix in ("zoo/", "init/"):
-        name = example.name.replace("flax/", prefix)
-        register = jaxcross.example(name, example.polymorphic_shapes)
-        register(functools.partial(build, example, prefix == "init/"))
+    name = example.name.replace("flax/", {prefix!r})
+    jaxcross.example(name, example.polymorphic_shapes)(functools.partial(build, example))
 """
 
 
@@ -43,27 +40,36 @@ def show(what: str, cost: Measured, remark: str = "") -> None:
     print(f"| {what} | {cost.seconds:.1f} s | {cost.busy:.0%} | {remark} |", flush=True)
 
 
-def compare(prefix: str, converters: str, folder: Path) -> None:
+def compare(prefix: str, converters: str | None, folder: Path) -> None:
     harness = folder / "models.py"
-    harness.write_text(HARNESS)
-    command = [*JAXCROSS, "--harness_file=models.py", f"--example_prefix={prefix}"]
-    command += ["--cache_dir=cache", f"--converters={converters}"]
+    harness.write_text(HARNESS.format(prefix=prefix, edited=None))
+    command = [*JAXCROSS, "--harness_file=models.py", "--cache_dir=cache"]
+    command += [f"--converters={converters}"] if converters else []
     cold = measure(*command, cwd=folder)
     results = results_in(folder)
     peak = results["run"]["peak_worker_bytes"] / 1e9
     show(f"{prefix} cold", cold, f"{len(results['cells'])} cells, {peak:.1f} GB a worker at most")
+
+    # A crash would end the plain method's only process, so it is spared those cells.
+    cells = [cell for cell in results["cells"] if cell["status"] not in ("crash", "timeout")]
+    (folder / "cells.json").write_text(json.dumps([(c["example"], c["converter"]) for c in cells]))
+    plain = measure(sys.executable, PLAIN, harness, "cells.json", cwd=folder)
+    ratio = plain.seconds / cold.seconds
+    show(f"{prefix} plain method", plain, f"{len(cells)} cells, {ratio:.2f} times cold")
+
     warm = measure(*command, cwd=folder)
     show(f"{prefix} unchanged", warm, f"{cold.seconds / warm.seconds:.1f} times faster than cold")
-    harness.write_text(HARNESS.replace("EDITED = None", "EDITED = 'flax/cnn'"))
+    always = rows_run(folder)
+    harness.write_text(HARNESS.format(prefix=prefix, edited="flax/cnn"))
     edited = measure(*command, cwd=folder)
-    cells = results_in(folder)["cells"]
-    ran = {c["example"] for c in cells if not c.get("cached") and c["status"] != "model_error"}
-    show(f"{prefix} one model edited", edited, f"ran {', '.join(sorted(ran))}")
-    harness.write_text(HARNESS)
-    columns = [column["name"] for column in results["converters"]]
-    plain = measure(sys.executable, PLAIN, harness, prefix, *columns, cwd=folder)
-    show(f"{prefix} plain method", plain, f"{plain.seconds / cold.seconds:.2f} times cold")
+    ran = ", ".join(sorted(rows_run(folder) - always))
+    show(f"{prefix} one model edited", edited, f"also ran {ran}")
     shutil.rmtree(folder / "cache")
+
+
+def rows_run(folder: Path) -> set[str]:
+    cells = results_in(folder)["cells"]
+    return {c["example"] for c in cells if not c.get("cached") and c["status"] != "model_error"}
 
 
 def one_cell(folder: Path) -> None:
@@ -78,7 +84,7 @@ def one_cell(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--converters", default=SURVIVABLE)
+    parser.add_argument("--converters", help="Default: the default columns.")
     parser.add_argument("--weights", default="zoo,init", help="zoo, init, or both.")
     arguments = parser.parse_args()
     print("| Run | Time | Cores busy | |\n|---|---|---|---|")

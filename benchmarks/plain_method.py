@@ -1,13 +1,17 @@
 """The method that jaxcross is measured against: one process, one cell after another.
 
 For each row it builds the model, computes JAX's outputs on the same trials, and then converts and
-compares with each converter in turn. Usage: plain_method.py HARNESS_FILE PREFIX CONVERTER...
+compares with each converter in turn. Its back ends may use every core.
+
+Usage: plain_method.py HARNESS_FILE CELLS_FILE, the second a JSON list of [row, converter].
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
 
+from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import converter_class
 from jaxcross.harness.catalog.imports import import_file
 from jaxcross.harness.models.flatten import FlatModel
@@ -16,14 +20,24 @@ from jaxcross.harness.models.run import jitted
 from jaxcross.harness.models.trials import draw_trials
 from jaxcross.harness.stages.cell import attempt
 from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.workers.machine import cores
 
 
-def main(harness_file: str, prefix: str, *converters: str) -> None:
+def converter(name: str) -> Converter:
+    instance = converter_class(name)()
+    instance.threads = cores()
+    return instance
+
+
+def main(harness_file: str, cells_file: str) -> None:
     import_file(Path(harness_file).resolve())
-    for name in converters:
-        converter_class(name)().start()
-    rows = [row for e in examples().values() for row in e.rows() if row.name.startswith(prefix)]
-    for row in rows:
+    cells = json.loads(Path(cells_file).read_text())
+    for name in dict.fromkeys(name for _, name in cells):
+        converter(name).start()
+    for row in (row for example in examples().values() for row in example.rows()):
+        converters = [name for row_name, name in cells if row_name == row.name]
+        if not converters:
+            continue
         model = FlatModel.of(examples()[row.example].build())
         try:
             program, run = model.program(row), jitted(model)
@@ -36,7 +50,7 @@ def main(harness_file: str, prefix: str, *converters: str) -> None:
         for name in converters:
             with tempfile.TemporaryDirectory() as folder:
                 # A program of its own, so that no converter reuses a stage of another's.
-                done = attempt(converter_class(name)(), model.program(row), reference, Path(folder))
+                done = attempt(converter(name), model.program(row), reference, Path(folder))
             print(row.name, name, done.result.status)
 
 
