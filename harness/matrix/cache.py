@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxcross.harness.digests import digest_files, digest_of
+from jaxcross.harness.matrix import executables
 from jaxcross.reports.errors import ReportError
 from jaxcross.reports.files import write_atomically
 from jaxcross.reports.results import CellResult, Status
@@ -41,6 +42,7 @@ class Cache:
 
     def __init__(self, folder: Path, size: int, warn: Callable[[str], None]) -> None:
         self._folder = folder / "cells"
+        self._compiled = executables.folder_in(folder)
         self._size = size
         self._warn: Callable[[str], None] | None = warn
 
@@ -74,15 +76,20 @@ class Cache:
             self._warn = None
 
     def trim(self) -> None:
-        """Removes the entries that were used longest ago, down to the size cap."""
-        entries = []
-        for path in self._folder.glob(_ENTRY_NAME):
-            with contextlib.suppress(OSError):  # Another run may be trimming too.
-                status = path.stat()
-                entries.append((status.st_mtime, status.st_size, path))
+        """Removes the entries that were used longest ago, down to the size cap. Cells go last."""
+        cells = _newest_first(self._folder, _ENTRY_NAME)
         total = 0
-        for _, size, path in sorted(entries, reverse=True):
+        for _, size, path in [*cells, *_newest_first(self._compiled, executables.ENTRY_PATTERN)]:
             total += size
             if total > self._size:
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+
+def _newest_first(folder: Path, pattern: str) -> list[tuple[float, int, Path]]:
+    entries = []
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):  # Another run may be trimming too.
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    return sorted(entries, reverse=True)

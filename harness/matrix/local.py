@@ -17,6 +17,7 @@ from jaxcross.harness.matrix import failures
 from jaxcross.harness.matrix.cache import Cache, Entry
 from jaxcross.harness.matrix.cache_keys import cell_key, column_key
 from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Column, Plan
 from jaxcross.harness.matrix.specs import (
@@ -59,6 +60,7 @@ class LocalMatrix:
         self._config, self._plan, self._pool, self._ledger = config, plan, pool, ledger
         self._columns = [column for column in plan.columns if not column.entry.missing]
         self._cache = None
+        self._cache_dir = config.cache_dir and config.cache_dir.absolute()  # Workers may move.
         if config.cache_dir:
             self._cache = Cache(config.cache_dir, config.cache_size, ledger.progress.say)
         self._column_keys = {c.name: column_key(c) for c in self._columns if self._cache}
@@ -79,7 +81,7 @@ class LocalMatrix:
             return
         for model, rows in models.items():
             built = functools.partial(self._built, rows)
-            task = Call("stages.model:build", (model,))
+            task = Call("stages.model:build", (model, self._cache_dir))
             self._in_jax(task, built, model.folder / "build.log", rows[0], self._rank(rows[0]))
         if len(models) < self._pool.size:
             self._warm_early(self._columns[0], next(iter(models)).folder)
@@ -123,7 +125,8 @@ class LocalMatrix:
                 cells.append(cell)
         if cells:
             then = functools.partial(self._referenced, row, cells)
-            task = Call("stages.model:compute_reference", (row,))
+            keep = traced.digest and traced.constant_bytes <= MAX_CONSTANT_BYTES
+            task = Call("stages.model:compute_reference", (row, self._cache_dir if keep else None))
             self._in_jax(task, then, row.folder / "row.log", row, rank)
 
     def _referenced(self, row: RowSpec, cells: Sequence[_Cell], outcome: Outcome) -> None:

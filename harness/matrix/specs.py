@@ -93,12 +93,14 @@ class TracedRow:
     Attributes:
         digest: Covers the program, the trials and the tolerances. None if it cannot be cached.
         files: The user's source files that the program was traced from.
+        constant_bytes: The size of the arrays that the program closes over.
     """
 
     trials: tuple[str, ...]
     digest: str | None
     operations: int
     files: tuple[str, ...]
+    constant_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,13 @@ class Fingerprint:
         digest: None if the program has a callback or a custom primitive, whose code it lacks.
         operations: How many it has, as a guide to the work of converting it.
         files: The source files that its operations were traced from.
+        constant_bytes: The size of the arrays that it closes over.
     """
 
     digest: str | None
     operations: int
     files: frozenset[str]
+    constant_bytes: int = 0
 
 
 def digest_arrays(arrays: Iterable[Any]) -> str:
@@ -57,14 +59,15 @@ def fingerprint(traced: Any) -> Fingerprint:
     files = frozenset(
         code.co_filename for trace in tracebacks.values() for code in trace.raw_frames()[0]
     )
+    size = sum(getattr(constant, "nbytes", 0) for constant in constants)
     primitives = {eqn.primitive for eqn in equations}
     if any("callback" in primitive.name for primitive in primitives) or _any_custom(primitives):
-        return Fingerprint(None, len(equations), files)
+        return Fingerprint(None, len(equations), files, size)
     program = re.sub(r" at 0x[0-9a-f]+", "", str(traced))  # Rules for derivatives, which never run.
     digest = digest_of(
         program, digest_arrays(constants), settings.current(), os.getenv("XLA_FLAGS")
     )
-    return Fingerprint(digest, len(equations), files)
+    return Fingerprint(digest, len(equations), files, size)
 
 
 def constants_of(traced: Any) -> list[Any]:

@@ -6,12 +6,14 @@ import functools
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.matrix import executables
 from jaxcross.harness.matrix.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
 from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
@@ -25,10 +27,11 @@ from jaxcross.harness.workers.child import stage
 _PATHS_FILE = "paths.pickle"
 
 
-def build(spec: ModelSpec) -> BuiltModel:
+def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
     """Builds a model, restores its checkpoint, and keeps it for the other workers."""
     stage("building the model")
-    model, restored = handover.build_model(spec)
+    with executables.kept_in(cache_dir):
+        model, restored = handover.build_model(spec)
     handover.save_model(model, spec)
     size = sum(weight.nbytes for weight in model.weights)
     built = BuiltModel(size, digest_arrays(model.weights))
@@ -65,12 +68,11 @@ def trace(spec: RowSpec) -> TracedRow:
         (paths, labels, trials.notes, model.harness.rtol, model.harness.atol),
         digest_arrays(array for batch in batches for array in batch),
     )
-    return TracedRow(
-        labels, digest, summary.operations, tuple(filter(is_users_file, summary.files))
-    )
+    files = tuple(filter(is_users_file, summary.files))
+    return TracedRow(labels, digest, summary.operations, files, summary.constant_bytes)
 
 
-def compute_reference(spec: RowSpec) -> None:
+def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> None:
     """Runs JAX on each trial, and keeps the outputs for the row's cells."""
     model = handover.load_model(spec.model)
     harness, run = model.harness, _compiled(model)
@@ -78,7 +80,8 @@ def compute_reference(spec: RowSpec) -> None:
     for trial in loaded.load_trials(spec).trials:
         stage(f"running {trial.label}")
         try:
-            runs.append((trial.label, trial.inputs, run(trial.inputs)))
+            with executables.kept_in(cache_dir):
+                runs.append((trial.label, trial.inputs, run(trial.inputs)))
         except Exception as error:
             if runs and loaded.registered_row(spec).shapes:
                 error.add_note("If that size is not valid, add `polymorphic_constraints`.")
