@@ -7,14 +7,13 @@ import pickle
 import time
 from dataclasses import dataclass, replace
 
-import jax
-
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.matrix.specs import RowSpec
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.registry import examples
+from jaxcross.harness.models.replay import replaying
 from jaxcross.harness.models.trials import Trials
 from jaxcross.harness.stages.handover import load_model
 from jaxcross.harness.verdicts.reference import Reference
@@ -38,16 +37,9 @@ class LoadedRow:
 
     @functools.cached_property
     def traced_once(self) -> tuple[Program, float]:
-        """The program, such that tracing it at its shapes copies one trace, and that one's seconds.
-
-        It is for converters that only trace. One that patches JAX must see the model's own calls.
-        """
-        program, started = self.program, time.perf_counter()
-        cached = jax.jit(lambda weights, *inputs: program.apply(weights, *inputs), inline=True)
-        # Here, since artifacts quote the call stack, and must not depend on which column is first.
-        cached.trace(list(program.weights), *program.input_specs)
-        copying = replace(program, apply=lambda weights, *inputs: cached(list(weights), *inputs))
-        return copying, time.perf_counter() - started
+        """The program with one trace for all its converters, and the seconds which that took."""
+        started = time.perf_counter()
+        return replaying(self.program), time.perf_counter() - started
 
 
 def registered_row(spec: RowSpec) -> Row:
