@@ -54,8 +54,12 @@ def compare(prefix: str, converters: str | None, folder: Path) -> None:
     cells = [cell for cell in results["cells"] if cell["status"] not in ("crash", "timeout")]
     (folder / "cells.json").write_text(json.dumps([(c["example"], c["converter"]) for c in cells]))
     plain = measure(sys.executable, PLAIN, harness, "cells.json", cwd=folder)
-    ratio = plain.seconds / cold.seconds
-    show(f"{prefix} plain method", plain, f"{len(cells)} cells, {ratio:.2f} times cold")
+    # A shared machine's speed drifts, so the plain method stands between two cold runs.
+    shutil.rmtree(folder / "cache")
+    before, cold = cold, measure(*command, cwd=folder)
+    ratio = 2 * plain.seconds / (before.seconds + cold.seconds)
+    show(f"{prefix} plain method", plain, f"{len(cells)} cells, {ratio:.2f} times the mean cold")
+    show(f"{prefix} cold again", cold)
 
     warm = measure(*command, cwd=folder)
     show(f"{prefix} unchanged", warm, f"{cold.seconds / warm.seconds:.1f} times faster than cold")

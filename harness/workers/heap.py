@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import psutil
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_THRESHOLDS = (30_000, 2, 2)  # Full collections stay frequent, as `lasting` makes them cheap.
 _GROWTH_BYTES = 400 << 20
 
 
@@ -21,7 +21,7 @@ class Heap:
     """This process's memory. Making one sets the collector's pace."""
 
     def __init__(self) -> None:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.set_threshold(*_THRESHOLDS)
         self._process = psutil.Process()
         self._floor = self._process.memory_info().rss
 
