@@ -117,6 +117,26 @@ class Finding:
     layer_errors: tuple[tuple[str, float], ...] = ()
 
 
+class CaveatKind(enum.StrEnum):
+    """The kinds of caveat that this release gives."""
+
+    PROBE = "probe"  # It differs from JAX on floats beyond the example's.
+    WEIGHTS = "weights"  # It differs once weights that look untrained are replaced.
+    BRANCH = "branch"  # No trial took one of the model's branches.
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A concrete reason not to rely on a cell that passed its trials.
+
+    Attributes:
+        kind: `probe`, `weights` or `branch`. Later releases may add kinds.
+    """
+
+    kind: str
+    message: str
+
+
 @dataclass(frozen=True)
 class CellResult:
     """One example crossed with one converter.
@@ -129,6 +149,7 @@ class CellResult:
         artifact: The kept artifact's folder, relative to results.json.
         cached: Whether it was reused from an earlier run.
         seconds: The time that the cell took in its worker.
+        caveats: Only a `pass` has any.
     """
 
     example: str
@@ -146,6 +167,7 @@ class CellResult:
     accuracy: Accuracy | None = None
     timing: Timing | None = None
     findings: tuple[Finding, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
 
 
 @dataclass(frozen=True)
