@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxcross
-from jaxcross.converters.plain_tf.jax_internals import opened
+from jaxcross.converters.jax_compat import opened
 from jaxcross.converters.stablehlo import StableHlo
 
 PRIMITIVE, MODULE = "conv_general_dilated", "ResNet50/Bottleneck_11/Conv_1"

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 import tensorflow as tf
 
+from jaxcross.converters.jax_compat import as_function, spec
 from jaxcross.converters.plain_tf.graph.ir import is_key
 from jaxcross.converters.plain_tf.interface import carrier_dtype, to_carrier
-from jaxcross.converters.plain_tf.jax_internals import as_function, spec
 from jaxcross.converters.plain_tf.kernels import Tensor
 from jaxcross.converters.plain_tf.lowering import lower, lower_jaxpr
 from jaxcross.converters.plain_tf.targets import target_named

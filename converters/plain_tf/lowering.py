@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from jaxcross.converters.plain_tf import interface, jax_internals
+from jaxcross.converters import jax_compat
+from jaxcross.converters.plain_tf import interface
 from jaxcross.converters.plain_tf.emit import emit
 from jaxcross.converters.plain_tf.errors import Refusal, UnsupportedError
 from jaxcross.converters.plain_tf.graph.builder import Builder
@@ -46,7 +47,7 @@ def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
     types = [Type.of(aval) for aval in jaxpr.in_avals]
     block.params = [Value(Type(t.shape, interface.carrier_dtype(target, t.dtype))) for t in types]
     inputs = [interface.enter(builder, x, t) for x, t in zip(block.params, types, strict=True)]
-    body, constants = jax_internals.prepared(jaxpr)
+    body, constants = jax_compat.prepared(jaxpr)
     block.results = [interface.leave(builder, y) for y in builder.run(body, inputs, constants)]
 
     live = live_nodes(block.results)
@@ -60,7 +61,7 @@ def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
 
 def _refusal(node: Node) -> Refusal:
     equations = node.source.equations
-    frames = [frame for eq in reversed(equations) for frame in jax_internals.frames_outside_jax(eq)]
+    frames = [frame for eq in reversed(equations) for frame in jax_compat.frames_outside_jax(eq)]
     # Those from here outwards belong to whoever asked for the lowering, not to the model.
     frames = list(itertools.takewhile(lambda frame: frame[0] != __file__, frames))
     # The line in a library such as Flax says less than the user's line that calls it.

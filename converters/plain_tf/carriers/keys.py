@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.carriers.layout import join, split
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import Op
@@ -26,7 +26,7 @@ def rule(op: Op, *args: Array) -> Any:
 
 
 def _unwrap(op: Op, keys: Array) -> Array:
-    shape = jax_internals.key_generator(keys.dtype).key_shape
+    shape = jax_compat.key_generator(keys.dtype).key_shape
     return jnp.stack(split(keys), axis=-1).reshape(*keys.shape, *shape)
 
 
@@ -45,18 +45,18 @@ def _seed(op: Op, seeds: Array) -> Array:
 
 
 def _split(op: Op, keys: Array) -> Array:
-    generator = jax_internals.key_generator(keys.dtype)
+    generator = jax_compat.key_generator(keys.dtype)
     return _wrap(op, _each(lambda w: generator.split(w, op["shape"]), keys.ndim, _unwrap(op, keys)))
 
 
 def _fold_in(op: Op, keys: Array, data: Array) -> Array:
-    fold_in = jax_internals.key_generator(keys.dtype).fold_in
+    fold_in = jax_compat.key_generator(keys.dtype).fold_in
     words = _unwrap(op, k.broadcast(keys, op.shape))
     return _wrap(op, _each(fold_in, len(op.shape), words, k.broadcast(data, op.shape)))
 
 
 def _bits(op: Op, keys: Array) -> Any:
-    draw = jax_internals.bit_source(keys.dtype, op.name, op.params)
+    draw = jax_compat.bit_source(keys.dtype, op.name, op.params)
     return _each(draw, keys.ndim, _unwrap(op, keys))
 
 
@@ -66,11 +66,11 @@ def _equal(op: Op, x: Array, y: Array) -> Array:
 
 
 def _gamma(op: Op, keys: Array, alpha: Array) -> Any:
-    return jax_internals.sampler(op.name)(keys, alpha, log_space=op["log_space"], use_vmap=True)
+    return jax_compat.sampler(op.name)(keys, alpha, log_space=op["log_space"], use_vmap=True)
 
 
 def _poisson(op: Op, keys: Array, rate: Array) -> Any:
-    return jax_internals.sampler(op.name)(keys, rate, dtype=op["dtype"])
+    return jax_compat.sampler(op.name)(keys, rate, dtype=op["dtype"])
 
 
 _RULES: dict[str, Callable[..., Any]] = {

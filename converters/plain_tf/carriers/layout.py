@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.graph.ir import Op, Type, is_key
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 
@@ -17,7 +17,7 @@ from jaxcross.converters.plain_tf.rules import kernel_calls as k
 def part_dtypes(dtype: Any) -> tuple[np.dtype[Any], ...]:
     """The dtypes of the arrays that can carry one of this dtype."""
     if is_key(dtype):
-        return (np.dtype(np.uint32),) * math.prod(jax_internals.key_generator(dtype).key_shape)
+        return (np.dtype(np.uint32),) * math.prod(jax_compat.key_generator(dtype).key_shape)
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return (np.dtype(jnp.finfo(dtype).dtype),) * 2
     if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:

@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcross.converters.plain_tf import carriers, jax_internals, rules
+from jaxcross.converters import jax_compat
+from jaxcross.converters.plain_tf import carriers, rules
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph import control_flow, folding, fusion, simplify
 from jaxcross.converters.plain_tf.graph.ir import (
@@ -55,13 +56,13 @@ class Builder:
     def run(self, jaxpr: Any, args: Sequence[Value], constants: Any = None) -> list[Value]:
         """Adds a jaxpr's equations to the current block."""
         if constants is None:
-            jaxpr, constants = jax_internals.opened(jaxpr)
+            jaxpr, constants = jax_compat.opened(jaxpr)
         values = dict(zip(jaxpr.invars, args, strict=True))
         for var, constant in zip(jaxpr.constvars, constants, strict=True):
             values[var] = self.constant(constant, Type.of(var.aval).dtype)
 
         def read(atom: Any) -> Value:
-            if jax_internals.is_literal(atom):
+            if jax_compat.is_literal(atom):
                 return self.constant(atom.val, Type.of(atom.aval).dtype)
             return values[atom]
 
@@ -88,7 +89,7 @@ class Builder:
                 results = self._lower(op, args)
             except Refused as reason:
                 results = self.refuse(op, args, str(reason))
-            except jax_internals.core.InconclusiveDimensionOperation:
+            except jax_compat.core.InconclusiveDimensionOperation:
                 results = self.refuse(op, args, "not with these symbolic sizes")
             is_new = len(results) == 1 and results[0].serial > before
             # A constant is seen from every block, so it must not lead to the nodes of one.
@@ -123,7 +124,7 @@ class Builder:
         key = (rule, op.key, tuple(arg.type for arg in args), repr(scalars))
         if key not in self._traces:
             told = dataclasses.replace(op, scalars=scalars)
-            specs = [jax_internals.spec(arg.shape, arg.dtype) for arg in args]
+            specs = [jax_compat.spec(arg.shape, arg.dtype) for arg in args]
             with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
                 self._traces[key] = jax.make_jaxpr(lambda *xs: rule(told, *xs))(*specs)
         self._rule_depth += 1

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import tensorflow as tf
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.graph.ir import Dim, Shape, is_static
 
 _OPERATIONS = {
@@ -43,7 +43,7 @@ class Sizes:
         """Solves for the dimension variables."""
         if all(map(is_static, shapes)):
             return Sizes({}, [], ChainMap())
-        solution, sizes, conditions = jax_internals.solve_dimensions(shapes)
+        solution, sizes, conditions = jax_compat.solve_dimensions(shapes)
         known = {name: tf.shape(tensors[index])[axis] for name, index, axis in sizes}
         # That a size is at least 1 is not worth an op in every model with a free batch.
         conditions = [c for c in conditions if c[1] or c[2] != 1 or str(c[0]) not in known]
@@ -64,7 +64,7 @@ class Sizes:
             return int(dim)
         if dim not in self.known:
             terms = []
-            for coefficient, factors in jax_internals.dimension_terms(dim):
+            for coefficient, factors in jax_compat.dimension_terms(dim):
                 values = [self._factor(factor, dim) for factor in factors]
                 values += [int(coefficient)] if coefficient != 1 or not values else []
                 terms.append(functools.reduce(operator.mul, values))
@@ -96,7 +96,7 @@ class Sizes:
             return self.known[factor]
         if factor in self.solution:
             return self.size(self.solution[factor])
-        rewritten = jax_internals.dimension_named(factor, within)
+        rewritten = jax_compat.dimension_named(factor, within)
         if str(rewritten) == factor:
             raise ValueError(f"The dimension '{factor}' is not in the shape of any input.")
         return self.size(rewritten)

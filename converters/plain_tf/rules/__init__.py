@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import Op, Type
 from jaxcross.converters.plain_tf.rules import (  # noqa: F401 (importing registers the rules)
@@ -64,13 +64,13 @@ def find_for_complex(op: Op) -> Rule:
 def _jax_rule(op: Op, otherwise: str) -> Rule:
     if op.primitive is None:
         raise Refused(f"needs {op.name}")
-    if jax_internals.definition(op.primitive) is None:
+    if jax_compat.definition(op.primitive) is None:
         raise Refused(otherwise)
     return _as_jax_does
 
 
 def _as_jax_does(op: Op, *args: Any) -> Any:
-    definition = jax_internals.definition(op.primitive)
+    definition = jax_compat.definition(op.primitive)
     assert definition is not None
     try:
         return definition(*args, **op.params)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.graph.ir import Dim, Op, Type, is_key, is_static
 
-APPLY = jax_internals.new_primitive("jaxcross_kernel", lambda op: op.outs)
+APPLY = jax_compat.new_primitive("jaxcross_kernel", lambda op: op.outs)
 
 
 def apply(op: Op, *args: Any) -> list[Array]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcross.converters.plain_tf import jax_internals
+from jaxcross.converters import jax_compat
 from jaxcross.converters.plain_tf.graph.ir import Op, Type, is_static
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 from jaxcross.converters.plain_tf.rules.registry import Takes, rule
@@ -17,7 +17,7 @@ from jaxcross.converters.plain_tf.rules.registry import Takes, rule
 
 @rule("scan", Takes.ANY)
 def _scan(op: Op, *args: Array) -> list[Array]:
-    fixed, carried = jax_internals.scan_counts(op.params, len(args))
+    fixed, carried = jax_compat.scan_counts(op.params, len(args))
     constants, initial, xs = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
     stacks = [k.zeros(out.shape, out.dtype) for out in op.outs[carried:]]
     if op["length"] == 0:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcross.converters.jax_compat import as_function
 from jaxcross.converters.plain_tf.graph.ir import Op, is_static
-from jaxcross.converters.plain_tf.jax_internals import as_function
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 from jaxcross.converters.plain_tf.rules.loops import prefixes
 from jaxcross.converters.plain_tf.rules.registry import Takes, rule

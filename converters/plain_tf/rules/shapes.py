@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.plain_tf.errors import Refused
 from jaxcross.converters.plain_tf.graph.ir import MOVES, Dim, Op, Type
-from jaxcross.converters.plain_tf.jax_internals import surely
 from jaxcross.converters.plain_tf.rules import kernel_calls as k
 from jaxcross.converters.plain_tf.rules.registry import Takes, rule
 

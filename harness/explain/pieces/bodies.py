@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.plain_tf.jax_internals import scan_counts
+from jaxcross.converters.jax_compat import scan_counts
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate
 from jaxcross.harness.explain.pieces.graph import CALLS, Graph, Node, graph_of
 from jaxcross.harness.explain.pieces.replay import Replay

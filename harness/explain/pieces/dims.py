@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import jax
 
-from jaxcross.converters.plain_tf.jax_internals import core, dimension_terms
+from jaxcross.converters.jax_compat import core, dimension_terms
 
 # The value of each symbol: a size, or a dimension of the trace that is under way.
 Dims: TypeAlias = Mapping[str, Any]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from jaxcross.converters.plain_tf.jax_internals import is_literal, opened
+from jaxcross.converters.jax_compat import is_literal, opened
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import symbols
 

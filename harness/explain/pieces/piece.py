@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.plain_tf.jax_internals import dimension_named, is_literal
+from jaxcross.converters.jax_compat import dimension_named, is_literal
 from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces import dims
 from jaxcross.harness.explain.pieces.graph import (

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 
-from jaxcross.converters.plain_tf.jax_internals import is_literal, key_generator, opened
+from jaxcross.converters.jax_compat import is_literal, key_generator, opened
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate, is_symbolic, shape_at
 from jaxcross.harness.explain.pieces.graph import (

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.plain_tf.jax_internals import (
+from jaxcross.converters.jax_compat import (
     is_literal,
     key_generator,
     opened,

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcross.converters.plain_tf.jax_internals import dimension_terms
+from jaxcross.converters.jax_compat import dimension_terms
 from jaxcross.harness.explain.pieces.api_calls import ApiCall
 from jaxcross.harness.explain.pieces.describe import spelled
 from jaxcross.harness.explain.pieces.dims import is_symbolic

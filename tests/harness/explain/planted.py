@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 import jaxcross
-from jaxcross.converters.plain_tf.jax_internals import opened, scan_counts
+from jaxcross.converters.jax_compat import opened, scan_counts
 from jaxcross.converters.stablehlo import StableHlo
 
 X = np.random.default_rng(0).uniform(0.1, 1, (2, 4)).astype(np.float32)
