@@ -180,6 +180,46 @@ class CheckpointInfo:
 
 
 @dataclass(frozen=True)
+class Tensor:
+    """One input or output.
+
+    Attributes:
+        path: Its place in the model's pytrees, such as `inputs[0]['image']`.
+        shape: Sizes, with symbolic ones as text such as `4*b`.
+        dtype: Its dtype in JAX.
+    """
+
+    path: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A row's inputs and outputs, in the order in which a converted model has them."""
+
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """The model that the rows of one example share, as far as merging must compare it.
+
+    Attributes:
+        program_digest: Covers its program at the example's shapes, and its tolerances. Empty for
+            a built-in model, and for one that cannot be traced.
+        weights_digest: Covers its weights, and the arrays that its program closes over.
+        weights_checksum: A sum over the same arrays, which another CPU's rounding barely moves.
+    """
+
+    example: str
+    program_digest: str = ""
+    weights_digest: str = ""
+    weights_checksum: float | None = None
+
+
+@dataclass(frozen=True)
 class ExampleInfo:
     """One row.
 
@@ -188,6 +228,10 @@ class ExampleInfo:
         trials: What each trial was, such as `b=1`.
         weight_bytes: The size of the model's weights.
         jax_timing: Jitted JAX under `--benchmark`.
+        registered: Its name without the step, where `--checkpoint_step=all` has added one.
+        signature: None if the row could not be traced.
+        model: None if it could not be built.
+        inputs_digest: Covers the file of `--inputs`. Empty without that flag.
     """
 
     name: str
@@ -196,6 +240,10 @@ class ExampleInfo:
     weight_bytes: int | None = None
     checkpoint: CheckpointInfo | None = None
     jax_timing: Timing | None = None
+    registered: str = ""
+    signature: Signature | None = None
+    model: ModelInfo | None = None
+    inputs_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -209,17 +257,28 @@ class OptionInfo:
 
 @dataclass(frozen=True)
 class ConverterInfo:
-    """One column. The description is Markdown: the converter's docstring."""
+    """One column.
+
+    Attributes:
+        description: Markdown: the converter's docstring.
+        code_digest: Covers a plugin's source files, but for harness files.
+    """
 
     name: str
     description: str = ""
     options: tuple[OptionInfo, ...] = ()
     lossy: bool = False
+    code_digest: str = ""
 
 
 @dataclass(frozen=True)
 class Environment:
-    """The machine, and the version of each library by name."""
+    """The machine and what is installed on it.
+
+    Attributes:
+        libraries: The version of each by name.
+        code_digest: Covers jaxcross's own code, with its built-in models.
+    """
 
     jaxcross: str = ""
     python: str = ""
@@ -227,6 +286,7 @@ class Environment:
     cpu: str = ""
     cores: int | None = None
     libraries: dict[str, str] = field(default_factory=dict)
+    code_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -236,6 +296,27 @@ class Shard:
     index: int
     count: int
     all_examples: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SourceInfo:
+    """Where rows come from: a harness file, or jaxcross and its installed plugins.
+
+    Attributes:
+        file: Its path, from the working directory if it is in that. Empty for the built-in rows.
+        function: The FUNCTION of `--harness_file=FILE:FUNCTION`.
+        rows: Those that it gives when there is no filter.
+        converters: Those that it registers.
+        whole: Whether the run, before it was cut into shards, took these rows with no filter.
+        code: The digest of the file, first, and of the user's modules that it used, by path.
+    """
+
+    file: str = ""
+    function: str = ""
+    rows: tuple[str, ...] = ()
+    converters: tuple[str, ...] = ()
+    whole: bool = False
+    code: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -261,6 +342,7 @@ class RunInfo:
     shard: Shard | None = None
     registered_examples: tuple[str, ...] = ()
     registered_converters: tuple[str, ...] = ()
+    sources: tuple[SourceInfo, ...] = ()
 
 
 class ChangeKind(enum.StrEnum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from typing import Any
 from jaxcross.converters.base import Converter
 from jaxcross.converters.options import Option
 from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
+from jaxcross.harness.catalog.code import harness_code
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.models.registry import examples
+from jaxcross.reports.results import SourceInfo
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,18 @@ class ConverterEntry:
 
 @dataclass(frozen=True)
 class Catalog:
-    """Everything that can be selected, and why each plugin that failed to load did."""
+    """Everything that can be selected.
+
+    Attributes:
+        broken_plugins: Why each plugin that failed to load did.
+        sources: The built-in rows and each harness file, whose path is absolute here. `whole`
+            says whether a run with no filter takes its rows.
+    """
 
     examples: Sequence[ExampleEntry]
     converters: Mapping[str, ConverterEntry]
     broken_plugins: Mapping[str, str]
+    sources: Sequence[SourceInfo] = ()
 
     @property
     def rows(self) -> list[str]:
@@ -71,6 +80,7 @@ def built_in_catalog(versions: bool) -> Catalog:
         [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
         {name: _converter_entry(name, versions) for name in BUILT_IN},
         {},
+        [SourceInfo(rows=_rows_of(e.name for e in built_in if e.default), whole=True)],
     )
 
 
@@ -79,6 +89,18 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
     from jaxcross.harness.catalog.loading import load
 
     loaded = load(sources)
+    built_in = (name for name, e in examples().items() if e.default and name not in loaded.files)
+    files = [
+        SourceInfo(
+            str(file.path),
+            file.function or "",
+            _rows_of(own),
+            tuple(converters),
+            whole=True,
+            code=harness_code(file.path, sources) if versions else {},
+        )
+        for file, (own, converters) in loaded.given.items()
+    ]
     return Catalog(
         [
             ExampleEntry(
@@ -90,7 +112,13 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
         ],
         {name: _converter_entry(name, versions) for name in converter_names()},
         loaded.broken,
+        [SourceInfo(rows=_rows_of(built_in), whole=not loaded.own), *files],
     )
+
+
+def _rows_of(names: Iterable[str]) -> tuple[str, ...]:
+    known = examples()
+    return tuple(row.name for name in names for row in known[name].rows())
 
 
 def _converter_entry(name: str, versions: bool) -> ConverterEntry:

@@ -26,13 +26,18 @@ class _SourceLoader(machinery.SourceFileLoader):
         return compile(source, self.path, "exec", dont_inherit=True)
 
 
+def import_root(path: Path) -> Path:
+    """The folder that holds a file's top package, or the file itself if it is in none."""
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    return root
+
+
 def import_file(path: Path) -> ModuleType:
     """Imports a file once, under its own name where that is free."""
-    root = path.parent
-    package: list[str] = []
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        package.insert(0, root.name)
-        root = root.parent
+    root = import_root(path)
+    package = path.parent.relative_to(root).parts
     enter(root)
     enter(path.parent)
     if package and path.suffix == ".py" and path.stem.isidentifier():

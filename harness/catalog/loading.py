@@ -29,13 +29,15 @@ class Loaded:
 
     Attributes:
         own: The user's examples that run when no filter is given.
-        homes: The folder of each example's or converter's harness file.
+        files: The harness file of each example or converter that one registered.
+        given: The examples of `own` and the converters that each harness file gave.
         directory: The working directory that the files left, for the functions in them.
         broken: Why each installed plugin that failed to load did.
     """
 
     own: list[str] = field(default_factory=list)
-    homes: dict[str, Path] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    given: dict[HarnessFile, tuple[list[str], list[str]]] = field(default_factory=dict)
     directory: Path = Path()
     broken: dict[str, str] = field(default_factory=dict)
 
@@ -58,10 +60,11 @@ def load(sources: Sources) -> Loaded:
         before = {*examples(), *converter_names()}
         module = _import(file.path)
         defined.setdefault(file.path, [name for name in examples() if name not in before])
-        loaded.own += [_function_example(module, file)] if file.function else defined[file.path]
-        added = {*examples(), *converter_names()} - before
-        loaded.homes.update(dict.fromkeys(added, file.path.parent))
-    if sources.files and not loaded.homes:
+        own = [_function_example(module, file)] if file.function else defined[file.path]
+        loaded.own += own
+        loaded.given[file] = own, [name for name in converter_names() if name not in before]
+        loaded.files.update(dict.fromkeys({*examples(), *converter_names()} - before, file.path))
+    if sources.files and not loaded.files:
         path = readable(str(sources.files[0].path))
         raise UsageError(
             f"{path} registers no example and no converter. Decorate a function with "
@@ -75,8 +78,8 @@ def load(sources: Sources) -> Loaded:
 
 def enter_home(sources: Sources, name: str) -> None:
     """Lets an example or a converter import its own harness file's neighbours."""
-    if len(sources.files) > 1 and (home := load(sources).homes.get(name)):
-        imports.enter(home)
+    if len(sources.files) > 1 and (file := load(sources).files.get(name)):
+        imports.enter(file.parent)
 
 
 def seed_globals() -> None:

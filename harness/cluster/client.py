@@ -101,6 +101,9 @@ class ClusterMatrix:
         ledger.environments.append(share.results.environment)
         for row in share.results.examples:
             ledger.rows[names[row.name]] = replace(row, name=names[row.name])
+            for source in share.results.run.sources:
+                if row.name in source.rows:
+                    ledger.code[names[row.name]].update(source.code)
         for cell in share.results.cells:
             artifact = None
             if cell.artifact:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxcross import __version__
 from jaxcross.converters.backends import version_of
+from jaxcross.harness.catalog.code import own_code
 from jaxcross.harness.catalog.entries import ConverterEntry
 from jaxcross.harness.workers import machine
 from jaxcross.reports.results import Environment
@@ -27,6 +28,7 @@ def environment(converters: Iterable[ConverterEntry]) -> Environment:
         cpu=cpu_facts().get("model name") or platform.processor() or platform.machine(),
         cores=machine.cores(),
         libraries=libraries,
+        code_digest=own_code(),
     )
 
 
@@ -34,7 +36,8 @@ def differences(machines: Sequence[Environment]) -> str:
     """Says which versions are not the same on all the machines of a cluster, if any."""
     versions: dict[str, set[str]] = {}
     for each in machines:
-        for name, version in {"jaxcross": each.jaxcross, **each.libraries}.items():
+        own = {"jaxcross": each.jaxcross, "jaxcross's code": each.code_digest}
+        for name, version in (own | each.libraries).items():
             versions.setdefault(name, set()).add(version)
     mixed = [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]
     return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.harness.matrix.plan import Plan
+from jaxcross.harness.matrix.specs import ModelIdentity, RowIdentity
 from jaxcross.reports.files import slug
 from jaxcross.reports.results import CellResult, Environment, ExampleInfo
 
@@ -33,6 +34,7 @@ class Ledger:
 
     Attributes:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
+        code: For each row, the digests of the user's files that its workers used.
         environments: The other machines that cells ran on, if any did.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
@@ -42,6 +44,7 @@ class Ledger:
         self.progress = progress
         self.cells: dict[tuple[str, str], CellResult] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
+        self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
         self.environments: list[Environment] = []
         self.failed = False
         self._total = len(plan.rows) * len(plan.columns)
@@ -73,6 +76,16 @@ class Ledger:
     def describe(self, row: str, **facts: Any) -> None:
         """Sets fields of a row's `ExampleInfo`."""
         self.rows[row] = replace(self.rows[row], **facts)
+
+    def identify(self, row: str, identity: ModelIdentity | RowIdentity | None) -> None:
+        """Records what building a row's model, or tracing the row, showed it to be."""
+        if identity is None:
+            return
+        self.code[row].update(identity.code)
+        if isinstance(identity, ModelIdentity):
+            self.describe(row, model=identity.info)
+        else:
+            self.describe(row, signature=identity.signature, inputs_digest=identity.inputs_digest)
 
     def _place(self, relative: str) -> Path:
         path = self.files / relative

@@ -99,6 +99,7 @@ class LocalMatrix:
                 continue
             built: BuiltModel = outcome.value
             self._ledger.describe(row.name, weight_bytes=built.weight_bytes)
+            self._ledger.identify(row.name, built.identity)
             if model.checkpoint and built.checkpoint_digest:
                 info = CheckpointInfo(
                     model.checkpoint, built.checkpoint_digest, model.checkpoint_step
@@ -114,6 +115,7 @@ class LocalMatrix:
             return
         traced: TracedRow = outcome.value
         self._ledger.describe(row.name, trials=traced.trials)
+        self._ledger.identify(row.name, traced.identity)
         model_files = digest_of(*digest_files(traced.files).values())
         rank = self._rank(row, traced.operations + built.weight_bytes / _BYTES_PER_OPERATION)
         cells = []

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from jaxcross.harness.catalog.code import digest_code
 from jaxcross.harness.catalog.discovery import discover
 from jaxcross.harness.matrix.benchmark import benchmark
 from jaxcross.harness.matrix.config import Config
@@ -28,6 +29,7 @@ from jaxcross.reports.results import (
     Results,
     RunInfo,
     Shard,
+    SourceInfo,
 )
 
 
@@ -104,6 +106,7 @@ class Run:
                 shard=Shard(*config.shard, tuple(plan.all_rows)) if config.shard else None,
                 registered_examples=tuple(dict.fromkeys([*self.catalog.rows, *plan.all_rows])),
                 registered_converters=tuple(self.catalog.converters),
+                sources=tuple(map(self._source_info, self.catalog.sources)),
             ),
             complete=not reason,
             incomplete_reason=reason,
@@ -125,7 +128,26 @@ class Run:
         info, step = self.ledger.rows[row.name], row.model.checkpoint_step
         if step is None:
             return info
-        return replace(info, select=(f"--examples={row.registered}", f"--checkpoint_step={step}"))
+        return replace(
+            info,
+            select=(f"--examples={row.registered}", f"--checkpoint_step={step}"),
+            registered="" if row.name == row.registered else row.registered,
+        )
+
+    def _source_info(self, source: SourceInfo) -> SourceInfo:
+        code, path = dict(source.code), Path(source.file)
+        for row in self.plan.rows:
+            if source.file and row.registered in source.rows:
+                code = code | self.ledger.code[row.name] | code
+        if path.is_relative_to(Path.cwd()):
+            path = path.relative_to(Path.cwd())
+        filtered = self.config.examples is not None or bool(self.config.example_prefix)
+        return replace(
+            source,
+            file=source.file and path.as_posix(),
+            whole=source.whole and not filtered,
+            code=code,
+        )
 
 
 def _converter_info(column: Column) -> ConverterInfo:
@@ -134,4 +156,6 @@ def _converter_info(column: Column) -> ConverterInfo:
         OptionInfo(name, str(chosen.get(name, option.default)), option.help)
         for name, option in column.entry.options.items()
     )
-    return ConverterInfo(column.name, column.entry.description, options, column.entry.lossy)
+    entry, harness_files = column.entry, {file.path for file in column.spec.sources.files}
+    code = digest_code({*map(Path, entry.plugin_files)} - harness_files)
+    return ConverterInfo(column.name, entry.description, options, entry.lossy, code)

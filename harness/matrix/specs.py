@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxcross.harness.catalog.sources import Sources
-from jaxcross.reports.results import CellResult
+from jaxcross.reports.results import CellResult, ModelInfo, Signature
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,23 @@ class CellSpec:
 
 
 @dataclass(frozen=True)
+class ModelIdentity:
+    """A model's digests, and those of the user's files that building it used."""
+
+    info: ModelInfo
+    code: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class RowIdentity:
+    """A row's signature, and the digests of `--inputs` and of the user's files in its trace."""
+
+    signature: Signature
+    inputs_digest: str
+    code: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class BuiltModel:
     """What building a model tells the main process."""
 
@@ -84,6 +101,7 @@ class BuiltModel:
     weights_digest: str
     checkpoint_digest: str | None = None
     notes: tuple[str, ...] = ()
+    identity: ModelIdentity | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +119,7 @@ class TracedRow:
     operations: int
     files: tuple[str, ...]
     constant_bytes: int = 0
+    identity: RowIdentity | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxcross.harness.catalog.imports import import_root
 from jaxcross.harness.tracebacks import is_users_file
 
 _IMPORTERS = ("import_module", "__import__")
@@ -44,9 +45,7 @@ def find_sources(harness_file: Path) -> LocalSources:
     import path but not installed, as an editable project is.
     """
     harness_file = harness_file.resolve()
-    root = harness_file.parent
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root = root.parent
+    root = import_root(harness_file)
     files: dict[str, bytes] = {}
     libraries: set[str] = set()
     pending = [(root, harness_file)]

@@ -7,25 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxcross.reports.results import Accuracy, CheckpointInfo
+from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
+from jaxcross.reports.results import Tensor as Tensor
 
 if TYPE_CHECKING:
     from jaxcross.harness.verdicts.reference import Expectation
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """One input or output.
-
-    Attributes:
-        path: Its place in the model's pytrees, such as `inputs[0]['image']`.
-        shape: Sizes, with symbolic ones as text such as `4*b`.
-        dtype: Its dtype in JAX.
-    """
-
-    path: str
-    shape: tuple[int | str, ...]
-    dtype: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +25,7 @@ class PackageSpec:
         accuracy: The measured error. Its `min_snr_db`, if set, stands in for the tolerances.
         constraints: What the symbolic sizes must satisfy.
         versions: The libraries that converted and ran it, by distribution.
-        notes: The cell's notes.
+        notes: The cell's notes. `caveats` likewise.
     """
 
     row: str
@@ -54,3 +40,4 @@ class PackageSpec:
     checkpoint: CheckpointInfo | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    caveats: Sequence[Caveat] = ()

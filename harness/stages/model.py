@@ -20,6 +20,7 @@ from jaxcross.harness.models.flatten import FlatModel, leaf_paths
 from jaxcross.harness.models.run import jitted
 from jaxcross.harness.models.trials import draw_trials
 from jaxcross.harness.stages import handover, loaded
+from jaxcross.harness.stages.identity import identify_model, identify_row
 from jaxcross.harness.tracebacks import is_users_file
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.child import stage
@@ -34,7 +35,8 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
         model, restored = handover.build_model(spec)
     handover.save_model(model, spec)
     size = sum(weight.nbytes for weight in model.weights)
-    built = BuiltModel(size, digest_arrays(model.weights))
+    digest = digest_arrays(model.weights)
+    built = BuiltModel(size, digest, identity=identify_model(spec, model, digest))
     return (
         replace(built, checkpoint_digest=restored.digest, notes=restored.notes)
         if restored
@@ -54,7 +56,8 @@ def trace(spec: RowSpec) -> TracedRow:
         paths.extend(leaf_paths("output", outputs))
         return model.flat_outputs(outputs)
 
-    summary = fingerprint(jax.make_jaxpr(traced)(model.weights, *program.input_specs))
+    jaxpr = jax.make_jaxpr(traced)(model.weights, *program.input_specs)
+    summary = fingerprint(jaxpr)
     if not paths:
         raise ValueError("The model returns no array, so there is nothing to compare.")
     trials = draw_trials(model, program, spec.seed, spec.trials, _users_batches(spec, program))
@@ -69,7 +72,8 @@ def trace(spec: RowSpec) -> TracedRow:
         digest_arrays(array for batch in batches for array in batch),
     )
     files = tuple(filter(is_users_file, summary.files))
-    return TracedRow(labels, digest, summary.operations, files, summary.constant_bytes)
+    identity = identify_row(spec, program, paths, jaxpr.out_avals, files)
+    return TracedRow(labels, digest, summary.operations, files, summary.constant_bytes, identity)
 
 
 def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> None:

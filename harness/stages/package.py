@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from jaxcross.converters.registry import converter_class
 from jaxcross.harness.matrix.specs import RowSpec
 from jaxcross.harness.packaging.package import write_package
-from jaxcross.harness.packaging.spec import PackageSpec, Tensor
+from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.stages import loaded
+from jaxcross.harness.stages.identity import tensors
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Accuracy, CellResult, CheckpointInfo
 
@@ -40,21 +40,15 @@ def package_cell(
         converter=cell.converter,
         template=template,
         artifact=artifact,
-        inputs=_tensors(program.input_paths, program.input_specs),
-        outputs=_tensors(trials.paths, output_specs),
+        inputs=tensors(program.input_paths, program.input_specs),
+        outputs=tensors(trials.paths, output_specs),
         trials=trials.trials,
         accuracy=accuracy,
         constraints=program.constraints,
         checkpoint=checkpoint,
         versions=versions,
         notes=cell.notes,
+        caveats=cell.caveats,
     )
     write_package(package, destination)
     return None
-
-
-def _tensors(paths: Sequence[str], specs: Sequence[Any]) -> list[Tensor]:
-    return [
-        Tensor(path, tuple(d if isinstance(d, int) else str(d) for d in x.shape), x.dtype.name)
-        for path, x in zip(paths, specs, strict=True)
-    ]
