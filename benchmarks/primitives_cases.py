@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.internal_test_util import test_harnesses
 from numpy.typing import NDArray
 
+from jaxcross.converters.jax_compat import primitive_cases
 from jaxcross.harness.verdicts.rounding import RMS_FACTOR, WORST_FACTOR
 
 RTOL, ATOL = 1e-4, 1e-5
@@ -78,7 +78,7 @@ def all_cases() -> list[Case]:
     """The float32, int32 and bool cases that JAX runs on the CPU."""
     seen: Counter[str] = Counter()
     cases = []
-    for harness in test_harnesses.all_harnesses:
+    for harness in primitive_cases():
         if any(harness.dtype == d for d in (np.float32, np.int32, np.bool_)) and harness.filter(
             "cpu"
         ):

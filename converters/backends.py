@@ -30,6 +30,10 @@ class UnavailableError(Exception):
     """A back end is missing or broken. The message says how to get it."""
 
 
+class LostFeatureError(UnavailableError):
+    """This JAX lacks a private name that one feature of jaxcross needs."""
+
+
 @dataclass(frozen=True)
 class Backend:
     """A Python library that a converter needs.

@@ -11,6 +11,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent
 _MAX_LINES = 12
 _MAX_LINE_LENGTH = 400
+# Asked now: the first call imports a module, and `is_users_file` runs in a hook of such imports.
+_STDLIB = sysconfig.get_path("stdlib")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 # JAX appends these to its errors, and they say nothing of the cause.
 _BOILERPLATE = re.compile(r"\n-{10,}\nFor simplicity, JAX has removed.*", re.DOTALL)
@@ -24,7 +26,7 @@ def is_users_file(filename: str) -> bool:
         return path.is_relative_to(PACKAGE / "harness" / "zoo")
     if not path.is_absolute() or any(folder in path.parts for folder in _LIBRARY_FOLDERS):
         return False
-    return not path.is_relative_to(sysconfig.get_path("stdlib"))
+    return not path.is_relative_to(_STDLIB)
 
 
 def shorten(text: str) -> str:

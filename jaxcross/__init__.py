@@ -6,6 +6,7 @@ Importing this package imports neither JAX nor any back end.
 import importlib
 from typing import TYPE_CHECKING
 
+from jaxcross.converters import flax_import
 from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.converters.base import Converter, NoRuntimeError
 from jaxcross.converters.options import Option
@@ -16,6 +17,8 @@ from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.registry import example
 
 __version__ = "0.1.0"
+
+flax_import.mend()
 
 # The names whose modules take long to import, each imported when it is first used.
 _LAZY = {

@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from jaxcross.converters.backends import LostFeatureError
 from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import converter, converter_names
 from jaxcross.harness.catalog.imports import users_modules
@@ -40,6 +41,10 @@ def ship(
             registration.write_bytes(cloudpickle.dumps(call))
     except OSError:
         raise
+    except LostFeatureError as error:
+        raise UsageError(
+            f"{error}\nOr define the class in a module that can be imported."
+        ) from error
     except Exception as error:
         raise UsageError(
             f"The model or a converter cannot be sent to a worker process ({error}). Pass a "

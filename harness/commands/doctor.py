@@ -1,7 +1,7 @@
 """jaxcross doctor [FLAGS]
 
 Imports each converter's back ends in a worker, and shows their versions, or why they are missing
-and how to get them.
+and how to get them. Says what jaxcross cannot do with the installed JAX, if anything.
 """
 
 from __future__ import annotations
@@ -41,6 +41,9 @@ def main(arguments: Arguments) -> ExitCode:
             task = Call("stages.start:import_backends", (sources, name))
             then = functools.partial(outcomes.__setitem__, name)
             pool.submit(Job(task, then, pool.scratch / "doctor.log", WARMUP_SECONDS))
+        jax_health: list[Outcome] = []
+        task = Call("stages.start:jax_problems", (sources,))
+        pool.submit(Job(task, jax_health.append, pool.scratch / "doctor.log", WARMUP_SECONDS))
         pool.run()
     width = max(map(len, catalog.converters))
     for name, entry in catalog.converters.items():
@@ -53,7 +56,9 @@ def main(arguments: Arguments) -> ExitCode:
             )
         details = textwrap.indent(details, " " * (width + 11)).lstrip()
         print(f"{name:{width}}  {state:7}  {details}".rstrip())
-    for problem in catalog.broken_plugins.values():
+    (health,) = jax_health
+    problems = health.value if isinstance(health, Done) else [f"JAX fails here. {health.message}"]
+    for problem in (*problems, *catalog.broken_plugins.values()):
         print(f"\n{problem}")
     return ExitCode.DONE
 

@@ -15,6 +15,7 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
+from jaxcross.converters.backends import LostFeatureError
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.matrix.environment import cpu_facts
 from jaxcross.reports.errors import ReportError
@@ -25,7 +26,6 @@ ENTRY_PATTERN = "[0-9a-f]" * 64 + ".xla"
 MAX_CONSTANT_BYTES = 1 << 20
 _MAX_ENTRY_BYTES = 16 << 20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 
 
 def folder_in(cache_dir: Path) -> Path:
@@ -58,28 +58,24 @@ class Executables:
                 write_atomically(path, _checksum(path, value) + value)
 
     def _file(self, key: str) -> Path:
-        return self._path / f"{digest_of(key, _machine())}.xla"
+        from jaxcross.harness.models import settings
+
+        return self._path / f"{digest_of(key, _machine(), settings.current())}.xla"
 
 
 @contextlib.contextmanager
 def kept_in(cache_dir: Path | None) -> Iterator[None]:
     """Has JAX reuse and keep what it compiles, unless it has a cache of the user's own."""
     import jax
-    from jax._src import compilation_cache
 
-    settings = jax.config.values
-    if not cache_dir or settings["jax_compilation_cache_dir"] or not _private(folder_in(cache_dir)):
+    from jaxcross.converters.jax_compat import compiling_into
+
+    with contextlib.ExitStack() as stack:
+        users_own = jax.config.values.get("jax_compilation_cache_dir")
+        if cache_dir and not users_own and _private(folder_in(cache_dir)):
+            with contextlib.suppress(LostFeatureError):  # JAX then compiles afresh.
+                stack.enter_context(compiling_into(Executables(folder_in(cache_dir))))
         yield
-        return
-    store = Executables(folder_in(cache_dir))
-    vars(compilation_cache)["_cache"] = store
-    jax.config.update(_THRESHOLD, 0)  # type: ignore[no-untyped-call]
-    try:
-        yield
-    finally:
-        jax.config.update(_THRESHOLD, settings[_THRESHOLD])  # type: ignore[no-untyped-call]
-        if vars(compilation_cache)["_cache"] is store:
-            vars(compilation_cache)["_cache"] = None
 
 
 def _private(folder: Path) -> bool:

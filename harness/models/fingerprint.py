@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 
+from jaxcross.converters.jax_compat import source_files
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.models import settings
 
@@ -55,10 +56,7 @@ def fingerprint(traced: Any) -> Fingerprint:
     # The printed form leaves out constants and rounds literals, so those are read one by one.
     constants: list[Any] = []
     equations = list(_walk(traced, constants))
-    tracebacks = {id(t): t for eqn in equations if (t := eqn.source_info.traceback) is not None}
-    files = frozenset(
-        code.co_filename for trace in tracebacks.values() for code in trace.raw_frames()[0]
-    )
+    files = source_files(equations)
     size = sum(getattr(constant, "nbytes", 0) for constant in constants)
     primitives = {eqn.primitive for eqn in equations}
     if any("callback" in primitive.name for primitive in primitives) or _any_custom(primitives):

@@ -6,6 +6,7 @@ knows nothing, since the decorator that registered it does not run again.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -13,16 +14,14 @@ from unittest import mock
 
 import jax
 
-# JAX has no public way to ask how a class is flattened (0.12.1).
-from jax._src.tree_util import _registry
+from jaxcross.converters.jax_compat import DataclassNode, FunctionNode, pytree_node
 
-Registration: TypeAlias = tuple[type, Callable[..., Any], Callable[..., Any]]
+Registration: TypeAlias = tuple[type, FunctionNode | DataclassNode]
 
 
 def registrations(classes: Iterable[type]) -> list[Registration]:
-    """Those of the classes that are pytree nodes, each with its two functions."""
-    entries = ((cls, _registry.get(cls)) for cls in classes)
-    return [(cls, entry.to_iter, entry.from_iter) for cls, entry in entries if entry]
+    """Those of the classes that are pytree nodes, each with how it was registered."""
+    return [(cls, node) for cls in classes if (node := pytree_node(cls))]
 
 
 def make_unregistered(make_class: Callable[..., type], arguments: tuple[Any, ...]) -> type:
@@ -36,10 +35,23 @@ def make_unregistered(make_class: Callable[..., type], arguments: tuple[Any, ...
         return make_class(*arguments)
 
 
-def register(cls: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]) -> None:
+def register(cls: type, node: FunctionNode | DataclassNode) -> None:
     """Registers a class, unless it is. A dataclass keeps its fields' names in paths."""
-    if cls in _registry:
+    # Every named tuple counts as a node, so for one of those only JAX's refusal tells.
+    if jax.tree_util.is_tree_node(cls) and not issubclass(cls, tuple):
         return
+    if isinstance(node, DataclassNode):
+        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        dropped = {f.name for f in fields if f.init} - {*node.data_fields, *node.meta_fields}
+        jax.tree_util.register_dataclass(cls, node.data_fields, node.meta_fields, sorted(dropped))
+    else:
+        with contextlib.suppress(ValueError):
+            _register_functions(cls, node.flatten, node.unflatten)
+
+
+def _register_functions(
+    cls: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]
+) -> None:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     names = [
         field.name

@@ -45,6 +45,14 @@ def import_backends(sources: Sources, converter: str) -> None:
         backend.load()
 
 
+def jax_problems(sources: Sources) -> list[str]:
+    """What jaxcross cannot do with this JAX."""
+    loading.load(sources)
+    from jaxcross.converters.jax_compat import health
+
+    return health.problems()
+
+
 def make_converter(column: ColumnSpec) -> Converter:
     """A new instance, with its options set."""
     loading.enter_home(column.sources, column.name)

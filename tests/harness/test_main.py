@@ -70,12 +70,24 @@ def test_bazels_flags_have_aliases_and_the_programs_defaults():
         assert (values[name].default or None) == (default or None), name
 
 
+LATER_JAX = """
+import jax, jaxcross
+from jax._src.export import shape_poly
+
+del shape_poly.solve_dim_vars
+jax.__version__ = "99.0"
+jaxcross.example("unused")(lambda: None)
+"""
+
+
 @pytest.mark.slow
 def test_doctor_tells_working_missing_and_broken_back_ends_apart(tmp_path):
     write(tmp_path / "site/openvino.py", "raise OSError('libtbb is missing')")
-    done = jaxcross(
-        "doctor", cwd=tmp_path, env={"PYTHONPATH": f"{tmp_path / 'site'}:{ROOT}", "PATH": ""}
-    )
+    write(tmp_path / "later_jax.py", LATER_JAX)
+    env = {"PYTHONPATH": f"{tmp_path / 'site'}:{ROOT}", "PATH": ""}
+    done = jaxcross("doctor", "--harness_file=later_jax.py", cwd=tmp_path, env=env)
+    assert "JAX 99.0 is newer than any" in done.stdout
+    assert "cannot lower or explain a row with symbolic sizes" in done.stdout
     assert re.search(r"jax2tf_xla +ok +jax [\d.]+, tensorflow [\d.]+", done.stdout)
     assert re.search(r"jax2tfjs +missing .*Install Node", done.stdout)
     assert re.search(r"openvino +broken .*libtbb is missing.*pip install", done.stdout)

@@ -89,7 +89,7 @@ class Builder:
                 results = self._lower(op, args)
             except Refused as reason:
                 results = self.refuse(op, args, str(reason))
-            except jax_compat.core.InconclusiveDimensionOperation:
+            except jax.errors.InconclusiveDimensionOperation:
                 results = self.refuse(op, args, "not with these symbolic sizes")
             is_new = len(results) == 1 and results[0].serial > before
             # A constant is seen from every block, so it must not lead to the nodes of one.

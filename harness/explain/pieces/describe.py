@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import re
@@ -12,6 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcross.converters.backends import LostFeatureError
+from jaxcross.converters.jax_compat import call_stack, line_at
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.graph import Graph, Node, is_jaxpr
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file, readable
@@ -67,13 +70,13 @@ def source_line(node: Node, site: Sequence[tuple[Any, int]] = ()) -> str:
         )
     )
     for code, at in frames:
-        return located(code.co_filename, _line(code, at))
+        return located(code.co_filename, line_at(code, at))
     return ""
 
 
 def lines_behind(node: Node) -> set[tuple[str, int]]:
     """The file and line of every call that led to an operation."""
-    return {(code.co_filename, _line(code, at)) for code, at in _frames(node)}
+    return {(code.co_filename, line_at(code, at)) for code, at in _frames(node)}
 
 
 def located(filename: str, line: int) -> str:
@@ -81,20 +84,12 @@ def located(filename: str, line: int) -> str:
     return f"{readable(filename.rpartition('/site-packages/')[2])}:{line}"
 
 
-def _line(code: Any, at: int) -> int:
-    line = next((line for start, end, line in code.co_lines() if start <= at < end), None)
-    return int(line or code.co_firstlineno)
-
-
 def _frames(node: Node) -> Sequence[tuple[Any, int]]:
     """JAX ends an equation's traceback at the call around it, so the callers give the rest."""
-    tracebacks = (each.source_info.traceback for each in (node.equation, *reversed(node.callers)))
-    return [
-        frame
-        for traceback in tracebacks
-        if traceback is not None
-        for frame in zip(*traceback.raw_frames(), strict=True)
-    ]
+    equations = (node.equation, *reversed(node.callers))
+    with contextlib.suppress(LostFeatureError):  # A finding is of use without its line.
+        return [frame for equation in equations for frame in call_stack(equation)]
+    return []
 
 
 def _holds_jaxpr(value: Any) -> bool:

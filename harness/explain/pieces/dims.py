@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import jax
 
-from jaxcross.converters.jax_compat import core, dimension_terms
+from jaxcross.converters.jax_compat import dimension_terms
 
 # The value of each symbol: a size, or a dimension of the trace that is under way.
 Dims: TypeAlias = Mapping[str, Any]
@@ -17,8 +17,8 @@ Dims: TypeAlias = Mapping[str, Any]
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "floordiv": operator.floordiv,
     "mod": operator.mod,
-    "max": core.max_dim,
-    "min": core.min_dim,
+    "max": jax.core.max_dim,
+    "min": jax.core.min_dim,
 }
 
 

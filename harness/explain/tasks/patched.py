@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from jaxcross.converters.jax_compat import is_jax_file
 from jaxcross.harness.explain.pieces.describe import call_site, describe, lines_behind, located
 from jaxcross.harness.explain.pieces.graph import Graph, graph_of, numbered
 from jaxcross.harness.explain.pieces.replay import Replay, plain_spec, to_plain
@@ -91,7 +92,7 @@ def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
     for frame in reversed(frames):
         ours = Path(frame[0]).is_relative_to(PACKAGE) and not is_users_file(frame[0])
         made = [index for index, lines in enumerate(behind) if frame in lines]
-        if made and not ours and "/jax/_src/" not in frame[0]:
+        if made and not ours and not is_jax_file(frame[0]):
             return located(*frames[-1]), made
     return located(*frames[-1]) if frames else "", []
 

@@ -12,8 +12,8 @@ HARNESS = jaxcross.ModelHarness(lambda w, x: jnp.tanh(x @ w), np.eye(3), [np.one
 
 SCRIPT = """
 import equinox as eqx, flax, flax.linen as nn, jax, numpy as np
-from flax import nnx
 import jaxcross
+from flax import nnx
 
 @flax.struct.dataclass
 class Batch:

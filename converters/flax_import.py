@@ -1,0 +1,23 @@
+"""Lets Flax NNX be imported beside JAX 0.12.2.
+
+Flax 0.12.12 imports a private table that this JAX removed, and pip installs the two together.
+"""
+
+from __future__ import annotations
+
+import sys
+
+
+class _BeforeNnx:
+    """Finds no module. It hears of NNX's import, so that JAX need not be imported before then."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "flax.nnx":
+            from jaxcross.converters.jax_compat import restore_registry
+
+            restore_registry()
+
+
+def mend() -> None:
+    """Takes effect when `flax.nnx` is first imported."""
+    sys.meta_path.insert(0, _BeforeNnx())
