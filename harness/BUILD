@@ -14,6 +14,7 @@ STRING_FLAGS = {
 }
 
 BOOL_FLAGS = {
+    "fail_on_caveat": False,
     "fail_on_error": False,
     "write_markdown": True,
 }

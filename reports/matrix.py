@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeAlias, TypeVar
 
-from jaxcross.reports.results import CellResult, Results, Status
+from jaxcross.reports.results import Caveat, CellResult, Results, Status
 
 Place: TypeAlias = tuple[str, str]
 Item = TypeVar("Item")
@@ -73,6 +73,31 @@ def cause_of(cell: CellResult) -> str:
 def passes(cells: Iterable[CellResult]) -> int:
     """How many of the cells pass."""
     return sum(cell.status == Status.PASS for cell in cells)
+
+
+def with_caveats(results: Results) -> list[CellResult]:
+    """The cells that pass with a caveat, in the table's order."""
+    return [cell for cell in by_place(results).values() if caveat_kinds(cell)]
+
+
+def by_caveat(results: Results) -> dict[tuple[str, Caveat], list[CellResult]]:
+    """The cells that have each (example, caveat). A branch not taken is the same in a whole row."""
+    pairs = [(c, cell) for cell in with_caveats(results) for c in dict.fromkeys(cell.caveats)]
+    found = group(pairs, lambda pair: (pair[1].example, pair[0]))
+    return {key: [cell for _, cell in alike] for key, alike in found.items()}
+
+
+def caveat_kinds(cell: CellResult) -> tuple[str, ...]:
+    """The kinds of a passing cell's caveats, each once."""
+    caveats = cell.caveats if cell.status == Status.PASS else ()
+    return tuple(dict.fromkeys(str(caveat.kind) for caveat in caveats))
+
+
+def checks_nothing(results: Results) -> bool:
+    """Whether the run has no cells, and is not just a shard to which no row was dealt."""
+    shard = results.run.shard
+    dealt_none = shard and results.converters and 0 < len(shard.all_examples) < shard.index
+    return not results.cells and not dealt_none
 
 
 def versions(results: Results) -> dict[str, str]:

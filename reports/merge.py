@@ -7,9 +7,18 @@ import datetime
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from jaxcross.reports import matrix, words
+from jaxcross.reports import matrix, provenance, signatures, sources, words
 from jaxcross.reports.rerun import selection
-from jaxcross.reports.results import CellResult, Environment, ExampleInfo, Results, Status
+from jaxcross.reports.results import (
+    CellResult,
+    Environment,
+    ExampleInfo,
+    Results,
+    SourceInfo,
+    Status,
+)
+
+_MAX_DISAGREEMENTS = 4
 
 
 def merge(parts: Sequence[tuple[str, Results]]) -> Results:
@@ -40,6 +49,7 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
             peak_worker_bytes=max(r.run.peak_worker_bytes or 0 for r in runs) or None,
             registered_examples=_unique(n for r in runs for n in r.run.registered_examples),
             registered_converters=_unique(n for r in runs for n in r.run.registered_converters),
+            sources=tuple(_source([s for _, s in alike]) for alike in sources.namesakes(parts)),
         ),
         examples=tuple(rows.get(name) or ExampleInfo(name) for name in order),
         converters=tuple(columns.values()),
@@ -49,7 +59,13 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
     problems = [
         *_shard_problems(parts),
         *(f"{name} is incomplete: {r.incomplete_reason}" for name, r in parts if not r.complete),
+        *(
+            f"{name} holds no cells."
+            for name, r in parts
+            if r.complete and matrix.checks_nothing(r)
+        ),
         *_disagreements(parts),
+        *_other_models(parts),
     ]
     if conflicts := [
         f"{example} with {converter} ({' and '.join(statuses)})"
@@ -83,8 +99,19 @@ def _rerun_alone(row: ExampleInfo, own_words: tuple[str, ...]) -> ExampleInfo:
     return dataclasses.replace(row, select=(*own_words, *selection(row)))
 
 
-def _standing(cell: CellResult) -> tuple[bool, bool]:
-    return cell.status.is_ok, cell.status == Status.PASS
+def _standing(cell: CellResult) -> tuple[bool, bool, int]:
+    return cell.status.is_ok, cell.status == Status.PASS, -len(cell.caveats)
+
+
+def _source(alike: Sequence[SourceInfo]) -> SourceInfo:
+    """One harness file, from what each part knows of it."""
+    code = {path: digest for source in alike for path, digest in source.code.items()}
+    return dataclasses.replace(
+        alike[0],
+        rows=_unique(row for source in alike for row in source.rows),
+        whole=any(source.whole for source in alike),
+        code=code,
+    )
 
 
 def _moment(date: str) -> float:
@@ -124,6 +151,21 @@ def _disagreements(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
         if len(values) > 1:
             sides = [f"{value} in {same[0][2]}" for value, same in values.items()]
             yield f"The parts differ in {what}: {words.some(sides, 4)}."
+
+
+def _other_models(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
+    found = list(provenance.disagreements(parts))
+    for each in found[:_MAX_DISAGREEMENTS]:
+        sides = [f"{digest} in {name}" for digest, name in each.runs.items()]
+        yield f"The parts differ in {each.subject}: {words.some(sides, 4)}."
+    if rest := [each.subject for each in found[_MAX_DISAGREEMENTS:]]:
+        yield f"They also differ in {words.some(rest, 3)}."
+    if found:
+        yield "Run every part from one checkout, on weights that are seeded or loaded."
+    traced = [(r.name, r.signature) for _, part in parts for r in part.examples if r.signature]
+    for row, ((_, first), *others) in matrix.group(traced, lambda pair: pair[0]).items():
+        if said := [s for _, other in others for s in signatures.differences(first, other)]:
+            yield f"The parts differ in the signature of {row}: {said[0]}"
 
 
 def _settings(results: Results) -> Mapping[str, object]:

@@ -1,6 +1,8 @@
 """The command that runs one cell again."""
 
+import itertools
 import shlex
+from collections.abc import Sequence
 
 from jaxcross.reports.results import CellResult, ExampleInfo, Results
 
@@ -14,6 +16,15 @@ def rerun_command(results: Results, cell: CellResult) -> str:
 def command_for(results: Results, row: ExampleInfo, converter: str) -> str:
     """As `rerun_command`, without the search for the row, which adds up over a large table."""
     return shlex.join([*results.run.command, *selection(row), f"--converters={converter}"])
+
+
+def explain_words(results: Results, row: ExampleInfo, converters: Sequence[str]) -> list[str]:
+    """The words that run these cells of a row again and explain them."""
+    command = results.run.command
+    # Under Bazel the program's own words end in a bare `--`.
+    program = [*itertools.takewhile(lambda word: word == "--" or word[:2] != "--", command)]
+    columns = f"--converters={','.join(converters)}"
+    return [*program, "explain", *command[len(program) :], *selection(row), columns]
 
 
 def selection(row: ExampleInfo) -> tuple[str, ...]:

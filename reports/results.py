@@ -353,8 +353,12 @@ class ChangeKind(enum.StrEnum):
     UNAVAILABLE = "unavailable"
     NO_RESULT = "no_result"
     DROPPED_CONVERTER = "dropped_converter"
+    VANISHED_ROW = "vanished_row"
+    CHANGED_SIGNATURE = "changed_signature"
     OVER_BUDGET = "over_budget"
+    NEW_CAVEAT = "new_caveat"
     UNEXPECTED_PASS = "unexpected_pass"
+    LOST_CAVEAT = "lost_caveat"
     STALE_ENTRY = "stale_entry"
     UNMEASURED_BUDGET = "unmeasured_budget"
 
@@ -366,7 +370,10 @@ class ChangeKind(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """One difference from the baseline. For a stale entry the names are the entry's own."""
+    """One difference from the baseline.
+
+    For a stale entry the names are the entry's own. A change of a whole row has no converter.
+    """
 
     kind: ChangeKind
     example: str

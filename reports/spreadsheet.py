@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxcross.reports import matrix
 from jaxcross.reports.results import Accuracy, Results, Timing
-from jaxcross.reports.words import cut, one_line
+from jaxcross.reports.words import caveat_lines, cut, one_line
 
 CSV_FILE = "results.csv"
 _CELL = ("example", "converter", "status", "cached", "convert_seconds", "artifact_bytes")
@@ -29,6 +29,7 @@ def records(results: Results) -> list[dict[str, object]]:
             **{name: getattr(cell.timing, name, None) for name in _TIMING},
             "message": cell.message,
             "notes": " ".join(cell.notes),
+            "caveats": " ".join(caveat_lines(cell)),
         }
         for cell in matrix.by_place(results).values()
     ]
@@ -38,7 +39,7 @@ def to_csv(results: Results) -> str:
     """The text of results.csv."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes"])
+    writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes", "caveats"])
     writer.writerows(map(_field, record.values()) for record in records(results))
     return text.getvalue()
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from jaxcross.reports import matrix
 from jaxcross.reports.results import CellResult, Status
+
+NO_CELLS = "The results hold no cells, so nothing was checked."
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # What a terminal would obey, and what XML or UTF-8 cannot hold.
@@ -46,9 +48,31 @@ def some(names: Sequence[str], limit: int = 8) -> str:
 
 
 def tally(cells: Iterable[CellResult]) -> str:
-    """`26 pass, 2 mismatch`."""
-    counts = Counter(cell.status for cell in cells)
-    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+    """`26 pass (1 with a caveat), 2 mismatch`."""
+    alike = matrix.group(cells, lambda cell: cell.status)
+    return ", ".join(f"{len(alike[s]):,} {s}{caveat_count(alike[s])}" for s in Status if s in alike)
+
+
+def caveat_count(cells: Iterable[CellResult]) -> str:
+    """` (2 with caveats)`, to follow a count of passes. Nothing if none has any."""
+    number = sum(bool(matrix.caveat_kinds(cell)) for cell in cells)
+    return f" ({number:,} with {'a caveat' if number == 1 else 'caveats'})" if number else ""
+
+
+def caveat_lines(cell: CellResult) -> list[str]:
+    """Each of the cell's caveats as `kind: message`."""
+    return [f"{c.kind}: {c.message}" for c in cell.caveats] if matrix.caveat_kinds(cell) else []
+
+
+def caveats_beyond(cell: CellResult, known: Sequence[str]) -> list[str]:
+    """In brief, the cell's first caveat of each kind that is not `known`."""
+    first = {caveat.kind: caveat.message for caveat in reversed(cell.caveats)}
+    return [f"{k}: {brief(first[k], 300)}" for k in matrix.caveat_kinds(cell) if k not in known]
+
+
+def place(example: str, converter: str) -> str:
+    """`flax/cnn with iree`, or the example alone where a whole row is meant."""
+    return f"{example} with {converter}" if converter else example
 
 
 def number(value: float | None, unit: str = "") -> str:

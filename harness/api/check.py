@@ -23,7 +23,8 @@ from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.registry import validate
 from jaxcross.harness.workers.pool import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
-from jaxcross.reports.results import Results
+from jaxcross.reports import words
+from jaxcross.reports.results import CellResult, Results
 
 Converters: TypeAlias = str | type[Converter] | Sequence[str | type[Converter]] | None
 Location: TypeAlias = str | os.PathLike[str]
@@ -108,6 +109,8 @@ def check(
 def assert_converts(
     harness: ModelHarness | Callable[[], ModelHarness],
     converters: Converters = None,
+    *,
+    fail_on_caveat: bool = False,
     **settings: Any,
 ) -> Checked:
     """As `check`, but raises an AssertionError unless every cell is `pass` or `converted`.
@@ -115,17 +118,26 @@ def assert_converts(
     Example:
         def test_model_ships():
             jaxcross.assert_converts(harness, converters=["jax2tflite"])
+
+    Args:
+        fail_on_caveat: Whether a cell that passes with a caveat fails too.
     """
     __tracebackhide__ = True  # For pytest.
     results = check(harness, converters, **settings)
-    if failures := results.failures:
-        raise AssertionError(
-            f"{len(failures)} of {len(results.cells)} cells failed.\n\n"
-            + "\n\n".join(
-                f"{c.example} with {c.converter}: {c.status}\n{c.message}" for c in failures
-            )
-        )
+    if not results.cells:
+        raise AssertionError(f"{words.NO_CELLS} `jaxcross doctor` shows what is not installed.")
+    if failures := [*results.failures, *(results.with_caveats if fail_on_caveat else ())]:
+        head = f"{len(failures)} of {len(results.cells)} cells failed."
+        raise AssertionError("\n\n".join([head, *map(_why, failures)]))
     return results
+
+
+def _why(cell: CellResult) -> str:
+    caveats = words.caveat_lines(cell)
+    verdict = f"{cell.status}, with a caveat" if caveats else cell.status
+    return "\n".join(
+        [f"{cell.example} with {cell.converter}: {verdict}", *(caveats or [cell.message])]
+    )
 
 
 class _Announcements(Progress):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from jaxcross.reports import matrix
 from jaxcross.reports.results import CellResult, Results
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ class Checked(Results):
     def failures(self) -> list[CellResult]:
         """The cells that are neither `pass` nor `converted`."""
         return [cell for cell in self.cells if not cell.status.is_ok]
+
+    @property
+    def with_caveats(self) -> list[CellResult]:
+        """The cells that pass with a caveat."""
+        return matrix.with_caveats(self)
 
     def to_dataframe(self) -> pd.DataFrame:
         """One line for each cell, with the columns of results.csv."""
@@ -43,6 +49,7 @@ class Checked(Results):
     def _repr_html_(self) -> str:
         import pandas as pd
 
-        shown = self.to_dataframe()[["example", "converter", "status", "max_abs_error", "message"]]
+        columns = ["example", "converter", "status", "max_abs_error", "message"]
+        shown = self.to_dataframe()[[*columns, "caveats"] if self.with_caveats else columns]
         with pd.option_context("display.max_colwidth", None):
             return shown.to_html(index=False, na_rep="", float_format="{:.2g}".format)

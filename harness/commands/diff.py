@@ -1,7 +1,7 @@
 """jaxcross diff OLD NEW [FLAGS]
 
-Shows what broke, what was mended and what drifted between two runs, and which library versions
-differ. OLD and NEW are results files, or the folders that hold them.
+Shows what broke, vanished, was mended or drifted between two runs, and which signatures, caveats
+and library versions differ. OLD and NEW are results files, or the folders that hold them.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from absl import flags
 from jaxcross.harness.commands import destination
 from jaxcross.harness.commands.arguments import Arguments
 from jaxcross.harness.errors import ExitCode, UsageError
-from jaxcross.reports.diff.compare import compare
+from jaxcross.reports.diff.compare import Kind, compare
 from jaxcross.reports.diff.show import diff_markdown, print_diff
 from jaxcross.reports.files import write_atomically
 
@@ -24,9 +24,11 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "markdown", None, "FILE: Write the diff as a pull-request comment. `-` prints it.", values
     )
-    flags.DEFINE_bool(
-        "fail_on_error", False, "Exit 1 if a cell broke or NEW is incomplete.", values
-    )
+    for name, cause in (
+        ("fail_on_error", "a cell broke, a row vanished or changed its signature,"),
+        ("fail_on_caveat", "a cell has a new caveat,"),
+    ):
+        flags.DEFINE_bool(name, False, f"Exit 1 if {cause} or NEW is incomplete.", values)
 
 
 def main(arguments: Arguments) -> ExitCode:
@@ -43,5 +45,7 @@ def main(arguments: Arguments) -> ExitCode:
         if target is not None:
             write_atomically(destination.local_path(target), diff_markdown(diff))
         print_diff(diff, sys.stdout)
-    failed = arguments.flags.fail_on_error and diff.regressed
+    doubtful = diff.inconclusive or Kind.NEW_CAVEAT in diff.differences
+    given = arguments.flags
+    failed = (given.fail_on_error and diff.regressed) or (given.fail_on_caveat and doubtful)
     return ExitCode.GATE_FAILED if failed else ExitCode.DONE

@@ -16,7 +16,7 @@ from absl import flags
 from jaxcross.harness.commands import run_flags
 from jaxcross.harness.commands.arguments import Arguments
 from jaxcross.harness.errors import ExitCode, UsageError
-from jaxcross.reports.words import printable
+from jaxcross.reports.words import NO_CELLS, caveat_lines, one_line, printable
 
 if TYPE_CHECKING:
     from jaxcross.harness.matrix.config import Config
@@ -44,6 +44,7 @@ def define_flags(values: flags.FlagValues) -> None:
         f"Also write {SOURCE_FOLDER}/: the check itself, with your sources and requirements.",
         values,
     )
+    flags.DEFINE_bool("fail_on_caveat", False, "Also refuse a cell that has a caveat.", values)
     for name, text in (
         ("replace", "OLD=NEW: Rewrites text in the source package's copies and flags."),
         ("include", "PATH: A data file, folder or glob to add to the source package."),
@@ -71,10 +72,13 @@ def main(arguments: Arguments) -> ExitCode:
         run.execute()
         progress.end()
         cells = run.results().cells
-        written = [_package(run, cell, places[cell.example, cell.converter]) for cell in cells]
+        strict = arguments.flags.fail_on_caveat
+        written = [_package(run, c, places[c.example, c.converter], strict) for c in cells]
+        if not cells:
+            print(NO_CELLS)
         if source:
             _package_source(run, source, output_dir / SOURCE_FOLDER)
-    return ExitCode.DONE if all(written) else ExitCode.GATE_FAILED
+    return ExitCode.DONE if written and all(written) else ExitCode.GATE_FAILED
 
 
 def _output_dir(text: str) -> Path:
@@ -105,17 +109,21 @@ def _source_spec(arguments: Arguments, config: Config) -> SourceSpec | None:
     return spec
 
 
-def _package(run: Run, cell: CellResult, destination: Path) -> bool:
+def _package(run: Run, cell: CellResult, destination: Path, fail_on_caveat: bool) -> bool:
     """Packages or refuses one cell, and says which."""
     from jaxcross.reports.results import Status
 
     if cell.status is not Status.PASS:
         cause = cell.message.strip().partition("\n")[0]
         refusal: str | None = f"{cell.status}. {cause}"
+    elif fail_on_caveat and cell.caveats:
+        refusal = "it has a caveat."
     else:
         refusal = _write(run, cell, destination)
     name = f"{cell.example} with {cell.converter}"
     print(printable(f"Refused {name}: {refusal}" if refusal else f"Packaged {name}: {destination}"))
+    for line in caveat_lines(cell):
+        print(f"  Caveat, {one_line(line)}")
     if refusal and destination.exists():
         print(printable(f"  {destination} is from an earlier run, and was left as it is."))
     return not refusal

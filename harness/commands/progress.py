@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jaxcross.harness.matrix.ledger import Progress
+from jaxcross.reports.matrix import caveat_kinds
 from jaxcross.reports.results import CellResult
 from jaxcross.reports.words import printable
 
@@ -39,7 +40,9 @@ def show_progress() -> Iterator[Progress]:
 
 
 def _words(cell: CellResult) -> str:
-    return printable(f"{cell.example} with {cell.converter}: {cell.status}")
+    kinds = ", ".join(caveat_kinds(cell))
+    caveats = f", with a caveat ({kinds})" if kinds else ""
+    return printable(f"{cell.example} with {cell.converter}: {cell.status}{caveats}")
 
 
 class _Lines(Progress):

@@ -15,7 +15,7 @@ from jaxcross.harness import storage
 from jaxcross.harness.commands import destination
 from jaxcross.harness.commands.arguments import Arguments
 from jaxcross.harness.errors import ExitCode, UsageError
-from jaxcross.reports import files, store, terminal, write
+from jaxcross.reports import files, matrix, store, terminal, words, write
 from jaxcross.reports.errors import ReportError
 from jaxcross.reports.folder import Part
 from jaxcross.reports.results import Results
@@ -35,6 +35,12 @@ class Outputs:
     gating: Gating | None
     junit_xml: Path | None
     step_output: Path | None
+    fail_on_caveat: bool = False
+
+    @property
+    def refuses_any_caveat(self) -> bool:
+        """With a baseline, that says which caveats fail."""
+        return self.fail_on_caveat and not self.gating
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -54,6 +60,7 @@ def define_flags(values: flags.FlagValues) -> None:
         ("update_baseline", "Record the results in the baseline, or create it."),
         ("strict_baseline", "Also exit 1 on an unexpected pass or a stale entry."),
         ("fail_on_error", "Print tracebacks and exit 1 unless every cell passes or converts."),
+        ("fail_on_caveat", "Exit 1 if a cell has a caveat that no baseline expects."),
     ):
         flags.DEFINE_bool(name, False, text, values)
 
@@ -94,6 +101,7 @@ def prepare(arguments: Arguments, repeat: Sequence[str] | None = None) -> Output
         gating=gate,
         junit_xml=_writable("junit_xml", given.junit_xml or os.environ.get("XML_OUTPUT_FILE")),
         step_output=_writable("step_output", given.step_output),
+        fail_on_caveat=given.fail_on_caveat,
     )
 
 
@@ -112,19 +120,29 @@ def publish_parts(results: Results, parts: Sequence[Part], outputs: Outputs) -> 
             results = replace(results, gate=gate)
     finally:  # The results are written whatever became of the baseline.
         results = _deliver(results, parts, outputs)
-    errors = outputs.fail_on_error and (bool(failures) or not results.complete)
+    whole = results.complete and not matrix.checks_nothing(results)
+    caveats = matrix.with_caveats(results) if outputs.refuses_any_caveat else []
+    errors = bool(failures or caveats) or (
+        not whole and (outputs.fail_on_error or outputs.refuses_any_caveat)
+    )
     gate_fails = results.gate is not None and not results.gate.passed
-    _write_for_ci(results, outputs, results.complete and not errors and not gate_fails)
+    _write_for_ci(results, outputs, whole and not errors and not gate_fails)
 
     terminal.print_lines(failures, sys.stdout)
     terminal.print_summary(results, sys.stdout)
     shown = write.REPORT_FILE if outputs.markdown else store.RESULTS_FILE
     print(f"Wrote {storage.join(outputs.output_dir, shown)}")
     if remark:
-        print(remark)
+        print(words.printable(remark))
+    if caveats:
+        have = "has a caveat" if len(caveats) == 1 else "have caveats"
+        print(
+            f"--fail_on_caveat: {words.count(len(caveats), 'cell')} {have}. To accept "
+            "those that you have looked into, add --baseline=FILE --update_baseline."
+        )
     if not outputs.gating or not results.gate:
         return ExitCode.GATE_FAILED if errors else ExitCode.DONE
-    updated = outputs.gating.update and results.complete
+    updated = outputs.gating.update and whole
     if results.gate.changes or not updated:
         terminal.print_gate(results.gate, sys.stdout)
     return ExitCode.GATE_FAILED if errors or (gate_fails and not updated) else ExitCode.DONE
@@ -154,7 +172,9 @@ def _write_for_ci(results: Results, outputs: Outputs, passed: bool) -> None:
     if outputs.junit_xml:
         from jaxcross.reports.ci.junit import junit_xml
 
-        files.write_atomically(outputs.junit_xml, junit_xml(results))
+        files.write_atomically(
+            outputs.junit_xml, junit_xml(results, fail_on_caveat=outputs.refuses_any_caveat)
+        )
     if outputs.step_output:
         from jaxcross.reports.ci.step import step_output
 

@@ -68,5 +68,5 @@ def _holds(parts: Sequence[Part], path: Path) -> bool:
 def _from_the_merge(arguments: Arguments) -> list[str]:
     """The arguments that give the same results once the parts are gone."""
     merged = storage.join(publish.output_dir_of(arguments), RESULTS_FILE)
-    strict = ["--strict_baseline"] if arguments.flags.strict_baseline else []
-    return [merged, *arguments.given(["output_dir", "template", "baseline"]), *strict]
+    gates = [f"--{n}" for n in ("strict_baseline", "fail_on_caveat") if arguments.flags[n].value]
+    return [merged, *arguments.given(["output_dir", "template", "baseline"]), *gates]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from jaxcross.reports import files
-from jaxcross.reports.markdown import failures, summary
+from jaxcross.reports.markdown import caveats, failures, summary
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import render_template
 
@@ -21,6 +21,7 @@ def job_summary(results: Results, max_bytes: int = MAX_BYTES) -> str:
         "pass_counts": summary.pass_counts(results, links=False),
         "table": summary.verdicts(results, links=False),
         "causes": failures.causes(results, limit=_MAX_ROWS),
+        "caveats": caveats.table(results, limit=_MAX_ROWS),
     }
     shortened = False
     while True:

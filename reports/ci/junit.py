@@ -13,8 +13,12 @@ from jaxcross.reports.results import CellResult, Change, Results, Status
 _MAX_TEXT = 20_000
 
 
-def junit_xml(results: Results) -> str:
-    """The XML text. With a gate, what fails the gate fails here, and known failures are skipped."""
+def junit_xml(results: Results, *, fail_on_caveat: bool = False) -> str:
+    """The XML text. With a gate, what fails the gate fails here, and known failures are skipped.
+
+    Args:
+        fail_on_caveat: Whether any caveat fails its case, whatever the gate expects.
+    """
     cells = matrix.by_place(results)
     failing = [change for change in results.gate.changes if change.fails] if results.gate else []
     changes = matrix.group(failing, lambda change: (change.example, change.converter))
@@ -34,14 +38,28 @@ def junit_xml(results: Results) -> str:
             log = f"Log: {cell.log}" if cell.log else ""
             rerun = f"Rerun: {command_for(results, row, column.name)}"
             text = [words.cut(part, _MAX_TEXT) for part in (cell.message, cell.traceback)]
-            body = "\n\n".join(filter(None, [*text, log, rerun]))
-            _judge(case, cell, own, reasons.get(place), results.gate is not None, body)
-    if changes or not results.complete:
+            caveats = [words.cut(line, _MAX_TEXT) for line in words.caveat_lines(cell)]
+            said = [f"Caveat, {line}" for line in caveats]
+            body = "\n\n".join(filter(None, [*text, *said, log, rerun]))
+            if caveats:
+                properties = SubElement(case, "properties")
+                for line in caveats:
+                    SubElement(properties, "property", name="caveat", value=words.one_line(line))
+            if caveats and fail_on_caveat:
+                _outcome(case, "failure", "caveat", caveats[0], body)
+            else:
+                _judge(case, cell, own, reasons.get(place), results.gate is not None, body)
+            if caveats:
+                SubElement(case, "system-out").text = words.printable(body)
+    empty = matrix.checks_nothing(results) and not changes
+    if changes or empty or not results.complete:
         suite = SubElement(root, "testsuite", name="jaxcross")
         if not results.complete:
             _outcome(_case(suite, "the run"), "error", "incomplete", results.incomplete_reason)
+        elif empty:
+            _outcome(_case(suite, "the run"), "error", "no_result", words.NO_CELLS)
         for (example, converter), own in changes.items():
-            _fail_gate(_case(suite, f"{example} with {converter}"), own)
+            _fail_gate(_case(suite, words.place(example, converter)), own)
     for element in (*root, root):
         _add_totals(element)
     indent(root)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from jaxcross.reports import store
+from jaxcross.reports import matrix, store
 from jaxcross.reports.errors import ReportError, suggest
 from jaxcross.reports.files import read_text
-from jaxcross.reports.results import Results, Status
+from jaxcross.reports.results import CellResult, Results, Status
 from jaxcross.reports.write import REPORT_FILE
 
 
@@ -39,6 +39,7 @@ def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdow
                 example=cell.example,
                 converter=cell.converter,
                 status=cell.status,
+                **_caveats(cell),
             )
             for cell in results.cells
             if cell.artifact and cell.status.is_ok
@@ -49,12 +50,18 @@ def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdow
             "gate_passed": gate_passed,
             "total": len(results.examples) * len(results.converters),
             "passed": counts[Status.PASS],
+            "caveats": len(matrix.with_caveats(results)),
             "failed": sum(n for status, n in counts.items() if not status.is_ok),
             "counts": {status.value: counts[status] for status in Status},
         },
         "artifacts": {name: {"artifacts": found} for name, found in artifacts.items() if found},
     }
     return json.dumps(output, indent=2) + "\n"
+
+
+def _caveats(cell: CellResult) -> dict[str, str]:
+    kinds = matrix.caveat_kinds(cell)
+    return {"caveats": ",".join(kinds)} if kinds else {}
 
 
 def read_checkpoint_location(spec: str) -> str:

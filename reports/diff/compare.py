@@ -7,7 +7,7 @@ import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jaxcross.reports import matrix, ranking, words
+from jaxcross.reports import matrix, provenance, ranking, signatures, sources, words
 from jaxcross.reports.results import CellResult, Results, Status, Timing
 
 # The least change that counts as drift. Less is the noise of rounding, file headers or timing.
@@ -18,19 +18,29 @@ _LATENCY_FACTOR = 1.25
 
 
 class Kind(enum.StrEnum):
-    """How a cell differs, the gravest first. The value is the heading."""
+    """How a cell or a row differs, the gravest first. The value is the heading."""
 
     BROKE = "Broke"
+    VANISHED = "Vanished"
+    SIGNATURE = "With another signature"
+    NEW_CAVEAT = "With a new caveat"
     MENDED = "Mended"
+    LOST_CAVEAT = "Rid of a caveat"
     CHANGED = "Failing in another way"
     DRIFTED = "Drifted"
     ADDED = "Only in the new run"
     REMOVED = "Only in the old run"
 
 
+REGRESSIONS = (Kind.BROKE, Kind.VANISHED, Kind.SIGNATURE)
+
+
 @dataclass(frozen=True)
 class Difference:
-    """One cell's difference. `detail` is the new cause, or the measure that drifted."""
+    """One difference of a cell or, with no converter, of a row.
+
+    `detail` is the new cause, the caveat, the change of signature, or the measure that drifted.
+    """
 
     kind: Kind
     example: str
@@ -49,8 +59,9 @@ class Diff:
         versions: The old and the new version of each library that differs.
         cautions: What makes the runs hard to compare.
         compared: How many cells both runs have.
-        regressed: Whether a cell broke, or one may have: the new run is incomplete, or the runs
-            share no cell.
+        regressed: Whether a cell broke, a row vanished or changed its signature, or the diff is
+            `inconclusive`.
+        inconclusive: Whether the new run is incomplete, or the runs share no cell.
     """
 
     differences: dict[Kind, list[Difference]]
@@ -58,6 +69,7 @@ class Diff:
     cautions: tuple[str, ...]
     compared: int
     regressed: bool
+    inconclusive: bool = False
 
     @property
     def headline(self) -> str:
@@ -70,13 +82,20 @@ class Diff:
 
 
 def compare(old: Results, new: Results) -> Diff:
-    """What broke, what was mended, what drifted, and which versions differ."""
+    """What broke, vanished, changed, was mended or drifted, and which versions differ."""
     before, after = matrix.by_place(old), matrix.by_place(new)
     rows, columns = matrix.by_row(new), {*matrix.by_column(new), *new.left_out}
     lossy = {column.name for column in new.converters if column.lossy}
-    found: list[Difference] = []
+    gone = sources.vanished(old, new)
+    found = [
+        Difference(Kind.VANISHED, row, "", "", "", sources.why_gone(sources.spelling(source)))
+        for row, source in gone.items()
+    ]
+    found += _signatures(old, new)
     for place in after | before:
         was, now = before.get(place), after.get(place)
+        if now:
+            found += _caveats(was, now)
         if was and now:
             found += _differences(was, now, place[1] in lossy)
         elif now:
@@ -84,10 +103,11 @@ def compare(old: Results, new: Results) -> Diff:
         elif was and was.status.is_ok and place[0] in rows and place[1] in columns:
             why = words.brief(new.left_out.get(place[1], ""))
             found.append(Difference(Kind.BROKE, *place, was.status, "no result", why))
-        elif was:
+        elif was and place[0] not in gone:
             found.append(Difference(Kind.REMOVED, *place, was.status, ""))
     by_kind = matrix.group(found, lambda difference: difference.kind)
     compared = len(before.keys() & after.keys())
+    inconclusive = not new.complete or not compared
     old_versions, new_versions = matrix.versions(old), matrix.versions(new)
     return Diff(
         differences={kind: by_kind[kind] for kind in Kind if kind in by_kind},
@@ -98,14 +118,36 @@ def compare(old: Results, new: Results) -> Diff:
         },
         cautions=tuple(_cautions(old, new)),
         compared=compared,
-        regressed=Kind.BROKE in by_kind or not new.complete or not compared,
+        regressed=inconclusive or any(kind in by_kind for kind in REGRESSIONS),
+        inconclusive=inconclusive,
     )
+
+
+def _signatures(old: Results, new: Results) -> Iterator[Difference]:
+    # By its registered name, a row is also found under another step of its checkpoint.
+    before = {sources.registered_name(row): row.signature for row in old.examples if row.signature}
+    for row in new.examples:
+        if row.signature and (was := before.get(sources.registered_name(row))):
+            for said in signatures.differences(was, row.signature):
+                yield Difference(Kind.SIGNATURE, row.name, "", "", "", words.brief(said, 300))
+
+
+def _caveats(was: CellResult | None, now: CellResult) -> Iterator[Difference]:
+    """Caveats go by their kinds, since the figures in their messages move from run to run."""
+    place = now.example, now.converter
+    for said in words.caveats_beyond(now, matrix.caveat_kinds(was) if was else ()):
+        yield Difference(Kind.NEW_CAVEAT, *place, "", "", said)
+    if was and now.status == Status.PASS:
+        for said in words.caveats_beyond(was, matrix.caveat_kinds(now)):
+            yield Difference(Kind.LOST_CAVEAT, *place, "", "", said)
 
 
 def _cautions(old: Results, new: Results) -> Iterator[str]:
     for name, results in (("old", old), ("new", new)):
         if not results.complete:
             yield f"The {name} run is incomplete. {results.incomplete_reason}"
+        elif not results.cells:
+            yield f"The {name} run holds no cells."
     if old.run.seed != new.run.seed:
         yield f"The seeds differ ({old.run.seed} and {new.run.seed}), and so do the trials."
     if old.environment.cpu != new.environment.cpu:
@@ -117,6 +159,8 @@ def _cautions(old: Results, new: Results) -> Iterator[str]:
         if row.name in weights and weights[row.name] != (row.checkpoint and row.checkpoint.digest)
     ]:
         yield f"The checkpoints differ for {words.some(names)}."
+    if subjects := [d.subject for d in provenance.disagreements([("old", old), ("new", new)])]:
+        yield f"The runs differ in {words.some(subjects)}."
 
 
 def _standing(status: Status) -> int:

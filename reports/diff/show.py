@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from typing import TextIO
 
-from jaxcross.reports.diff.compare import Diff, Difference, Kind
+from jaxcross.reports import matrix, words
+from jaxcross.reports.diff.compare import REGRESSIONS, Diff, Difference, Kind
 from jaxcross.reports.markdown import escape, tables
 from jaxcross.reports.terminal import Line, print_lines
 
 # GitHub refuses a longer comment.
 MAX_CHARACTERS = 65_536
-_STYLES = {Kind.BROKE: "bold red", Kind.MENDED: "bold green"}
+_STYLES = dict.fromkeys(REGRESSIONS, "bold red") | {
+    Kind.NEW_CAVEAT: "bold yellow",
+    Kind.MENDED: "bold green",
+}
+_DETAIL_HEADS = {
+    Kind.SIGNATURE: "Change",
+    Kind.NEW_CAVEAT: "Caveat",
+    Kind.LOST_CAVEAT: "Caveat",
+    Kind.DRIFTED: "Measure",
+}
 # A selection that differs can make these lists long, and they say little.
 _SELECTION = (Kind.ADDED, Kind.REMOVED)
 _MAX_SELECTION = 10
@@ -25,16 +35,21 @@ def print_diff(diff: Diff, stream: TextIO) -> None:
     for kind, found in diff.differences.items():
         lines.append([(kind, _STYLES.get(kind, "bold"))])
         shown = found[:_MAX_SELECTION] if kind in _SELECTION else found
-        for item in shown:
-            measure = f"{item.detail} " if kind == Kind.DRIFTED else ""
-            change = " -> ".join(filter(None, (item.old, item.new)))
-            lines.append([(f"  {item.example} with {item.converter}: {measure}{change}", "")])
-            if item.detail and not measure:
-                lines.append([(f"      {item.detail}", "dim")])
+        for head, items in matrix.group(shown, _head).items():
+            lines.append([(f"  {head}", "")])
+            if kind != Kind.DRIFTED:
+                lines += [[(f"      {item.detail}", "dim")] for item in items if item.detail]
         if len(shown) < len(found):
             lines.append([(f"  ... and {len(found) - len(shown):,} more.", "dim")])
     lines += [[(caution, "yellow")] for caution in diff.cautions]
     print_lines([*lines, [(f"{diff.headline}.", "bold")]], stream)
+
+
+def _head(item: Difference) -> str:
+    measure = f"{item.detail} " if item.kind == Kind.DRIFTED else ""
+    change = " -> ".join(filter(None, (item.old, item.new)))
+    place = words.place(item.example, item.converter)
+    return f"{place}: {measure}{change}" if change else place
 
 
 def diff_markdown(diff: Diff) -> str:
@@ -63,13 +78,13 @@ def diff_markdown(diff: Diff) -> str:
 
 
 def _table(kind: Kind, found: list[Difference]) -> str:
-    heads = ["Example", "Converter", "Old", "New", "Measure" if kind == Kind.DRIFTED else "Cause"]
+    heads = ["Example", "Converter", "Old", "New", _DETAIL_HEADS.get(kind, "Cause")]
     # In a comment, a bare @name or #12 in a message would notify someone or link an issue.
     show = escape.text if kind == Kind.DRIFTED else escape.code
     rows = [
         [
             escape.code(d.example),
-            escape.code(d.converter),
+            d.converter and escape.code(d.converter),
             d.old,
             d.new,
             d.detail and show(d.detail),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -13,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from jaxcross.reports import matrix
 from jaxcross.reports.matrix import Place
 from jaxcross.reports.results import Results, Status
+from jaxcross.reports.signatures import Leaf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +36,10 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Expectation(Entry):
-    """An `[[expect]]` entry: the statuses that its cells may have."""
+    """An `[[expect]]` entry: the statuses that its cells may have, and the caveats of a pass."""
 
     statuses: tuple[Status, ...]
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,24 @@ class Budget(Entry):
     max_jax_ratio: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class KnownRow:
+    """A `[[row]]` entry: a row that must not vanish, and its signature.
+
+    Attributes:
+        harness_file: The one that gives it, from the baseline's folder. Empty for a built-in row.
+        default: Whether a run with no filter has it.
+        inputs: None if they are not recorded. `outputs` likewise.
+    """
+
+    line: int
+    example: str
+    harness_file: str = ""
+    default: bool = True
+    inputs: tuple[Leaf, ...] | None = None
+    outputs: tuple[Leaf, ...] | None = None
+
+
 @dataclass(frozen=True)
 class Baseline:
     """A baseline file.
@@ -55,6 +76,7 @@ class Baseline:
     Attributes:
         name: Its path, for messages.
         converters: The columns that must not drop out. None if the file has no such list.
+        folder: The one that holds the file, if that is on this machine.
     """
 
     name: str = ""
@@ -62,6 +84,8 @@ class Baseline:
     converters: tuple[str, ...] | None = None
     expectations: tuple[Expectation, ...] = ()
     budgets: tuple[Budget, ...] = ()
+    rows: tuple[KnownRow, ...] = ()
+    folder: Path | None = None
 
 
 class Scope:

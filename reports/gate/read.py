@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -13,8 +14,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from jaxcross.reports.errors import ReportError, suggest
 from jaxcross.reports.files import read_text
 from jaxcross.reports.gate import blocks
-from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation
+from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation, KnownRow
 from jaxcross.reports.results import Status
+from jaxcross.reports.signatures import Leaf, parse_leaf
 
 
 def read_baseline(path: Path, name: str | None = None) -> Baseline:
@@ -33,24 +35,44 @@ def parse_baseline(text: str, name: str = "baseline") -> Baseline:
     head, *entries = blocks.split(text)
     settings = _fields(head, head.data, _SETTINGS, name)
     expectations, budgets = [], []
+    rows: dict[str, KnownRow] = {}
     for block in entries:
         for kind, (table, *_) in _fields(block, block.data, _KINDS, name).items():
-            values = _fields(block, table, _EXPECT if kind == "expect" else _BUDGET, name)
-            for needed in (("example",), ("converter",), _NEEDED[kind]):
+            values = _fields(block, table, _KEYS[kind], name)
+            for needed in _NEEDED[kind]:
                 if not values.keys() & needed:
-                    hint = ' "*" matches all.' if needed != _NEEDED[kind] else ""
+                    globs = kind != "row" and needed[0] in _SHARED
+                    hint = ' "*" matches all.' if globs else ""
                     lack = f"this [[{kind}]] has no {' or '.join(needed)}.{hint}"
                     raise ReportError(f"{name}:{block.line}: {lack}")
+            if kind == "row":
+                row = KnownRow(line=block.line, **values)
+                if (first := rows.setdefault(row.example, row)) is not row:
+                    raise ReportError(
+                        f"{name}:{block.line}: {row.example} already has a [[row]], at line "
+                        f"{first.line}. Remove one."
+                    )
+                continue
             values["examples"], values["converters"] = (
                 values.pop("example"),
                 values.pop("converter"),
             )
             if kind == "expect":
-                statuses = values.pop("status")
-                expectations.append(Expectation(line=block.line, statuses=statuses, **values))
+                expectations.append(_expectation(block, values, name))
             else:
                 budgets.append(Budget(line=block.line, **values))
-    return Baseline(name, text, settings.get("converters"), tuple(expectations), tuple(budgets))
+    converters = settings.get("converters")
+    return Baseline(name, text, converters, tuple(expectations), tuple(budgets), (*rows.values(),))
+
+
+def _expectation(block: blocks.Block, values: dict[str, Any], name: str) -> Expectation:
+    statuses = values.pop("status", (Status.PASS,))
+    if values.get("caveats") and Status.PASS not in statuses:
+        raise ReportError(
+            f"{name}:{block.line_of('caveats')}: caveats belong to a cell that passes. Remove "
+            'them, or add "pass" to the status.'
+        )
+    return Expectation(line=block.line, statuses=statuses, **values)
 
 
 def _fields(
@@ -95,6 +117,42 @@ def _statuses(value: object) -> tuple[Status, ...]:
         if word not in allowed:
             raise ReportError(f"cannot be {word!r}. {suggest(word, allowed)}")
     return tuple(map(Status, _names(value)))
+
+
+def _caveats(value: object) -> tuple[str, ...]:
+    """Any kind is taken, since a later release may give more. A misspelt one is never met."""
+    kinds = _names(value) if value != [] else ()
+    return tuple(dict.fromkeys(kind.strip().lower() for kind in kinds))
+
+
+def _row_name(value: object) -> str:
+    if not (name := _text(value).strip()):
+        raise ReportError("must not be empty.")
+    # The command line takes a row's shapes with their commas, so people write them here too.
+    example, bracket, shapes = name.partition("_[")
+    return example + bracket + shapes.replace(",", "")
+
+
+def _path(value: object) -> str:
+    return posixpath.normpath(_names(_text(value).strip())[0].replace("\\", "/"))
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ReportError(f"must be true or false, not {value!r:.60}.")
+    return value
+
+
+def _leaves(value: object) -> tuple[Leaf, ...]:
+    leaves = []
+    for text in _list(value):
+        if (leaf := parse_leaf(text)) is None:
+            raise ReportError(
+                f"has {text!r:.80}, which is not PATH: DTYPE[SHAPE], such as "
+                '"inputs[0]: float32[b, 8]".'
+            )
+        leaves.append(leaf)
+    return tuple(leaves)
 
 
 def _versions(value: object) -> dict[str, str]:
@@ -146,8 +204,8 @@ def _misplaced(_: object) -> list[Any]:
 
 
 _Reader = Callable[[object], Any]
-_SETTINGS: dict[str, _Reader] = {"converters": _list, "expect": _misplaced, "budget": _misplaced}
-_KINDS: dict[str, _Reader] = {"expect": _entries, "budget": _entries}
+_KINDS: dict[str, _Reader] = dict.fromkeys(("expect", "budget", "row"), _entries)
+_SETTINGS: dict[str, _Reader] = {"converters": _list, **dict.fromkeys(_KINDS, _misplaced)}
 _SHARED: dict[str, _Reader] = {
     "example": _names,
     "converter": _names,
@@ -159,6 +217,20 @@ _LIMITS: dict[str, _Reader] = {
     "min_snr_db": _number,
     "max_jax_ratio": _positive,
 }
-_EXPECT = _SHARED | {"status": _statuses}
-_BUDGET = _SHARED | _LIMITS
-_NEEDED = {"expect": ("status",), "budget": tuple(_LIMITS)}
+_KEYS: dict[str, dict[str, _Reader]] = {
+    "expect": _SHARED | {"status": _statuses, "caveats": _caveats},
+    "budget": _SHARED | _LIMITS,
+    "row": {
+        "example": _row_name,
+        "harness_file": _path,
+        "default": _flag,
+        "inputs": _leaves,
+        "outputs": _leaves,
+    },
+}
+# An entry has at least one key of each group.
+_NEEDED: dict[str, list[tuple[str, ...]]] = {
+    "expect": [("example",), ("converter",), ("status", "caveats")],
+    "budget": [("example",), ("converter",), tuple(_LIMITS)],
+    "row": [("example",)],
+}

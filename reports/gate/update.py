@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import tomlkit
 
 from jaxcross.reports import matrix, words
-from jaxcross.reports.gate import blocks
-from jaxcross.reports.gate.baseline import Baseline, Expectation, Scope
+from jaxcross.reports.gate import blocks, edit
+from jaxcross.reports.gate.baseline import Baseline, Expectation, KnownRow, Scope
+from jaxcross.reports.gate.rows import Rows
 from jaxcross.reports.gate.verdict import allowed, expected_converters
 from jaxcross.reports.results import CellResult, Results, Status
 
@@ -20,16 +21,40 @@ _HEADER = """\
 
 """
 _ABOUT_CONVERTERS = "# The gate fails if one of these drops out of the default set.\n"
+_ABOUT_ROWS = "# The gate fails if one of these rows vanishes, or its inputs or outputs change.\n"
 
 
 @dataclass(frozen=True)
 class Update:
-    """A baseline's new text, and how many entries were added, changed and removed."""
+    """A baseline's new text, and how many entries were added, changed and removed.
+
+    `[[row]]` entries are counted apart, and those that were removed are named.
+    """
 
     text: str
     added: int
     changed: int
     removed: int
+    rows_added: int = 0
+    rows_changed: int = 0
+    rows_removed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Edits:
+    """The text of each new entry, and by their lines the entries that change and that go."""
+
+    added: Sequence[str]
+    changed: Mapping[int, edit.Values]
+    removed: set[int]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What an `[[expect]]` entry allows."""
+
+    statuses: tuple[Status, ...] = (Status.PASS,)
+    caveats: frozenset[str] = frozenset()
 
 
 def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool = False) -> Update:
@@ -38,51 +63,134 @@ def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool 
     Stale entries go only on request: they may belong to a harness file that was not loaded.
     """
     scope = Scope(results)
+    cells = _cell_edits(baseline, results, scope, remove_stale)
+    rows = _row_edits(baseline, results, remove_stale)
+    changed, removed = {**cells.changed, **rows.changed}, cells.removed | rows.removed
+
+    head, *rest = blocks.split(baseline.text.replace("\r\n", "\n") or _HEADER)
+    texts = [_with_converters(head.text, _converters(baseline, results, scope, remove_stale))]
+    for block in rest:
+        if block.line in removed:
+            texts.append(edit.comments(block.text))
+        elif block.line in changed:
+            texts.append(edit.with_values(block.text, changed[block.line]))
+        else:
+            texts.append(block.text)
+    # New expectations go above the rows that end the file, where a reader will see them.
+    end = max((i for i, block in enumerate(rest, 1) if "row" not in block.data), default=0) + 1
+    text, below = "".join(texts[:end]), "".join(texts[end:])
+    if cells.added:
+        text, tail = edit.split_tail(text) if below else (text, "")
+        text = _extended(text, cells.added) + ("\n" if below else "") + tail.lstrip("\n")
+    text += below
+    if rows.added or removed:
+        about = "" if _ABOUT_ROWS in text or baseline.rows else _ABOUT_ROWS
+        text = _extended(text, [about + first for first in rows.added[:1]] + [*rows.added[1:]])
+    if "\r\n" in baseline.text:
+        text = text.replace("\n", "\r\n")
+    return Update(
+        text,
+        len(cells.added),
+        len(cells.changed),
+        len(cells.removed),
+        len(rows.added),
+        len(rows.changed),
+        tuple(row.example for row in baseline.rows if row.line in rows.removed),
+    )
+
+
+def _extended(text: str, entries: Sequence[str]) -> str:
+    return "\n".join([text.rstrip("\n") + "\n", *entries])
+
+
+def _cell_edits(baseline: Baseline, results: Results, scope: Scope, prune: bool) -> _Edits:
     cells = {p: c for p, c in matrix.by_place(results).items() if c.status != Status.UNAVAILABLE}
     entries = {entry.line: entry for entry in baseline.expectations}
     governing = scope.governing(entries.values())
 
-    # An entry is edited if this run gave all of its cells one status that it does not allow.
+    # An entry is edited if this run gave all of its cells one outcome that it does not allow.
     edited = {}
     for line, places in matrix.group(governing, lambda place: governing[place].line).items():
-        status, *others = {cells[place].status if place in cells else None for place in places}
-        if status and not others and status not in entries[line].statuses:
-            edited[line] = _allowing(status, entries[line])
-            entries[line] = dataclasses.replace(entries[line], statuses=edited[line])
+        entry = entries[line]
+        wanted, *others = {_allowing(cells[p], entry) if p in cells else None for p in places}
+        if wanted and not others and wanted != _outcome(entry):
+            edited[line] = wanted
+            entries[line] = dataclasses.replace(
+                entry, statuses=wanted.statuses, caveats=tuple(wanted.caveats)
+            )
 
-    # One that now expects a pass goes, unless it is an exception to a wider entry.
-    mended = {line for line, statuses in edited.items() if statuses == (Status.PASS,)}
+    # One that now expects a clean pass goes, unless it is an exception to a wider entry.
+    mended = {line for line, outcome in edited.items() if outcome == _Outcome()}
     beneath = scope.governing(entry for line, entry in entries.items() if line not in mended)
-    mended -= {e.line for p, e in governing.items() if Status.PASS not in allowed(beneath.get(p))}
+    for place, entry in governing.items():
+        if Status.PASS not in allowed(wider := beneath.get(place)) or _outcome(wider).caveats:
+            mended.discard(entry.line)
     every = (*baseline.expectations, *baseline.budgets)
-    removed = mended | {entry.line for entry in every if remove_stale and scope.staleness(entry)}
+    removed = mended | {entry.line for entry in every if prune and scope.staleness(entry)}
 
     governing = scope.governing(entry for line, entry in entries.items() if line not in removed)
     added = [
         _new_entry(cell, governing.get(place))
         for place, cell in cells.items()
-        if cell.status not in allowed(governing.get(place))
+        if _allowing(cell, governing.get(place)) != _outcome(governing.get(place))
     ]
-
-    head, *rest = blocks.split(baseline.text.replace("\r\n", "\n") or _HEADER)
-    text = _with_converters(head.text, _converters(baseline, results, scope, remove_stale))
-    for block in rest:
-        if block.line in removed:
-            text += _comments(block.text)
-        elif block.line in edited:
-            text += _with_status(block.text, edited[block.line])
-        else:
-            text += block.text
-    if added or removed:
-        text = "\n".join([text.rstrip("\n") + "\n", *added])
-    if "\r\n" in baseline.text:
-        text = text.replace("\n", "\r\n")
-    return Update(text, len(added), len(edited.keys() - removed), len(removed))
+    changed = {line: _values(outcome) for line, outcome in edited.items() if line not in removed}
+    return _Edits(added, changed, removed)
 
 
-def _allowing(status: Status, entry: Expectation | None) -> tuple[Status, ...]:
+def _outcome(entry: Expectation | None) -> _Outcome:
+    return _Outcome(entry.statuses, frozenset(entry.caveats)) if entry else _Outcome()
+
+
+def _allowing(cell: CellResult, entry: Expectation | None) -> _Outcome:
     """A list of statuses marks a known flake, of which one run shows only one side."""
-    return (*entry.statuses, status) if entry and len(entry.statuses) > 1 else (status,)
+    statuses = allowed(entry)
+    if cell.status not in statuses:
+        statuses = (*statuses, cell.status) if len(statuses) > 1 else (cell.status,)
+    if cell.status != Status.PASS and Status.PASS in statuses:
+        return _Outcome(statuses, _outcome(entry).caveats)
+    return _Outcome(statuses, frozenset(matrix.caveat_kinds(cell)))
+
+
+def _values(outcome: _Outcome) -> edit.Values:
+    statuses = [status.value for status in outcome.statuses]
+    return {
+        "status": statuses if len(statuses) > 1 else statuses[0],
+        "caveats": sorted(outcome.caveats) or None,
+    }
+
+
+def _new_entry(cell: CellResult, wider: Expectation | None) -> str:
+    """An entry for one cell. It takes the versions of the one that it makes an exception to."""
+    reason = cell.caveats[0].message if matrix.caveat_kinds(cell) else matrix.cause_of(cell)
+    values = {
+        "example": cell.example,
+        "converter": cell.converter,
+        **_values(_allowing(cell, wider)),
+        "versions": wider.versions if wider and wider.versions else None,
+        "reason": words.brief(reason) or None,
+    }
+    return edit.new_entry("expect", values)
+
+
+def _row_edits(baseline: Baseline, results: Results, prune: bool) -> _Edits:
+    rows, known = Rows(baseline, results), set(baseline.rows)
+    recorded = [row for row in rows.recorded() if row not in known]
+    return _Edits(
+        [edit.new_entry("row", _row_values(row)) for row in recorded if not row.line],
+        {row.line: _row_values(row) for row in recorded if row.line},
+        {row.line for row in (*rows.vanished(), *(rows.stale() if prune else ()))},
+    )
+
+
+def _row_values(row: KnownRow) -> edit.Values:
+    return {
+        "example": row.example,
+        "harness_file": row.harness_file or None,
+        "default": None if row.default else False,
+        "inputs": None if row.inputs is None else list(map(str, row.inputs)),
+        "outputs": None if row.outputs is None else list(map(str, row.outputs)),
+    }
 
 
 def _converters(baseline: Baseline, results: Results, scope: Scope, prune: bool) -> list[str]:
@@ -113,48 +221,3 @@ def _with_converters(head: str, names: Sequence[str]) -> str:
             listed.remove(name)
         listed.extend([name for name in names if name not in listed])
     return document.as_string()
-
-
-def _status_value(statuses: Sequence[Status]) -> str | list[str]:
-    return statuses[0].value if len(statuses) == 1 else [status.value for status in statuses]
-
-
-def _with_status(block: str, statuses: Sequence[Status]) -> str:
-    document = tomlkit.parse(block)
-    table = document["expect"][0]
-    if len(statuses) > 1:
-        table["status"].append(statuses[-1].value)
-    else:
-        table["status"] = statuses[0].value
-    return document.as_string()
-
-
-def _comments(block: str) -> str:
-    """The comment lines of a removed entry. Those at its end speak of the next one."""
-    (tables,) = tomlkit.parse(block).values()
-    return "".join(_comment_lines(tables[0]))
-
-
-def _comment_lines(table: tomlkit.items.Table) -> Iterable[str]:
-    started = False
-    for _, item in table.value.body:
-        if isinstance(item, tomlkit.items.Table):
-            yield from _comment_lines(item)
-        elif isinstance(item, tomlkit.items.Comment):
-            started = True
-            yield item.as_string()
-        elif started and isinstance(item, tomlkit.items.Whitespace):
-            yield item.as_string()
-
-
-def _new_entry(cell: CellResult, wider: Expectation | None) -> str:
-    """An entry for one cell. It takes the versions of the one that it makes an exception to."""
-    table = tomlkit.table()
-    table.update(example=cell.example, converter=cell.converter)
-    table["status"] = _status_value(_allowing(cell.status, wider))
-    if wider and wider.versions:
-        table["versions"] = tomlkit.inline_table()
-        table["versions"].update(wider.versions)
-    if cell.message:
-        table["reason"] = words.brief(matrix.cause_of(cell))
-    return f"[[expect]]\n{table.as_string()}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from jaxcross.reports import matrix, words
+from jaxcross.reports import matrix, signatures, sources, words
 from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation, Scope
+from jaxcross.reports.gate.rows import Rows
 from jaxcross.reports.results import (
     CellResult,
     Change,
@@ -20,11 +21,20 @@ from jaxcross.reports.results import (
 # The kind, the example, the converter and the detail.
 _Found: TypeAlias = tuple[ChangeKind, str, str, str]
 
-_STRICT_ONLY = {ChangeKind.UNEXPECTED_PASS, ChangeKind.STALE_ENTRY, ChangeKind.UNMEASURED_BUDGET}
+_STRICT_ONLY = {
+    ChangeKind.UNEXPECTED_PASS,
+    ChangeKind.LOST_CAVEAT,
+    ChangeKind.STALE_ENTRY,
+    ChangeKind.UNMEASURED_BUDGET,
+}
 _RECORDABLE = {
     ChangeKind.NEW_FAILURE,
     ChangeKind.OTHER_FAILURE,
     ChangeKind.DROPPED_CONVERTER,
+    ChangeKind.VANISHED_ROW,
+    ChangeKind.CHANGED_SIGNATURE,
+    ChangeKind.NEW_CAVEAT,
+    ChangeKind.LOST_CAVEAT,
     ChangeKind.UNEXPECTED_PASS,
     ChangeKind.STALE_ENTRY,
 }
@@ -35,16 +45,20 @@ def judge(
     baseline: Baseline,
     *,
     strict: bool = False,
+    fail_on_caveat: bool = False,
     update_command: Sequence[str] = (),
 ) -> Gate:
-    """Compares the run with the baseline. An incomplete run never passes.
+    """Compares the run with the baseline. An incomplete or empty run never passes.
 
     `update_command` is kept in the outcome only if running it would settle a change.
     """
     scope = Scope(results)
     governing = scope.governing(baseline.expectations)
     cells = matrix.by_place(results)
-    found = [*_dropped(results, baseline), *_stale(baseline, scope)]
+    found = [*_dropped(results, baseline), *_stale(baseline, scope), *_rows(results, baseline)]
+    empty = matrix.checks_nothing(results)
+    if empty and not matrix.places(results):
+        found.append((ChangeKind.NO_RESULT, "*", "*", words.NO_CELLS))
     known = []
     for place in matrix.places(results):
         cell, entry = cells.get(place), governing.get(place)
@@ -54,13 +68,18 @@ def judge(
             found.append((kind, *place, _detail(cell, entry)))
         elif entry and cell.status != Status.PASS:
             known.append(KnownFailure(*place, entry.reason))
+        if cell and cell.status == Status.PASS:
+            found += _caveats(cell, entry)
     for budget in baseline.budgets:
         for place in scope.cells(budget):
             if place in cells and cells[place].status.is_ok:
                 found += _over_budget(cells[place], budget)
     found.sort(key=lambda item: list(ChangeKind).index(item[0]))
-    changes = tuple(Change(*item, fails=strict or item[0] not in _STRICT_ONLY) for item in found)
-    recordable = results.complete and any(change.kind in _RECORDABLE for change in changes)
+    fails = dict.fromkeys(_STRICT_ONLY, strict) | {ChangeKind.NEW_CAVEAT: fail_on_caveat}
+    changes = tuple(Change(*item, fails=fails.get(item[0], True)) for item in found)
+    recordable = (
+        results.complete and not empty and any(change.kind in _RECORDABLE for change in changes)
+    )
     return Gate(
         passed=results.complete and not any(change.fails for change in changes),
         baseline=baseline.name,
@@ -90,6 +109,28 @@ def _detail(cell: CellResult, entry: Expectation | None) -> str:
     line = f" (line {entry.line})" if entry else ""
     detail = f"Expected {' or '.join(allowed(entry))}{line}, got {cell.status}"
     return f"{detail}: {words.brief(matrix.cause_of(cell))}" if cell.message else f"{detail}."
+
+
+def _caveats(cell: CellResult, entry: Expectation | None) -> Iterator[_Found]:
+    place, expected = (cell.example, cell.converter), entry.caveats if entry else ()
+    for said in words.caveats_beyond(cell, expected):
+        yield ChangeKind.NEW_CAVEAT, *place, said
+    if entry and (lost := [kind for kind in expected if kind not in matrix.caveat_kinds(cell)]):
+        detail = f"Expected a caveat (line {entry.line}) that it does not have: {', '.join(lost)}."
+        yield ChangeKind.LOST_CAVEAT, *place, detail
+
+
+def _rows(results: Results, baseline: Baseline) -> Iterator[_Found]:
+    rows = Rows(baseline, results)
+    for entry in rows.vanished():
+        why = sources.why_gone(entry.harness_file)
+        yield ChangeKind.VANISHED_ROW, entry.example, "", f"Line {entry.line}: {why}"
+    for entry, said in rows.changed():
+        detail = f"Line {entry.line}: {signatures.in_brief(said)}"
+        yield ChangeKind.CHANGED_SIGNATURE, entry.example, "", detail
+    for entry in rows.stale():
+        detail = f"Line {entry.line}: There is no harness file {entry.harness_file}."
+        yield ChangeKind.STALE_ENTRY, entry.example, "", detail
 
 
 def expected_converters(baseline: Baseline) -> tuple[str, ...]:

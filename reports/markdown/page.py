@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from jaxcross.reports import matrix
 from jaxcross.reports.files import SIGNATURE
-from jaxcross.reports.markdown import escape, failures, measurements, summary, tables
+from jaxcross.reports.markdown import caveats, escape, failures, measurements, summary, tables
 from jaxcross.reports.plots import layers_plot_name
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import render_template
@@ -32,6 +32,7 @@ class Parts:
     errors: str
     converters: str
     environment: str
+    caveats: str = ""
 
 
 def parts(results: Results, plots: Mapping[str, str]) -> Parts:
@@ -40,6 +41,11 @@ def parts(results: Results, plots: Mapping[str, str]) -> Parts:
     def section(name: str, **more: object) -> str:
         return render_template(f"report/{name}.md.jinja", results=results, **more).strip()
 
+    links = {
+        "cell_anchor": summary.cell_anchor,
+        "table_anchor": summary.TABLE_ANCHOR,
+        "plot_of": lambda cell, index: plots.get(layers_plot_name(cell, index)),
+    }
     return Parts(
         results=results,
         generation_date=date(results),
@@ -54,10 +60,9 @@ def parts(results: Results, plots: Mapping[str, str]) -> Parts:
             "errors",
             entries=failures.entries(results),
             shared_causes=failures.shared_causes(results),
-            cell_anchor=summary.cell_anchor,
-            table_anchor=summary.TABLE_ANCHOR,
-            plot_of=lambda cell, index: plots.get(layers_plot_name(cell, index)),
+            **links,
         ),
+        caveats=section("caveats", groups=caveats.groups(results), **links),
         converters=section("converters", describe=_description),
         environment=section(
             "environment", versions=matrix.versions(results), checkpoints=_checkpoints(results)

@@ -15,6 +15,8 @@ _LABELS = {
     Status.MODEL_ERROR: ("model error", "JAX itself cannot run the example"),
     Status.UNAVAILABLE: ("unavailable", "the back end is not installed"),
 }
+_CAVEAT = "YES?"
+_CAVEAT_MEANING = "passes its trials, with a caveat: a concrete reason not to rely on it"
 _FLAGS = {
     "L": "lossy, judged by signal-to-noise ratio",
     "N": "has a note of its own",
@@ -23,7 +25,7 @@ _FLAGS = {
 
 
 def cell_anchor(cell: CellResult) -> str:
-    """Where a cell that does not pass is explained."""
+    """Where a cell that does not pass, or has a caveat, is explained."""
     return escape.anchor("cell", cell.example, cell.converter)
 
 
@@ -38,7 +40,8 @@ def verdicts(results: Results, links: bool = True) -> str:
             return "*no result*"
         passed = cell.status == Status.PASS
         mark = "YES" if passed else _LABELS.get(cell.status, ("NO",))[0]
-        if not passed:
+        mark = _CAVEAT if matrix.caveat_kinds(cell) else mark
+        if mark != "YES":
             mark = f"[{mark}](#{cell_anchor(cell)})" if links else mark
         if cell.status.blames_converter:
             mark = f"**{mark}**"
@@ -51,6 +54,8 @@ def verdicts(results: Results, links: bool = True) -> str:
     table = tables.grid(results, show, "center")
     statuses = {cell.status for cell in results.cells}
     legend = [f"*{mark}*: {meaning}." for s, (mark, meaning) in _LABELS.items() if s in statuses]
+    if matrix.with_caveats(results):
+        legend.insert(0, f"*{_CAVEAT}*: {_CAVEAT_MEANING}.")
     legend += [f"<sup>{flag}</sup> {meaning}." for flag, meaning in _FLAGS.items() if flag in used]
     return f"{table}\n\n{' '.join(legend)}".strip()
 
@@ -69,7 +74,7 @@ def pass_counts(results: Results, links: bool = True) -> str:
         rows.append(
             [
                 f"[{label}](#{escape.anchor('converter', name)})" if links else label,
-                f"{matrix.passes(cells)} of {len(results.examples)}",
+                f"{matrix.passes(cells)} of {len(results.examples)}{words.caveat_count(cells)}",
                 words.tally(cell for cell in cells if cell.status != Status.PASS),
             ]
         )
@@ -83,16 +88,17 @@ def changes(results: Results, limit: int | None = None, links: bool = True) -> s
     for change in results.gate.changes[:limit] if results.gate else ():
         label = change.kind.label
         cell = cells.get((change.example, change.converter))
-        if links and cell and cell.status != Status.PASS:
+        if links and cell and (cell.status != Status.PASS or cell.caveats):
             label = f"[{label}](#{cell_anchor(cell)})"
-        names = [escape.code(change.example), escape.code(change.converter)]
+        names = [escape.code(change.example), change.converter and escape.code(change.converter)]
         rows.append([f"**{label}**" if change.fails else label, *names, escape.text(change.detail)])
     table = tables.table(["Change", "Example", "Converter", "Detail"], rows)
     return table + tables.and_more(len(results.gate.changes) - len(rows) if results.gate else 0)
 
 
 def headline(results: Results) -> str:
-    """`110 of 112 cells pass`."""
+    """`110 of 112 cells pass (3 with caveats)`."""
     total = words.count(len(results.examples) * len(results.converters), "cell")
     passed = matrix.passes(results.cells)
-    return f"{passed:,} of {total} {'passes' if passed == 1 else 'pass'}"
+    verb = "passes" if passed == 1 else "pass"
+    return f"{passed:,} of {total} {verb}{words.caveat_count(results.cells)}"

@@ -50,10 +50,11 @@ def draw(results: Results) -> Figure:
                 continue
             if (ratio := _ratio(cell)) is not None:
                 values[y][x] = min(max(ratio, _LOW), _HIGH)
+            mark = _WORDS.get(cell.status, "NO") if ratio is None else _figure(ratio)
             axes.text(
                 x + 0.5,
                 y + 0.5,
-                _WORDS.get(cell.status, "NO") if ratio is None else _figure(ratio),
+                f"{mark}?" if matrix.caveat_kinds(cell) else mark,
                 color=canvas.INK if ratio is None else _FIGURES,
                 weight="bold" if cell.status.blames_converter else "normal",
                 size=7.5,
@@ -72,6 +73,8 @@ def draw(results: Results) -> Figure:
 
     key = figure.add_axes((0, -0.3 / height, max(1, 3 / width), 0.1 / height))
     title = "Largest error over tolerance. Bold: the cell fails."
+    if matrix.with_caveats(results):
+        title += "\n?: it passes with a caveat."
     if len(rows) < len(worst):
         title += f"\nThe {len(rows)} examples with the largest errors, of {len(worst):,}."
     if len(columns) < len(results.converters):

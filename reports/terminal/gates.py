@@ -8,7 +8,7 @@ from typing import TextIO
 
 from jaxcross.reports import matrix, words
 from jaxcross.reports.folder import Part
-from jaxcross.reports.results import Gate, Status
+from jaxcross.reports.results import CellResult, Gate, Status
 from jaxcross.reports.terminal.lines import Line, print_lines
 
 _MAX_CHANGES = 50
@@ -20,7 +20,7 @@ def print_gate(gate: Gate, stream: TextIO) -> None:
     lines: list[Line] = [[]]
     for change in gate.changes[:_MAX_CHANGES]:
         label = (f"{change.kind.label}: ", "bold red" if change.fails else "yellow")
-        lines.append([label, (f"{change.example} with {change.converter}", "")])
+        lines.append([label, (words.place(change.example, change.converter), "")])
         lines.append([(f"    {change.detail}", "")])
     if len(gate.changes) > _MAX_CHANGES:
         lines.append([(f"... and {len(gate.changes) - _MAX_CHANGES:,} more in the report.", "dim")])
@@ -39,10 +39,7 @@ def failures_in_full(parts: Sequence[Part]) -> list[Line]:
     lines: list[Line] = []
     for part in parts:
         failed = (cell for cell in part.results.cells if not cell.status.is_ok)
-        for (example, status, converter), (cell, *_) in matrix.group(
-            failed, lambda c: (c.example, c.status, c.converter * (c.status != Status.MODEL_ERROR))
-        ).items():
-            where = f"{example} with {converter}" if converter else example
+        for (status, where), (cell, *_) in matrix.group(failed, _sameness).items():
             lines += [[], [(f"{status}: ", "bold red"), (where, "bold")]]
             more = cell.traceback.strip()
             if not more and (log := part.find(cell.log)) and log.is_file():
@@ -51,3 +48,8 @@ def failures_in_full(parts: Sequence[Part]) -> list[Line]:
             texts = [more] if message in more else [message] if more in message else [message, more]
             lines += [[(text, "")] for text in texts]
     return lines
+
+
+def _sameness(cell: CellResult) -> tuple[Status, str]:
+    converter = "" if cell.status == Status.MODEL_ERROR else cell.converter
+    return cell.status, words.place(cell.example, converter)

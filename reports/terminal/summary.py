@@ -18,8 +18,10 @@ _MARKS = {
     Status.UNAVAILABLE: ("n/a", "yellow"),
 }
 _NO = ("NO", "bold red")
+_CAVEAT = ("YES?", "bold yellow")
 _NO_RESULT = ("-", "dim")
 _LEGEND = {
+    "YES?": "passes, with a caveat",
     "cnv": "converted, not run",
     "jax": "fails in JAX itself",
     "n/a": "not installed",
@@ -29,13 +31,15 @@ _MAX_CAUSES = 40
 
 
 def print_summary(results: Results, stream: TextIO) -> None:
-    """Prints the table, each failure's cause in brief, and the counts."""
+    """Prints the table, each failure's cause and each caveat in brief, and the counts."""
     width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
-    blocks = [list(part(results, width)) for part in (_table, _causes, _speeds, _totals)]
+    blocks = [list(part(results, width)) for part in (_table, _causes, _caveats, _speeds, _totals)]
     print_lines([line for block in blocks if block for line in ([], *block)], stream)
 
 
 def _mark(cell: CellResult | None) -> tuple[str, str]:
+    if cell and matrix.caveat_kinds(cell):
+        return _CAVEAT
     return _MARKS.get(cell.status, _NO) if cell else _NO_RESULT
 
 
@@ -47,9 +51,10 @@ def _table(results: Results, width: int) -> Iterator[Line]:
     names = [words.one_line(column.name) for column in results.converters]
     labels = [words.one_line(row.name) for row in results.examples]
     indent = max(map(len, [*labels, "example"]))
-    numbered = indent + sum(max(len(name), 3) + 2 for name in names) > width
+    least = len(_CAVEAT[0]) if matrix.with_caveats(results) else 3
+    numbered = indent + sum(max(len(name), least) + 2 for name in names) > width
     heads = [str(index + 1) for index in range(len(names))] if numbered else names
-    widths = [max(len(head), 3) + (1 if numbered else 2) for head in heads]
+    widths = [max(len(head), least) + (1 if numbered else 2) for head in heads]
     indent = min(indent, max(width - sum(widths), 12))
 
     def line(label: str, style: str, marks: Iterable[tuple[str, str]]) -> Line:
@@ -96,6 +101,17 @@ def _causes(results: Results, width: int) -> Iterator[Line]:
         yield [(f"... and {words.count(len(causes) - _MAX_CAUSES, 'more cause')}.", "dim")]
 
 
+def _caveats(results: Results, width: int) -> Iterator[Line]:
+    found = matrix.by_caveat(results)
+    for (example, caveat), cells in list(found.items())[:_MAX_CAUSES]:
+        where = words.place(example, words.some([cell.converter for cell in cells], 3))
+        label = f"caveat ({words.brief(caveat.kind, 30)}): "
+        yield from _hanging(label, _CAVEAT[1], words.one_line(where), width)
+        yield from _hanging("    ", "", words.brief(caveat.message, 4 * width), width)
+    if len(found) > _MAX_CAUSES:
+        yield [(f"... and {words.count(len(found) - _MAX_CAUSES, 'more caveat')}.", "dim")]
+
+
 def _speeds(results: Results, width: int) -> Iterator[Line]:
     for example, cells in matrix.by_row(results).items():
         best = [
@@ -122,3 +138,5 @@ def _totals(results: Results, width: int) -> Iterator[Line]:
     yield from _hanging(f"{total}: ", "bold", words.tally(results.cells) or "no results", width)
     if not results.complete:
         yield [(f"INCOMPLETE. {results.incomplete_reason}", "bold red")]
+    elif matrix.checks_nothing(results):
+        yield [(words.NO_CELLS, "bold red")]

@@ -12,6 +12,7 @@ from jaxcross.reports import store
 from jaxcross.reports.files import write_atomically
 from jaxcross.reports.results import (
     Accuracy,
+    Caveat,
     CellResult,
     CheckpointInfo,
     ConverterInfo,
@@ -19,11 +20,15 @@ from jaxcross.reports.results import (
     Environment,
     ExampleInfo,
     Finding,
+    ModelInfo,
     OptionInfo,
     Results,
     RunInfo,
     Shard,
+    Signature,
+    SourceInfo,
     Status,
+    Tensor,
     Timing,
 )
 
@@ -48,6 +53,11 @@ def cell(example="m", converter="c", status="pass", **fields):
     return CellResult(example, converter, Status(status), **fields)
 
 
+def doubted(example="m", converter="c", kind="probe", message="It differs on zeros."):
+    """A cell that passes with a caveat."""
+    return cell(example, converter, caveats=(Caveat(kind, message),))
+
+
 def timing(median, spread=0.05, jax=1e-3):
     low, high = median * (1 - spread), median * (1 + spread)
     return Timing(0.02, 0.3, median, low, high, high * 1.2, 50, 30_000_000, median / jax)
@@ -67,6 +77,31 @@ def run_of(*cells, libraries=None, **fields):
         "converters": tuple(map(ConverterInfo, columns)),
     }
     return Results(cells=cells, **(defaults | fields))
+
+
+LOGITS = Tensor("output['logits']", ("b", 10), "float32")
+IDS = Tensor("output['ids']", ("b",), "int32")
+
+
+def harness_run(*rows, file="models.py", only=None, outputs=(IDS, LOGITS), code=None):
+    """A run of a harness file that gives these rows, or of `only` some. `a_1` is a row of `a`."""
+    signature = Signature((Tensor("inputs[0]", ("b", 8), "float32"),), tuple(outputs))
+    code = {Path(file).name: "c0de", "layers.py": "1a7e"} | (code or {})
+    sources = (SourceInfo(rows=("zoo",)), SourceInfo(file, "", rows, (), not only, code))
+    return run_of(
+        *map(cell, only or rows),
+        run=RunInfo(registered_examples=rows, registered_converters=("c",), sources=sources),
+        examples=tuple(
+            ExampleInfo(row, signature=signature, model=ModelInfo(row[0], "9a", "3e", 12.5))
+            for row in only or rows
+        ),
+    )
+
+
+def with_rows(results, **fields):
+    """The run with these fields set in each row."""
+    rows = tuple(dataclasses.replace(row, **fields) for row in results.examples)
+    return dataclasses.replace(results, examples=rows)
 
 
 def varied(row_count=8, columns=DOZEN):

@@ -4,8 +4,20 @@ import pytest
 
 from jaxcross.reports.diff.compare import Kind, compare
 from jaxcross.reports.diff.show import MAX_CHARACTERS, diff_markdown
-from jaxcross.reports.results import Accuracy, ConverterInfo
-from tests.reports.samples import Page, cell, run_of, timing, varied
+from jaxcross.reports.results import Accuracy, ConverterInfo, ModelInfo
+from tests.reports.samples import (
+    IDS,
+    LOGITS,
+    Page,
+    cell,
+    doubted,
+    harness_run,
+    run_of,
+    shards_of,
+    timing,
+    varied,
+    with_rows,
+)
 
 
 def test_a_run_does_not_differ_from_itself():
@@ -79,3 +91,59 @@ def test_the_comment_fits_however_much_broke():
     assert len(text) <= MAX_CHARACTERS
     assert f"And {400 - len(page.rows('Example'))} more." in page.text
     assert page.rows("Library") == [{"Library": "jax", "Old": "0.10.2", "New": "1"}]
+
+
+def test_a_vanished_row_is_a_regression():
+    diff = compare(harness_run("a", "b"), harness_run("a", file="branch/models.py"))
+    assert (diff.headline, diff.regressed) == ("1 cell compared: 1 vanished", True)
+    assert Page(diff_markdown(diff)).rows("Example") == [
+        {"Example": "b", "Cause": "branch/models.py no longer gives this row."}
+    ]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        harness_run("a", "b", only=["a"]),
+        shards_of(harness_run("a", "b"), 2)[0],
+        harness_run("a", file="other.py"),
+        run_of(cell("a")),
+    ],
+    ids=["filter", "shard", "another file", "no record"],
+)
+def test_a_row_that_was_not_asked_for_has_not_vanished(new):
+    diff = compare(harness_run("a", "b"), new)
+    assert (list(diff.differences), diff.regressed) == ([Kind.REMOVED], False)
+
+
+def test_each_change_of_a_signature_is_named():
+    outputs = [replace(IDS, path="output['top']"), replace(LOGITS, dtype="float16")]
+    diff = compare(harness_run("a"), harness_run("a", outputs=outputs))
+    assert (diff.headline, diff.regressed) == ("1 cell compared: 1 with another signature", True)
+    assert [row["Change"] for row in Page(diff_markdown(diff)).rows("Example")] == [
+        "output['ids'] is now named output['top'].",
+        "output['logits'] was float32[b, 10], and is float16[b, 10].",
+    ]
+
+
+def test_new_code_and_weights_are_named_and_no_regression():
+    new = with_rows(harness_run("a", code={"layers.py": "ff"}), model=ModelInfo("a", "9a", "ff"))
+    diff = compare(harness_run("a"), new)
+    assert diff.cautions == ("The runs differ in the code of layers.py, the weights of a.",)
+    assert not diff.regressed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds"),
+    [
+        (cell(), doubted(), [Kind.NEW_CAVEAT]),
+        (doubted(), cell(), [Kind.LOST_CAVEAT]),
+        (doubted(), doubted(message="By another figure."), []),
+        (doubted(), doubted(kind="branch"), [Kind.NEW_CAVEAT, Kind.LOST_CAVEAT]),
+        (doubted(), cell(status="mismatch"), [Kind.BROKE]),
+        (cell(status="crash"), doubted(), [Kind.NEW_CAVEAT, Kind.MENDED]),
+    ],
+)
+def test_caveats_are_compared_by_kind(old, new, kinds):
+    diff = compare(run_of(old), run_of(new))
+    assert (list(diff.differences), diff.regressed) == (kinds, Kind.BROKE in kinds)

@@ -4,8 +4,24 @@ import pytest
 
 from jaxcross.reports.merge import merge
 from jaxcross.reports.rerun import rerun_command
-from jaxcross.reports.results import ConverterInfo, OptionInfo, RunInfo, Shard
-from tests.reports.samples import cell, run_of, shards_of, varied
+from jaxcross.reports.results import (
+    CheckpointInfo,
+    ConverterInfo,
+    ModelInfo,
+    OptionInfo,
+    RunInfo,
+    Shard,
+)
+from tests.reports.samples import (
+    LOGITS,
+    cell,
+    doubted,
+    harness_run,
+    run_of,
+    shards_of,
+    varied,
+    with_rows,
+)
 
 
 def merged(*runs):
@@ -36,7 +52,49 @@ def with_opset(results, opset):
     return replace(results, converters=(ConverterInfo("c", "", (OptionInfo("opset", opset),)),))
 
 
+def second_shard(**options):
+    return shards_of(harness_run("a", "a_1", **options), 2)[1]
+
+
+def on(results, **environment):
+    return replace(results, environment=replace(results.environment, **environment))
+
+
+def with_plugin(results, digest):
+    return replace(results, converters=(ConverterInfo("c", code_digest=digest),))
+
+
+FIRST, SECOND = shards_of(harness_run("a", "a_1"), 2)
+ROUNDED = with_rows(SECOND, model=ModelInfo("a", "9a", "ff", 12.500001))
+RESTORED = CheckpointInfo("run", "ab")
 NOT_WHOLE = {
+    "part2 holds no cells.": [run_of(cell()), run_of()],
+    "the code of models.py: c0de in part1, ff in part2.": [
+        FIRST,
+        second_shard(code={"models.py": "ff"}),
+    ],
+    "the code of models.py: c0de in part1, ee": [
+        FIRST,
+        second_shard(file="renamed.py", code={"renamed.py": "ee"}),
+    ],
+    "the code of layers.py": [FIRST, second_shard(code={"layers.py": "ff"})],
+    "jaxcross's own code": [on(FIRST, code_digest="1"), on(SECOND, code_digest="2")],
+    "the code of the converter c": [with_plugin(FIRST, "1"), with_plugin(SECOND, "2")],
+    "the program of a": [FIRST, with_rows(SECOND, model=ModelInfo("a", "ff", "3e", 12.5))],
+    "the weights of a: 3e in part1, ff in part2.": [FIRST, ROUNDED],
+    "the weights of a: 3e in part1, ee": [
+        FIRST,
+        on(with_rows(SECOND, model=ModelInfo("a", "9a", "ee", 12.51)), cpu="Another"),
+    ],
+    "the weights of a": [
+        with_rows(FIRST, checkpoint=RESTORED),
+        on(with_rows(ROUNDED, checkpoint=RESTORED), cpu="Another"),
+    ],
+    "the --inputs of a: none in part1": [FIRST, with_rows(SECOND, inputs_digest="ff")],
+    "the signature of a: output['ids'] (int32[b]) is gone.": [
+        harness_run("a"),
+        harness_run("a", outputs=[LOGITS]),
+    ],
     "Missing shard: 2/2. No part has a result for b with c.": [ONE],
     "Missing shard: 3/3.": shards_of(run_of(cell("a"), cell("b")), 3)[:2],
     "Shard 1/2 is given more than once: part1, part3.": [ONE, TWO, ONE],
@@ -71,3 +129,38 @@ def test_a_conflict_shows_the_worse_status(statuses):
     result = merged(*(run_of(cell(status=status)) for status in statuses))
     assert (result.complete, [c.status for c in result.cells]) == (False, ["mismatch"])
     assert "m with c" in result.incomplete_reason
+
+
+def at_step(step):
+    row = replace(FIRST.examples[0], name=f"a@{step}", registered="a")
+    row = replace(row, model=ModelInfo("a", "9a", str(step)))
+    return run_of(cell(row.name), examples=(row,))
+
+
+WHOLE = {
+    "another checkout": [FIRST, second_shard(file="/ci/7/models.py")],
+    "a module that one part alone used": [FIRST, second_shard(code={"lazy.py": "ff"})],
+    "another CPU's rounding": [FIRST, on(ROUNDED, cpu="Another")],
+    "a part without digests": [FIRST, shards_of(run_of(cell("a"), cell("a_1")), 2)[1]],
+    "two files of one name": [harness_run("a"), harness_run("b", code={"models.py": "ff"})],
+    "two steps of a checkpoint": [at_step(1), at_step(2)],
+}
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_parts_that_only_look_different_merge(case):
+    assert merged(*WHOLE[case]).incomplete_reason == ""
+
+
+def test_a_merge_knows_every_parts_harness_files():
+    result = merged(harness_run("a", "b", only=["a"]), harness_run("z", file="z.py"))
+    assert [(s.file, s.whole) for s in result.run.sources[1:]] == [
+        ("models.py", False),
+        ("z.py", True),
+    ]
+    assert merged(FIRST, SECOND) == harness_run("a", "a_1")
+
+
+def test_a_caveat_of_either_part_is_kept():
+    clean, doubtful = run_of(cell()), run_of(doubted())
+    assert merged(clean, doubtful).cells == merged(doubtful, clean).cells == doubtful.cells

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from tests.reports.samples import cell, expect, run_of, save
+from tests.reports.samples import cell, doubted, expect, run_of, save
 from tests.support import ROOT
 
 TRACEBACK = "Traceback (most recent call last):\n  File deep.py\nValueError: Refused."
@@ -55,6 +55,37 @@ def test_fail_on_error_prints_each_failure_in_full_and_once(command, gate):
     save(run_of(cell(status="crash", log="logs/m.log"), cell(converter="d"), *broken), "r.json")
     printed = gate("--fail_on_error").stdout
     assert (printed.count(TRACEBACK), printed.count("The log of m.")) == (1, 1)
+
+
+@pytest.mark.parametrize("flag", ["--fail_on_error", "--fail_on_caveat", "--baseline=b.toml"])
+def test_results_without_cells_meet_no_gate(command, flag):
+    Path("b.toml").write_text("")
+    Path("r.json").write_text('{"format_version": 1, "cells": []}')
+    done = command("report", "r.json", flag, "--junit_xml=j.xml", "--step_output=step.json")
+    assert (done.returncode, "hold no cells" in done.stdout) == (1, True)
+    assert "hold no cells" in Path("j.xml").read_text()
+    assert json.loads(Path("step.json").read_text())["parameterValues"]["gate_passed"] is False
+    assert command("report", "r.json").returncode == 0
+    assert command("report", "r.json", "--baseline=b.toml", "--update_baseline").returncode == 1
+    assert Path("b.toml").read_text() == ""
+
+
+def test_a_caveat_fails_only_on_request_and_until_a_baseline_expects_it(command):
+    def code(*flags):
+        return command("report", "r.json", "--nowrite_markdown", *flags).returncode
+
+    save(run_of(cell()), "clean.json")
+    save(run_of(doubted()), "r.json")
+    Path("b.toml").write_text("")
+    assert code("--fail_on_error") == code("--baseline=b.toml", "--strict_baseline") == 0
+    assert code("--fail_on_caveat") == code("--fail_on_caveat", "--baseline=b.toml") == 1
+    assert command("diff", "clean.json", "r.json", "--fail_on_error").returncode == 0
+    assert command("diff", "clean.json", "r.json", "--fail_on_caveat").returncode == 1
+    assert command("diff", "r.json", "r.json", "--fail_on_caveat").returncode == 0
+    assert code("--baseline=b.toml", "--update_baseline") == 0
+    assert code("--fail_on_caveat", "--baseline=b.toml", "--strict_baseline") == 0
+    save(run_of(doubted(kind="weights")), "r.json")
+    assert code("--fail_on_caveat", "--baseline=b.toml") == 1
 
 
 def test_where_ci_looks(command, gate, monkeypatch, tmp_path):

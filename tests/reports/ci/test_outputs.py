@@ -96,7 +96,7 @@ def test_the_step_output(tmp_path):
     output = json.loads(step_output(EVERY_STATUS, str(tmp_path), gate_passed=False, markdown=False))
     counts = dict.fromkeys(Status, 1)
     parameters = {"gate_passed": False, "total": 9, "passed": 1, "failed": 7, "counts": counts}
-    assert output["parameterValues"] == parameters
+    assert output["parameterValues"] == {**parameters, "caveats": 0}
     uris = {name: [a["uri"] for a in v["artifacts"]] for name, v in output["artifacts"].items()}
     assert uris == {
         "results": [f"{tmp_path}/results.json"],

@@ -5,6 +5,7 @@ from jaxcross.reports.gate.read import parse_baseline, read_baseline
 from tests.reports.samples import expect
 
 BUDGET = '[[budget]]\nexample = "m"\nconverter = "c"\n'
+ROW = '[[row]]\nexample = "m"\n'
 GOOD = expect() + BUDGET + "min_snr_db = 3\n"  # Eight lines.
 
 
@@ -31,6 +32,13 @@ GOOD = expect() + BUDGET + "min_snr_db = 3\n"  # Eight lines.
         (GOOD + "[[expected]]\n", 9, "Did you mean 'expect'"),
         (GOOD + expect() + "[[expect.versions]]\n", 13, "double brackets"),
         ('\n[expect]\nexample = "m"\n', 2, "double brackets"),
+        (GOOD + expect(caveats='"probe"'), 13, "belong to a cell that passes"),
+        (GOOD + expect(status="pass", caveats="true"), 13, "must be text"),
+        (GOOD + "[[row]]\ninputs = []", 9, "has no example"),
+        (GOOD + ROW + ROW, 11, "already has a .*line 9"),
+        (GOOD + ROW + 'outputs = ["float32[3]"]', 11, "is not PATH: DTYPE"),
+        (GOOD + ROW + "output = []", 11, "Did you mean 'outputs'"),
+        (GOOD + ROW + 'default = "no"', 11, "true or false"),
         ("a = " + "[" * 5000, 1, "not valid TOML"),
     ],
     ids=lambda value: "" if len(str(value)) > 40 else value,

@@ -7,7 +7,16 @@ import pytest
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.results import Accuracy, RunInfo
-from tests.reports.samples import cell, expect, run_of, timing
+from tests.reports.samples import (
+    LOGITS,
+    cell,
+    doubted,
+    expect,
+    harness_run,
+    run_of,
+    shards_of,
+    timing,
+)
 
 pytestmark = pytest.mark.quick
 
@@ -19,9 +28,12 @@ def table_under(first_head):
     return [[text.strip() for text in line.split("|")[1:-1]] for line in lines.splitlines()]
 
 
-def outcome(results, text):
+def outcome(results, text, fail_on_caveat=False):
     """What is reported, and the verdict without and with --strict_baseline."""
-    gates = [judge(results, parse_baseline(text), strict=strict) for strict in (False, True)]
+    baseline = replace(parse_baseline(text), folder=Path(__file__).parent)
+    gates = [
+        judge(results, baseline, strict=s, fail_on_caveat=fail_on_caveat) for s in (False, True)
+    ]
     reported = [change.kind.label for change in gates[0].changes]
     reported += ["known failure"] * len(gates[0].known_failures)
     return [", ".join(reported) or "nothing", *("passes" if g.passed else "fails" for g in gates)]
@@ -41,7 +53,17 @@ FILTERED = replace(
     PASSING, run=RunInfo(registered_examples=("m", "n"), registered_converters=("c",))
 )
 BUDGET = '[[budget]]\nexample = "*"\nconverter = "*"\n'
+ROW = '[[row]]\nexample = "b"\nharness_file = "models.py"\n'
 SITUATIONS = {
+    "A row is gone": (harness_run("a"), ROW),
+    "A row is outside": (harness_run("a", "b", only=["a"]), ROW),
+    "A row's harness file": (harness_run("a", file="other.py"), ROW),
+    "An input or output": (harness_run("b"), f'{ROW}outputs = ["{LOGITS.path}: float32[b, 10]"]'),
+    "A cell has a kind": (run_of(doubted()), ""),
+    "The same, with": (run_of(doubted()), "", True),
+    "A cell passes without": (PASSING, expect(status="pass", caveats='["probe"]')),
+    "The results hold no": (run_of(), ""),
+    "A shard was dealt": (shards_of(PASSING, 2)[1], ""),
     "An expected converter": (WITHOUT_IREE, 'converters = ["c", "iree"]'),
     "Any other converter": (WITHOUT_IREE, 'converters = ["c"]\n' + expect(converter="iree")),
     "An entry matches no": (PASSING, expect("renamed")),
@@ -61,7 +83,7 @@ def test_the_manuals_truth_table_of_situations(line):
 
 def test_the_manuals_baseline_reads():
     baseline = parse_baseline(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    assert [entry.line for entry in baseline.expectations] == [4, 10]
+    assert [entry.line for entry in baseline.expectations] == [4, 10, 22]
     assert baseline.budgets[0].max_artifact_bytes == 2_500_000
 
 
