@@ -20,8 +20,8 @@ from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Plan
 from jaxcross.harness.matrix.specs import RowSpec
 from jaxcross.harness.packaging.sources import local_sources
-from jaxcross.reports import matrix
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports import matrix, provenance
+from jaxcross.reports.results import CellResult, Results, Status
 
 DASK = Backend("distributed", "distributed", "pip install distributed")
 _CONNECT_SECONDS = 10
@@ -37,6 +37,7 @@ class ClusterMatrix:
             )
         self._config, self._plan, self._ledger = config, plan, ledger
         self._run_id = uuid.uuid4().hex
+        self._shares: list[tuple[str, Results]] = []
         self._sources = [
             SourceTree(local_sources(file.path), file.function) for file in config.sources.files
         ]
@@ -56,6 +57,7 @@ class ClusterMatrix:
                 future.release()  # Or Dask would compute it again if its worker is lost later.
                 if stopped():
                     break
+            self._ledger.mixed = [d.subject for d in provenance.disagreements(self._shares)]
         finally:
             with contextlib.suppress(Exception):  # The scheduler may be gone.
                 if client.status == "running" and client.scheduler:
@@ -99,6 +101,7 @@ class ClusterMatrix:
     def _record(self, share: ShareResults, names: dict[str, str]) -> None:
         ledger = self._ledger
         ledger.environments.append(share.results.environment)
+        self._shares.append((", ".join(names), share.results))
         for row in share.results.examples:
             ledger.rows[names[row.name]] = replace(row, name=names[row.name])
             for source in share.results.run.sources:

@@ -36,6 +36,7 @@ class Ledger:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
         code: For each row, the digests of the user's files that its workers used.
         environments: The other machines that cells ran on, if any did.
+        mixed: The code that was not the same on all of those.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
 
@@ -46,6 +47,7 @@ class Ledger:
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
         self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
         self.environments: list[Environment] = []
+        self.mixed: list[str] = []
         self.failed = False
         self._total = len(plan.rows) * len(plan.columns)
 

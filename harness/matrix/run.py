@@ -87,6 +87,8 @@ class Run:
             cells = [replace(cell, artifact=None) for cell in cells]
         machines = ledger.environments or [self.environment]
         reason = differences(machines)
+        if ledger.mixed and not reason:
+            reason = f"The cluster's workers differ in {', '.join(ledger.mixed)}."
         if interrupted and ledger.complete:
             reason = "Interrupted after every cell had its verdict, but before the run's end."
         elif not ledger.complete:

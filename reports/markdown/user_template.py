@@ -40,9 +40,13 @@ def check(text: str, name: str) -> None:
 
 
 def render(text: str, parts: Parts) -> str:
-    """The report as the user's template lays it out."""
+    """The report in the user's layout. If that has no place for caveats, they join the errors."""
     try:
-        return environment(sandboxed=True).from_string(text).render(vars(parts))
+        sandbox = environment(sandboxed=True)
+        if "caveats" not in meta.find_undeclared_variables(sandbox.parse(text)):
+            errors = f"{parts.errors}\n\n{parts.caveats}".strip()
+            parts = dataclasses.replace(parts, errors=errors)
+        return sandbox.from_string(text).render(vars(parts))
     except Exception as error:  # An expression in a template can raise anything.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == "<template>"]

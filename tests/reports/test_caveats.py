@@ -44,6 +44,14 @@ def test_the_report_marks_it_and_links_to_it(tmp_path):
     page.check_anchors()
 
 
+@pytest.mark.parametrize("template", ["{{errors}}", "{{caveats}}\n\n{{errors}}"])
+def test_a_users_template_shows_it_once(template, tmp_path):
+    write_report(RESULTS, tmp_path, template="{{table}}\n\n" + template)
+    page = Page((tmp_path / REPORT_FILE).read_text())
+    assert page.text.count(SHOWN) == 1
+    page.check_anchors()
+
+
 @pytest.mark.parametrize(
     "markdown",
     [job_summary(RESULTS), diff_markdown(compare(run_of(cell()), RESULTS))],

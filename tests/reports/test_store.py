@@ -105,7 +105,8 @@ def test_a_damaged_cache_entry_is_refused():
         store.cell_from_json({"example": "m", "converter": "c"})
 
 
-def test_every_field_of_format_version_1_is_still_read():
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_1.with_stem("results_v1_rows")])
+def test_every_field_of_format_version_1_is_still_read(sample):
     def holds(new, old):
         if isinstance(old, dict):
             return all(key in new and holds(new[key], value) for key, value in old.items())
@@ -113,8 +114,8 @@ def test_every_field_of_format_version_1_is_still_read():
             return len(new) == len(old) and all(map(holds, new, old))
         return new == old
 
-    results = store.load(VERSION_1)
-    assert holds(json.loads(store.dumps(results)), json.loads(VERSION_1.read_text()))
+    results = store.load(sample)
+    assert holds(json.loads(store.dumps(results)), json.loads(sample.read_text()))
     assert results.cells[0].status is Status.PASS
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import jaxcross
+from jaxcross.harness.api.checked import Checked
+from tests.reports.samples import doubted, run_of
 from tests.support import write
 
 HARNESS = jaxcross.ModelHarness(lambda w, x: jnp.tanh(x @ w), np.eye(3), [np.ones((2, 3))])
@@ -86,6 +88,20 @@ def test_results_are_isolated_and_show_as_a_table(tmp_path):
 def test_assert_converts_names_each_failure():
     with pytest.raises(AssertionError, match=r"1 of 1 cells failed.\s+model with Aborts: crash"):
         jaxcross.assert_converts(lambda: HARNESS, [Aborts], jobs=1)
+
+
+def test_assert_converts_refuses_a_caveat_on_request_and_no_cells_always(monkeypatch):
+    def check_gives(*cells):
+        results = Checked(**vars(run_of(*cells)))
+        monkeypatch.setattr("jaxcross.harness.api.check.check", lambda *_: results)
+
+    check_gives(doubted())
+    assert jaxcross.assert_converts(HARNESS).with_caveats
+    with pytest.raises(AssertionError, match=r"with a caveat\s+probe: It differs on zeros"):
+        jaxcross.assert_converts(HARNESS, fail_on_caveat=True)
+    check_gives()
+    with pytest.raises(AssertionError, match="no cells"):
+        jaxcross.assert_converts(HARNESS)
 
 
 def test_wrong_use_is_an_error_and_no_result():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import distributed
 import pytest
 
 from tests.harness.planted import HEADER
@@ -79,6 +80,35 @@ def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, cluster):
         f"converted from {tmp_path / 'cluster'}" in (done.output_dir / cells[0]["log"]).read_text()
     )
     assert (done.output_dir / cells[0]["artifact"] / "model.bin").exists()
+    assert done.results["complete"], done.results["incomplete_reason"]
+    assert all(row["signature"]["outputs"] for row in done.results["examples"])
+
+
+def test_workers_that_have_different_modules_make_no_whole_run(tmp_path, cluster):
+    source = """
+        import importlib, tempfile
+        # Stands for a module that is not shipped, and that each machine has in its own version.
+        path = pathlib.Path(tempfile.mkdtemp(dir=FOLDER), "site_layers.py")
+        path.write_text(f"MACHINE = {os.getppid()}")
+        sys.path.append(str(path.parent))
+        importlib.import_module("site_layers")
+
+        def after_the_other_starts(name):
+            pathlib.Path(FOLDER, name).touch()
+            while not all(pathlib.Path(FOLDER, each).exists() for each in "ab"):
+                time.sleep(0.05)
+            return jaxcross.ModelHarness(layer, W, [X])
+
+        jaxcross.example("a")(lambda: after_the_other_starts("a"))
+        jaxcross.example("b")(lambda: after_the_other_starts("b"))
+    """
+    write(tmp_path / "client/models.py", HEADER, f"FOLDER = {str(tmp_path)!r}", source)
+    with distributed.Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+    flags = ["--harness_file=models.py", "--converters=stablehlo", "--fail_on_error"]
+    done = jaxcross(*flags, f"--scheduler={cluster}", cwd=tmp_path / "client")
+    assert done.returncode == 1
+    assert "differ in the code of site_layers.py" in done.results["incomplete_reason"]
 
 
 @pytest.mark.slow

@@ -20,8 +20,9 @@ from jaxcross.harness.packaging.names import module_name
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.spec import PackageSpec, Tensor
 from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.reports.results import Accuracy, CheckpointInfo
+from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
 from tests.converters.programs import floats, started
+from tests.reports.samples import Page
 from tests.support import write
 
 # Runs a script or a module where JAX and jaxcross cannot be imported.
@@ -172,10 +173,12 @@ def test_a_dtype_that_numpy_lacks_adds_its_library(tmp_path_factory, tmp_path):
 def test_readme_has_the_facts_and_an_awkward_name_stays_text(onnx_spec, tmp_path):
     row = 'a"\'\'\'"""\\ {{ 7 * 7 }} 😀'
     facts = {"checkpoint": CheckpointInfo("runs/a", "f00d", 12), "accuracy": Accuracy(0.00125)}
+    facts["caveats"] = [Caveat("probe", "It differs on <zeros>.")]
     write_package(replace(onnx_spec, row=row, **facts), tmp_path)
     readme = (tmp_path / "README.md").read_text()
     for fact in (row, "`input_0['image']` | `(b, 4)` | float32", "step 12", "f00d", "0.00125"):
         assert fact in readme
+    assert "probe: It differs on <zeros>." in Page(readme).texts("li")
     assert f"onnxruntime | {onnx_spec.versions['onnxruntime']}" in readme
     assert row in tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]["description"]
 
