@@ -35,7 +35,7 @@ def environment(sandboxed: bool = False) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     result.filters.update({function.__name__: function for function in _FILTERS}, shell=shlex.join)
-    result.globals.update(anchor=escape.anchor, count=words.count)
+    result.globals.update(anchor=escape.anchor, count=words.count, NO_CELLS=words.NO_CELLS)
     return result
 
 

@@ -59,6 +59,11 @@ def caveat_count(cells: Iterable[CellResult]) -> str:
     return f" ({number:,} with {'a caveat' if number == 1 else 'caveats'})" if number else ""
 
 
+def caveat_remark(cell: CellResult) -> str:
+    """`, with a caveat` if the cell has one."""
+    return ", with a caveat" if matrix.caveat_kinds(cell) else ""
+
+
 def caveat_lines(cell: CellResult) -> list[str]:
     """Each of the cell's caveats as `kind: message`."""
     return [f"{c.kind}: {c.message}" for c in cell.caveats] if matrix.caveat_kinds(cell) else []

@@ -133,11 +133,8 @@ def assert_converts(
 
 
 def _why(cell: CellResult) -> str:
-    caveats = words.caveat_lines(cell)
-    verdict = f"{cell.status}, with a caveat" if caveats else cell.status
-    return "\n".join(
-        [f"{cell.example} with {cell.converter}: {verdict}", *(caveats or [cell.message])]
-    )
+    head = f"{cell.example} with {cell.converter}: {cell.status}{words.caveat_remark(cell)}"
+    return "\n".join([head, *(words.caveat_lines(cell) or [cell.message])])
 
 
 class _Announcements(Progress):

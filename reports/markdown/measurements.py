@@ -7,7 +7,7 @@ from collections.abc import Callable
 from jaxcross.reports import matrix, ranking
 from jaxcross.reports.markdown import escape, tables
 from jaxcross.reports.results import CellResult, Results, Timing
-from jaxcross.reports.words import duration, number, size
+from jaxcross.reports.words import caveat_remark, duration, number, size
 
 
 def choices(results: Results) -> list[str]:
@@ -15,7 +15,8 @@ def choices(results: Results) -> list[str]:
     lossy = {column.name for column in results.converters if column.lossy}
 
     def name(cell: CellResult, figure: str) -> str:
-        return f"{escape.code(cell.converter)} ({figure}{', lossy' * (cell.converter in lossy)})"
+        loss = ", lossy" if cell.converter in lossy else ""
+        return f"{escape.code(cell.converter)} ({figure}{loss}{caveat_remark(cell)})"
 
     lines = []
     for example, cells in matrix.by_row(results).items():

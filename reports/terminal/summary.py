@@ -115,7 +115,8 @@ def _caveats(results: Results, width: int) -> Iterator[Line]:
 def _speeds(results: Results, width: int) -> Iterator[Line]:
     for example, cells in matrix.by_row(results).items():
         best = [
-            f"{cell.converter} ({words.duration(cell.timing.median_seconds)})"
+            f"{cell.converter} ({words.duration(cell.timing.median_seconds)}"
+            f"{words.caveat_remark(cell)})"
             for cell in ranking.fastest(cells)
             if cell.timing
         ]

@@ -19,9 +19,10 @@ from jaxcross.reports.diff.show import diff_markdown
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.update import update_baseline
 from jaxcross.reports.gate.verdict import judge
+from jaxcross.reports.markdown.measurements import choices
 from jaxcross.reports.spreadsheet import to_csv
 from jaxcross.reports.write import REPORT_FILE, write_report
-from tests.reports.samples import HOSTILE, Page, cell, doubted, expect, run_of
+from tests.reports.samples import HOSTILE, Page, cell, doubted, expect, run_of, timing
 
 pytestmark = pytest.mark.quick
 
@@ -69,6 +70,13 @@ def test_the_terminal():
     assert ["m", "YES?", "YES"] in [line.split() for line in lines]
     assert "caveat (probe): m with c" in lines
     assert "\x07" not in stream.getvalue()
+
+
+def test_a_recommended_runtime_keeps_its_caveat():
+    results = run_of(replace(doubted(), artifact_bytes=1500, timing=timing(1e-3)))
+    assert choices(results)[0].count("with a caveat") == 2
+    terminal.print_summary(results, stream := io.StringIO())
+    assert "Fastest for m: c (1 ms, with a caveat)" in stream.getvalue()
 
 
 def test_the_spreadsheet_and_the_python_result():

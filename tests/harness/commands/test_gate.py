@@ -63,7 +63,8 @@ def test_results_without_cells_meet_no_gate(command, flag):
     Path("r.json").write_text('{"format_version": 1, "cells": []}')
     done = command("report", "r.json", flag, "--junit_xml=j.xml", "--step_output=step.json")
     assert (done.returncode, "hold no cells" in done.stdout) == (1, True)
-    assert "hold no cells" in Path("j.xml").read_text()
+    for path in (Path("j.xml"), done.output_dir / "convert_models_results.md"):
+        assert "hold no cells" in path.read_text()
     assert json.loads(Path("step.json").read_text())["parameterValues"]["gate_passed"] is False
     assert command("report", "r.json").returncode == 0
     assert command("report", "r.json", "--baseline=b.toml", "--update_baseline").returncode == 1

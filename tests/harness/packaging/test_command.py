@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from jaxcross.harness.commands import package
+from tests.reports.samples import doubted
 from tests.support import jaxcross, write
 
 HARNESS = """
@@ -63,6 +65,14 @@ def test_packages_what_passes_refuses_the_rest_and_ships_the_check(tmp_path):
     code.rename(tmp_path / "gone")
     moved = source.rename(tmp_path / "else where")
     subprocess.run([sys.executable, "-m", "unittest", "test_check"], cwd=moved, check=True)
+
+
+def test_a_cell_with_a_caveat_is_refused_on_request(tmp_path, capsys):
+    assert not package._package(None, doubted(), tmp_path / "p", fail_on_caveat=True)
+    assert capsys.readouterr().out.splitlines() == [
+        "Refused m with c: it has a caveat.",
+        "  Caveat, probe: It differs on zeros.",
+    ]
 
 
 @pytest.mark.parametrize(
