@@ -17,6 +17,7 @@ from jaxcross.converters.jax_compat.frames import (
     frames_outside_jax,
     is_jax_file,
     line_at,
+    named_scope,
     source_files,
 )
 from jaxcross.converters.jax_compat.jaxprs import (
@@ -27,7 +28,12 @@ from jaxcross.converters.jax_compat.jaxprs import (
     scan_counts,
     spec,
 )
-from jaxcross.converters.jax_compat.keys import bit_source, key_generator, sampler
+from jaxcross.converters.jax_compat.keys import (
+    bit_source,
+    key_generator,
+    sampler,
+    threefry_partitionable,
+)
 from jaxcross.converters.jax_compat.plain_values import low_level, prepared, writes_outside
 from jaxcross.converters.jax_compat.pytrees import (
     DataclassNode,
@@ -52,6 +58,7 @@ __all__ = [
     "key_generator",
     "line_at",
     "low_level",
+    "named_scope",
     "new_primitive",
     "opened",
     "prepared",
@@ -64,5 +71,6 @@ __all__ = [
     "source_files",
     "spec",
     "surely",
+    "threefry_partitionable",
     "writes_outside",
 ]

@@ -37,6 +37,12 @@ def source_files(equations: Iterable[Any]) -> frozenset[str]:
         return frozenset(c.co_filename for t in stacks.values() for c in t.raw_frames()[0])
 
 
+def named_scope(equation: Any) -> str:
+    """The `jax.named_scope`s around an equation, from which converters make names."""
+    with needed_for(Feature.SOURCE_LINES):
+        return str(equation.source_info.name_stack)
+
+
 def line_at(code: CodeType, instruction: int) -> int:
     """The line of one entry of a `call_stack`."""
     lines = (line for start, end, line in code.co_lines() if start <= instruction < end)

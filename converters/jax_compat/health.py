@@ -67,6 +67,7 @@ def _custom_keys() -> None:
 def _random_bits() -> None:
     key = jax.eval_shape(jax.random.key, 0)
     draw = _last_equation(jax.random.bits, key)
+    jax_compat.threefry_partitionable(draw)
     if "bits" in draw.primitive.name:
         jax_compat.bit_source(key.dtype, draw.primitive.name, draw.params)
 

@@ -23,6 +23,12 @@ def key_generator(dtype: Any) -> Any:
         return dtype._impl
 
 
+def threefry_partitionable(equation: Any) -> bool:
+    """That setting as it stood when an equation was traced. It decides what a key draws."""
+    with needed_for(Feature.RANDOM_BITS), equation.ctx.manager:
+        return bool(jax.threefry_partitionable.value)
+
+
 def bit_source(dtype: Any, name: str, params: Mapping[str, Any]) -> Callable[[Any], Any]:
     """What the primitive `random_bits` or `raw_bits` computes from one key's words."""
     generator = key_generator(dtype)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 
-from jaxcross.converters.jax_compat import source_files
+from jaxcross.converters import jax_compat
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.models import settings
+from jaxcross.harness.models.structure import OpaqueError, digest_arrays, digest_structure
+from jaxcross.harness.tracebacks import describe
 
+__all__ = ["Fingerprint", "constants_of", "digest_arrays", "fingerprint"]
+
+_CALLS_OUT = re.compile("callback|ffi_call")
 _own_primitives: set[Any] = set()
 
 
@@ -27,7 +30,7 @@ class Fingerprint:
     """A traced program, in brief.
 
     Attributes:
-        digest: None if the program has a callback or a custom primitive, whose code it lacks.
+        digest: None if the program has a part that cannot be read, such as a callback.
         operations: How many it has, as a guide to the work of converting it.
         files: The source files that its operations were traced from.
         constant_bytes: The size of the arrays that it closes over.
@@ -39,40 +42,43 @@ class Fingerprint:
     constant_bytes: int = 0
 
 
-def digest_arrays(arrays: Iterable[Any]) -> str:
-    """SHA-256 over the dtype, shape and bytes of each array."""
-    digest = hashlib.sha256()
-    for value in arrays:
-        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
-        array = np.asarray(value)
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
-
-
 def fingerprint(traced: Any) -> Fingerprint:
-    """Digests what `jax.make_jaxpr` returned, and the settings under which it is compiled."""
-    # The printed form leaves out constants and rounds literals, so those are read one by one.
-    constants: list[Any] = []
-    equations = list(_walk(traced, constants))
-    files = source_files(equations)
-    size = sum(getattr(constant, "nbytes", 0) for constant in constants)
-    primitives = {eqn.primitive for eqn in equations}
-    if any("callback" in primitive.name for primitive in primitives) or _any_custom(primitives):
-        return Fingerprint(None, len(equations), files, size)
-    program = re.sub(r" at 0x[0-9a-f]+", "", str(traced))  # Rules for derivatives, which never run.
-    digest = digest_of(
-        program, digest_arrays(constants), settings.current(), os.getenv("XLA_FLAGS")
-    )
-    return Fingerprint(digest, len(equations), files, size)
+    """Digests what `jax.make_jaxpr` returned, and the settings under which it is compiled.
+
+    It never raises: what jaxcross fails to read is no fault of the model's.
+    """
+    summary = Fingerprint(None, 0, frozenset())
+    try:
+        constants: list[Any] = []
+        equations = list(_walk(traced, constants))
+        size = sum(getattr(constant, "nbytes", 0) for constant in constants)
+        summary = replace(summary, operations=len(equations), constant_bytes=size)
+        summary = replace(summary, files=jax_compat.source_files(equations))
+        return replace(summary, digest=_digest(traced, equations))
+    except Exception as error:
+        print(f"This program is not cached. {describe(error)}")
+        return summary
 
 
 def constants_of(traced: Any) -> list[Any]:
-    """The constants and literals of a traced program, at any depth."""
+    """The constants and literals of a traced program, at any depth. A reference gives its value."""
     constants: list[Any] = []
     list(_walk(traced, constants))
-    return constants
+    return [constant[...] if isinstance(constant, jax.Ref) else constant for constant in constants]
+
+
+def _digest(traced: Any, equations: Sequence[Any]) -> str:
+    # A high-level primitive is code. What it expands to says what it computes.
+    low = jax_compat.low_level(traced)
+    primitives = {eqn.primitive for eqn in (equations if low is traced else _walk(low, []))}
+    if any(_CALLS_OUT.search(primitive.name) for primitive in primitives) or _any_custom(
+        primitives
+    ):
+        raise OpaqueError("a callback, a foreign call or a custom primitive")
+    if jax_compat.writes_outside(low):
+        raise OpaqueError("a write to a reference that outlives the call")
+    names = [equation.primitive.name for equation in equations]
+    return digest_of(digest_structure(low), names, settings.current(), os.getenv("XLA_FLAGS"))
 
 
 def _any_custom(primitives: set[Any]) -> bool:

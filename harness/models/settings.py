@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
+import enum
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
-# Those that change what a program computes.
-_NAMES = (
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_disable_jit",
-    "jax_disable_most_optimizations",
-    "jax_enable_x64",
-    "jax_export_calling_convention_version",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-    "jax_optimization_level",
-    "jax_threefry_partitionable",
+# These belong to the process, or only report and check. Any other may change what a program
+# computes, and each release of JAX adds some.
+_NOT_OF_THE_MODEL = re.compile(
+    "_(platforms?|backend|pjrt|devices?|mock|async|collectives|topology|distributed|hosts?|mtls"
+    "|cache|pgle|log|logging|dump|pprint|tracebacks?|debug|checks?|guard|no_tracing|no_execution)"
+    "(_|$)"
 )
 
 
 def current() -> dict[str, Any]:
     """Their values now."""
-    values = jax.config.values
-    return {name: values[name] for name in _NAMES if name in values}
+    return {
+        name: value
+        for name, value in sorted(jax.config.values.items())
+        if not _NOT_OF_THE_MODEL.search(name)
+        and isinstance(value, str | float | int | enum.Enum | None)
+    }
 
 
 def apply(settings: Mapping[str, Any]) -> None:
     """Puts values from `current` in force."""
     for name, value in current().items():
-        if settings[name] != value:
+        if settings.get(name, value) != value:
             jax.config.update(name, settings[name])  # type: ignore[no-untyped-call]

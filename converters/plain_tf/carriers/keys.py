@@ -22,7 +22,10 @@ def rule(op: Op, *args: Array) -> Any:
     """Lowers an op that takes or makes keys."""
     if op.name not in _RULES:
         raise Refused("not on random keys")
-    return _RULES[op.name](op, *args)
+    if op.partitionable is None:
+        return _RULES[op.name](op, *args)
+    with jax.threefry_partitionable(op.partitionable):
+        return _RULES[op.name](op, *args)
 
 
 def _unwrap(op: Op, keys: Array) -> Array:

@@ -70,12 +70,7 @@ class Builder:
         for equation in jaxpr.eqns:
             if not self.in_rule:
                 self._source = Source((*outer.equations, equation))
-            if equation.primitive is APPLY:
-                op = equation.params["op"]
-            else:
-                outs = tuple(Type.of(var.aval) for var in equation.outvars)
-                op = Op(equation.primitive.name, outs, equation.params, equation.primitive)
-            results = self.apply(op, [read(atom) for atom in equation.invars])
+            results = self.apply(_op_of(equation), [read(atom) for atom in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
         self._source = outer
         return [read(atom) for atom in jaxpr.outvars]
@@ -230,3 +225,13 @@ class Builder:
         """Permutes the axes."""
         out = Type(tuple(x.shape[axis] for axis in permutation), x.dtype)
         return self.call("transpose", out, x, permutation=tuple(permutation))
+
+
+def _op_of(equation: Any) -> Op:
+    if equation.primitive is APPLY:
+        kernel: Op = equation.params["op"]
+        return kernel
+    name, outs = equation.primitive.name, tuple(Type.of(var.aval) for var in equation.outvars)
+    is_random = name.startswith("random_") or name == "raw_bits"
+    partitionable = jax_compat.threefry_partitionable(equation) if is_random else None
+    return Op(name, outs, equation.params, equation.primitive, partitionable=partitionable)

@@ -84,6 +84,7 @@ class Op:
         params: Its parameters.
         primitive: The JAX primitive, if it is one.
         scalars: For rules: per operand, the one value of all its elements, where that is known.
+        partitionable: For a random op: `jax.threefry_partitionable` where it was traced.
     """
 
     name: str
@@ -91,6 +92,7 @@ class Op:
     params: Mapping[str, Any] = field(default_factory=dict)
     primitive: Any = None
     scalars: tuple[Any, ...] = ()
+    partitionable: bool | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]
@@ -108,7 +110,7 @@ class Op:
     @functools.cached_property
     def key(self) -> Hashable:
         """Equal for ops that compute the same function."""
-        return self.name, self.outs, _hashable(self.params)
+        return self.name, self.outs, _hashable(self.params), self.partitionable
 
 
 def _hashable(value: Any) -> Hashable:

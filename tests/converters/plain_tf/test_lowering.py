@@ -92,6 +92,21 @@ def test_references_are_lowered_as_values():
         graph_of(lambda x: (jax.ref.set(outside, ..., x), x), floats(3))
 
 
+def test_each_draw_keeps_the_setting_under_which_it_was_traced():
+    def draws(words):
+        key, found = jax.random.wrap_key_data(words), []
+        for partitionable in (True, False):
+            with jax.threefry_partitionable(partitionable):
+                found.append(jax.random.bits(jax.random.split(key)[1], (5,)))
+        return found
+
+    words = np.array([1, 2], np.uint32)
+    found = lower(draws, [jax.ShapeDtypeStruct((2,), np.uint32)])(tf.constant(words))
+    expected = [y.tolist() for y in jax.jit(draws)(words)]
+    assert expected[0] != expected[1]
+    assert [y.numpy().tolist() for y in found] == expected
+
+
 def test_an_input_of_the_wrong_type_is_named():
     lowered = lower(lambda x: [x], [jax.ShapeDtypeStruct((2,), np.float32)])
     with pytest.raises(TypeError, match=r"Input 0 must be float32\[2\], but is int32"):
