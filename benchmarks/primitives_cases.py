@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import NDArray
+from primitives_page import RMS_FACTOR, WORST_FACTOR
 
 from jaxcross.converters.jax_compat import primitive_cases
-from jaxcross.harness.verdicts.rounding import RMS_FACTOR, WORST_FACTOR
 
 RTOL, ATOL = 1e-4, 1e-5
 Arrays = Sequence[NDArray[Any]]
@@ -53,7 +53,7 @@ class Case:
         return next(filter(None, (_difference(*pair) for pair in pairs)), None)
 
     def is_rounding(self, inputs: Arrays, expected: Arrays, found: Arrays) -> bool:
-        """The matrix's second opinion: whether a result is about as near float64's as JAX's is."""
+        """Whether a result is about as near float64's as JAX's is."""
         if self.group in _PROPERTIES or any(y.dtype != np.float32 for y in (*expected, *found)):
             return False
         wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]

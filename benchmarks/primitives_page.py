@@ -9,7 +9,8 @@ from importlib import metadata
 
 from tabulate import tabulate
 
-from jaxcross.harness.verdicts.rounding import RMS_FACTOR, WORST_FACTOR
+# A difference is rounding if its error against float64 is at most so many times JAX's own.
+RMS_FACTOR, WORST_FACTOR = 4.0, 8.0
 
 COLUMNS = {"tensorflow": "jax2tf_noxla", "tfjs": "jax2tfjs", "litert": "jax2tflite_noxla"}
 _TITLES = {"tensorflow": "TensorFlow", "tfjs": "TF.js", "litert": "LiteRT"}

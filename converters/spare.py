@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 class Spare(Generic[_T]):
-    """The latest result of a stage. It is given out once, and only for the very same program."""
+    """A stage's latest results. Each is given out once, and only for the very same program."""
 
     def __init__(self) -> None:
         self._held: dict[int, tuple[object, _T, float]] = {}
@@ -26,7 +26,8 @@ class Spare(Generic[_T]):
     def take(self, converter: Converter, program: Program, settings: object = None) -> _T | None:
         """The result, if it was made with these settings. Its time counts as the converter's."""
         held = self._held.pop(id(program), None)
-        self._held.clear()
+        for older in list(self._held)[:-1]:  # A row may have a second program, with other weights.
+            del self._held[older]
         if held is None or held[0] != settings:
             return None
         converter.borrowed_seconds = held[2]

@@ -41,11 +41,12 @@ class Accuracy:
     Attributes:
         max_abs_error: The largest difference of one element.
         error_ratio: The largest difference as a multiple of its tolerance. Up to 1 passes. A
-            cell that passes above 1 was cleared by the float64 second opinion, or is lossy.
+            cell that passes above 1 was cleared as rounding, or is lossy.
         snr_db: Signal-to-noise ratio of the worst output, at most 300 (equal outputs).
         cosine: Cosine similarity of the worst output.
         top1: The share of rows whose largest element is the same as JAX's.
         min_snr_db: The floor that a lossy converter is judged by. None if it is not lossy.
+        near_ties: The most integers in one output that fell on the other side of a near tie.
     """
 
     max_abs_error: float | None = None
@@ -54,6 +55,7 @@ class Accuracy:
     cosine: float | None = None
     top1: float | None = None
     min_snr_db: float | None = None
+    near_ties: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import math
 from pathlib import Path
 
 from jaxcross.reports import matrix
-from jaxcross.reports.results import Accuracy, Results, Timing
+from jaxcross.reports.results import Results, Timing
 from jaxcross.reports.words import caveat_lines, cut, one_line
 
 CSV_FILE = "results.csv"
 _CELL = ("example", "converter", "status", "cached", "convert_seconds", "artifact_bytes")
-_ACCURACY = tuple(field.name for field in dataclasses.fields(Accuracy))
+_ACCURACY = ("max_abs_error", "error_ratio", "snr_db", "cosine", "top1", "min_snr_db")
 _TIMING = tuple(field.name for field in dataclasses.fields(Timing))
 _MAX_FIELD = 32_000  # Excel's limit for one field is 32,767 characters.
 

@@ -71,7 +71,7 @@ def define_checking(values: flags.FlagValues) -> None:
             "trials",
             Config.trials,
             1,
-            "N: Sets of inputs for each row. A symbolic row has 3 or more.",
+            "N: Sets of inputs for each row. At least 3 if it is symbolic, 6 if it takes integers.",
         ),
         ("jobs", None, 1, "N: Workers. Default: one for each core, as far as memory goes."),
         ("threads", Config.threads, 1, "N: Threads for each runtime."),

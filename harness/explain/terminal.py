@@ -15,20 +15,20 @@ _MOST_LAYERS = 12
 
 
 def print_findings(results: Results, output_dir: str, stream: TextIO) -> None:
-    """Prints what was found for each NO, and how many were traced to a primitive and a line."""
-    failed = [cell for cell in results.cells if cell.status.blames_converter]
+    """Prints what was found for each NO and caveat, and how many were traced to a line."""
+    failed = [cell for cell in results.cells if cell.status.blames_converter or cell.caveats]
     width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
     lines: list[Line] = []
     for cell in (cell for cell in failed if cell.findings):
-        lines += [[], [(one_line(f"{cell.example} with {cell.converter}: {cell.status}"), "bold")]]
+        outcome = count(len(cell.caveats), "caveat") if cell.caveats else cell.status
+        lines += [[], [(one_line(f"{cell.example} with {cell.converter}: {outcome}"), "bold")]]
         for finding in cell.findings:
             lines += _finding(finding, output_dir, width)
     total = "No converter failed on the selected cells, so there is nothing to explain."
     if failed:
         traced = sum(map(is_traced, failed))
-        total = (
-            f"Traced to a primitive and a line: {traced} of {count(len(failed), 'failing cell')}."
-        )
+        noun = "cell" if any(cell.caveats for cell in failed) else "failing cell"
+        total = f"Traced to a primitive and a line: {traced} of {count(len(failed), noun)}."
     print_lines([*lines, [], [(total, "bold")]], stream)
 
 

@@ -29,12 +29,14 @@ class Entry:
         imported: Files that a plugin imported as it ran, with the digest that each must still have.
         model_files: The digest of the model's source, where the result depends on more of it
             than the traced program: on a line number, or on which functions it calls.
+        trials: The labels of the row's trials.
     """
 
     result: CellResult
     log: str = ""
     imported: Mapping[str, str] = field(default_factory=dict)
     model_files: str | None = None
+    trials: tuple[str, ...] = ()
 
 
 class Cache:
@@ -60,7 +62,8 @@ class Cache:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)  # `trim` drops what was used longest ago.
-        return Entry(**{**fields, "result": cell_from_json(fields["result"])})
+        result, trials = cell_from_json(fields["result"]), tuple(fields["trials"])
+        return Entry(**{**fields, "result": result, "trials": trials})
 
     def put(self, key: str, entry: Entry) -> None:
         """Keeps an entry, if its status is one that will hold next time."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import errno
 import os
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.machine_faults import machine_fault
 from jaxcross.harness.matrix.plan import Column
-from jaxcross.harness.matrix.specs import CellSpec, RowSpec
+from jaxcross.harness.matrix.specs import CellSpec, CheckedCell, Interrupted, RowSpec
 from jaxcross.harness.workers.protocol import Died, Failure, NotStarted, Raised, TimedOut
 from jaxcross.reports.results import CellResult, Status
 
-_NEARLY_FULL_BYTES = 4 << 30
+_NEARLY_FULL_BYTES, _FULL_BYTES = 4 << 30, 1 << 20
 
 
 def of_model(row: RowSpec, column: Column, failure: Failure, verb: str) -> CellResult:
@@ -42,22 +44,59 @@ def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
     return CellResult(cell.row.name, column.name, status, message, traceback=_trace(failure))
 
 
+def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
+    """A cell whose task did not return. If its trials were judged by then, that is a caveat."""
+    if not cell.interrupted_file.exists():
+        return CheckedCell(of_cell(cell, column, failure))
+    left: Interrupted = pickle.loads(cell.interrupted_file.read_bytes())
+    result = left.checked.result
+    if isinstance(failure, Died | TimedOut):
+        caveat = replace(left.caveat, message=left.caveat.message + failure.message)
+        result = replace(result, caveats=(*result.caveats, caveat))
+    else:  # What a converter raises is caught, so this is no fault of its.
+        note = f"Weak check: the search for caveats ended early. {failure.message}"
+        result = replace(result, notes=(*result.notes, note))
+    return replace(left.checked, result=result)
+
+
 def unreviewed(result: CellResult, failure: Failure) -> CellResult:
-    """A mismatch whose review did not end."""
-    note = f"No second opinion in float64: {failure.message.splitlines()[0]}"
-    return replace(result, notes=(*result.notes, note))
+    """A mismatch or a caveat whose review did not end."""
+    note = f"No second opinion on rounding: {failure.message.splitlines()[0]}"
+    caveats = result.caveats if result.status is Status.PASS else ()
+    return replace(result, notes=(*result.notes, note), caveats=caveats)
+
+
+def of_machine(result: CellResult, log: str, folder: Path) -> CellResult | None:
+    """The cell with the machine named, if that may be why a step of it failed.
+
+    A library may hide the cause, and say only that a file is damaged. So its log counts too, and
+    so does a disk that is full now.
+    """
+    failed = result.status in (Status.CONVERT_ERROR, Status.RUN_ERROR)
+    kept = tuple(caveat for caveat in result.caveats if not machine_fault(caveat.message))
+    said = [caveat.message for caveat in result.caveats]
+    cause = machine_fault(result.message, result.traceback, log) if failed else machine_fault(*said)
+    if not cause and (said or not result.status.is_ok) and _free_bytes(folder) < _FULL_BYTES:
+        cause = "a full disk"
+    if not cause:
+        return None
+    what = "The search for caveats is incomplete" if kept != result.caveats else "This is in doubt"
+    note = f"{what}: there are signs of {cause} on this machine. Run it again; it is not cached."
+    return replace(result, notes=(*result.notes, note), caveats=kept)
 
 
 def stop_if_disk_is_full(message: str, folder: Path) -> None:
     """Ends the run, rather than blame a model or a converter for a full disk."""
-    if os.strerror(errno.ENOSPC) not in message:
-        return
-    disk = os.statvfs(folder)
-    if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES:
+    if os.strerror(errno.ENOSPC) in message and _free_bytes(folder) < _NEARLY_FULL_BYTES:
         raise UsageError(
             "The disk that holds temporary files is full. Free some space, or set TMPDIR to a "
             "folder on another disk. Cells that had finished are in the cache."
         )
+
+
+def _free_bytes(folder: Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
 
 
 def _trace(failure: Failure) -> str:

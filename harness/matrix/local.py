@@ -1,7 +1,7 @@
 """Runs a plan on this machine's workers.
 
 Each model is built once. Each of its rows is traced, and the cells that the cache does not have
-wait for the row's reference. A cell that mismatches is reviewed by JAX before it stands.
+wait for the row's reference. A difference from JAX is reviewed by JAX before it stands.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from jaxcross.harness.matrix.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Column, Plan
 from jaxcross.harness.matrix.specs import (
+    MIN_MODEL_SECONDS,
     BuiltModel,
     CellSpec,
     CheckedCell,
@@ -34,8 +35,6 @@ from jaxcross.harness.workers.protocol import Call, Done, Failure, Outcome
 from jaxcross.harness.workers.queue import URGENT, Job
 from jaxcross.reports.results import CellResult, CheckpointInfo, Status
 
-# JAX's own work on a row is no converter's doing, so a short `--timeout` does not cut it off.
-MIN_MODEL_SECONDS = 60.0
 # For ordering only: converting costs about as much per operation as per this many weight bytes.
 _BYTES_PER_OPERATION = 20_000
 # Apart from the reference, so that a model which differs from process to process shows it. No
@@ -136,6 +135,7 @@ class LocalMatrix:
             columns = [cell.column for cell in cells]
             self._blame_model(row, columns, outcome, "run", row.folder / "row.log")
             return
+        self._ledger.describe(row.name, trials=outcome.value)
         for cell in cells:
             self._announce(cell.column)
             cell.spec.artifact_dir.mkdir(parents=True)
@@ -155,33 +155,39 @@ class LocalMatrix:
                 self._pool.submit(job)
 
     def _checked(self, cell: _Cell, outcome: Outcome) -> None:
-        if not isinstance(outcome, Done):
-            self._record(cell, CheckedCell(failures.of_cell(cell.spec, cell.column, outcome)))
-        elif outcome.value.needs_review:
-            task = Call("stages.review:review", (cell.spec, outcome.value.result))
-            then = functools.partial(self._reviewed, cell, outcome.value)
+        if isinstance(outcome, Done):
+            checked: CheckedCell = outcome.value
+        else:
+            cell, checked = replace(cell, key=None), failures.lost(cell.spec, cell.column, outcome)
+        if checked.needs_review:
+            task = Call("stages.review:review", (cell.spec, checked.result))
+            then = functools.partial(self._reviewed, cell, checked)
             warmups, limit = cell.column.warmups[:1], model_limit(self._config)
             self._pool.submit(
                 Job(task, then, cell.spec.log, limit, warmups, _REVIEW_LANE, "", URGENT)
             )
         else:
-            self._record(cell, outcome.value)
+            self._record(cell, checked)
 
     def _reviewed(self, cell: _Cell, checked: CheckedCell, outcome: Outcome) -> None:
         if isinstance(outcome, Done):
             self._record(cell, replace(checked, result=outcome.value))
-        else:  # The mismatch stands, but is not kept: the review may work next time.
+        else:  # The difference stands, but is not kept: the review may work next time.
             result = failures.unreviewed(checked.result, outcome)
             self._record(replace(cell, key=None), replace(checked, result=result))
 
     def _record(self, cell: _Cell, checked: CheckedCell) -> None:
         result, log = checked.result, read_log(cell.spec.log)
         failures.stop_if_disk_is_full(result.message, cell.spec.folder)
-        if self._cache and cell.key:
+        if doubted := failures.of_machine(result, log, cell.spec.folder):
+            result = doubted
+        elif self._cache and cell.key:
             # An error may quote a source line, and a library that patches JAX sees every call.
             by_source = cell.column.entry.patches_jax or not result.status.is_ok
+            by_source |= bool(result.caveats)
             imported = checked.imported if cell.column.entry.is_plugin else {}
-            entry = Entry(result, log, imported, cell.model_files if by_source else None)
+            trials = self._ledger.rows[cell.spec.row.name].trials
+            entry = Entry(result, log, imported, cell.model_files if by_source else None, trials)
             self._cache.put(cell.key, entry)
         keep = self._keep and any(cell.spec.artifact_dir.glob("*"))
         self._ledger.add(result, log, cell.spec.artifact_dir if keep else None)
@@ -194,6 +200,7 @@ class LocalMatrix:
             return False
         if (entry.result.seconds or 0) > self._config.timeout:
             return False
+        self._ledger.describe(cell.spec.row.name, trials=entry.trials)
         self._ledger.add(replace(entry.result, example=cell.spec.row.name, cached=True), entry.log)
         return True
 

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxcross.harness.catalog.sources import Sources
-from jaxcross.reports.results import CellResult, ModelInfo, Signature
+from jaxcross.reports.results import Caveat, CellResult, ModelInfo, Signature
+
+# JAX's own work on a row is no converter's doing, so a short `--timeout` does not cut it off.
+MIN_MODEL_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class RowSpec:
         name: Its name in the results.
         registered: Its name in the registry, which lacks the step under `--checkpoint_step=all`.
         folder: Where workers keep its trials and its reference.
+        generic: Whether generic weights stand in for those that look untrained.
+        focus: The label of a probe or trial that stands in for all its trials.
     """
 
     name: str
@@ -44,6 +49,8 @@ class RowSpec:
     seed: int
     trials: int
     inputs: str | None = None
+    generic: bool = False
+    focus: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,11 @@ class CellSpec:
     def log(self) -> Path:
         """All that its tasks print."""
         return self.folder / "cell.log"
+
+    @property
+    def interrupted_file(self) -> Path:
+        """Holds an `Interrupted` while the cell is tried on more than its trials."""
+        return self.folder / "interrupted.pickle"
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,7 @@ class TracedRow:
     """What tracing a row tells the main process.
 
     Attributes:
+        trials: Their labels, as they are if JAX runs the row at every size that is wanted.
         digest: Covers the program, the trials and the tolerances. None if it cannot be cached.
         files: The user's source files that the program was traced from.
         constant_bytes: The size of the arrays that the program closes over.
@@ -127,10 +140,18 @@ class CheckedCell:
     """What checking a cell tells the main process.
 
     Attributes:
-        needs_review: Whether JAX must look at a mismatch before it stands.
+        needs_review: Whether JAX must look at a mismatch or a caveat before it stands.
         imported: The digest of each of the user's files that the worker had imported.
     """
 
     result: CellResult
     needs_review: bool = False
     imported: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """A cell whose trials are judged, and the start of its caveat should its worker be lost."""
+
+    checked: CheckedCell
+    caveat: Caveat

@@ -59,6 +59,13 @@ class FlatModel:
         inputs = list(harness.inputs)
         return cls(harness, weights, flat_inputs(inputs), leaf_paths("inputs", inputs))
 
+    @property
+    def weight_paths(self) -> list[str]:
+        """Where each weight stands in the model's variables."""
+        variables = self.harness.variables
+        leaves = zip(leaf_paths("variables", variables), jax.tree.leaves(variables), strict=True)
+        return [path for path, leaf in leaves if _is_weight(leaf)]
+
     def structured(self, weights: Sequence[Any], *inputs: Any) -> Any:
         """Runs the model on flat arrays, and returns its own pytree."""
         remaining = iter(weights)

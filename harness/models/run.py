@@ -1,71 +1,74 @@
-"""Running a model in JAX: for the reference, and in float64 for the second opinion."""
+"""Running a model in JAX."""
 
 from __future__ import annotations
 
-import re
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.harness.models.fingerprint import constants_of
+from jaxcross.converters.jax_compat import spec
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.verdicts.judge import NoSecondOpinionError
-from jaxcross.harness.verdicts.tolerance import is_float, widen
+from jaxcross.harness.models.jaxprs.uses import Use, uses_of
+from jaxcross.harness.models.jaxprs.watched import Place, Sighting, Watcher
+
+_ENDLESS = 2**31 - 1
 
 
 def jitted(model: FlatModel) -> Callable[[Sequence[Any]], Arrays]:
     """The model under `jax.jit`, traced afresh, from flat inputs to finished flat outputs."""
-    call = _fresh_jit(model)
-    return lambda inputs: [np.asarray(output) for output in call(model.weights, *inputs)]
+    return Original(model).run
 
 
-def in_float64(model: FlatModel, inputs: Sequence[Any]) -> Arrays:
-    """The model's outputs with its float weights and inputs in double precision."""
-    call = _fresh_jit(model)
-    try:
-        narrow = call.trace(model.weights, *inputs).jaxpr
-        with jax.enable_x64(True):
-            weights, wide = ([_widened(x) for x in arrays] for arrays in (model.weights, inputs))
-            traced = call.trace(weights, *wide)
-            change = _change_of_meaning(narrow, traced.jaxpr)
-            outputs = [] if change else traced.lower().compile()(weights, *wide)
-            results = [np.asarray(output) for output in outputs]
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise NoSecondOpinionError(f"{type(error).__name__}: {reason}") from error
-    if change:
-        raise NoSecondOpinionError(change)
-    return results
+class Original:
+    """A model in JAX, with what its trace tells at each size. JAX has no trace of it yet."""
 
+    def __init__(self, model: FlatModel) -> None:
+        self.model = model
+        self._call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
+        self._watchers: dict[object, Watcher | None] = {}
 
-def _fresh_jit(model: FlatModel) -> Any:
-    """A new function, of which JAX has no trace in its caches."""
-    return jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
+    def run(self, inputs: Sequence[Any], weights: Sequence[Any] | None = None) -> Arrays:
+        """The outputs, with the model's own weights or with others."""
+        return [np.asarray(y) for y in self._call(list(weights or self.model.weights), *inputs)]
 
+    def traced(self, shapes: Sequence[tuple[int, ...]]) -> Any:
+        """The jaxpr at these shapes. It takes the weights, and then the inputs."""
+        pairs = zip(shapes, self.model.inputs, strict=True)
+        specs = [spec(shape, x.dtype) for shape, x in pairs]
+        return self._call.trace(list(self.model.weights), *specs).jaxpr
 
-def _widened(value: Any) -> Any:
-    array = np.asarray(value)
-    return widen(array) if is_float(array.dtype) else array
+    def uses(self, shapes: Sequence[tuple[int, ...]], like: Arrays) -> list[Use]:
+        """What the program does with each input at these shapes."""
+        traced = self.traced(shapes)
+        try:
+            return uses_of(traced, like)
+        except Exception:  # That is no fault of the model's, whose integers are then kept.
+            traceback.print_exc()
+            return [Use(opaque=True) for _ in like]
 
+    def branches(self) -> list[Place]:
+        """The bodies that run or not, as inputs of the example's shapes decide."""
+        watcher = self._watcher(self.model.inputs)
+        return watcher.branches if watcher else []
 
-def _change_of_meaning(narrow: Any, wide: Any) -> str | None:
-    """Two runs that differ by more than rounding would excuse an error as large as that."""
-    if re.findall(r"bit_width=\d+", str(narrow)) != re.findall(r"bit_width=\d+", str(wide)):
-        return "the model draws other random numbers there."
-    kept = _small_scalars(wide)
-    if not all(
-        np.isclose(value, kept, rtol=1e-5, atol=0).any() for value in _small_scalars(narrow)
-    ):
-        return "the model has another epsilon there."
-    return None
+    def watch(
+        self, inputs: Arrays, most_steps: int = _ENDLESS, weights: Sequence[Any] | None = None
+    ) -> Sighting | None:
+        """What happens on these inputs. None if the program cannot be watched."""
+        watcher = self._watcher(inputs)
+        return watcher([*(weights or self.model.weights), *inputs], most_steps) if watcher else None
 
-
-def _small_scalars(traced: Any) -> list[float]:
-    """The constants that could be made from float32's epsilon."""
-    scalars = (x for x in constants_of(traced) if np.ndim(x) == 0)
-    floats = (float(x) for x in scalars if jnp.issubdtype(jnp.result_type(x), jnp.floating))
-    return [x for x in floats if 1e-15 < abs(x) < 1e-3]
+    def _watcher(self, inputs: Arrays) -> Watcher | None:
+        shapes = tuple(x.shape for x in inputs)
+        if shapes not in self._watchers:
+            traced = self.traced(shapes)
+            try:
+                self._watchers[shapes] = Watcher(traced, len(self.model.weights))
+            except Exception:  # Likewise.
+                traceback.print_exc()
+                self._watchers[shapes] = None
+        return self._watchers[shapes]

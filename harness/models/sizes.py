@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from jaxcross.converters.jax_compat import opened
 from jaxcross.converters.program import Program
+from jaxcross.harness.models.jaxprs.structure import sites
 
 Sizes: TypeAlias = dict[str, int]
 
 MIN_SIZES = 3
+# Kernels work in tiles of 8, 16 or 32 rows, and take another path for what is left over.
+LARGE_SIZES = (33, 17, 9)
+MAX_VALUE_BYTES, MAX_TOTAL_BYTES = 32 << 20, 512 << 20
 _SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
 _FUNCTIONS = {"mod": operator.mod, "floordiv": operator.floordiv, "max": max, "min": min}
 _SEARCH_STEPS = 200_000
@@ -60,8 +68,14 @@ def sizes_of(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes | Non
     return next(_solutions([*equations, *program.constraints], lambda _: values), None)
 
 
-def trial_sizes(program: Program, example: Sizes, count: int) -> list[Sizes]:
-    """The example's sizes, the smallest allowed, and larger odd ones, up to `count` in all."""
+def trial_sizes(
+    program: Program, example: Sizes, count: int, fits: Callable[[Sizes], bool]
+) -> list[list[Sizes]]:
+    """The sizes of `count` trials or more, if the constraints allow so many.
+
+    They are the example's, the smallest, large ones, and odd ones just above the example's. Each
+    trial has a list, in which later sizes stand in for those at which the model does not run.
+    """
     dims = [dim for spec in program.input_specs for dim in spec.shape if not isinstance(dim, int)]
     rules = [*(f"{dim} >= 1" for dim in dims), *program.constraints]
     distinct = [f"{a} != {b}" for a in example for b in example if a < b]
@@ -69,21 +83,67 @@ def trial_sizes(program: Program, example: Sizes, count: int) -> list[Sizes]:
     def rising(symbol: str) -> Sequence[int]:
         return range(1, 2 * example[symbol] + 64)
 
-    def larger_odd_first(symbol: str) -> Sequence[int]:
-        own = example[symbol]
-        return sorted(rising(symbol), key=lambda n: (n <= own, n % 2 == 0, abs(n - own)))
+    def nearest(targets: Mapping[str, int], parity: Mapping[str, int]) -> Iterator[Sizes]:
+        def values(symbol: str) -> Sequence[int]:
+            target, odd = targets[symbol], parity[symbol]
+            return sorted(rising(symbol), key=lambda n: (n < target, n % 2 != odd, abs(n - target)))
 
-    chosen = [example]
+        return itertools.chain(*(_solutions([*rules, *more], values) for more in (distinct, [])))
+
+    just_above = {symbol: own + 1 for symbol, own in example.items()}
+    other_parity = {symbol: size % 2 for symbol, size in just_above.items()}
     smallest = next(_solutions(rules, rising), example)
-    if smallest != example:
-        chosen.append(smallest)
-    for extra_rules in (distinct, []):
-        for sizes in _solutions([*rules, *extra_rules], larger_odd_first):
-            if len(chosen) >= count:
-                return chosen
-            if sizes not in chosen:
-                chosen.append(sizes)
+    chosen = [[example]] if smallest == example else [[example], [smallest]]
+
+    def is_new(sizes: Sizes) -> bool:
+        return all(sizes != ladder[0] for ladder in chosen)
+
+    def odd_ones() -> Iterator[Sizes]:
+        return filter(is_new, nearest(just_above, dict.fromkeys(example, 1)))
+
+    def ladder_for(symbols: Sequence[str]) -> list[Sizes]:
+        rungs = [{s: max(LARGE_SIZES[0], 2 * example[s] + 1) for s in symbols}]
+        rungs += [{s: max(size, just_above[s]) for s in symbols} for size in (*LARGE_SIZES[1:], 0)]
+        found = (next(nearest(just_above | rung, other_parity), example) for rung in rungs)
+        return list(filter(is_new, found))
+
+    together = ladder_for(list(example))
+    apart = len(example) > 1 and together and not fits(together[0])
+    for symbols in ([symbol] for symbol in example) if apart else [list(example)]:
+        ladder = [*filter(fits, ladder_for(symbols)), *itertools.islice(odd_ones(), 1)]
+        if ladder:
+            chosen.append([s for index, s in enumerate(ladder) if s not in ladder[:index]])
+    for sizes in odd_ones():
+        if len(chosen) >= count:
+            break
+        chosen.append([sizes])
     return chosen
+
+
+def memory_bound(traced: Any) -> Callable[[Sizes, Sizes], bool]:
+    """For a symbolic trace: whether, beside the example's sizes, others keep its values small."""
+    variables = itertools.chain(
+        opened(traced)[0].invars, *(equation.outvars for _, equation in sites(traced))
+    )
+    avals = Counter(
+        (tuple(map(str, aval.shape)), aval.dtype.itemsize)
+        for aval in (variable.aval for variable in variables)
+        if not all(isinstance(dim, int) for dim in getattr(aval, "shape", ()))
+    )
+    formulas = {dim: _Formula.of(dim) for shape, _ in avals for dim in shape}
+
+    def largest_and_total(sizes: Sizes) -> tuple[int, int]:
+        values = {dim: formula(sizes) for dim, formula in formulas.items()}
+        each = [math.prod(values[dim] for dim in shape) * itemsize for shape, itemsize in avals]
+        return max(each, default=0), sum(map(operator.mul, each, avals.values()))
+
+    def fits(example: Sizes, sizes: Sizes) -> bool:
+        found, own = largest_and_total(sizes), largest_and_total(example)
+        return found[0] <= max(MAX_VALUE_BYTES, 2 * own[0]) and found[1] <= max(
+            MAX_TOTAL_BYTES, 3 * own[1]
+        )
+
+    return fits
 
 
 def _solutions(rules: Sequence[str], values: Callable[[str], Sequence[int]]) -> Iterator[Sizes]:

@@ -1,10 +1,10 @@
-"""The inputs on which a row is checked. They depend only on the seed and the row's name."""
+"""The trials of a row, in outline. They depend only on the model, the seed and the row's name."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +12,15 @@ import numpy as np
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.draws import Freedom
 from jaxcross.harness.models.flatten import FlatModel, flat_inputs
 from jaxcross.harness.models.model import Dims
 from jaxcross.harness.models.sizes import MIN_SIZES, Sizes, shapes_at, sizes_of, trial_sizes
-from jaxcross.harness.verdicts.tolerance import Array, is_float
+from jaxcross.harness.verdicts.tolerance import is_float
 
 CALIBRATION_BATCHES = 16
-_DEFAULT_RANGE = (-1.0, 1.0)
+# Enough for a position to take both its ends, and for three flags to flip one by one.
+MIN_DISCRETE_TRIALS = 6
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,13 @@ class Trial:
     Attributes:
         label: Names it in messages, with its sizes.
         after_calibration: Whether it also judges a model that was calibrated.
+        drawn: Whether jaxcross made its values up.
     """
 
     label: str
     inputs: Arrays
     after_calibration: bool = True
+    drawn: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,47 +48,109 @@ class Trials:
     notes: tuple[str, ...] = ()
 
 
-def draw_trials(
-    model: FlatModel, program: Program, seed: int, count: int, batches: Sequence[Arrays] = ()
-) -> Trials:
+@dataclass(frozen=True)
+class Draft:
+    """What a trial may be.
+
+    Attributes:
+        inputs: The user's. None if they are still to be drawn.
+    """
+
+    sizes: Sizes
+    inputs: Arrays | None = None
+    origin: str = ""
+    after_calibration: bool = True
+
+    def label(self, number: int) -> str:
+        """Its name, as the trial of this number."""
+        details = [f"{symbol}={size}" for symbol, size in sorted(self.sizes.items())]
+        details += [self.origin] if self.origin else []
+        return f"trial {number} ({', '.join(details)})" if details else f"trial {number}"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """All that is settled before JAX runs a row.
+
+    Attributes:
+        drafts: For each trial, what it should be, and then what may stand in for that.
+        calibration: The user's batches. If there are none, they are still to be drawn.
+        like: The inputs that draws start from.
+        freedom: How far they may go.
+        entropy: Seeds them.
+    """
+
+    drafts: Sequence[Sequence[Draft]]
+    calibration: Sequence[Arrays]
+    like: Arrays
+    freedom: Freedom
+    entropy: bytes
+    notes: tuple[str, ...] = ()
+
+    def generator(self, *purpose: int) -> np.random.Generator:
+        """Random numbers that no other purpose shares or shifts."""
+        return np.random.default_rng([*self.entropy, len(purpose), *purpose])
+
+    def given(self) -> list[Arrays]:
+        """All the inputs that come from the user."""
+        drafts = itertools.chain(*self.drafts)
+        return [*(draft.inputs for draft in drafts if draft.inputs is not None), *self.calibration]
+
+
+def outline_trials(
+    model: FlatModel,
+    program: Program,
+    seed: int,
+    count: int,
+    batches: Sequence[Arrays] = (),
+    bound: Callable[[Sizes, Sizes], bool] = lambda own, other: True,
+) -> Outline:
     """The example's own inputs, then the user's `batches`, then drawn ones.
 
     A static row has `count` trials, or the user's batches in place of the drawn ones. A symbolic
-    row runs at three sizes or more.
+    row runs at three sizes or more, and a row whose integers are drawn has more trials.
+
+    Args:
+        bound: Whether the row, which runs at the example's sizes, has room to run at others.
     """
     own = _sizes(program, model.inputs, "The example's inputs", ValueError)
-    name = hashlib.sha256(f"{seed}:{program.name}".encode()).digest()
-    for_trials, for_calibration = np.random.default_rng(list(name)).spawn(2)
-    like = batches[0] if batches else model.inputs
+    entropy = hashlib.sha256(f"{seed}:{program.name}".encode()).digest()
+    for_trials, for_calibration = np.random.default_rng(list(entropy)).spawn(2)
+    sample = model.harness.sample
 
-    def draw(rng: np.random.Generator, sizes: Sizes) -> Arrays:
+    def sampled(rng: np.random.Generator, sizes: Sizes) -> Arrays | None:
         shapes = shapes_at(program, sizes)
-        if model.harness.sample is None:
-            return [_resample(rng, x, shape) for x, shape in zip(like, shapes, strict=True)]
-        return _checked(model, shapes, model.harness.sample(rng, Dims(sizes, shapes)))
+        return sample and _checked(model, shapes, sample(rng, Dims(sizes, shapes)))
+
+    def ladder(all_sizes: Sequence[Sizes]) -> list[Draft]:
+        drafts = []
+        for sizes in all_sizes:
+            try:
+                drafts.append(Draft(sizes, sampled(for_trials, sizes)))
+            except Exception:  # `sample` need not know the large sizes.
+                if sizes == all_sizes[-1] and not drafts:
+                    raise
+        return drafts
 
     # With real batches at hand, a calibrated model is judged on those that it has not seen.
     held_out = (len(batches) + 1) // 2
-    drafts = [(own, "the example's inputs", model.inputs, not batches)]
+    drafts = [[Draft(own, model.inputs, "the example's inputs", not batches)]]
     for index, batch in enumerate(batches):
         origin = f"batch {index + 1} of --inputs"
         sizes = _sizes(program, batch, f"The arrays in {origin}", UsageError)
-        drafts.append((sizes, origin, batch, index < held_out))
+        drafts.append([Draft(sizes, batch, origin, index < held_out)])
     wanted = max(1 if batches else count, MIN_SIZES if own else 1)
-    all_sizes = trial_sizes(program, own, wanted) if own else [own]
-    for sizes in itertools.islice(itertools.cycle(all_sizes), 1, wanted):
-        drafts.append((sizes, "", draw(for_trials, sizes), True))
+    ladders = trial_sizes(program, own, wanted, lambda s: bound(own, s)) if own else [[own]]
+    drafts += map(ladder, itertools.islice(itertools.cycle(ladders), 1, max(wanted, len(ladders))))
+    if count > 1 and not (sample or batches or all(is_float(x.dtype) for x in model.inputs)):
+        drafts += [[Draft(own)]] * (MIN_DISCRETE_TRIALS - len(drafts))
 
-    trials = [
-        Trial(_label(number, sizes, origin), inputs, after_calibration)
-        for number, (sizes, origin, inputs, after_calibration) in enumerate(drafts, 1)
-    ]
-    calibration = batches[held_out:] or [
-        draw(for_calibration, own) for _ in range(CALIBRATION_BATCHES)
-    ]
-    few = bool(own) and len(all_sizes) < MIN_SIZES
-    note = f"Weak check: the constraints allow only {len(all_sizes)} of {MIN_SIZES} sizes."
-    return Trials(trials, calibration, (note,) if few else ())
+    drawn = (sampled(for_calibration, own) for _ in range(CALIBRATION_BATCHES))
+    calibration = batches[held_out:] or [batch for batch in drawn if batch is not None]
+    few = bool(own) and len(ladders) < MIN_SIZES
+    note = f"Weak check: the constraints allow only {len(ladders)} of {MIN_SIZES} sizes."
+    like, freedom = (batches[0], Freedom.FLOATS) if batches else (model.inputs, Freedom.VALID)
+    return Outline(drafts, calibration, like, freedom, entropy, (note,) if few else ())
 
 
 def _sizes(program: Program, inputs: Arrays, what: str, error: type[ValueError]) -> Sizes:
@@ -97,31 +163,6 @@ def _sizes(program: Program, inputs: Arrays, what: str, error: type[ValueError])
             f"{', '.join(program.polymorphic_shapes)}{rules}. Change the inputs or the variant."
         )
     return sizes
-
-
-def _label(number: int, sizes: Sizes, origin: str) -> str:
-    details = [f"{symbol}={size}" for symbol, size in sorted(sizes.items())]
-    details += [origin] if origin else []
-    return f"trial {number} ({', '.join(details)})" if details else f"trial {number}"
-
-
-def _resample(rng: np.random.Generator, example: Array, shape: tuple[int, ...]) -> Array:
-    """New floats within the example's range. Other values are kept, repeated or cut to size."""
-    kept = example
-    for axis, size in enumerate(shape):
-        if size != kept.shape[axis]:
-            kept = kept.take(range(size), axis, mode="wrap")
-    if not is_float(example.dtype):
-        return kept.copy()
-    if example.dtype.kind == "c":
-        parts = [_resample(rng, np.asarray(part), shape) for part in (example.real, example.imag)]
-        return np.asarray(parts[0] + 1j * parts[1], example.dtype)
-    finite = example[np.isfinite(example)].astype(np.float64)
-    varies = finite.size > 0 and finite.min() < finite.max()
-    low, high = (finite.min(), finite.max()) if varies else _DEFAULT_RANGE
-    # An infinity or a NaN in an example is put there on purpose, as a mask or a probe.
-    drawn = np.asarray(rng.uniform(low, high, shape)).astype(example.dtype)
-    return np.where(np.isfinite(kept), drawn, kept)
 
 
 def _checked(model: FlatModel, shapes: Sequence[tuple[int, ...]], sampled: object) -> Arrays:

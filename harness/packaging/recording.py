@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxcross.harness.packaging.spec import PackageSpec
-from jaxcross.harness.verdicts.floats import rms
+from jaxcross.harness.verdicts.pairs import rms
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 
 INDEX_FILE = "trials.json"
@@ -19,7 +19,7 @@ INDEX_FILE = "trials.json"
 def leeway(spec: PackageSpec) -> float:
     """What the tolerances are multiplied by.
 
-    A cell that passed on the float64 second opinion lies outside the default tolerance, and a
+    A cell that was cleared as rounding lies outside the default tolerance, and a
     package has no JAX to ask. Its replay is allowed twice the error that was measured.
     """
     ratio = spec.accuracy.error_ratio or 0.0
@@ -53,7 +53,7 @@ def _criterion(spec: PackageSpec, trial: int, output: int) -> dict[str, Any]:
     """How close an output must be. Nothing for one that must be equal."""
     expected, floor = spec.trials[trial].outputs[output], spec.accuracy.min_snr_db
     if not is_float(expected.dtype):
-        return {}
+        return {"near_ties": spec.accuracy.near_ties} if spec.accuracy.near_ties else {}
     if floor is None:
         tolerance = spec.trials[trial].tolerances[output]
         return {"rtol": tolerance.rtol * leeway(spec), "atol": tolerance.atol * leeway(spec)}

@@ -7,24 +7,29 @@ import pickle
 import time
 from dataclasses import dataclass, replace
 
-from jaxcross.converters.base import Arrays
+from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.program import Program
-from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.converters.registry import BUILT_IN
+from jaxcross.harness.matrix.specs import ColumnSpec, RowSpec
+from jaxcross.harness.models import store
+from jaxcross.harness.models.beyond import Beyond
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.registry import examples
 from jaxcross.harness.models.replay import replaying
-from jaxcross.harness.models.trials import Trials
+from jaxcross.harness.models.trials import Trial, Trials
 from jaxcross.harness.stages.handover import load_model
 from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.reports.results import CaveatKind
 
-TRIALS_FILE = "trials.pickle"
-REFERENCE_FILE = "reference.pickle"
+_TRIALS_FILE = "trials.pickle"
+_REFERENCE_FILE = "reference.pickle"
+_BEYOND_FILE = "beyond.pickle"
 
 
 @dataclass(frozen=True)
 class LoadedRow:
-    """A row that has been traced.
+    """A row whose reference has been computed.
 
     Attributes:
         calibration_reads: Grows each time that a converter asks for the calibration batches.
@@ -35,9 +40,13 @@ class LoadedRow:
     trials: Trials
     calibration_reads: list[None]
 
+    def program_for(self, column: ColumnSpec, converter: Converter) -> tuple[Program, float]:
+        """The program, and the seconds of a trace that it shares with other converters."""
+        only_traces = column.name in BUILT_IN and not converter.patches_jax
+        return self._traced_once if only_traces else (self.program, 0.0)
+
     @functools.cached_property
-    def traced_once(self) -> tuple[Program, float]:
-        """The program with one trace for all its converters, and the seconds which that took."""
+    def _traced_once(self) -> tuple[Program, float]:
         started = time.perf_counter()
         return replaying(self.program), time.perf_counter() - started
 
@@ -52,9 +61,21 @@ def load_row(spec: RowSpec) -> LoadedRow:
     return _load_row(spec, load_model(spec.model))
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
     trials = load_trials(spec)
+    if spec.generic:
+        model = replace(model, weights=load_beyond(spec).replacing(model.weights))
+    if spec.focus:
+        probes = load_beyond(spec).references[
+            CaveatKind.WEIGHTS if spec.generic else CaveatKind.PROBE
+        ]
+        focus = [
+            Trial(t.label, list(t.inputs), drawn=True)
+            for t in probes.trials
+            if t.label == spec.focus
+        ]
+        trials = replace(trials, trials=focus)
     reads: list[None] = []
 
     def calibration() -> list[Arrays]:
@@ -65,13 +86,31 @@ def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
     return LoadedRow(model, program, trials, reads)
 
 
+def keep(spec: RowSpec, trials: Trials, reference: Reference, beyond: Beyond) -> None:
+    """Leaves JAX's work on a row for every worker."""
+    (spec.folder / _TRIALS_FILE).write_bytes(pickle.dumps(trials))
+    store.save(beyond, spec.folder / _BEYOND_FILE)
+    (spec.folder / _REFERENCE_FILE).write_bytes(pickle.dumps(reference))
+
+
+def is_kept(spec: RowSpec) -> bool:
+    """Whether JAX has run the row here. It has not if the cache had all its cells."""
+    return (spec.folder / _REFERENCE_FILE).exists()
+
+
 def load_trials(spec: RowSpec) -> Trials:
-    """The trials that tracing the row drew."""
-    trials: Trials = pickle.loads((spec.folder / TRIALS_FILE).read_bytes())
+    """The row's trials."""
+    trials: Trials = pickle.loads((spec.folder / _TRIALS_FILE).read_bytes())
     return trials
 
 
 def load_reference(spec: RowSpec) -> Reference:
     """JAX's outputs on the row's trials."""
-    reference: Reference = pickle.loads((spec.folder / REFERENCE_FILE).read_bytes())
+    reference: Reference = pickle.loads((spec.folder / _REFERENCE_FILE).read_bytes())
     return reference
+
+
+def load_beyond(spec: RowSpec) -> Beyond:
+    """The row's probes and generic weights, with JAX's outputs."""
+    beyond: Beyond = store.load(spec.folder / _BEYOND_FILE)
+    return beyond

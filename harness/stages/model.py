@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,17 +14,19 @@ from jaxcross.converters.program import Program
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.matrix import executables
 from jaxcross.harness.matrix.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
+from jaxcross.harness.models.beyond import look_beyond
+from jaxcross.harness.models.choice import Chooser
 from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
-from jaxcross.harness.models.run import jitted
-from jaxcross.harness.models.trials import draw_trials
+from jaxcross.harness.models.run import Original
+from jaxcross.harness.models.sizes import memory_bound
+from jaxcross.harness.models.trials import outline_trials
 from jaxcross.harness.stages import handover, loaded
 from jaxcross.harness.stages.identity import identify_model, identify_row
 from jaxcross.harness.tracebacks import is_users_file
-from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.child import stage
 
-_PATHS_FILE = "paths.pickle"
+_OUTLINE_FILE = "outline.pickle"
 
 
 def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
@@ -45,7 +46,7 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
 
 
 def trace(spec: RowSpec) -> TracedRow:
-    """Traces a row at its own, maybe symbolic, shapes and draws its trials."""
+    """Traces a row at its own, maybe symbolic, shapes and outlines its trials."""
     stage("tracing the model")
     model = handover.load_model(spec.model)
     program = model.program(loaded.registered_row(spec))
@@ -60,46 +61,40 @@ def trace(spec: RowSpec) -> TracedRow:
     summary = fingerprint(jaxpr)
     if not paths:
         raise ValueError("The model returns no array, so there is nothing to compare.")
-    trials = draw_trials(model, program, spec.seed, spec.trials, _users_batches(spec, program))
-    (spec.folder / loaded.TRIALS_FILE).write_bytes(pickle.dumps(trials))
-    (spec.folder / _PATHS_FILE).write_bytes(pickle.dumps(paths))
-    labels = tuple(trial.label for trial in trials.trials)
-    batches = [*(trial.inputs for trial in trials.trials), *trials.calibration]
+    batches = _users_batches(spec, program)
+    outline = outline_trials(model, program, spec.seed, spec.trials, batches, memory_bound(jaxpr))
+    (spec.folder / _OUTLINE_FILE).write_bytes(pickle.dumps((outline, paths)))
+    labels = tuple(drafts[0].label(n) for n, drafts in enumerate(outline.drafts, 1))
+    # What is still to be drawn follows from these, and from the weights.
     digest = summary.digest and digest_of(
         summary.digest,
         (program.name, program.polymorphic_shapes, program.constraints, program.input_paths),
-        (paths, labels, trials.notes, model.harness.rtol, model.harness.atol),
-        digest_arrays(array for batch in batches for array in batch),
+        (paths, model.weight_paths, model.harness.rtol, model.harness.atol),
+        (labels, outline.notes, outline.entropy.hex(), model.harness.sample is None),
+        digest_arrays(array for batch in outline.given() for array in batch),
     )
     files = tuple(filter(is_users_file, summary.files))
     identity = identify_row(spec, program, paths, jaxpr.out_avals, files)
     return TracedRow(labels, digest, summary.operations, files, summary.constant_bytes, identity)
 
 
-def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> None:
-    """Runs JAX on each trial, and keeps the outputs for the row's cells."""
+def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str, ...]:
+    """Runs JAX on the trials and probes, keeps it all for the cells, and names the trials."""
     model = handover.load_model(spec.model)
-    harness, run = model.harness, _compiled(model)
-    runs = []
-    for trial in loaded.load_trials(spec).trials:
-        stage(f"running {trial.label}")
-        try:
-            with executables.kept_in(cache_dir):
-                runs.append((trial.label, trial.inputs, run(trial.inputs)))
-        except Exception as error:
-            if runs and loaded.registered_row(spec).shapes:
-                error.add_note("If that size is not valid, add `polymorphic_constraints`.")
-            error.add_note(f"This was in {trial.label}.")
-            raise
-    paths = pickle.loads((spec.folder / _PATHS_FILE).read_bytes())
-    reference = Reference.of(paths, runs, harness.rtol, harness.atol)
-    (spec.folder / loaded.REFERENCE_FILE).write_bytes(pickle.dumps(reference))
+    outline, paths = pickle.loads((spec.folder / _OUTLINE_FILE).read_bytes())
+    chooser = Chooser(_original(model), model.program(loaded.registered_row(spec)), outline, stage)
+    with executables.kept_in(cache_dir):
+        trials = chooser.choose()
+        reference = chooser.reference(paths)
+        beyond = look_beyond(chooser, reference, stage)
+    loaded.keep(spec, trials, reference, beyond)
+    return tuple(trial.label for trial in trials.trials)
 
 
 @functools.lru_cache(maxsize=1)
-def _compiled(model: FlatModel) -> Callable[[Arrays], Arrays]:
-    """One function for all of a model's rows, which share the example's size at least."""
-    return jitted(model)
+def _original(model: FlatModel) -> Original:
+    """One for all of a model's rows, which share the example's size at least."""
+    return Original(model)
 
 
 def _users_batches(spec: RowSpec, program: Program) -> list[Arrays]:

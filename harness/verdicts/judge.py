@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import decimal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxcross.harness.verdicts import lossy
-from jaxcross.harness.verdicts.exact import describe_elements, exact_fault, misplaced
-from jaxcross.harness.verdicts.floats import Pair, float_pairs
+from jaxcross.harness.verdicts import lossy, wording
+from jaxcross.harness.verdicts.pairs import Pair, pairs_of
 from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.harness.verdicts.rounding import RMS_FACTOR, WORST_FACTOR, is_rounding
-from jaxcross.harness.verdicts.tolerance import Array
+from jaxcross.harness.verdicts.rounding import (
+    DisturbedRuns,
+    NoSecondOpinionError,
+    Totals,
+    leans,
+    second_opinion,
+)
+from jaxcross.harness.verdicts.tolerance import Array, is_float
 from jaxcross.reports.results import Accuracy
+from jaxcross.reports.words import count
 
-
-class NoSecondOpinionError(Exception):
-    """The model cannot be run in float64. The message says why."""
+_UNSTABLE = (
+    "JAX's own values there are mostly rounding, so they vouch for nothing. Check the model on "
+    "inputs where it is stable, or set `rtol` and `atol`."
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Verdict:
 
     Attributes:
         fault: What differs. None if they agree.
-        may_be_rounding: Whether a second opinion in float64 could still clear them.
+        may_be_rounding: Whether a second opinion could still clear them.
     """
 
     fault: str | None = None
@@ -37,11 +43,18 @@ class Verdict:
     may_be_rounding: bool = False
 
 
+@dataclass(frozen=True)
+class _Fault:
+    pair: Pair
+    wrong: Array
+    remark: str | None = None
+
+
 def judge(
     reference: Reference,
     actual: Sequence[Sequence[Array]],
     min_snr_db: float | None = None,
-    in_float64: Callable[[int], Sequence[Array]] | None = None,
+    disturbed: Callable[[int], DisturbedRuns] | None = None,
 ) -> Verdict:
     """Holds a converted model's outputs on every trial against JAX's.
 
@@ -49,34 +62,86 @@ def judge(
         reference: The trials, with JAX's outputs.
         actual: The converted model's outputs on each trial.
         min_snr_db: A lossy converter's floor, which then stands in for the tolerances.
-        in_float64: Gives JAX's outputs in float64 on the trial of that index, or raises
+        disturbed: Gives JAX's disturbed runs on the trial of that index, or raises
             `NoSecondOpinionError`. Without it no second opinion is asked.
     """
     for trial, outputs in zip(reference.trials, actual, strict=True):
-        if fault := exact_fault(reference.paths, trial, outputs):
-            order = misplaced(reference.paths, trial, outputs)
-            return Verdict("\n".join(filter(None, [f"In {trial.label}, {fault}", order])))
-    pairs = float_pairs(reference, actual)
+        if form := wording.wrong_form(reference.paths, trial, outputs):
+            order = wording.misplaced(reference.paths, trial, outputs)
+            return Verdict("\n".join(filter(None, [f"In {trial.label}, {form}", order])))
+    pairs = pairs_of(reference, actual)
+    floats = [pair for pair in pairs if is_float(pair.expected.dtype)]
+    unequal = [pair for pair in pairs if pair.unequal.any()]
     if min_snr_db is not None:
-        return _judge_lossy(reference, pairs, min_snr_db)
-    accuracy = _accuracy(pairs)
-    failing = [pair for pair in pairs if pair.ratio.max() > 1]
-    if not failing:
-        return Verdict(accuracy=accuracy)
+        if unequal:
+            return _failed(reference, actual, _Fault(unequal[0], unequal[0].unequal), unequal, [])
+        return _judge_lossy(reference, floats, min_snr_db)
+    beyond = [
+        pair
+        for pair in floats
+        if not pair.unequal.any() and (pair.wrong.any() or (not reference.final and leans(pair)))
+    ]
+    suspects = [*unequal, *sorted(beyond, key=lambda pair: -pair.ratio.max())]
+    if not suspects:
+        return Verdict(accuracy=_accuracy(floats))
+    # The user's tolerance is final, but says nothing of integers.
+    settled = [p for p in suspects if reference.final and is_float(p.expected.dtype)]
+    first = (settled or suspects)[0]
+    fault: _Fault | None = _Fault(first, first.wrong if first.wrong.any() else first.error > 0)
     notes: tuple[str, ...] = ()
-    if in_float64 and not reference.final:
+    if disturbed and not settled:
         try:
-            failing = [p for p in failing if not is_rounding(p, in_float64(p.trial)[p.output])]
+            fault = _beyond_rounding(reference, suspects, disturbed)
         except NoSecondOpinionError as error:
-            notes = (f"No second opinion in float64: {error}",)
-        if not failing:
-            return Verdict(accuracy=accuracy, notes=(_cleared(accuracy),))
-    return Verdict(
-        _describe(reference, actual, failing, pairs),
-        accuracy,
-        notes,
-        may_be_rounding=in_float64 is None and not reference.final,
-    )
+            notes = (f"No second opinion on rounding: {error}",)
+    if fault is None:
+        ties = max((int(pair.unequal.sum()) for pair in unequal), default=None)
+        accuracy = replace(_accuracy(floats), near_ties=ties)
+        return Verdict(accuracy=accuracy, notes=(_cleared(suspects),))
+    verdict = _failed(reference, actual, fault, suspects, floats)
+    return replace(verdict, notes=notes, may_be_rounding=not (disturbed or settled))
+
+
+def _beyond_rounding(
+    reference: Reference, suspects: Sequence[Pair], disturbed: Callable[[int], DisturbedRuns]
+) -> _Fault | None:
+    """The first difference that rounding does not explain, trial by trial."""
+    totals: dict[int, Totals] = {}
+    for trial in dict.fromkeys(pair.trial for pair in suspects):
+        runs = disturbed(trial)
+        for pair in (pair for pair in suspects if pair.trial == trial):
+            opinion = second_opinion(pair, runs, reference.trials[trial].lenient)
+            if opinion.wrong.any():
+                return _Fault(pair, opinion.wrong, _UNSTABLE if opinion.unstable else None)
+            if (own := opinion.totals) is None:
+                continue
+            totals[pair.output] = totals[pair.output] + own if pair.output in totals else own
+            if excess := own.excess() or totals[pair.output].excess():
+                return _Fault(pair, pair.wrong if pair.wrong.any() else pair.error > 0, excess)
+    return None
+
+
+def _failed(
+    reference: Reference,
+    actual: Sequence[Sequence[Array]],
+    fault: _Fault,
+    suspects: Sequence[Pair],
+    floats: Sequence[Pair],
+) -> Verdict:
+    pair = fault.pair
+    trial, measured = reference.trials[pair.trial], not (fault.wrong & pair.unequal).any()
+    doubted = {each.trial for each in suspects}
+    right = [t.label for index, t in enumerate(reference.trials) if index not in doubted]
+    more = " and more" if len(right) > 5 else ""
+    lines = [
+        f"In {trial.label}, {reference.paths[pair.output]} "
+        f"{wording.wrong_elements(pair, fault.wrong)}",
+        fault.remark,
+        wording.tolerance_needed(pair, floats) if measured else None,
+        wording.misplaced(reference.paths, trial, actual[pair.trial]),
+        f"It agrees in {', '.join(right[:5])}{more}." if right else None,
+    ]
+    return Verdict("\n".join(filter(None, lines)), _accuracy(floats) if measured else None)
 
 
 def _accuracy(pairs: Sequence[Pair]) -> Accuracy:
@@ -109,37 +174,14 @@ def _judge_lossy(reference: Reference, pairs: Sequence[Pair], floor: float) -> V
     )
 
 
-def _cleared(accuracy: Accuracy) -> str:
-    return (
-        f"Rounding: {accuracy.error_ratio:.3g} times the default tolerance, but against float64 "
-        f"within {RMS_FACTOR:g} times JAX's own RMS error and {WORST_FACTOR:g} times its worst."
-    )
-
-
-def _describe(
-    reference: Reference,
-    actual: Sequence[Sequence[Array]],
-    failing: Sequence[Pair],
-    pairs: Sequence[Pair],
-) -> str:
-    worst = max(failing, key=lambda pair: float(pair.ratio.max()))
-    trial, rtol = reference.trials[worst.trial], worst.tolerance.rtol
-    elements = describe_elements(
-        worst.ratio > 1, int(worst.ratio.argmax()), worst.expected, worst.found
-    )
-    needed = max((p.error - rtol * np.abs(p.values(p.expected))).max() for p in pairs)
-    lines = [
-        f"In {trial.label}, {reference.paths[worst.output]} {elements}",
-        f"The tolerance is rtol={rtol:g}, atol={worst.tolerance.atol:.2g}. "
-        f"The cell would pass with rtol={rtol:g}, atol={_round_up(float(needed)):g}.",
-        misplaced(reference.paths, trial, actual[worst.trial]),
+def _cleared(suspects: Sequence[Pair]) -> str:
+    ties = sum(int(pair.unequal.sum()) for pair in suspects)
+    ratios = [pair.ratio.max() for pair in suspects if is_float(pair.expected.dtype)]
+    parts = [
+        f"up to {max(ratios):.3g} times the default tolerance" if any(ratios) else None,
+        f"{count(ties, 'element')} on the other side of a near tie" if ties else None,
     ]
-    wrong = {pair.trial for pair in failing}
-    if right := [t.label for index, t in enumerate(reference.trials) if index not in wrong]:
-        lines.append(f"It agrees in {', '.join(right[:5])}{' and more' * (len(right) > 5)}.")
-    return "\n".join(filter(None, lines))
-
-
-def _round_up(value: float) -> float:
-    """To two digits, and upwards, so that the tolerance shown does pass."""
-    return float(decimal.Context(prec=2, rounding=decimal.ROUND_UP).create_decimal(value * 1.001))
+    return (
+        f"Rounding: {' and '.join(filter(None, parts))}. "
+        "JAX moves as far when its own roundings are disturbed."
+    )

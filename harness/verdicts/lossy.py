@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.harness.verdicts.floats import Pair, rms
+from jaxcross.harness.verdicts.pairs import Pair, rms
 from jaxcross.harness.verdicts.tolerance import masked, scale_of
 
 # Stands for "equal", and its negative for "no signal": JSON has no infinity.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +16,15 @@ class Expectation:
 
     Attributes:
         label: Names the trial in messages, such as `trial 2 (b=1)`.
+        lenient: Whether jaxcross drew the inputs. An element on which JAX then overflows, or is
+            mostly rounding, says nothing.
     """
 
     label: str
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     tolerances: Sequence[Tolerance]
+    lenient: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,15 @@ class Reference:
         runs: Sequence[tuple[str, Sequence[Array], Sequence[Array]]],
         rtol: float | None = None,
         atol: float | None = None,
+        lenient: Container[str] = (),
     ) -> Reference:
-        """Builds it from each trial's label, inputs and outputs."""
+        """Builds it from each trial's label, inputs and outputs. `lenient` holds labels."""
         by_output = [
             tolerances([outputs[index] for _, _, outputs in runs], rtol, atol)
             for index in range(len(paths))
         ]
         trials = [
-            Expectation(*run, [per_trial[index] for per_trial in by_output])
+            Expectation(*run, [per_trial[index] for per_trial in by_output], run[0] in lenient)
             for index, run in enumerate(runs)
         ]
         return cls(paths, trials, final=rtol is not None or atol is not None)
@@ -69,7 +73,7 @@ class Reference:
         if len(nan) < len(columns) and len(self.trials) > 1 and all(map(_unchanging, columns)):
             yield (
                 "Weak check: JAX's outputs are the same on every trial. "
-                "If the inputs are integers, give the harness a `sample` function."
+                "If other inputs would change them, give the harness a `sample` function."
             )
 
 

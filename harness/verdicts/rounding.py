@@ -1,38 +1,183 @@
-"""The second opinion: is a difference no more than float32 rounding?"""
+"""The second opinion: is a difference no more than rounding?
+
+JAX runs the model many times with every rounding disturbed. A converted model passes if it lies
+no further from JAX than those runs do: in each element, in all, and in any one direction.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
-from jaxcross.harness.verdicts.floats import Pair, rms
-from jaxcross.harness.verdicts.tolerance import Array, masked, scale_of
+from jaxcross.harness.verdicts.pairs import Pair, rms
+from jaxcross.harness.verdicts.tolerance import Array, is_float, scale_of, widen
 
-# How many times JAX's own error against float64 the converted model's may be.
-RMS_FACTOR = 4.0
-WORST_FACTOR = 8.0
-# JAX's error counts up to this share of the output's size. Where float32 gives only noise,
-# "as good as JAX" would otherwise be true of any answer.
-_MOST_ERROR = 0.02
-# Values this many times apart are judged apart: the rounding of a huge one excuses no other.
-_BAND = 1000.0
+# The runs are disturbed by this many roundings, so that they also reach the ties that one
+# rounding only just reaches. The furthest of them lies about 8 standard deviations out.
+RUNS, STRENGTH = 24, 4.0
+ROUGH_RUNS, ROUGH_STRENGTH = 6, 64.0
+# Where rounding moves an element by more than this share of its size, and the rough runs move it
+# hardly further, it has flipped or is chaos. "As near as the runs" would be true of any answer.
+_LOUD, _GROWTH = 0.02, 2.0
+# Totals over many elements vary less than one element does, so they get less of the runs' reach.
+_SHARE_IN_ALL, _SHARE_IN_ONE_DIRECTION = 0.5, 0.6
 
 
-def is_rounding(pair: Pair, precise: Array) -> bool:
-    """Whether the converted output lies about as near the float64 one as JAX's does."""
-    if precise.shape != pair.expected.shape:
+class NoSecondOpinionError(Exception):
+    """The model cannot be run with disturbances. The message says why."""
+
+
+@dataclass(frozen=True)
+class DisturbedRuns:
+    """JAX's outputs on one trial, in each of many runs.
+
+    Attributes:
+        usual: At `STRENGTH`.
+        rough: At `ROUGH_STRENGTH`.
+        overflows: Undisturbed, and then with stand-ins for whatever overflows on the way.
+    """
+
+    usual: Sequence[Sequence[Array]]
+    rough: Sequence[Sequence[Array]]
+    overflows: Sequence[Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over an output's elements, each weighted by how little rounding moves it.
+
+    Each array has an entry for the converted model, one for the tolerance, and one for each run.
+    Those of several trials add up.
+
+    Attributes:
+        power: The squared differences.
+        gain: The differences times JAX's values.
+        offset: The differences.
+    """
+
+    power: Array
+    gain: Array
+    offset: Array
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(self.power + other.power, self.gain + other.gain, self.offset + other.offset)
+
+    def excess(self) -> str | None:
+        """How the differences, taken together, are more than rounding."""
+        for sums, words in ((self.gain, "in proportion to the values"), (self.offset, "one way")):
+            found, tolerated, *runs = np.abs(sums)
+            if found > tolerated + _SHARE_IN_ONE_DIRECTION * max(runs):
+                return f"Rounding would scatter the differences, and they run {words}."
+        found, tolerated, *runs = np.sqrt(self.power)
+        if found > tolerated + _SHARE_IN_ALL * max(runs):
+            return "Taken together, the differences are larger than rounding makes them."
+        return None
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What the disturbed runs say of one output in one trial.
+
+    Attributes:
+        wrong: Marks the elements that lie beyond them.
+        unstable: Whether some of those are such that JAX's own value is mostly rounding.
+    """
+
+    wrong: Array
+    unstable: bool = False
+    totals: Totals | None = None
+
+
+def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
+    """Holds one output against the runs.
+
+    Args:
+        lenient: Whether the inputs are jaxcross's own, so that an element says nothing where JAX
+            overflows or is unstable.
+    """
+    usual = [run[pair.output] for run in runs.usual]
+    matched, kept = ~pair.wrong, np.zeros(pair.expected.shape)
+    for run in usual:
+        matched = matched | pair.near(run, pair.found)
+        kept += pair.near(run, pair.expected)
+    reach, spread = _reach_and_spread(pair, usual)
+    ignored = np.zeros(pair.expected.shape, bool)
+    if lenient:
+        plain, *others = (run[pair.output] for run in runs.overflows)
+        ignored = ~np.all([pair.near(other, plain) for other in others], axis=0)
+    size = np.maximum(np.abs(pair.values(pair.expected)), scale_of(pair.expected))
+    loud = spread > STRENGTH * _LOUD * size
+    rough = _reach_and_spread(pair, [run[pair.output] for run in runs.rough])[1]
+    unstable = loud & bool(loud.any() and np.median(rough[loud] / spread[loud]) < _GROWTH)
+    # An element that often stays put, and else jumps, hangs on a tie.
+    jumps = (kept >= len(usual) / 4) & (reach > pair.allowed)
+    if not is_float(pair.expected.dtype):
+        return Opinion(~(matched | ignored | ((pair.error <= reach) & ~jumps & ~unstable)))
+
+    if unstable.any():  # Around each value that a run gave, there is the usual rounding.
+        slack = np.median(reach[~loud]) if not loud.all() else 0.0
+        for run in usual:
+            matched |= unstable & (np.abs(pair.values(run) - pair.values(pair.found)) <= slack)
+        ignored |= unstable & lenient
+    within = pair.finite & ~unstable & (pair.error <= pair.allowed + reach)
+    wrong = ~(matched | ignored | within)
+    smooth = pair.finite & ~(ignored | unstable | jumps)
+    totals = _totals(pair, usual, spread / STRENGTH, smooth)
+    return Opinion(wrong, bool((wrong & unstable).any()), totals)
+
+
+def leans(pair: Pair) -> bool:
+    """Whether a narrow float output is too large, or too small, throughout.
+
+    Its tolerance is four units in the last place, and one rounding that every element shares moves
+    it by half a unit at most.
+    """
+    if not pair.is_narrow or pair.expected.size < 32:
         return False
-    expected, found, truth = (pair.values(x) for x in (pair.expected, pair.found, precise))
-    if not np.isfinite(truth).all():
+    expected = pair.values(pair.expected)
+    ordinary = np.abs(expected) <= 10 * scale_of(pair.expected)
+    values, errors = expected[ordinary], (pair.values(pair.found) - expected)[ordinary]
+    if not (size := rms(values)):
         return False
-    scale = scale_of(pair.expected) or 1.0
-    bands = np.floor(np.log(np.maximum(np.abs(expected), scale) / scale) / np.log(_BAND))
-    ordinary = pair.finite & ~masked(expected)
-    for band in np.unique(bands[pair.ratio > 1]):
-        chosen = pair.finite & (bands == band)
-        own, theirs = np.abs(expected - truth)[chosen], np.abs(found - truth)[chosen]
-        size = np.abs(truth[ordinary | chosen])
-        if rms(theirs) > RMS_FACTOR * min(rms(own), _MOST_ERROR * rms(size)):
-            return False
-        if theirs.max() > WORST_FACTOR * min(own.max(), _MOST_ERROR * size.max()):
-            return False
-    return True
+    gain = np.mean(errors / size * values / size)
+    chance = 3 * rms(errors - gain * values) / size / np.sqrt(values.size)
+    return bool(abs(gain) > pair.tolerance.rtol * pair.shared + chance)
+
+
+def _deviation(pair: Pair, array: Array) -> Array:
+    with np.errstate(invalid="ignore", over="ignore"):
+        moved = pair.values(array) - pair.values(pair.expected)
+    return np.where(np.isfinite(moved), moved, 0)
+
+
+def _reach_and_spread(pair: Pair, runs: Sequence[Array]) -> tuple[Array, Array]:
+    """How far each element moves in the runs: at most, and in RMS."""
+    reach = spread = np.zeros(pair.expected.shape)
+    for run in runs:
+        moved = np.abs(_deviation(pair, run))
+        reach, spread = np.maximum(reach, moved), np.hypot(spread, moved)
+    return np.asarray(reach), np.asarray(spread / np.sqrt(len(runs)))
+
+
+def _totals(pair: Pair, runs: Sequence[Array], noise: Array, chosen: Array) -> Totals:
+    allowed = pair.allowed[chosen]
+    unit = np.maximum(noise[chosen] + allowed * pair.shared, np.finfo(float).tiny)
+    values = widen(pair.expected)[chosen] / unit
+    # The offset's weights are relative, so that they neither overflow nor differ between trials.
+    level = (scale_of(pair.expected) or pair.tolerance.atol) / unit
+
+    def sums(array: Array) -> tuple[Any, ...]:
+        moved = _deviation(pair, array)[chosen] / unit
+        return np.vdot(moved, moved), np.vdot(values, moved), np.vdot(level, moved)
+
+    floor = allowed / unit
+    shared = floor * pair.shared
+    # What the tolerance allows in proportion is `rtol`: `atol` is for scatter.
+    gain = pair.tolerance.rtol * pair.shared * np.vdot(values, values)
+    gain = gain if pair.is_narrow else np.abs(values) @ shared
+    tolerated = (floor @ floor, gain, level @ shared)
+    power, gains, offsets = np.array([sums(pair.found), tolerated, *map(sums, runs)]).T
+    return Totals(power.real, gains, offsets)

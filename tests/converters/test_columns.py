@@ -64,12 +64,14 @@ def test_the_two_jax2tf_routes_to_litert_share_one_saved_model(tmp_path_factory)
         return program_of(lambda x: [traces.append(factor) or x * factor], [floats(3)])
 
     first, second = scaled(2), scaled(3)
-    cells = [("jax2tflite", first), ("jax2tflite", second), ("jax2tflite+flex", second)]
-    for index, (name, program) in enumerate([*cells, ("jax2tflite+flex", first)]):
+    factors = {id(first): 2, id(second): 3}
+    cells = [("jax2tflite", first), ("jax2tflite", second), ("jax2tflite+flex", first)]
+    cells += [("jax2tflite+flex", second), ("jax2tflite+flex", first)]
+    for index, (name, program) in enumerate(cells):
         converter = started(name)
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
-            assert run([np.ones(3, np.float32)])[0][0] == traces[-1]
-        assert (converter.borrowed_seconds > 0) == (index == 2)
+            assert run([np.ones(3, np.float32)])[0][0] == factors[id(program)]
+        assert (converter.borrowed_seconds > 0) == (index in (2, 3))
     assert traces == [2, 3, 2]
 
 

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import functools
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxcross.converters.backends import LostFeatureError
-from jaxcross.converters.jax_compat import call_stack, line_at
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.graph import Graph, Node, is_jaxpr
-from jaxcross.harness.tracebacks import PACKAGE, is_users_file, readable
+from jaxcross.harness.models.jaxprs.sources import source_line
 from jaxcross.reports.results import Culprit
 from jaxcross.reports.words import cut, some
 
 # Parameters that say where and how a call is compiled, and not what it computes.
 _PLUMBING = re.compile(r".*(shardings|layouts|donated_invars|ctx_mesh|compiler_options|_fun)|ft_.*")
-_is_users_file = functools.cache(is_users_file)
 
 
 def describe(graph: Graph, node: Node, site: Sequence[tuple[Any, int]] = ()) -> Culprit:
@@ -39,7 +32,7 @@ def describe(graph: Graph, node: Node, site: Sequence[tuple[Any, int]] = ()) -> 
         params = [cut(f"arguments ({', '.join(params)})", 200)]
     operands, results = (types(map(graph.aval, atoms)) for atoms in (node.inputs, node.outputs))
     signature = f"({operands}) -> {results}" + (f" with {', '.join(params)}" if params else "")
-    return Culprit(node.name, signature, source_line(node, site), str(node.name_stack))
+    return Culprit(node.name, signature, source_line(node.chain, site), str(node.name_stack))
 
 
 def types(avals: Iterable[Any]) -> str:
@@ -50,46 +43,6 @@ def types(avals: Iterable[Any]) -> str:
             for aval in avals
         ]
     )
-
-
-def call_site(node: Node) -> tuple[tuple[Any, int], ...]:
-    """The user's calls that led to an operation, innermost first, as code and instruction."""
-    return tuple((code, at) for code, at in _frames(node) if _is_users_file(code.co_filename))
-
-
-def source_line(node: Node, site: Sequence[tuple[Any, int]] = ()) -> str:
-    """The user's `file.py:LINE`. For a model that is installed as a library, that library's."""
-    skipped = (Path(jax.__file__).parent, PACKAGE)
-    frames = (
-        site
-        or call_site(node)
-        or (
-            (code, at)
-            for code, at in _frames(node)
-            if not any(map(Path(code.co_filename).is_relative_to, skipped))
-        )
-    )
-    for code, at in frames:
-        return located(code.co_filename, line_at(code, at))
-    return ""
-
-
-def lines_behind(node: Node) -> set[tuple[str, int]]:
-    """The file and line of every call that led to an operation."""
-    return {(code.co_filename, line_at(code, at)) for code, at in _frames(node)}
-
-
-def located(filename: str, line: int) -> str:
-    """`file.py:LINE`, with an installed library's file as from its package."""
-    return f"{readable(filename.rpartition('/site-packages/')[2])}:{line}"
-
-
-def _frames(node: Node) -> Sequence[tuple[Any, int]]:
-    """JAX ends an equation's traceback at the call around it, so the callers give the rest."""
-    equations = (node.equation, *reversed(node.callers))
-    with contextlib.suppress(LostFeatureError):  # A finding is of use without its line.
-        return [frame for equation in equations for frame in call_stack(equation)]
-    return []
 
 
 def _holds_jaxpr(value: Any) -> bool:

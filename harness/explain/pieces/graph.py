@@ -11,20 +11,10 @@ from typing import Any, TypeAlias
 from jaxcross.converters.jax_compat import is_literal, opened
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import symbols
+from jaxcross.harness.models.jaxprs.structure import CALLS
 
 # A value's number, or one of JAX's literals.
 Atom: TypeAlias = Any
-
-# The primitives that only call their body, and the parameter that holds it.
-CALLS = {
-    "jit": "jaxpr",
-    "pjit": "jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
 
 
 class Origin(enum.IntEnum):
@@ -59,9 +49,14 @@ class Node:
         return numbered(self.inputs)
 
     @property
+    def chain(self) -> tuple[Any, ...]:
+        """Its callers, and then its own equation."""
+        return (*self.callers, self.equation)
+
+    @property
     def name_stack(self) -> Any:
         """Its named scopes, from the top of the program."""
-        stacks = [each.source_info.name_stack for each in (*self.callers, self.equation)]
+        stacks = [each.source_info.name_stack for each in self.chain]
         return sum(stacks[1:], stacks[0])
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.jax_compat import dimension_named, is_literal
+from jaxcross.converters.jax_compat import dimension_named, is_literal, spec
 from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces import dims
 from jaxcross.harness.explain.pieces.graph import (
@@ -22,7 +22,7 @@ from jaxcross.harness.explain.pieces.graph import (
     numbered,
     symbols_in_params,
 )
-from jaxcross.harness.explain.pieces.replay import Replay, from_plain, plain_spec, spec, to_plain
+from jaxcross.harness.explain.pieces.replay import Replay, from_plain, plain_spec, to_plain
 from jaxcross.harness.explain.pieces.values import Sample, Values
 from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.records import Cut
@@ -80,7 +80,7 @@ class Piece:
             lambda: ([x.copy() for x in self.inputs_in(s)] for s in self.values.calibration),
         )
 
-    def apply(self, weights: Sequence[Any], inputs: Sequence[Any], wide: bool = False) -> list[Any]:
+    def apply(self, weights: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
         """Runs the operations."""
         sizes = self.sizes or dims.read([s.shape for s in self.specs], [x.shape for x in inputs])
         given = [
@@ -91,7 +91,7 @@ class Piece:
 
         def body() -> list[Any]:
             known = ((number, from_plain(x, self.graph.avals[number])) for number, x in given)
-            replay = Replay(self.graph, known, sizes, wide).run(self.nodes)
+            replay = Replay(self.graph, known, sizes).run(self.nodes)
             return [*map(to_plain, replay.get(self.outputs)), *(inputs if self.echoes else ())]
 
         run: Any = body

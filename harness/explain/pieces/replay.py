@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 
-from jaxcross.converters.jax_compat import is_literal, key_generator, opened
+from jaxcross.converters.jax_compat import is_literal, key_generator, opened, spec
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate, is_symbolic, shape_at
 from jaxcross.harness.explain.pieces.graph import (
@@ -21,7 +21,7 @@ from jaxcross.harness.explain.pieces.graph import (
     graph_of,
     is_jaxpr,
 )
-from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.models.jaxprs.interpreter import bind
 
 
 class Replay:
@@ -30,15 +30,11 @@ class Replay:
     Args:
         values: Those that are known, by number.
         dims: The symbols' values. If empty, dimensions stay as they are.
-        wide: Computes floats in double precision. The caller enables that in JAX.
     """
 
-    def __init__(
-        self, graph: Graph, values: Iterable[tuple[int, Any]], dims: Dims, wide: bool = False
-    ) -> None:
-        self._dims, self._wide = dims, wide
-        given = {**graph.constants, **dict(values)}
-        self.values = {number: self._widened(value) for number, value in given.items()}
+    def __init__(self, graph: Graph, values: Iterable[tuple[int, Any]], dims: Dims) -> None:
+        self._dims = dims
+        self.values = {**graph.constants, **dict(values)}
 
     def run(self, nodes: Iterable[Node]) -> Replay:
         """Computes the results of these operations."""
@@ -53,30 +49,21 @@ class Replay:
 
     def get(self, atoms: Sequence[Atom]) -> list[Any]:
         """The values of numbers and literals."""
-        return [self._widened(a.val) if is_literal(a) else self.values[a] for a in atoms]
+        return [a.val if is_literal(a) else self.values[a] for a in atoms]
 
     def _bind(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         primitive, params = equation.primitive, equation.params
         if call := api_call(equation):
-            return [self._widened(y) for y in call.run(operands, self._dimension)]
-        if primitive.name == "bitcast_convert_type" and self._wide:
-            narrow = jnp.asarray(operands[0], equation.invars[0].aval.dtype)
-            return [self._widened(primitive.bind(narrow, **params))]
-        if self._dims or self._wide or any(map(api_call, equations_in(equation))):
+            return call.run(operands, self._dimension)
+        if self._dims or any(map(api_call, equations_in(equation))):
             params = {name: self._parameter(value) for name, value in params.items()}
         if primitive.name == "dim_as_value" and not is_symbolic(params["dim"]):
             return [jnp.asarray(params["dim"], equation.outvars[0].aval.dtype)]
-        with equation.ctx.manager:
-            results = primitive.bind(*operands, **primitive.get_bind_params(params))
-        if primitive.name == "dim_as_value":  # Its dtype follows the precision that JAX is in.
-            return [results.astype(equation.outvars[0].aval.dtype)] if self._wide else [results]
-        return list(results) if primitive.multiple_results else [results]
+        return bind(equation, operands, **params)
 
     def _parameter(self, value: Any) -> Any:
         if is_jaxpr(value):
             return self._traced_again(value)
-        if isinstance(value, np.dtype):
-            return self._dtype(value)
         if type(value) in (tuple, list):
             return type(value)(map(self._parameter, value))
         return self._dimension(value)
@@ -85,37 +72,19 @@ class Replay:
         return evaluate(value, self._dims) if self._dims else value
 
     def _traced_again(self, jaxpr: Any) -> Any:
-        """A body, with the new dimensions and dtypes."""
+        """A body, with the new dimensions."""
         graph = graph_of(jaxpr, inlined=False)
 
         def body(*operands: Any) -> list[Any]:
             known = zip(graph.inputs, operands, strict=True)
-            return Replay(graph, known, self._dims, self._wide).run(graph.nodes).get(graph.outputs)
+            return Replay(graph, known, self._dims).run(graph.nodes).get(graph.outputs)
 
         specs = [
-            spec(shape_at(a.shape, self._dims) if self._dims else a.shape, self._dtype(a.dtype))
+            spec(shape_at(a.shape, self._dims) if self._dims else a.shape, a.dtype)
             for a in map(graph.aval, graph.inputs)
         ]
         closed = jax.make_jaxpr(body)(*specs)
         return closed if isinstance(closed, type(jaxpr)) else opened(closed)[0]
-
-    def _dtype(self, dtype: Any) -> Any:
-        if not (self._wide and isinstance(dtype, np.dtype) and is_float(dtype)):
-            return dtype
-        return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
-
-    def _widened(self, value: Any) -> Any:
-        if not self._wide:
-            return value
-        dtype = jax.typeof(value).dtype
-        return value if is_key(dtype) else jnp.asarray(value, self._dtype(dtype))
-
-
-def spec(shape: Sequence[Any], dtype: Any) -> jax.ShapeDtypeStruct:
-    """A shape with a dtype."""
-    make: Any = jax.ShapeDtypeStruct  # Only newer releases of JAX annotate it.
-    made: jax.ShapeDtypeStruct = make(tuple(shape), dtype)
-    return made
 
 
 def is_key(dtype: Any) -> bool:

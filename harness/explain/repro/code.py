@@ -20,12 +20,13 @@ from jaxcross.converters.jax_compat import (
 from jaxcross.harness.explain.pieces import dims
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.bodies import bodies
-from jaxcross.harness.explain.pieces.describe import source_line
-from jaxcross.harness.explain.pieces.graph import CALLS, Atom, Graph, Node, graph_of
+from jaxcross.harness.explain.pieces.graph import Atom, Graph, Node, graph_of
 from jaxcross.harness.explain.pieces.piece import Piece
 from jaxcross.harness.explain.pieces.replay import is_key, to_plain
 from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.repro.spelling import Speller, dimension
+from jaxcross.harness.models.jaxprs.sources import source_line
+from jaxcross.harness.models.jaxprs.structure import CALLS
 from jaxcross.harness.verdicts.tolerance import Array
 from jaxcross.reports.words import one_line
 
@@ -106,7 +107,7 @@ class Code:
             return self.speller.scalar(atom.val, atom.aval.dtype)
 
         for node in nodes:
-            if (line := source_line(node)) and line != previous:
+            if (line := source_line(node.chain)) and line != previous:
                 self._line(f"# {one_line(previous := line)}")
             operands, results = list(map(spelled, node.inputs)), self._names(len(node.outputs))
             self._callers = (*node.callers, node.equation)

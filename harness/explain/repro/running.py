@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxcross.converters.registry import BUILT_IN
 from jaxcross.harness.explain.records import SCRIPT_FILE, Probed
 from jaxcross.harness.matrix.specs import CellSpec
-from jaxcross.harness.stages.cell import raised
+from jaxcross.harness.stages.attempt import raised
 from jaxcross.harness.stages.start import make_converter
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import CellResult, Status

@@ -15,12 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcross.converters.jax_compat import dimension_terms
+from jaxcross.converters.jax_compat import dimension_terms, spec
 from jaxcross.harness.explain.pieces.api_calls import ApiCall
 from jaxcross.harness.explain.pieces.describe import spelled
 from jaxcross.harness.explain.pieces.dims import is_symbolic
 from jaxcross.harness.explain.pieces.graph import is_jaxpr
-from jaxcross.harness.explain.pieces.replay import spec
 
 _PUBLIC = {"lax": lax, "lax.linalg": lax.linalg}
 _MOST_IN_PLACE = 64

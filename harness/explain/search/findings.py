@@ -21,9 +21,11 @@ class Findings:
 
     Args:
         files: The folder that reproducers go under, laid out as beside results.json.
+        caveat: The kind of the caveat that they explain, if any.
     """
 
-    def __init__(self, cell: CellResult, trail: Trail, files: Path) -> None:
+    def __init__(self, cell: CellResult, trail: Trail, files: Path, caveat: str = "") -> None:
+        self._suffix = f"-{slug(caveat)}" if caveat else ""
         self.drafts: list[Draft] = []
         self._cell, self._trail, self._prober, self._files = cell, trail, trail.prober, files
 
@@ -97,7 +99,7 @@ class Findings:
                 self.remark("It passes when its dimensions are not symbolic.")
 
     async def _reproduce(self, tried: Tried, draft: Draft) -> None:
-        cell = f"{slug(self._cell.example)}/{slug(self._cell.converter)}"
+        cell = f"{slug(self._cell.example)}/{slug(self._cell.converter)}{self._suffix}"
         folder = f"repro/{cell}" + f"-{len(self.drafts)}" * (len(self.drafts) > 1)
         await reproduce(self._prober, tried, draft, self._files, folder)
 

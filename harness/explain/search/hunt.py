@@ -29,19 +29,25 @@ class Hunt:
         files: The folder that reproducers go under.
         suspects: The primitives that other cells' failures were traced to. They are only tried
             first, so nothing is blamed here that has not failed here. This search adds its own.
+        caveat: The kind of the caveat that is explained, if the cell is a pass.
     """
 
     def __init__(
-        self, cell: CellResult, trail: Trail, files: Path, suspects: dict[Symptom, set[str]]
+        self,
+        cell: CellResult,
+        trail: Trail,
+        files: Path,
+        suspects: dict[Symptom, set[str]],
+        caveat: str = "",
     ) -> None:
         self._cell, self._trail, self._prober, self._suspects = cell, trail, trail.prober, suspects
-        self._found = Findings(cell, trail, files)
+        self._found = Findings(cell, trail, files, caveat)
 
-    async def findings(self, symptom: Symptom) -> tuple[Finding, ...]:
+    async def findings(self) -> tuple[Finding, ...]:
         """Searches until there is no more to find, or no more time."""
         try:
             await self._prober.start()
-            await self._search(symptom)
+            await self._search(Symptom.of(self._cell))
         except OutOfTimeError:
             await self._found.unfinished(
                 f"The search reached its --explain_budget of {self._prober.budget:g} s "
@@ -51,14 +57,18 @@ class Hunt:
             await self._found.unfinished(f"The search could not go on. {error}")
         return tuple(draft.finding() for draft in self._found.drafts)
 
-    async def _search(self, symptom: Symptom) -> None:
-        """Checks first that the whole replay fails as the cell did, in one view or another."""
+    async def _search(self, symptom: Symptom | None) -> None:
+        """Checks first that the whole replay fails as the cell did, in one view or another.
+
+        A caveat has no status of its own, so there any failure of the replay is the one.
+        """
         tops: list[Place] = []
         for view in View:
             if (top := await self._top(view, tops)) is None:
                 continue
             tops.append(top)
-            if not await self._trail.fails(top, top.everything, symptom):
+            symptom = symptom or Symptom.of((await self._trail.attempt(top, top.everything)).result)
+            if not (symptom and await self._trail.fails(top, top.everything, symptom)):
                 continue
             control = await self._trail.attempt(top, top.everything, hollow=bool(top.everything))
             if symptom.shows_in(control.result):
@@ -66,7 +76,10 @@ class Hunt:
             return await self._search_in(top, symptom)
 
         draft = self._found.open(["Replayed from its jaxpr, the model does not fail in this way."])
-        await search_patched(self._prober, tops, self._cell, symptom, draft)
+        cell = self._cell if symptom else replace(self._cell, status=Status.MISMATCH)
+        symptom = symptom or Symptom.of(cell)
+        assert symptom
+        await search_patched(self._prober, tops, cell, symptom, draft)
         # The whole replay may have stopped at something else, and the line alone still show it.
         lines = {culprit.source for culprit in draft.culprits}
         for top in tops:

@@ -13,7 +13,7 @@ UNMEASURED = 1e9
 # The harness's own opening words, and what changes when a program is cut: shapes, paths and
 # generated names.
 _INCIDENTAL = re.compile(
-    r"^In trial \d+(?: \(.*?\))?(?: step \d+)*: |^Loading failed\. "
+    r"^In (?:trial|probe) \d+(?: \(.*?\))?(?: step \d+)*: |^Loading failed\. "
     r"|\[[^\[\]]*\]|<[^<>]*>|\([^()]*,[^()]*\)|\S*/\S*|\bARTIFACT\b"
 )
 _MISMATCHES = {

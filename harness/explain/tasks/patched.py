@@ -12,18 +12,18 @@ from typing import Any
 import jax
 
 from jaxcross.converters.jax_compat import is_jax_file
-from jaxcross.harness.explain.pieces.describe import call_site, describe, lines_behind, located
+from jaxcross.harness.explain.pieces.describe import describe
 from jaxcross.harness.explain.pieces.graph import Graph, graph_of, numbered
 from jaxcross.harness.explain.pieces.replay import Replay, plain_spec, to_plain
 from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Scope, Seen
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.explain.tasks.probe import keep_for_review, reference_of, try_program
 from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.models.jaxprs.sources import call_site, lines_behind, located
 from jaxcross.harness.stages import loaded
-from jaxcross.harness.stages.cell import Attempt, with_verdict
+from jaxcross.harness.stages.attempt import judged
 from jaxcross.harness.stages.start import make_converter
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file
-from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Status
@@ -74,9 +74,8 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
     if not (piece and compared):
         return Probed(replace(done.result, status=Status.PASS, message=""))
     piece = replace(piece, outputs=compared)
-    floor, reference = converter.min_snr_db, reference_of(piece, whole)
-    verdict = judge(reference, done.outputs, None if floor is None else float(floor))
-    done = Attempt(with_verdict(done.result, verdict), done.outputs)
+    reference = reference_of(piece, whole)
+    done = judged(converter, done, reference)
     return Probed(done.result, keep_for_review(cell, piece, reference, done))
 
 
@@ -88,7 +87,7 @@ def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
         innermost call of the traceback that makes any.
     """
     frames = [(file, int(n)) for file, n in re.findall(r'File "(.+)", line (\d+)', traceback)]
-    behind = list(map(lines_behind, scopes.load_graph(scope).nodes))
+    behind = [lines_behind(node.chain) for node in scopes.load_graph(scope).nodes]
     for frame in reversed(frames):
         ours = Path(frame[0]).is_relative_to(PACKAGE) and not is_users_file(frame[0])
         made = [index for index, lines in enumerate(behind) if frame in lines]
@@ -103,11 +102,11 @@ def _steps(graph: Graph, own: Graph) -> list[tuple[Any, int]]:
     The user's code runs the same way with patches as without, so both traces have these steps.
     """
     # A patch may be the user's code too. The model's is that which JAX's own trace runs.
-    model = {code for node in own.nodes for code, _ in call_site(node)}
+    model = {code for node in own.nodes for code, _ in call_site(node.chain)}
     runs: Counter[Any] = Counter()
     steps: list[tuple[Any, int]] = []
     for node in graph.nodes:
-        site = tuple(frame for frame in call_site(node) if frame[0] in model)
+        site = tuple(frame for frame in call_site(node.chain) if frame[0] in model)
         runs[site] += not steps or steps[-1][0] != site
         steps.append((site, runs[site]))
     return steps

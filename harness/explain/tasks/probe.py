@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
-import numpy as np
 
 from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.program import Program
@@ -19,10 +18,12 @@ from jaxcross.harness.explain.records import Cut, Probed
 from jaxcross.harness.explain.search.symptoms import error_ratio
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.stages import loaded
-from jaxcross.harness.stages.cell import OUTPUTS_FILE, Attempt, attempt, with_verdict
+from jaxcross.harness.stages.attempt import Attempt, attempt, with_verdict
+from jaxcross.harness.stages.cell import OUTPUTS_FILE
 from jaxcross.harness.stages.start import make_converter
-from jaxcross.harness.verdicts.judge import NoSecondOpinionError, judge
+from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.tolerance import is_float, tolerances
 from jaxcross.harness.workers.child import stage
@@ -62,8 +63,7 @@ def try_program(
 
 def keep_for_review(cell: CellSpec, piece: Piece, reference: Reference, done: Attempt) -> bool:
     """Writes down a mismatch that may be no more than rounding, and says whether it did."""
-    accuracy = done.result.accuracy if done.result.status is Status.MISMATCH else None
-    if accuracy is None or accuracy.min_snr_db is not None or reference.final:
+    if not done.may_be_rounding:
         return False
     kept = (numbered(piece.outputs), reference, done.outputs)
     (cell.folder / OUTPUTS_FILE).write_bytes(pickle.dumps(kept))
@@ -71,29 +71,24 @@ def keep_for_review(cell: CellSpec, piece: Piece, reference: Reference, done: At
 
 
 def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
-    """JAX's second opinion on a piece that mismatched, in float64."""
-    stage("running the piece in float64")
+    """JAX's second opinion on a piece that mismatched."""
+    stage("running the piece with its roundings disturbed")
     compared, reference, outputs = pickle.loads((cell.folder / OUTPUTS_FILE).read_bytes())
     piece = replace(load_piece(cut), inside=())
     if compared != numbered(piece.outputs):
         piece = replace(piece, outputs=compared)
     weights = [piece.values.fixed[number] for number in piece.weights]
-    precise = jax.jit(lambda weights, inputs: piece.apply(weights, inputs, wide=True))
-
-    def in_float64(trial: int) -> Arrays:
-        try:
-            with jax.enable_x64(True):
-                return [np.asarray(y) for y in precise(weights, reference.trials[trial].inputs)]
-        except Exception as error:
-            raise NoSecondOpinionError(type(error).__name__) from error
-
-    verdict = judge(reference, outputs, in_float64=in_float64)
+    runs = disturbed_runs(lambda *flat: piece.apply(flat[: len(weights)], flat[len(weights) :]))
+    verdict = judge(
+        reference, outputs, disturbed=lambda n: runs([*weights, *reference.trials[n].inputs])
+    )
     return replace(probed, result=with_verdict(probed.result, verdict), needs_review=False)
 
 
 def reference_of(piece: Piece, cut: Cut) -> Reference:
     """JAX's outputs. The user's `atol` is in the units of the model's outputs, and for those."""
-    harness = loaded.load_row(cut.scope.row).model.harness
+    row = loaded.load_row(cut.scope.row)
+    harness, drawn = row.model.harness, {t.label for t in row.trials.trials if t.drawn}
     own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
     outputs = [piece.outputs_in(sample) for sample in piece.samples]
     atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]
@@ -103,7 +98,13 @@ def reference_of(piece: Piece, cut: Cut) -> Reference:
         for index, runs in enumerate(zip(*outputs, strict=True))
     ]
     trials = [
-        Expectation(sample.label, piece.inputs_in(sample), outputs[i], [a[i] for a in allowed])
+        Expectation(
+            sample.label,
+            piece.inputs_in(sample),
+            outputs[i],
+            [a[i] for a in allowed],
+            lenient=sample.label.partition(" step ")[0] in drawn,
+        )
         for i, sample in enumerate(piece.samples)
     ]
     final = harness.rtol is not None or any(atol is not None for atol in atols)

@@ -29,12 +29,15 @@ _KEPT_STEPS = 32
 
 
 def prepare(row: RowSpec) -> None:
-    """Builds and traces a row whose cells were checked on other machines."""
+    """Runs JAX on a row whose cells came from the cache, or were checked on other machines."""
+    if loaded.is_kept(row):
+        return
     row.folder.mkdir(parents=True, exist_ok=True)
     if not row.model.folder.exists():
         row.model.folder.mkdir(parents=True)
         model.build(row.model)
     model.trace(row)
+    model.compute_reference(row)
 
 
 def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:

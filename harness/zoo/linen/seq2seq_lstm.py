@@ -4,7 +4,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.harness.models.model import Dims, ModelHarness
@@ -26,8 +25,7 @@ class DecoderStep(nn.Module):
         state, hidden = nn.OptimizedLSTMCell(self.features)(state, previous)
         logits = nn.Dense(ALPHABET)(hidden)
         key, draw = jax.random.split(key)
-        # Drawing in float32 gives the same noise when the model runs in float64.
-        token = jax.random.categorical(draw, logits.astype(jnp.float32))
+        token = jax.random.categorical(draw, logits)
         return (state, nn.one_hot(token, ALPHABET, dtype=logits.dtype), key), (logits, token)
 
 

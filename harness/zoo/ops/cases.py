@@ -1,7 +1,7 @@
 """What the cases of `ops/*` are written with.
 
-Later trials draw new floats within each input's range and keep the integers, so every case
-must be valid for any floats in that range.
+Later trials draw new floats within each input's range, so every case must be valid for any
+floats in that range.
 """
 
 from __future__ import annotations

@@ -109,15 +109,6 @@ def test_wrappers_change_no_value(program):
     assert all(f"{name}[" in traced for name in wrapped.inside)
 
 
-@pytest.mark.quick
-def test_the_second_opinion_is_in_double_precision(program):
-    whole = pieces_of(program, [X])()
-    with jax.enable_x64(True):
-        wide = jax.jit(lambda x: whole.apply(program.weights, [x], wide=True))(X)
-    assert [y.dtype for y in wide] == [np.float64] * 2
-    np.testing.assert_allclose(wide[0], program.fn(X)[0], rtol=1e-5)
-
-
 def test_bodies_are_entered_with_the_real_values():
     def loops(x):
         lax.scan(lambda c, row: (c + row, None), 0.0, x, reverse=True)

@@ -57,6 +57,40 @@ def test_a_mended_import_is_not_answered_from_the_cache(tmp_path):
         assert done.statuses == {("m", "plugin"): status}
 
 
+def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
+    plugin = """
+    import errno
+
+    @jaxcross.converter("plugin")
+    class Plugin(Exported):
+        def convert(self, program, artifact_dir):
+            if program.name == "hidden" and os.getenv("STARVED"):
+                print("libconvert: std::bad_alloc")
+                raise RuntimeError("The model could not be converted.")
+            if program.name in ("EMFILE", "ENOMEM", "EDQUOT") and os.getenv("STARVED"):
+                code = getattr(errno, program.name)
+                raise OSError(code, os.strerror(code))
+            assert program.name != "refused"
+            super().convert(program, artifact_dir)
+
+        def alter(self, outputs, inputs):
+            if self.name == "probed" and not inputs[0].any() and os.getenv("STARVED"):
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+            return outputs
+    """
+    starved = ["EMFILE", "ENOMEM", "EDQUOT", "hidden", "probed"]
+    write(tmp_path / "models.py", HEADER, plugin, *(f"add({n!r})" for n in [*starved, "refused"]))
+    flags = ["--harness_file=models.py", "--converters=plugin", "--cache_dir=cache"]
+    first = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path, env={"STARVED": "1"}).cells
+    again = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path).cells
+    for row in starved:
+        assert "on this machine" in first[row, "plugin"]["notes"][-1]
+        assert not first[row, "plugin"].get("caveats")
+        assert again[row, "plugin"]["status"] == "pass"
+        assert not again[row, "plugin"].get("cached")
+    assert again["refused", "plugin"]["cached"]
+
+
 @pytest.mark.parametrize(
     "damage",
     [

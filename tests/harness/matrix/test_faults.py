@@ -161,8 +161,7 @@ def test_failing_cells_alone_are_no_error(run):
 
 
 def test_notes_say_how_far_a_verdict_can_be_trusted(run):
-    assert "against float64" in run.cells["rounding", "faulty"]["notes"][0]
-    assert "other random numbers" in run.cells["random", "faulty"]["notes"][0]
+    assert "roundings are disturbed" in run.cells["rounding", "faulty"]["notes"][0]
     assert "Weak check" in run.cells["constant", "faulty"]["notes"][0]
     assert not run.cells["honest", "faulty"].get("notes")
 

@@ -139,6 +139,16 @@ def test_the_replay_holds_the_cells_own_standard(accuracy, within, beyond, onnx_
         assert ("FAILED (failures=1)" in replay(tmp_path).stderr) == (factor == beyond)
 
 
+@pytest.mark.parametrize("near_ties", [None, 1, 2])
+def test_the_replay_allows_the_near_ties_that_were_measured(near_ties, onnx_spec, tmp_path):
+    (trial,) = onnx_spec.trials
+    flipped = replace(trial, outputs=[trial.outputs[0] + 1, *trial.outputs[1:]])
+    write_package(
+        replace(onnx_spec, trials=[flipped], accuracy=Accuracy(near_ties=near_ties)), tmp_path
+    )
+    assert ("FAILED" in replay(tmp_path).stderr) == (near_ties != 2)
+
+
 def test_predict_takes_the_models_own_structure_and_checks_it(onnx_spec, tmp_path):
     write_package(onnx_spec, tmp_path)
     code = """

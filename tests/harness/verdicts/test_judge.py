@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxcross.harness.verdicts.judge import NoSecondOpinionError, judge
+from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 
 pytestmark = pytest.mark.quick
@@ -21,9 +21,8 @@ def reference(*trials, **tolerance):
     return Reference.of(paths, runs, **tolerance)
 
 
-def fault(expected, found, precise=None, floor=None, **tolerance):
-    in_float64 = None if precise is None else lambda _: [precise]
-    return judge(reference([expected], **tolerance), [[found]], floor, in_float64).fault
+def fault(expected, found, floor=None, **tolerance):
+    return judge(reference([expected], **tolerance), [[found]], floor).fault
 
 
 def with_value(array, index, value):
@@ -76,12 +75,11 @@ def test_the_verdict_follows_the_outputs_scale(exponent):
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
 @pytest.mark.parametrize("masked_columns", [1, 8, 15])
-def test_a_mask_excuses_nothing_even_in_float64(mask, masked_columns):
+def test_a_mask_excuses_nothing(mask, masked_columns):
     offsets = np.where(np.arange(16) < masked_columns, mask, 0)
-    expected, precise = X + offsets.astype(np.float32), X.astype(np.float64) + offsets
-    wrong = expected + np.float32(0.01) * (offsets == 0)
-    assert fault(expected, expected + np.float32(1e-7), precise) is None
-    assert fault(expected, wrong, precise)
+    expected = X + offsets.astype(np.float32)
+    assert fault(expected, expected + np.float32(1e-7)) is None
+    assert fault(expected, expected + np.float32(0.01) * (offsets == 0))
     assert fault(expected, expected + (offsets == 0), floor=20)
 
 
@@ -96,7 +94,8 @@ def test_large_values_do_not_excuse_the_zeros_or_the_small_ones_beside_them():
 
 def test_tolerances_follow_the_dtype():
     half = X.astype(ml_dtypes.bfloat16)
-    assert fault(half, (X * 1.004).astype(ml_dtypes.bfloat16)) is None
+    assert fault(half, (X * (1 + 0.004 * NOISE)).astype(ml_dtypes.bfloat16)) is None
+    assert fault(half, (X * 1.015).astype(ml_dtypes.bfloat16))
     assert fault(half, (X * 1.2).astype(ml_dtypes.bfloat16))
     assert fault(X.astype(np.float64), X.astype(np.float64) * (1 + 1e-6))
     assert fault(X.astype(np.float64) * 1e-50, np.zeros(X.shape))
@@ -111,39 +110,6 @@ def test_a_mismatch_says_where_and_what_would_pass():
     rtol, atol = map(float, re.search(r"pass with rtol=(\S+), atol=(\S+)\.", message).groups())
     assert fault(X, wrong, rtol=rtol, atol=atol) is None
     assert fault(X, wrong, rtol=rtol, atol=atol * 0.9)
-
-
-def test_rounding_as_large_as_jaxs_own_passes_with_a_note():
-    jax, other = X + 1e-3 * NOISE, X - 1e-3 * NOISE[::-1]
-    assert judge(reference([jax]), [[other]]).may_be_rounding
-    verdict = judge(reference([jax]), [[other]], in_float64=lambda _: [X.astype(np.float64)])
-    assert verdict.fault is None
-    assert "float64" in verdict.notes[0]
-
-
-@pytest.mark.parametrize("other", [X + 2e-2 * NOISE, with_value(X, (0, 0), X[0, 0] + 0.03)])
-def test_more_error_than_jaxs_own_is_no_rounding(other):
-    assert fault(X + 1e-3 * NOISE, other, X.astype(np.float64))
-
-
-def test_a_float64_run_that_is_unlike_jax_vouches_for_nothing():
-    assert fault(X, np.zeros_like(X), NOISE.astype(np.float64))
-
-
-def test_the_users_tolerance_is_final():
-    jax, other, precise = X + 1e-3 * NOISE, X - 1e-3 * NOISE, X.astype(np.float64)
-    assert fault(jax, other, precise, rtol=1e-4)
-    assert fault(X, X * np.float32(1 + 1e-6), precise, rtol=0.0, atol=0.0)
-    assert fault(X, X + np.float32(0.5), atol=1.0) is None
-
-
-def test_a_model_that_cannot_run_in_float64_keeps_its_verdict():
-    def refuse(_):
-        raise NoSecondOpinionError("a carry changes type.")
-
-    verdict = judge(reference([X]), [[X + 1e-3 * NOISE]], in_float64=refuse)
-    assert verdict.fault
-    assert verdict.notes == ("No second opinion in float64: a carry changes type.",)
 
 
 def test_a_lossy_converter_is_judged_by_its_floor():

@@ -17,7 +17,6 @@ class Lstm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, lengths: jax.Array) -> Any:
-        # Flax's own first state is always float32, which would stop a run in float64.
         zeros = jnp.zeros((x.shape[0], self.features), x.dtype)
         rnn = nn.RNN(nn.OptimizedLSTMCell(self.features), reverse=self.reverse, keep_order=True)
         return rnn(x, initial_carry=(zeros, zeros), seq_lengths=lengths, return_carry=True)

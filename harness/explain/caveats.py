@@ -1,0 +1,33 @@
+"""What a search needs to follow a caveat, read from the caveat's own words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.reports.results import Caveat, CaveatKind, Culprit, Finding
+
+_LABEL = re.compile(r"(?:In|while running) ((?:trial|probe) \d+(?: \([^()]*\))?)")
+_BODY = re.compile(r"(?:the \w+ branch|branch \d+|the body) of the (\w+) at (.+?:\d+)")
+
+
+def focused(row: RowSpec, caveat: Caveat) -> RowSpec:
+    """The row on just the inputs, and with the weights, on which it differs."""
+    label = _LABEL.search(caveat.message)
+    return replace(row, generic=caveat.kind == CaveatKind.WEIGHTS, focus=label and label[1])
+
+
+def introduced(row: RowSpec, findings: Sequence[Finding]) -> list[Finding]:
+    """The findings of a focused row, each saying where it holds."""
+    where = ("with generic weights" if row.generic else None, row.focus and f"in {row.focus}")
+    words = ", ".join(filter(None, where)) or "in a probe"
+    return [replace(f, summary=f"{words[0].upper()}{words[1:]}: {f.summary}") for f in findings]
+
+
+def untaken(caveat: Caveat) -> Finding:
+    """Points to the branches and loops that did not run."""
+    places = dict.fromkeys(_BODY.findall(caveat.message))
+    culprits = (Culprit("while" if word == "loop" else "cond", "", at) for word, at in places)
+    return Finding(f"Nothing is known to be wrong. {caveat.message}", tuple(culprits))

@@ -1,0 +1,194 @@
+"""Turning an outline into trials, by running JAX on drawn inputs until it can take them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.program import Program
+from jaxcross.harness.models.draws import Freedom, draw
+from jaxcross.harness.models.jaxprs.uses import Use
+from jaxcross.harness.models.jaxprs.watched import Place, Sighting
+from jaxcross.harness.models.run import Original
+from jaxcross.harness.models.sizes import Sizes, shapes_at
+from jaxcross.harness.models.trials import CALIBRATION_BATCHES, Draft, Outline, Trial, Trials
+from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.verdicts.tolerance import is_float
+
+# A loop may take this many times the example's steps, and in any case that many.
+_STEPS_FACTOR, _LEAST_STEPS = 20, 1000
+_DRAWS_FOR_BRANCHES, _TRIALS_FOR_BRANCHES = 48, 8
+_TRIALS, _CALIBRATION = range(2)
+
+
+@dataclass(frozen=True)
+class Run:
+    """JAX's outputs on some inputs, and the bodies that ran."""
+
+    inputs: Arrays
+    outputs: Arrays
+    taken: frozenset[Place] = frozenset()
+
+    @property
+    def broken(self) -> set[int]:
+        """The outputs that hold a NaN or an infinity."""
+        floats = ((n, y) for n, y in enumerate(self.outputs) if is_float(y.dtype))
+        return {n for n, y in floats if not np.isfinite(y).all()}
+
+
+class Chooser:
+    """Chooses a row's trials.
+
+    Args:
+        say: Hears what is about to run.
+
+    Attributes:
+        runs: JAX's run on each trial that has been chosen.
+    """
+
+    def __init__(
+        self, original: Original, program: Program, outline: Outline, say: Callable[[str], None]
+    ) -> None:
+        self.original, self.outline = original, outline
+        self.runs: list[Run] = []
+        self._program, self._say = program, say
+        self._trials: list[Trial] = []
+        self._own = outline.drafts[0][0].sizes
+        self._uses: dict[object, list[Use]] = {}
+
+    def choose(self) -> Trials:
+        """Runs JAX on every trial. Raises what JAX raises on the last stand-in for one."""
+        notes = list(self.outline.notes)
+        for turn, drafts in enumerate(self.outline.drafts, -1):
+            if not self._fill(drafts, turn):
+                size = drafts[-1].label(0).removeprefix("trial 0")
+                notes.append(
+                    f"Weak check: a trial{size} is left out, as all that was drawn for it takes an "
+                    "index out of range or does not end. Give the harness a `sample` function."
+                )
+        if self.outline.drafts[-1][0].inputs is None:
+            self._reach_branches()
+        return Trials(self._trials, self._calibration(), tuple(dict.fromkeys(notes)))
+
+    def reference(self, paths: Sequence[str]) -> Reference:
+        """The chosen trials, with JAX's outputs at these paths."""
+        harness, pairs = self.original.model.harness, zip(self._trials, self.runs, strict=True)
+        runs = [(trial.label, run.inputs, run.outputs) for trial, run in pairs]
+        drawn = {trial.label for trial in self._trials if trial.drawn}
+        return Reference.of(paths, runs, harness.rtol, harness.atol, drawn)
+
+    def uses(self, sizes: Sizes | None = None) -> list[Use]:
+        """What the program does with each input, at the example's sizes or at others."""
+        shapes = tuple(shapes_at(self._program, self._own if sizes is None else sizes))
+        if shapes not in self._uses:
+            self._uses[shapes] = self.original.uses(shapes, self.outline.like)
+        return self._uses[shapes]
+
+    def attempt(self, inputs: Arrays, weights: Sequence[Any] | None = None) -> Run | None:
+        """JAX's run, unless the inputs are such that runtimes may honestly differ, or hang."""
+        seen = self._watched(inputs, weights)
+        return Run(inputs, self.original.run(inputs, weights), seen.taken) if seen else None
+
+    def untaken(self) -> list[Place]:
+        """The bodies that the inputs steer, and that no trial so far has run."""
+        taken = {place for run in self.runs for place in run.taken}
+        return [place for place in self.original.branches() if place not in taken]
+
+    def _fill(self, drafts: Sequence[Draft], turn: int) -> bool:
+        for draft in drafts:
+            label = draft.label(len(self._trials) + 1)
+            self._say(f"running {label}")
+            try:
+                run = (
+                    self._drawn(draft, turn) if draft.inputs is None else self._given(draft.inputs)
+                )
+            except Exception as error:
+                if draft is not drafts[-1]:
+                    continue
+                if self.runs and self._program.is_symbolic:
+                    error.add_note("If that size is not valid, add `polymorphic_constraints`.")
+                error.add_note(f"This was in {label}.")
+                raise
+            if run:
+                self._keep(draft, run)
+                return True
+        return False
+
+    def _keep(self, draft: Draft, run: Run) -> None:
+        label = draft.label(len(self._trials) + 1)
+        self._trials.append(Trial(label, run.inputs, draft.after_calibration, draft.inputs is None))
+        self.runs.append(run)
+
+    def _given(self, inputs: Arrays) -> Run:
+        outputs = self.original.run(inputs)
+        seen = self.original.watch(inputs) if self.original.branches() else None
+        return Run(inputs, outputs, seen.taken if seen else frozenset())
+
+    def _drawn(self, draft: Draft, turn: int) -> Run | None:
+        """The freest draw that runs. One that gives no new NaN or infinity is preferred."""
+        best, errors = None, []
+        for inputs in self._draws(draft.sizes, _TRIALS, turn):
+            try:
+                run = self.attempt(inputs)
+            except Exception as error:
+                errors.append(error)
+                continue
+            if run and run.broken <= self.runs[0].broken:
+                return run
+            best = best or run
+        if not best and errors and draft.sizes != self._own:
+            raise errors[-1]
+        return best
+
+    def _draws(self, sizes: Sizes, purpose: int, turn: int) -> Iterator[Arrays]:
+        like, shapes, uses = self.outline.like, shapes_at(self._program, sizes), self.uses(sizes)
+        first = Freedom.FLOATS if self._example is None else self.outline.freedom
+        for freedom in (each for each in Freedom if each >= first):
+            rng = self.outline.generator(purpose, turn, freedom)
+            yield draw(rng, like, shapes, uses, freedom, turn)
+
+    def _watched(self, inputs: Arrays, weights: Sequence[Any] | None = None) -> Sighting | None:
+        if (example := self._example) is None:
+            return Sighting()
+        most = min(max(_STEPS_FACTOR * example.steps, _LEAST_STEPS), 2**30)
+        seen = self.original.watch(inputs, most, weights) or Sighting()
+        return seen if seen.hazards <= example.hazards and seen.steps < most else None
+
+    @functools.cached_property
+    def _example(self) -> Sighting | None:
+        return self.original.watch(self.runs[0].inputs)
+
+    def _reach_branches(self) -> None:
+        """Adds trials that run bodies which the others have not."""
+        start, limit = len(self.outline.drafts), len(self._trials) + _TRIALS_FOR_BRANCHES
+        for turn in range(start, start + _DRAWS_FOR_BRANCHES):
+            if not (wanted := set(self.untaken())) or len(self._trials) == limit:
+                return
+            inputs = next(self._draws(self._own, _TRIALS, turn))
+            with contextlib.suppress(Exception):
+                seen = self._watched(inputs)
+                if seen and seen.taken & wanted:
+                    self._keep(Draft(self._own), Run(inputs, self.original.run(inputs), seen.taken))
+
+    def _calibration(self) -> Sequence[Arrays]:
+        """Drawn as the trials are. If the inputs are all floats, they need no watching."""
+        floats = all(is_float(x.dtype) for x in self.outline.like)
+
+        def batch(turn: int) -> Arrays:
+            for inputs in self._draws(self._own, _CALIBRATION, turn):
+                with contextlib.suppress(Exception):
+                    if floats or self._watched(inputs):
+                        return inputs
+            return self.outline.like
+
+        def is_unseen(inputs: Arrays) -> bool:
+            return not any(all(map(np.array_equal, inputs, t.inputs)) for t in self._trials)
+
+        drawn = self.outline.calibration or list(map(batch, range(CALIBRATION_BATCHES)))
+        return self.outline.calibration or list(filter(is_unseen, drawn)) or drawn

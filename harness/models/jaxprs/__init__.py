@@ -1,0 +1,1 @@
+"""Reading a traced program, and running it with changes."""

@@ -1,0 +1,74 @@
+"""A difference from JAX, in words."""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcross.harness.verdicts.pairs import Pair
+from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.tolerance import Array, is_float
+
+
+def wrong_form(paths: Sequence[str], trial: Expectation, actual: Sequence[Array]) -> str | None:
+    """The first difference in the count, the shapes or the dtypes of the outputs."""
+    if len(actual) != len(paths):
+        return f"the converted model gives {len(actual)} outputs, and JAX gives {len(paths)}."
+    for path, expected, found in zip(paths, trial.outputs, actual, strict=True):
+        if found.shape != expected.shape:
+            return f"{path} has shape {found.shape}, and JAX's has shape {expected.shape}."
+        if found.dtype != expected.dtype:
+            return f"{path} has dtype {found.dtype}, and JAX's has dtype {expected.dtype}."
+    return None
+
+
+def misplaced(paths: Sequence[str], trial: Expectation, actual: Sequence[Array]) -> str | None:
+    """Says so if a wrong output holds the values of another one."""
+
+    def holds(index: int, found: Array) -> bool:
+        expected = trial.outputs[index]
+        if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+            return False
+        return not Pair(0, index, expected, found, trial.tolerances[index]).wrong.any()
+
+    if len(actual) != len(paths):
+        return None
+    wrong = [index for index, found in enumerate(actual) if not holds(index, found)]
+    for other in wrong[1:]:
+        if holds(other, actual[wrong[0]]):
+            return (
+                "The outputs are out of order: "
+                f"in the place of {paths[wrong[0]]} stand the values of {paths[other]}."
+            )
+    return None
+
+
+def wrong_elements(pair: Pair, wrong: Array) -> str:
+    """Counts the wrong elements, and shows the worst with both values."""
+    rule, badness = "", pair.ratio
+    if not is_float(pair.expected.dtype):
+        rule, badness = " Integers and booleans must be equal.", 1 + pair.error
+    elif (wrong & pair.unequal).any():
+        rule, badness = " NaN and infinity must stand in the same places.", pair.unequal
+    worst = int(np.where(wrong, badness, -1).argmax())
+    index = [int(axis) for axis in np.unravel_index(worst, wrong.shape)]
+    return (
+        f"differs in {int(wrong.sum())} of {wrong.size} elements. The worst is at {index}: JAX "
+        f"gives {pair.expected.flat[worst]!s}, the converted model {pair.found.flat[worst]!s}."
+        f"{rule}"
+    )
+
+
+def tolerance_needed(worst: Pair, floats: Sequence[Pair]) -> str:
+    """The tolerance of the worst output, and one under which all would pass."""
+    rtol = worst.tolerance.rtol
+    needed = max((p.error - rtol * np.abs(p.values(p.expected))).max() for p in floats)
+    # To two digits, and upwards, so that the tolerance shown does pass.
+    upwards = decimal.Context(prec=2, rounding=decimal.ROUND_UP)
+    atol = float(upwards.create_decimal(max(float(needed), 0) * 1.001))
+    return (
+        f"The tolerance is rtol={rtol:g}, atol={worst.tolerance.atol:.2g}. "
+        f"The cell would pass with rtol={rtol:g}, atol={atol:g}."
+    )
