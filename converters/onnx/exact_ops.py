@@ -1,8 +1,8 @@
 """Rules that take the place of those of tf2onnx 1.17 that change a result.
 
-It compares integers as floats, takes their maximum as floats, rounds their floored quotient towards
-zero, rounds a float remainder, and selects by multiplying, which spreads a NaN from the side not
-chosen.
+It compares and ranks integers as floats, takes their maximum as floats, rounds their floored
+quotient towards zero, rounds a float remainder, and selects by multiplying, which spreads a NaN
+from the side not chosen.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 # ONNX has had each of these, for every type that the lowering uses it with, since opset 12.
 _SAME = {
@@ -41,6 +42,8 @@ def rewrite(graph: Any, nodes: list[Any]) -> list[Any]:
             node.set_attr("fmod", 1)
         elif node.type == "FloorDiv":
             _floor_div(graph, node)
+        elif node.type == "TopKV2":
+            _top_k(graph, node)
     return list(graph.get_nodes())
 
 
@@ -52,6 +55,22 @@ def _floor_div(graph: Any, node: Any) -> None:
     exact = _make(graph, "Equal", rest, _make(graph, "Mod", x, y))
     too_high = _make(graph, "Cast", _make(graph, "Not", exact), to=graph.get_dtype(x))
     _become(graph, node, "Sub", [towards_zero, too_high])
+
+
+def _top_k(graph: Any, node: Any) -> None:
+    x, k = node.input
+    one = graph.make_const(f"{node.name}/shape", np.array([1], np.int64)).output[0]
+    count = _make(graph, "Reshape", _make(graph, "Cast", k, to=TensorProto.INT64), one)
+    dtypes = [graph.get_dtype(x), TensorProto.INT64]
+    ranked = graph.make_node(
+        "TopK", [x, count], output_count=2, shapes=node.output_shapes, dtypes=dtypes
+    )
+    outputs = list(zip(node.output, node.output_shapes, node.output_dtypes, strict=True))
+    graph.remove_node(node.name)
+    for source, (name, shape, dtype) in zip(ranked.output, outputs, strict=True):
+        graph.make_node(
+            "Cast", [source], {"to": dtype}, outputs=[name], shapes=[shape], dtypes=[dtype]
+        )
 
 
 def _are_powers_of_two(node: Any) -> bool:

@@ -74,6 +74,12 @@ ARRAYS = [
     exact("reduce", _argmax_by_reduce, X),
     exact("empty", lambda x: [x[:0].sum(0), x[:, :0] @ x[:0], jnp.concatenate([x[:0], x])], X),
     exact("sort", lambda x: [jnp.sort(x), jnp.argsort(x, axis=0), *lax.top_k(x, 3)], ODD),
+    exact(
+        "sort of neighbours",
+        lambda x, n: [jnp.argsort(x), *lax.top_k(x, 3), jnp.sort(n)],
+        np.float32(1 + np.arange(9) * 4 % 9 * 2.0**-23),
+        np.int32(2**30 + np.arange(9) * 4 % 9),
+    ),
     exact("sort by two keys", lambda x: lax.sort((x > 4, x, x[::-1]), num_keys=2), LARGE),
     exact("clamped slice", lambda x, i: lax.dynamic_slice(x, (i[0, 0], i[1, 0]), (2, 2)), X, LARGE),
     exact(
