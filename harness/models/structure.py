@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
 
 from jaxcross.converters import jax_compat
 from jaxcross.harness.digests import digest_of
@@ -93,6 +94,8 @@ class _Reader:
                 return value.start, value.stop, value.step
             case jax.tree_util.PyTreeDef():
                 return value.node_data(), value.children()
+            case Primitive() if getattr(jax.lax, f"{value.name}_p", None) is value:
+                return [value.name]
             case type():
                 return value.__module__, value.__qualname__
         return self._parts_of_object(value)

@@ -22,6 +22,9 @@ ROUGH_RUNS, ROUGH_STRENGTH = 6, 64.0
 # Where rounding moves an element by more than this share of its size, and the rough runs move it
 # hardly further, it has flipped or is chaos. "As near as the runs" would be true of any answer.
 _LOUD, _GROWTH = 0.02, 2.0
+# Likewise, where it may no longer move an element in proportion, as under a root of nearly zero.
+_BENT = 0.1
+_MANY_VALUES = 4
 # Totals over many elements vary less than one element does, so they get less of the runs' reach.
 _SHARE_IN_ALL, _SHARE_IN_ONE_DIRECTION = 0.5, 0.6
 
@@ -110,11 +113,15 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
         ignored = ~np.all([pair.near(other, plain) for other in others], axis=0)
     size = np.maximum(np.abs(pair.values(pair.expected)), scale_of(pair.expected))
     loud = spread > STRENGTH * _LOUD * size
+    # The rough runs have the same disturbances as the first of the usual ones, only larger.
     rough = _reach_and_spread(pair, [run[pair.output] for run in runs.rough])[1]
-    unstable = loud & bool(loud.any() and np.median(rough[loud] / spread[loud]) < _GROWTH)
+    gentle = _reach_and_spread(pair, usual[: len(runs.rough)])[1]
+    growth = rough / np.where(gentle > 0, gentle, np.where(spread > 0, spread, 1))
+    unstable = loud & bool(loud.any() and np.median(growth[loud]) < _GROWTH)
     # An element that often stays put, and else jumps, hangs on a tie.
     jumps = (kept >= len(usual) / 4) & (reach > pair.allowed)
     if not is_float(pair.expected.dtype):
+        matched |= _among_many_ties(pair, usual) | ((reach > 0) & lenient)
         return Opinion(~(matched | ignored | ((pair.error <= reach) & ~jumps & ~unstable)))
 
     if unstable.any():  # Around each value that a run gave, there is the usual rounding.
@@ -124,7 +131,9 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
         ignored |= unstable & lenient
     within = pair.finite & ~unstable & (pair.error <= pair.allowed + reach)
     wrong = ~(matched | ignored | within)
-    smooth = pair.finite & ~(ignored | unstable | jumps)
+    # A share of the runs' reach stands for one rounding only where errors grow in proportion.
+    bent = (spread > STRENGTH * _BENT * size) & (growth < 0.75 * ROUGH_STRENGTH / STRENGTH)
+    smooth = pair.finite & ~(ignored | unstable | jumps | bent)
     totals = _totals(pair, usual, spread / STRENGTH, smooth)
     return Opinion(wrong, bool((wrong & unstable).any()), totals)
 
@@ -145,6 +154,16 @@ def leans(pair: Pair) -> bool:
     gain = np.mean(errors / size * values / size)
     chance = 3 * rms(errors - gain * values) / size / np.sqrt(values.size)
     return bool(abs(gain) > pair.tolerance.rtol * pair.shared + chance)
+
+
+def _among_many_ties(pair: Pair, runs: Sequence[Array]) -> Array:
+    """Marks the integers that took too many values for the runs to have met them all.
+
+    Such an element may have any value that one of them took.
+    """
+    ordered = np.sort([pair.expected, *runs], axis=0)
+    many = (ordered[1:] != ordered[:-1]).sum(axis=0) >= _MANY_VALUES - 1
+    return np.asarray(many & np.isin(pair.found, ordered[:, many]))
 
 
 def _deviation(pair: Pair, array: Array) -> Array:

@@ -57,6 +57,7 @@ _ALGORITHMS = set(
 # two honest roundings differ.
 _ROUNDING = 0.6
 _APPROXIMATION = 3.0
+_VANISHING = ("exp", "exp2", "logistic")
 _STAND_INS = (0.75, -1e4)
 
 
@@ -93,6 +94,7 @@ class _Disturber(Interpreter):
 
     Args:
         stand_in: Unless it is zero, takes the place of each overflow and each invalid result.
+            Its sign says in which order underflows are ranked.
     """
 
     def __init__(self, seed: jax.Array, strength: jax.Array, stand_in: jax.Array) -> None:
@@ -104,7 +106,7 @@ class _Disturber(Interpreter):
         if bodies(equation) or not any(map(_can_round, equation.outvars)):
             return super().step(site, equation, operands)
         operands = [
-            jnp.asarray(x, atom.aval.dtype) if is_literal(atom) else x
+            x if isinstance(x, jax.core.Tracer) else _constant(x, atom)
             for x, atom in zip(operands, equation.invars, strict=True)
         ]
         if name == "convert_element_type":
@@ -117,6 +119,8 @@ class _Disturber(Interpreter):
             results = self._approximated(equation, operands, hash(site))
         else:
             return bind(equation, operands)
+        if name in _VANISHING:
+            results = [_unless_underflowed(*results, *operands, self._stand_in)]
         return [_unless_overflowed(y, operands, self._stand_in) for y in results]
 
     def goes_on(self, wanted: jax.Array) -> jax.Array:
@@ -248,6 +252,20 @@ def _unless_overflowed(y: Any, operands: Iterable[Any], stand_in: jax.Array) -> 
     given = (jnp.isfinite(x) for x in operands if _can_round(x) and x.shape in (y.shape, ()))
     fresh = functools.reduce(jnp.logical_and, given, ~jnp.isfinite(y) & (stand_in != 0))
     return jnp.where(fresh, stand_in.astype(y.dtype), y)
+
+
+def _unless_underflowed(y: jax.Array, x: jax.Array, stand_in: jax.Array) -> jax.Array:
+    """XLA flushes to zero what other runtimes keep as subnormal numbers, and can still rank."""
+    if y.dtype != _real(y.dtype):
+        return y
+    tiny = float(jnp.finfo(y.dtype).tiny)
+    vanished = (y < 1e3 * tiny) & (abs(x) < -2 * math.log(tiny)) & (stand_in != 0)
+    return jnp.where(vanished, 1e8 * tiny * abs(x) ** -jnp.sign(stand_in), y)
+
+
+def _constant(value: Any, atom: Any) -> Any:
+    """A literal may be a Python number, also where a call has passed it on."""
+    return value if isinstance(value, jax.Ref) else jnp.asarray(value, atom.aval.dtype)
 
 
 def _step(y: jax.Array) -> jax.Array:

@@ -58,6 +58,10 @@ def reads(value, index=...):
     return lambda x: x + reference[index].sum()
 
 
+def pooled(how):
+    return jax.grad(lambda x: jax.lax.reduce_window(x, *how, (2,), (2,), "VALID").sum())
+
+
 def scoped(name):
     return jax.named_scope(name)(jnp.sin)
 
@@ -80,6 +84,7 @@ def scoped(name):
         (lambda atol: lambda x: jax.lax.exp(x, accuracy=jax.lax.Tolerance(atol)), 1e-3, 1e-4),
         (lambda order: lambda x: jax.lax.sub(*(x, -x)[::order]), 1, -1),
         (lambda zero: lambda x: x * zero, 0.0, -0.0),
+        (pooled, (-np.inf, jax.lax.max), (np.inf, jax.lax.min)),
         (scoped, "encoder", "decoder"),
     ],
 )

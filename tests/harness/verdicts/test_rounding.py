@@ -65,6 +65,7 @@ def behind_a_mask(x):
         (narrow(jnp.float16), WIDE @ W),
         (named_algorithm, np.float32(X.astype(jnp.bfloat16)) @ np.float32(W.astype(jnp.bfloat16))),
         (cancels, X),
+        (lambda x: jax.nn.standardize(x + 100), jax.nn.standardize(X)),
         (in_a_loop, X),
         (lambda x: lax.cond(x[0, 0] < 99, cancels, jnp.sin, x), X),
     ],
@@ -108,6 +109,18 @@ def test_an_integer_may_fall_either_side_of_a_near_tie_and_nowhere_else():
     assert verdict(model, lambda y: [y[0], 0], x).fault
 
 
+def test_any_of_many_near_ties_may_win():
+    x = normal(64, 13, 32)
+    x[:, :12] -= x[:, :12].mean(-1, keepdims=True)
+    x[:, 12] = -1
+
+    def model(x):
+        return x.sum(-1).argmax(-1)
+
+    assert verdict(model, lambda y: np.arange(64) % 12, x).fault is None
+    assert verdict(model, lambda y: np.arange(64) % 13, x).fault
+
+
 def test_a_computed_half_may_round_either_way_and_an_exact_one_may_not():
     x = np.float32([0.25, 0.31])
     assert (
@@ -124,6 +137,24 @@ def test_chaos_vouches_for_nothing_on_the_users_inputs_and_says_nothing_on_ours(
 
     assert "mostly rounding" in verdict(chaos, lambda y: y[::-1]).fault
     assert verdict(chaos, lambda y: y[::-1], lenient=True).fault is None
+
+
+def test_a_root_of_rounding_alone_may_be_zero():
+    def distances(x):
+        return jnp.sqrt(abs(2 * (x**2).sum(-1) - 2 * x @ x.T))
+
+    x = np.full((4, 48), 0.7654321, np.float32)
+    assert verdict(distances, np.zeros_like, x).fault is None
+    assert verdict(distances, lambda y: y + 0.1, x).fault
+
+
+def test_the_order_of_what_underflows_says_nothing_on_a_probe():
+    def ranks(x):
+        return lax.top_k(jax.nn.softmax(x), 3)[1]
+
+    x = np.float32([-300, -200, 0, -95, -100])
+    assert verdict(ranks, lambda _: [2, 3, 4], x, lenient=True).fault is None
+    assert verdict(ranks, lambda _: [3, 2, 4], x, lenient=True).fault
 
 
 def test_the_users_tolerance_is_final():
