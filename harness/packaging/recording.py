@@ -14,6 +14,7 @@ from jaxcross.harness.verdicts.pairs import rms
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 
 INDEX_FILE = "trials.json"
+_MOST_RTOL = 0.02
 
 
 def leeway(spec: PackageSpec) -> float:
@@ -56,6 +57,12 @@ def _criterion(spec: PackageSpec, trial: int, output: int) -> dict[str, Any]:
         return {"near_ties": spec.accuracy.near_ties} if spec.accuracy.near_ties else {}
     if floor is None:
         tolerance = spec.trials[trial].tolerances[output]
+        if leeway(spec) > 1 and tolerance.rtol * leeway(spec) > _MOST_RTOL:
+            # The error is in values near zero, and says nothing of the others.
+            return {
+                "rtol": tolerance.rtol,
+                "atol": 2 * (spec.accuracy.max_abs_error or 0) + tolerance.atol,
+            }
         return {"rtol": tolerance.rtol * leeway(spec), "atol": tolerance.atol * leeway(spec)}
     # As in the verdict: the signal is that of all trials, and masks are measured apart.
     everywhere = np.concatenate([_finite(each.outputs[output]) for each in spec.trials])

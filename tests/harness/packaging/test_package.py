@@ -128,9 +128,10 @@ def test_tfjs_package_replays_and_can_fail(tmp_path_factory, tmp_path):
     [
         (Accuracy(), 1.00005, 1.001),
         (Accuracy(error_ratio=8), 1.001, 1.01),
+        (Accuracy(error_ratio=9000, max_abs_error=1e-7), 1.00005, 1.001),
         (Accuracy(error_ratio=900, min_snr_db=20), 1.09, 1.15),
     ],
-    ids=["tolerance", "cleared as rounding", "lossy"],
+    ids=["tolerance", "cleared as rounding", "cleared near zero", "lossy"],
 )
 def test_the_replay_holds_the_cells_own_standard(accuracy, within, beyond, onnx_spec, tmp_path):
     for factor in (within, beyond):
