@@ -138,7 +138,7 @@ class LocalMatrix:
         self._ledger.describe(row.name, trials=outcome.value)
         for cell in cells:
             self._announce(cell.column)
-            cell.spec.artifact_dir.mkdir(parents=True)
+            _empty_folder(cell.spec)
             job = Job(
                 Call("stages.cell:check", (cell.spec,)),
                 functools.partial(self._checked, cell),
@@ -148,6 +148,7 @@ class LocalMatrix:
                 cell.column.lane,
                 _group(row, cell.rank),
                 cell.rank,
+                functools.partial(_empty_folder, cell.spec),
             )
             if cell.column.name in self._awaiting_warmup:
                 self._awaiting_warmup[cell.column.name].append(job)
@@ -253,6 +254,11 @@ class LocalMatrix:
 def model_limit(config: Config) -> float:
     """The seconds that JAX has to build, to trace or to run a row."""
     return max(config.timeout, MIN_MODEL_SECONDS)
+
+
+def _empty_folder(cell: CellSpec) -> None:
+    shutil.rmtree(cell.folder, ignore_errors=True)
+    cell.artifact_dir.mkdir(parents=True)
 
 
 def _group(row: RowSpec, rank: tuple[float, ...]) -> str:

@@ -15,7 +15,7 @@ import psutil
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.process import Worker
-from jaxcross.harness.workers.protocol import Done, NotStarted, Outcome, Task
+from jaxcross.harness.workers.protocol import Died, Done, NotStarted, Outcome, Task
 from jaxcross.harness.workers.queue import Job, JobQueue
 from jaxcross.harness.workers.scratch import scratch_folder
 
@@ -34,6 +34,7 @@ class _Slot:
     job: Job | None = None
     warmup: Task | None = None
     warmed: set[Task] = field(default_factory=set)
+    exposed: bool = False
 
 
 class Pool:
@@ -167,6 +168,12 @@ class Pool:
         slot.job = None
         if self._measuring or slot.worker.memory > self._retire_at or not slot.worker.alive:
             self._retire(slot)
+        if job.reset and slot.exposed and isinstance(outcome, Died) and outcome.of_bad_memory:
+            job.reset()
+            self._slots.append(_Slot(self._spawn(), job.lane, job.group, job))
+            self._advance(self._slots[-1], job)
+            return
+        slot.exposed |= bool(job.reset)
         job.then(outcome)
 
     def _retire(self, slot: _Slot) -> None:

@@ -64,6 +64,13 @@ class Died:
 
     message: str
 
+    @property
+    def of_bad_memory(self) -> bool:
+        """Whether its signal is one that a corrupted heap gives."""
+        return any(
+            name in self.message.partition("\n")[0] for name in ("SIGSEGV", "SIGABRT", "SIGBUS")
+        )
+
 
 @dataclass(frozen=True)
 class TimedOut:

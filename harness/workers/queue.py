@@ -28,6 +28,8 @@ class Job:
         lane: Jobs in different lanes never share a process.
         group: A worker stays with a group while it has jobs, since they share loaded data.
         rank: Lower ranks go first.
+        reset: Marks a job that may corrupt its worker's memory. If one dies of bad memory after
+            another has run there, this undoes its work, and it runs once more in a new worker.
     """
 
     task: Task
@@ -38,6 +40,7 @@ class Job:
     lane: str = SHARED_LANE
     group: str = ""
     rank: tuple[float, ...] = ()
+    reset: Callable[[], None] | None = None
 
 
 class JobQueue:

@@ -28,6 +28,21 @@ def test_a_worker_stays_warm_in_its_lane_until_it_dies_or_has_grown():
         assert len({first, second, pid(pool)}) == 3
 
 
+def test_a_crash_that_an_earlier_job_may_have_caused_is_tried_once_in_a_new_worker():
+    outcomes, resets = [], []
+    spoil, victim = (
+        "import sys; sys.spoilt = 1",
+        "import os, sys; hasattr(sys, 'spoilt') and os.abort()",
+    )
+    with open_pool(jobs=1) as pool:
+        for code in (spoil, victim, "import os; os.abort()"):
+            job = Job(functools.partial(exec, code), outcomes.append, pool.scratch / "log", 60)
+            pool.submit(dataclasses.replace(job, reset=functools.partial(resets.append, code)))
+            pool.run()
+    assert [isinstance(outcome, Died) for outcome in outcomes] == [False, False, True]
+    assert resets == [victim, "import os; os.abort()"]
+
+
 def test_a_worker_that_holds_only_garbage_is_tidied_and_kept():
     litter = "import time; ring = [b'x' * (600 << 20)]; ring += [ring]; del ring; time.sleep(0.3)"
     with open_pool(jobs=1, memory_limit=1 << 30) as pool:
