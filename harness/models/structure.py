@@ -94,8 +94,8 @@ class _Reader:
                 return value.start, value.stop, value.step
             case jax.tree_util.PyTreeDef():
                 return value.node_data(), value.children()
-            case Primitive() if getattr(jax.lax, f"{value.name}_p", None) is value:
-                return [value.name]
+            case Primitive(name=name) if getattr(jax.lax, f"{name}_p", None) is value:
+                return [name]
             case type():
                 return value.__module__, value.__qualname__
         return self._parts_of_object(value)

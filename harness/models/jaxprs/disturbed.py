@@ -120,7 +120,7 @@ class _Disturber(Interpreter):
         else:
             return bind(equation, operands)
         if name in _VANISHING:
-            results = [_unless_underflowed(*results, *operands, self._stand_in)]
+            results = [_unless_underflowed(results[0], operands[0], self._stand_in)]
         return [_unless_overflowed(y, operands, self._stand_in) for y in results]
 
     def goes_on(self, wanted: jax.Array) -> jax.Array:
