@@ -1,7 +1,9 @@
 # Needs Python 3.11 or later, make and Node. Every target does its own set-up.
 
 PYTHON ?= python3
-VENV ?= .venv
+# RESOLUTION=highest or RESOLUTION=lowest-direct sets the lock aside, for the newest libraries or
+# for the declared minimums.
+VENV ?= .venv$(RESOLUTION:%=-%)
 UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
 BIN := $(VENV)/bin
 
@@ -30,7 +32,15 @@ lock-check: | $(UV)
 	$(UV) lock --check
 
 $(VENV)/.synced: pyproject.toml uv.lock | $(UV)
+ifdef RESOLUTION
+	$(UV) venv --clear --python $(PYTHON) $(VENV)
+	$(UV) pip compile --quiet --python $(VENV) --resolution $(RESOLUTION) --all-extras \
+		--output-file $(VENV)/resolved.txt pyproject.toml
+	$(UV) pip install --python $(VENV) --requirements $(VENV)/resolved.txt --editable . \
+		--group dev --group tfjs $(SYNC_ARGS)
+else
 	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --all-extras --python $(PYTHON) $(SYNC_ARGS)
+endif
 	touch $@
 
 .tools/uv/bin/uv:

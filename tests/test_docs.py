@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ import flax.serialization
 import numpy as np
 import pytest
 
+from jaxcross.reports import store
 from tests.support import ROOT, jaxcross, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,3 +59,9 @@ def test_the_guide_works_as_written(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("pass") == 2
+
+
+def test_the_published_schema_is_current():
+    remedy = "Write store.json_schema() to docs/results.schema.json, as docs/report.md shows."
+    published = json.loads((ROOT / "docs/results.schema.json").read_text())
+    assert published == store.json_schema(), remedy

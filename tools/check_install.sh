@@ -18,5 +18,8 @@ grep --quiet jax2tfjs jaxcross-report/convert_models_results.md # Listed as not 
 diff <(cd "$checkout" && git ls-files harness converters reports templates | grep -v BUILD$ | sort) \
     <(cd env/lib/python*/site-packages/jaxcross && find -- */ -type f -not -path '*__pycache__*' | sort)
 
-uv pip install --quiet --reinstall-package jaxcross --no-deps "git+file://$checkout"
-env/bin/python -m jaxcross --examples=flax/cnn --converters=stablehlo --nocache --fail_on_error
+# With no lock, on a Python for which the newest JAX is built.
+uv venv --quiet --python "$("$checkout/tools/find_python.sh" 3.13 3.14 3.12)" newest
+uv pip install --quiet --python newest "git+file://$checkout"
+newest/bin/python -m jaxcross --examples=flax/cnn,flax/nlp_seq,nnx/convnext --nocache \
+    --fail_on_error --jobs=1
