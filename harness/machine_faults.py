@@ -9,7 +9,9 @@ import re
 
 def _errors(*names: str) -> list[str]:
     """As C, Python and Node word them."""
-    return [text for name in names for text in (rf"\b{name}\b", os.strerror(getattr(errno, name)))]
+    codes = [getattr(errno, name) for name in names]
+    words = (*names, *map(os.strerror, codes), *(f"Errno {code}" for code in codes))
+    return [rf"\b{text}\b" for text in words]
 
 
 _SIGNS = {
@@ -24,10 +26,11 @@ _SIGNS = {
         *_errors("ENOMEM"),
         "MemoryError",
         "bad_alloc",
-        "out of memory",
+        "(out of|not enough|insufficient) memory",
         r"\bOOM\b",
         "resource_?exhausted",
-        "(failed|unable) to allocate",
+        # LiteRT fails to allocate tensors whenever it cannot prepare an operation.
+        "(failed to|unable to|can't|could not) allocate(?! tensors)",
         "allocation failed",
         "failed to map segment",
         r"\bSIGKILL\b",

@@ -21,9 +21,13 @@ def focused(row: RowSpec, caveat: Caveat) -> RowSpec:
 
 def introduced(row: RowSpec, findings: Sequence[Finding]) -> list[Finding]:
     """The findings of a focused row, each saying where it holds."""
-    where = ("with generic weights" if row.generic else None, row.focus and f"in {row.focus}")
-    words = ", ".join(filter(None, where)) or "in a probe"
-    return [replace(f, summary=f"{words[0].upper()}{words[1:]}: {f.summary}") for f in findings]
+
+    def summary(text: str) -> str:
+        where = f"In {row.focus or 'a probe'}: "
+        opening = "With generic weights: " if row.generic else ""
+        return opening + (text if row.focus and row.focus in text else where + text)
+
+    return [replace(finding, summary=summary(finding.summary)) for finding in findings]
 
 
 def untaken(caveat: Caveat) -> Finding:
