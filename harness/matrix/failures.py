@@ -59,6 +59,13 @@ def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
     return replace(left.checked, result=result)
 
 
+def unprobed(failure: Failure) -> str:
+    """The note on the cells of a row whose trials JAX ran, and whose probes it did not end."""
+    return (
+        f"Weak check: no caveats were looked for, as JAX failed. {failure.message.splitlines()[0]}"
+    )
+
+
 def unreviewed(result: CellResult, failure: Failure) -> CellResult:
     """A mismatch or a caveat whose review did not end."""
     note = f"No second opinion on rounding: {failure.message.splitlines()[0]}"

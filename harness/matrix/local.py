@@ -7,6 +7,7 @@ wait for the row's reference. A difference from JAX is reviewed by JAX before it
 from __future__ import annotations
 
 import functools
+import json
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -50,6 +51,7 @@ class _Cell:
     key: str | None
     model_files: str
     rank: tuple[float, ...]
+    notes: tuple[str, ...] = ()
 
 
 class LocalMatrix:
@@ -131,11 +133,19 @@ class LocalMatrix:
             self._in_jax(task, then, row.folder / "row.log", row, rank)
 
     def _referenced(self, row: RowSpec, cells: Sequence[_Cell], outcome: Outcome) -> None:
-        if not isinstance(outcome, Done):
+        if isinstance(outcome, Done):
+            labels = outcome.value
+        elif row.labels_file.exists():
+            labels, note = (
+                tuple(json.loads(row.labels_file.read_text())),
+                failures.unprobed(outcome),
+            )
+            cells = [replace(cell, key=None, notes=(note,)) for cell in cells]
+        else:
             columns = [cell.column for cell in cells]
             self._blame_model(row, columns, outcome, "run", row.folder / "row.log")
             return
-        self._ledger.describe(row.name, trials=outcome.value)
+        self._ledger.describe(row.name, trials=labels)
         for cell in cells:
             self._announce(cell.column)
             _empty_folder(cell.spec)
@@ -179,6 +189,7 @@ class LocalMatrix:
 
     def _record(self, cell: _Cell, checked: CheckedCell) -> None:
         result, log = checked.result, read_log(cell.spec.log)
+        result = replace(result, notes=(*result.notes, *cell.notes))
         failures.stop_if_disk_is_full(result.message, cell.spec.folder)
         if doubted := failures.of_machine(result, log, cell.spec.folder):
             result = doubted

@@ -52,6 +52,11 @@ class RowSpec:
     generic: bool = False
     focus: str | None = None
 
+    @property
+    def labels_file(self) -> Path:
+        """Names its trials in JSON, from the time that its cells can do without the probes."""
+        return self.folder / "labels.json"
+
 
 @dataclass(frozen=True)
 class ColumnSpec:

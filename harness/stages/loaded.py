@@ -86,11 +86,17 @@ def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
     return LoadedRow(model, program, trials, reads)
 
 
-def keep(spec: RowSpec, trials: Trials, reference: Reference, beyond: Beyond) -> None:
-    """Leaves JAX's work on a row for every worker."""
+def keep(spec: RowSpec, trials: Trials, reference: Reference) -> None:
+    """Leaves a row's trials and JAX's outputs for every worker."""
     (spec.folder / _TRIALS_FILE).write_bytes(pickle.dumps(trials))
-    store.save(beyond, spec.folder / _BEYOND_FILE)
     (spec.folder / _REFERENCE_FILE).write_bytes(pickle.dumps(reference))
+
+
+def keep_beyond(spec: RowSpec, beyond: Beyond) -> None:
+    """Likewise its probes and generic weights."""
+    partial = (spec.folder / _BEYOND_FILE).with_suffix(".partial")  # Its arrays keep their name.
+    store.save(beyond, partial)
+    partial.rename(spec.folder / _BEYOND_FILE)
 
 
 def is_kept(spec: RowSpec) -> bool:
@@ -111,6 +117,7 @@ def load_reference(spec: RowSpec) -> Reference:
 
 
 def load_beyond(spec: RowSpec) -> Beyond:
-    """The row's probes and generic weights, with JAX's outputs."""
-    beyond: Beyond = store.load(spec.folder / _BEYOND_FILE)
+    """The row's probes and generic weights, with JAX's outputs. None if JAX did not end them."""
+    file = spec.folder / _BEYOND_FILE
+    beyond: Beyond = store.load(file) if file.exists() else Beyond()
     return beyond

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -86,9 +87,12 @@ def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str
     with executables.kept_in(cache_dir):
         trials = chooser.choose()
         reference = chooser.reference(paths)
-        beyond = look_beyond(chooser, reference, stage)
-    loaded.keep(spec, trials, reference, beyond)
-    return tuple(trial.label for trial in trials.trials)
+        labels = tuple(trial.label for trial in trials.trials)
+        # The model is not to blame if it crashes or hangs on inputs so unlike its own.
+        loaded.keep(spec, trials, reference)
+        spec.labels_file.write_text(json.dumps(labels))
+        loaded.keep_beyond(spec, look_beyond(chooser, reference, stage))
+    return labels
 
 
 @functools.lru_cache(maxsize=1)

@@ -63,6 +63,11 @@ plant("overflow", lambda w, x: jax.nn.softmax(x),
 plant("raises", sine, on_zeros(refuse))
 plant("crashes", sine, on_zeros(os.abort))
 plant("branch", rare, rare)
+
+def frail(w, x):
+    return jax.pure_callback(lambda x: x if np.any(x) else os.abort(), x, x)
+
+plant("frail", frail, frail)
 """
 MISMATCHES = ["ids", "mask", "key", "flag", "tile_[(b _)]", "ref"]
 CAVEATS = {
@@ -105,6 +110,12 @@ def test_a_faithful_converter_passes_clean_wherever_all_the_model_ran(run):
     cells = {row: cell for (row, column), cell in run.cells.items() if column == "faithful"}
     assert {cell["status"] for cell in cells.values()} == {"pass"}
     assert [row for row, cell in cells.items() if cell.get("caveats")] == ["branch"]
+
+
+def test_a_model_is_not_blamed_for_crashing_jax_on_a_probe(run):
+    (note,) = run.cells["frail", "faithful"]["notes"]
+    assert "no caveats were looked for" in note
+    assert "SIGABRT" in note
 
 
 def test_caveats_and_trials_come_back_from_the_cache(run):
