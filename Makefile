@@ -37,7 +37,7 @@ ifdef RESOLUTION
 	$(UV) pip compile --quiet --python $(VENV) --resolution $(RESOLUTION) --all-extras \
 		--output-file $(VENV)/resolved.txt pyproject.toml
 	$(UV) pip install --python $(VENV) --requirements $(VENV)/resolved.txt --editable . \
-		--group dev --group tfjs $(SYNC_ARGS)
+		--group dev $(SYNC_ARGS)
 else
 	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --all-extras --python $(PYTHON) $(SYNC_ARGS)
 endif

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import jaxcross
+from jaxcross.converters.columns.stablehlo import StableHlo
 from jaxcross.converters.jax_compat import opened
-from jaxcross.converters.stablehlo import StableHlo
 
 PRIMITIVE, MODULE = "conv_general_dilated", "ResNet50/Bottleneck_11/Conv_1"
 

@@ -2,7 +2,8 @@
 
     python -m benchmarks.lowering_speed
 
-Both versions have the same weights, go through the same export, and must give the same outputs.
+Both have the same weights and must give the same outputs. For LiteRT, the direct one goes through
+`TFLiteConverter`.
 They are timed in turns, on one thread, and the ratio is the median over the turns.
 """
 
@@ -10,12 +11,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -24,11 +24,13 @@ import flax.linen as nn
 import jax
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from tabulate import tabulate
 
-from jaxcross.converters.plain_tf import lower
-from jaxcross.converters.plain_tf.litert_file import without_overwrites
+from benchmarks.measure import in_turns
+from jaxcross.converters.exporters import saved_model
+from jaxcross.converters.program import Program
+from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.runtimes import litert
 
 _CHANNELS = (32, 64, 128)
 _WIDTH, _HEADS, _LENGTH = 256, 4, 128
@@ -131,25 +133,12 @@ def _variables(network: Network, x: Any) -> Any:
     return jax.tree.map(fill, jax.eval_shape(network.module.init, jax.random.key(0), x))
 
 
-def _exported(fn: Callable[[Any], Any], x: Any, target: str, folder: str) -> Callable[[], Any]:
-    module = tf.Module()
-    signature = [tf.TensorSpec(x.shape, name="x")]
-    module.serve = tf.function(lambda x: {"y": fn(x)}, signature, autograph=False)
-    tf.saved_model.save(module, folder, module.serve)
-    if target == "tensorflow":
-        loaded, tensor = tf.saved_model.load(folder), tf.constant(x)
-        return lambda: loaded.signatures["serving_default"](x=tensor)["y"].numpy()
-    converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-    converter.canonicalizing_inf_as_min_max_float = False
-    content = without_overwrites(converter.convert())
-    serve = Interpreter(model_content=content, num_threads=1).get_signature_runner()
-    return lambda: serve(x=x)["y"]
-
-
-def _seconds(run: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+def _directly(fn: Callable[[Any], Any], x: Any, target: str, folder: Path) -> Path:
+    saved_model.save(lambda x: [fn(x)], [tf.TensorSpec(x.shape, name="input_0")], folder)
+    if target == "litert":
+        content = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
+        (folder / litert.MODEL_FILE).write_bytes(content)
+    return folder
 
 
 def measure(network: Network, target: str, turns: int) -> list[str]:
@@ -157,15 +146,18 @@ def measure(network: Network, target: str, turns: int) -> list[str]:
     x = np.random.default_rng(1).normal(size=network.shape).astype(np.float32)
     variables = _variables(network, x)
     spec = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    fn = lower(lambda x: [network.module.apply(variables, x)], [spec], target=target)
-    with tempfile.TemporaryDirectory() as folder:
-        ours = _exported(lambda x: fn(x)[0], x, target, f"{folder}/lowered")
-        direct = _exported(partial(network.direct, variables), x, target, f"{folder}/direct")
-    expected = direct()
-    np.testing.assert_allclose(ours(), expected, rtol=1e-3, atol=1e-4 * abs(expected).max())
-    times = [(_seconds(ours), _seconds(direct)) for _ in range(turns)]
-    medians = [f"{1000 * statistics.median(column):.1f}" for column in zip(*times, strict=True)]
-    return [network.name, target, *medians, f"{statistics.median(a / b for a, b in times):.2f}"]
+    program = Program("", lambda _, x: [network.module.apply(variables, x)], [], [spec])
+    converter = built_in_class(target)()
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        converter.convert(program, Path(first))
+        folders = (
+            Path(first),
+            _directly(partial(network.direct, variables), x, target, Path(second)),
+        )
+        ours, direct = (partial(converter.load(folder), [x]) for folder in folders)
+    (expected,) = direct()
+    np.testing.assert_allclose(ours()[0], expected, rtol=1e-3, atol=1e-4 * abs(expected).max())
+    return [network.name, target, *in_turns(ours, direct, turns)]
 
 
 def main() -> None:

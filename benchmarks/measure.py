@@ -1,12 +1,15 @@
-"""Timing a command, with its use of the cores and its memory."""
+"""Timing a command, with its use of the cores and its memory, and two functions side by side."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +45,16 @@ def measure(*command: object, cwd: Path, memory: bool = False) -> Measured:
         if process.wait():
             sys.exit((cwd / "command.log").read_text())
     return Measured(time.perf_counter() - started, psutil.cpu_percent() / 100, peak)
+
+
+def in_turns(ours: Callable[[], Any], theirs: Callable[[], Any], turns: int) -> list[str]:
+    """The median milliseconds of each, and the median of their ratio. Each goes first in turn."""
+    times = []
+    for turn in range(turns):
+        order = 1 if turn % 2 else -1
+        times.append([timeit.timeit(run, number=1) for run in (ours, theirs)[::order]][::order])
+    medians = [f"{1000 * statistics.median(column):.1f}" for column in zip(*times, strict=True)]
+    return [*medians, f"{statistics.median(a / b for a, b in times):.2f}"]
 
 
 def results_in(cwd: Path) -> Any:

@@ -26,7 +26,7 @@ from benchmarks.mutation_cells import (
     use_fresh_weights,
 )
 from benchmarks.mutation_equivalence import DRAWS
-from jaxcross.harness.models.registry import examples
+from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.workers.machine import cores
 
 MUTANTS = {"flax/resnet50": 8, "flax/*": 20, "nnx/*": 20, "ops/*": 3}

@@ -21,12 +21,12 @@ import jaxcross
 from benchmarks.mutation_equivalence import same_bits, same_program
 from benchmarks.mutation_faults import Fault, Mutant, faults_of, traces
 from jaxcross.converters.base import Arrays, Runner
+from jaxcross.harness.catalog.registry import examples, replace_example
 from jaxcross.harness.catalog.sources import Sources
-from jaxcross.harness.matrix.specs import CellSpec, ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.models.jaxprs.sources import source_line
 from jaxcross.harness.models.jaxprs.structure import sites
-from jaxcross.harness.models.registry import examples, replace_example
-from jaxcross.harness.stages import cell, loaded, model, review, start
+from jaxcross.harness.tasks import cell, loaded, model, review, start
+from jaxcross.harness.tasks.specs import CellSpec, ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.zoo import convnext, weights
 from jaxcross.reports.results import CellResult, Status
 

@@ -18,14 +18,14 @@ from jaxcross.converters.base import Converter
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter_class
 from jaxcross.harness.catalog.imports import import_file
+from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models.beyond import look_beyond
 from jaxcross.harness.models.choice import Chooser
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.registry import examples
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.sizes import memory_bound
 from jaxcross.harness.models.trials import outline_trials
-from jaxcross.harness.stages.attempt import attempting, judged, run_trials
+from jaxcross.harness.tasks.attempt import attempting, judged, run_trials
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.machine import cores
 from jaxcross.reports.results import Status

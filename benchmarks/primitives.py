@@ -27,6 +27,7 @@ import numpy as np
 
 from benchmarks.primitives_cases import Case, all_cases
 from benchmarks.primitives_page import COLUMNS, Verdict, page
+from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter_class
 
@@ -52,15 +53,13 @@ def _in_jax(case: Case) -> list[Any]:
 
 def judge(target: str, case: Case) -> tuple[Verdict, str]:
     """Converts one case, loads the files and compares what they compute with JAX."""
-    from jaxcross.converters.plain_tf import UnsupportedError
-
     function, inputs = case.function(), case.inputs()
     try:
         expected = _in_jax(case)
     except Exception as error:
         return Verdict.JAX_FAILS, str(error)
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
-    converter: Any = converter_class(COLUMNS[target])()
+    converter: Any = converter_class(target)()
     verdict, detail = Verdict.AGREES, ""
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -84,7 +83,7 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
 
 def _work(jobs: Sequence[tuple[str, str]], logs: Mapping[str, Path]) -> None:
     for target in logs:
-        converter_class(COLUMNS[target])().start()
+        converter_class(target)().start()
     cases = {case.name: case for case in all_cases()}
     for name, target in jobs:
         _append(logs[target], cases[name], *judge(target, cases[name]))
@@ -121,7 +120,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--again", action="store_true", help="judge logged cases again")
     parser.add_argument("--page", type=Path, help="write the coverage by primitive here")
     arguments = parser.parse_args()
-    if unknown := set(arguments.targets.split(",")) - COLUMNS.keys():
+    if unknown := set(arguments.targets.split(",")) - set(COLUMNS):
         parser.error(f"no target {', '.join(unknown)}: choose from {', '.join(COLUMNS)}")
     return arguments
 

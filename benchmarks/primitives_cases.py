@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from primitives_page import RMS_FACTOR, WORST_FACTOR
 
+from benchmarks.primitives_page import RMS_FACTOR, WORST_FACTOR
 from jaxcross.converters.jax_compat import primitive_cases
 
 RTOL, ATOL = 1e-4, 1e-5

@@ -12,8 +12,8 @@ from tabulate import tabulate
 # A difference is rounding if its error against float64 is at most so many times JAX's own.
 RMS_FACTOR, WORST_FACTOR = 4.0, 8.0
 
-COLUMNS = {"tensorflow": "jax2tf_noxla", "tfjs": "jax2tfjs", "litert": "jax2tflite_noxla"}
-_TITLES = {"tensorflow": "TensorFlow", "tfjs": "TF.js", "litert": "LiteRT"}
+COLUMNS = ("tensorflow", "tfjs", "litert", "onnx")
+_TITLES = {"tensorflow": "TensorFlow", "tfjs": "TF.js", "litert": "LiteRT", "onnx": "ONNX Runtime"}
 
 Records = Sequence[Mapping[str, str]]
 
@@ -84,7 +84,7 @@ def page(results: Mapping[str, Records]) -> str:
         [f"`{group}`", size, *("all" if a[group] == size else a[group] for a in agreeing)]
         for group, size in sorted(sizes.items())
     ]
-    libraries = ("jax", "tensorflow", "tensorflowjs", "ai-edge-litert")
+    libraries = ("jax", "tensorflow", "ai-edge-litert", "onnxruntime")
     return _TEXT.format(
         versions=", ".join(f"{name} {metadata.version(name)}" for name in libraries),
         targets=",".join(results),

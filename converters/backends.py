@@ -82,7 +82,6 @@ LITERT = Backend("ai_edge_litert.interpreter", "ai-edge-litert", "pip install ai
 ONNX = Backend("onnx", "onnx", "pip install onnx")
 ONNX_RUNTIME = Backend("onnxruntime", "onnxruntime", "pip install onnxruntime")
 JAX2ONNX = Backend("jax2onnx", "jax2onnx", "pip install jax2onnx")
-TF2ONNX = Backend("tf2onnx.tfonnx", "tf2onnx", "pip install tf2onnx")
 OPENVINO = Backend("openvino", "openvino", "pip install openvino")
 IREE_COMPILER = Backend("iree.compiler", "iree-base-compiler", "pip install iree-base-compiler")
 IREE_RUNTIME = Backend("iree.runtime", "iree-base-runtime", "pip install iree-base-runtime")

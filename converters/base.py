@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, runtime_ch
 from jaxcross.converters.backends import Backend
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
+from jaxcross.converters.shelf import Shelf, Write
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -60,6 +61,8 @@ class Converter(abc.ABC):
             get their own.
         package_template: What `jaxcross package` writes around the artifact: the name of a
             built-in template, or the path of a folder of Jinja2 templates.
+        shared_file: Built-in columns with the same label start from the same file.
+        shelf: Where that file is kept for the other columns. The harness sets it.
         threads: How many threads the runtime may use. The harness sets it, before `start`.
         borrowed_seconds: Set by a `convert` that reuses another cell's work: what that work
             took. It counts as conversion time.
@@ -71,6 +74,8 @@ class Converter(abc.ABC):
     min_snr_db: ClassVar[Option[float] | float | None] = None
     patches_jax: ClassVar[bool] = False
     package_template: ClassVar[str | Path | None] = None
+    shared_file: ClassVar[str | None] = None
+    shelf: Shelf | None = None
     threads: int = 1
     borrowed_seconds: float = 0.0
     notes: tuple[str, ...] = ()
@@ -99,6 +104,17 @@ class Converter(abc.ABC):
         """Adds a remark to this cell's result, such as which device ran it."""
         if text not in self.notes:
             self.notes = (*self.notes, text)
+
+    def write_once(self, settings: object, write: Write, folder: Path) -> None:
+        """Has `write(folder)` make files and return notes, unless another column has done so."""
+        notes, spared = (
+            self.shelf.fetch((self.shared_file, settings), write, folder)
+            if self.shelf
+            else (write(folder), 0)
+        )
+        self.borrowed_seconds = max(0.0, spared)
+        for text in notes:
+            self.note(text)
 
     def summarize(self, error: BaseException) -> str | None:
         """Cuts one of this back end's errors down to its cause. None leaves it to the harness."""

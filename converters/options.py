@@ -27,6 +27,7 @@ class Option(Generic[T]):
     default: T
     help: str
     choices: Sequence[T] = ()
+    lossy: Sequence[T] = ()  # The values that make an exact column a lossy one.
 
     @overload
     def __get__(self, instance: None, owner: type) -> Option[T]: ...

@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from jaxcross.converters.signature import Names
+from jaxcross.converters.signature import input_name as input_name
+from jaxcross.converters.signature import output_name as output_name
+
 if TYPE_CHECKING:
     import jax
     from numpy.typing import NDArray
@@ -25,6 +29,8 @@ class Program:
         input_paths: Where each input stands in the model's inputs, for messages.
         constraints: The `jax.export` constraints on the symbolic dimensions.
         calibration: Yields input batches for quantisation. None of them is a trial.
+        names: Gives the model's own names for its inputs and outputs. It may trace the model.
+        given_names: Those of them that the harness states.
     """
 
     name: str
@@ -34,6 +40,8 @@ class Program:
     input_paths: Sequence[str] = ()
     constraints: Sequence[str] = ()
     calibration: Callable[[], Iterable[list[NDArray[Any]]]] = tuple
+    names: Callable[[], Names] = Names
+    given_names: Names = Names()  # noqa: RUF009 (it is frozen)
 
     def fn(self, *flat_inputs: Any) -> list[jax.Array]:
         """Runs the model with its weights bound."""
@@ -48,13 +56,3 @@ class Program:
     def polymorphic_shapes(self) -> list[str]:
         """The input shapes as `jax.export` shape specs, such as `(b, 28, 28, 1)`."""
         return [f"({', '.join(map(str, spec.shape))})" for spec in self.input_specs]
-
-
-def input_name(index: int) -> str:
-    """The name of a flat input in the signatures that the built-in converters write."""
-    return f"input_{index}"
-
-
-def output_name(index: int) -> str:
-    """The name of a flat output in the signatures that the built-in converters write."""
-    return f"output_{index}"

@@ -1,6 +1,11 @@
 """How the command ends: its exit codes, and the error that stands for wrong use."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxcross.converters.folders import ForeignFolderError
 
 
 class ExitCode(enum.IntEnum):
@@ -15,3 +20,16 @@ class ExitCode(enum.IntEnum):
 
 class UsageError(ValueError):
     """The user asked for something that cannot be done. The message names cause and remedy."""
+
+
+@contextlib.contextmanager
+def writing_to(destination: Path) -> Iterator[None]:
+    """Tells a place that cannot be written to as wrong use."""
+    try:
+        yield
+    except ForeignFolderError as error:
+        raise UsageError(str(error)) from error
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {destination}: {error.strerror or error}. Choose another place."
+        ) from error

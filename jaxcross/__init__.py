@@ -12,9 +12,9 @@ from jaxcross.converters.base import Converter, NoRuntimeError
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter
+from jaxcross.harness.catalog.registry import example
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.registry import example
 
 __version__ = "0.1.0"
 
@@ -24,19 +24,23 @@ flax_import.mend()
 _LAZY = {
     "CellResult": "reports.results",
     "Checked": "harness.api.checked",
+    "ExportError": "harness.api.export",
     "Status": "reports.results",
-    "UnsupportedError": "converters.plain_tf",
+    "UnsupportedError": "converters.lowering.errors",
     "assert_converts": "harness.api.check",
     "check": "harness.api.check",
+    "export": "harness.api.export",
     "to_tensorflow": "converters.plain_tf",
-    "to_tfjs": "converters.tfjs.export",
+    "to_tfjs": "converters.exporters.tfjs.export",
 }
 
 if TYPE_CHECKING:
-    from jaxcross.converters.plain_tf import UnsupportedError, to_tensorflow
-    from jaxcross.converters.tfjs.export import to_tfjs
+    from jaxcross.converters.exporters.tfjs.export import to_tfjs
+    from jaxcross.converters.lowering.errors import UnsupportedError
+    from jaxcross.converters.plain_tf import to_tensorflow
     from jaxcross.harness.api.check import assert_converts, check
     from jaxcross.harness.api.checked import Checked
+    from jaxcross.harness.api.export import ExportError, export
     from jaxcross.reports.results import CellResult, Status
 else:
 
@@ -54,6 +58,7 @@ __all__ = [
     "CellResult",
     "Checked",
     "Converter",
+    "ExportError",
     "ModelHarness",
     "NoRuntimeError",
     "Option",
@@ -66,6 +71,7 @@ __all__ = [
     "check",
     "converter",
     "example",
+    "export",
     "to_tensorflow",
     "to_tfjs",
 ]

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 RESULTS_FILE = "results.json"
+REPORT_FILE = "convert_models_results.md"
 MAX_CELLS = 1_000_000
 REQUIRED = ("format_version", "cells")
 

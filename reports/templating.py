@@ -9,8 +9,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from jaxcross.reports import words
-from jaxcross.reports.markdown import escape
+from jaxcross.reports import escape, words
 
 _FILTERS = (
     escape.text,

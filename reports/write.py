@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jaxcross.reports import files, spreadsheet, store
 from jaxcross.reports.results import Gate, Results
+from jaxcross.reports.store import REPORT_FILE as REPORT_FILE
 
-REPORT_FILE = "convert_models_results.md"
 BADGE_FILE = "badge.svg"
 PLOTS_FOLDER = "plots"
 

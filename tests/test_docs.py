@@ -33,9 +33,18 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readmes_model_passes(tmp_path):
-    write(tmp_path / "models.py", *blocks("README.md", "python"))
+    write(tmp_path / "models.py", blocks("README.md", "python")[-1])
     done = jaxcross("--harness_file=models.py", "--converters=stablehlo", "--jobs=1", cwd=tmp_path)
     assert list(done.statuses.values()) == ["pass", "pass"]
+
+
+@pytest.mark.slow
+def test_the_export_page_works_as_written(tmp_path):
+    write(tmp_path / "models.py", blocks("docs/your-model.md", "python")[0])
+    script = write(tmp_path / "ship.py", *blocks("docs/export.md", "python"))
+    assert subprocess.check_output([sys.executable, script], cwd=tmp_path).startswith(b"pass")
+    (command,) = blocks("docs/export.md", "sh")
+    assert "It agrees with JAX" in jaxcross(*shlex.split(command)[1:], cwd=tmp_path).stdout
 
 
 @pytest.mark.slow

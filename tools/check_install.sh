@@ -14,7 +14,7 @@ export VIRTUAL_ENV=$PWD/env
 
 uv pip install --quiet --constraints locked.txt dist/*.whl
 env/bin/jaxcross --examples=flax/cnn --nocache --fail_on_error --jobs=1
-grep --quiet jax2tfjs jaxcross-report/convert_models_results.md # Listed as not installed.
+grep --quiet iree jaxcross-report/convert_models_results.md # Listed as not installed.
 diff <(cd "$checkout" && git ls-files harness converters reports templates | grep -v BUILD$ | sort) \
     <(cd env/lib/python*/site-packages/jaxcross && find -- */ -type f -not -path '*__pycache__*' | sort)
 

@@ -1,12 +1,8 @@
-"""Lowers JAX programs to ordinary TensorFlow ops, exactly or not at all.
+"""JAX programs as ordinary TensorFlow ops. Importing this imports JAX and TensorFlow."""
 
-Importing this package imports JAX and TensorFlow. docs/lowering.md describes the design.
-"""
-
-from jaxcross.converters.plain_tf.convert import to_tensorflow
-from jaxcross.converters.plain_tf.errors import UnsupportedError
-from jaxcross.converters.plain_tf.interface import carrier_dtype, from_carrier, to_carrier
-from jaxcross.converters.plain_tf.lowering import lower
+from jaxcross.converters.exporters.tensorflow.convert import lower, to_tensorflow
+from jaxcross.converters.exporters.tensorflow.targets import carrier_dtype, from_carrier, to_carrier
+from jaxcross.converters.lowering.errors import UnsupportedError
 
 __all__ = [
     "UnsupportedError",

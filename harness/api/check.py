@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
+from jaxcross.converters.registry import converter_class, converter_names, is_built_in, is_free
 from jaxcross.harness.api.checked import Checked
 from jaxcross.harness.api.shipping import ship
-from jaxcross.harness.commands import destination
+from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.matrix import destination
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
-from jaxcross.harness.matrix.run import open_run
+from jaxcross.harness.matrix.run import Run, open_run
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.registry import validate
 from jaxcross.harness.workers.pool import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
 from jaxcross.reports import words
@@ -68,42 +69,55 @@ def check(
     Raises:
         UsageError: An argument is wrong. A failing cell is no error.
     """
-    if WORKER_VARIABLE in os.environ:
-        raise UsageError(
-            "jaxcross.check was called while a worker imported the model's module. "
-            'Put the call under `if __name__ == "__main__":`.'
-        )
     if not (isinstance(harness, ModelHarness) or callable(harness)):
         raise UsageError(f"check takes a jaxcross.ModelHarness, not {type(harness).__name__}.")
-    if trials < 1 or not timeout > 0 or (jobs is not None and jobs < 1):
-        raise UsageError("`trials`, `timeout` and `jobs` must be above 0.")
     if keep_artifacts and output_dir is None:
         raise UsageError("`keep_artifacts` needs an `output_dir` to keep them in.")
     if output_dir is not None:
         destination.check_output_dir(os.fspath(output_dir))
     validate(name, polymorphic_shapes)
     names, classes = _converters(converters)
-    with scratch_folder() as folder:
-        config = Config(
-            sources=ship(name, harness, polymorphic_shapes, classes, folder),
-            examples=tuple(row.name for row in Example(name, "", polymorphic_shapes).rows()),
-            converters=names,
-            converter_options=tuple(f"{k}={v}" for k, v in (converter_options or {}).items()),
-            checkpoint=None if checkpoint is None else os.fspath(checkpoint),
-            checkpoint_step=str(checkpoint_step),
-            checkpoint_key=checkpoint_key,
-            inputs=None if inputs is None else os.fspath(inputs),
-            seed=seed,
-            trials=trials,
-            timeout=timeout,
-            jobs=jobs,
-            keep_artifacts=keep_artifacts,
-            benchmark=benchmark,
-        )
-        with open_run(config, _Announcements()) as run:
-            run.execute()
-            results = _written(run.results(), run.ledger.files, output_dir)
+    config = Config(
+        examples=tuple(row.name for row in Example(name, "", polymorphic_shapes).rows()),
+        converters=names,
+        converter_options=tuple(f"{k}={v}" for k, v in (converter_options or {}).items()),
+        checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+        checkpoint_step=str(checkpoint_step),
+        checkpoint_key=checkpoint_key,
+        inputs=None if inputs is None else os.fspath(inputs),
+        seed=seed,
+        trials=trials,
+        timeout=timeout,
+        jobs=jobs,
+        keep_artifacts=keep_artifacts,
+        benchmark=benchmark,
+    )
+    with configured(config, name, harness, polymorphic_shapes, classes) as run:
+        run.execute()
+        results = _written(run.results(), run.ledger.files, output_dir)
     return Checked(**vars(results))
+
+
+@contextlib.contextmanager
+def configured(
+    config: Config,
+    name: str,
+    harness: ModelHarness | Callable[[], ModelHarness],
+    variants: Sequence[Sequence[Any]],
+    classes: Mapping[str, type[Converter]],
+) -> Iterator[Run]:
+    """A run whose workers have the caller's model and converters."""
+    if WORKER_VARIABLE in os.environ:
+        raise UsageError(
+            "jaxcross was called while a worker imported the model's module. "
+            'Put the call under `if __name__ == "__main__":`.'
+        )
+    if config.trials < 1 or not config.timeout > 0 or (config.jobs is not None and config.jobs < 1):
+        raise UsageError("`trials`, `timeout` and `jobs` must be above 0.")
+    with scratch_folder() as folder:
+        sources = ship(name, harness, variants, classes, folder)
+        with open_run(replace(config, sources=sources), _Announcements()) as run:
+            yield run
 
 
 def assert_converts(
@@ -128,11 +142,12 @@ def assert_converts(
         raise AssertionError(f"{words.NO_CELLS} `jaxcross doctor` shows what is not installed.")
     if failures := [*results.failures, *(results.with_caveats if fail_on_caveat else ())]:
         head = f"{len(failures)} of {len(results.cells)} cells failed."
-        raise AssertionError("\n\n".join([head, *map(_why, failures)]))
+        raise AssertionError("\n\n".join([head, *map(why, failures)]))
     return results
 
 
-def _why(cell: CellResult) -> str:
+def why(cell: CellResult) -> str:
+    """A cell's verdict, with its message or its caveats."""
     head = f"{cell.example} with {cell.converter}: {cell.status}{words.caveat_remark(cell)}"
     return "\n".join([head, *(words.caveat_lines(cell) or [cell.message])])
 
@@ -146,14 +161,16 @@ def _converters(
     wanted: Converters,
 ) -> tuple[tuple[str, ...] | None, dict[str, type[Converter]]]:
     """The names to select, and the caller's own classes by name."""
-    classes = {name: converter_class(name) for name in converter_names() if name not in BUILT_IN}
+    classes = {name: converter_class(name) for name in converter_names() if not is_built_in(name)}
     if wanted is None:
         return None, classes
     names = []
     for item in [wanted] if isinstance(wanted, str | type) else wanted:
         if isinstance(item, type) and issubclass(item, Converter):
             name = next((name for name, cls in classes.items() if cls is item), item.__name__)
-            if name in BUILT_IN or classes.setdefault(name, item) is not item:
+            if classes.setdefault(name, item) is not item or (
+                is_built_in(name) and not is_free(name)
+            ):
                 raise UsageError(
                     f"Two converters are named {name!r}. Rename the class, or give it a name "
                     'with @jaxcross.converter("name").'

@@ -14,14 +14,14 @@ import cloudpickle
 
 from jaxcross.converters.backends import LostFeatureError
 from jaxcross.converters.base import Converter
-from jaxcross.converters.registry import converter, converter_names
+from jaxcross.converters.registry import converter, is_free
 from jaxcross.harness.catalog.imports import users_modules
+from jaxcross.harness.catalog.registry import replace_example
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models import settings, store
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.registry import replace_example
 
 
 def ship(
@@ -65,7 +65,7 @@ def _register(
     # Unpickling imports the caller's modules, which may have registered the same names.
     replace_example(example)
     for name, cls in converters.items():
-        if name not in converter_names():
+        if is_free(name):
             converter(name)(cls)
 
 

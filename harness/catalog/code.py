@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.tracebacks import PACKAGE
@@ -31,8 +32,6 @@ def own_code() -> str:
 
 def harness_code(harness_file: Path, sources: Sources) -> dict[str, str]:
     """As `used_code`, with the file itself first, and all that its import statements reach."""
-    from jaxcross.harness.packaging.sources import find_sources
-
     try:
         texts = find_sources(harness_file).files
     except (OSError, ImportError, ValueError):  # In an import that may never run.

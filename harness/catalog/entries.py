@@ -11,10 +11,10 @@ from typing import Any
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.options import Option
-from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names
+from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names, is_built_in
 from jaxcross.harness.catalog.code import harness_code
+from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.catalog.sources import Sources
-from jaxcross.harness.models.registry import examples
 from jaxcross.reports.results import SourceInfo
 
 
@@ -45,11 +45,8 @@ class ConverterEntry:
     plugin_files: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     announcement: str | None = None
-
-    @property
-    def is_plugin(self) -> bool:
-        """Whether it is the user's."""
-        return self.name not in BUILT_IN
+    is_plugin: bool = False
+    shared_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,9 @@ def _converter_entry(name: str, versions: bool) -> ConverterEntry:
         options=ask("options"),
         lossy=cls.min_snr_db is not None,
         patches_jax=bool(cls.patches_jax),
-        plugin_files=() if name in BUILT_IN else _source_files(cls),
+        plugin_files=() if is_built_in(name) else _source_files(cls),
+        is_plugin=not is_built_in(name),
+        shared_file=cls.shared_file if is_built_in(name) else None,
         versions=ask("versions") if versions else {},
         announcement=ask("announcement") if versions and not missing else None,
     )

@@ -15,11 +15,11 @@ from types import ModuleType
 from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import converter, converter_class, converter_names
 from jaxcross.harness.catalog import imports
+from jaxcross.harness.catalog.registry import add_example, examples
 from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP, HarnessFile, Sources
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.registry import add_example, examples
 from jaxcross.harness.tracebacks import describe, readable, summarize, users_line
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import re
 from collections.abc import Sequence
 
+from jaxcross.converters.registry import BY_FORMAT
 from jaxcross.harness.catalog.entries import Catalog
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import without_commas
@@ -53,7 +55,18 @@ def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
 
 def unknown(kind: str, name: str, known: Sequence[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest that does."""
+    format_, mark = re.match(r"([^+@]*)(.?)", name).groups()  # type: ignore[union-attr]
+    if kind == "converter" and mark and format_.lower() in BY_FORMAT:
+        return no_such_combination(name)
     return UsageError(f"No {kind} matches {name!r}. {_hint(name, known)}")
+
+
+def no_such_combination(name: str) -> UsageError:
+    """The error for a format, precision and runtime that no column has."""
+    return UsageError(
+        f"There is no column {name!r}. The combinations of FORMAT[+PRECISION][@RUNTIME] are: "
+        f"{', '.join(BY_FORMAT)}."
+    )
 
 
 def _matching(kind: str, patterns: Sequence[str], known: Sequence[str]) -> list[str]:

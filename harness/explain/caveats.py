@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports.results import Caveat, CaveatKind, Culprit, Finding
 
 _LABEL = re.compile(r"(?:In|while running) ((?:trial|probe) \d+(?: \([^()]*\))?)")

@@ -17,7 +17,7 @@ from jaxcross.harness.explain.search.trail import Trail
 from jaxcross.harness.matrix.local import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
-from jaxcross.harness.matrix.specs import CellSpec, RowSpec
+from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers.protocol import Call
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
 

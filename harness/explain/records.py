@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports.results import CellResult, Culprit
 
 SCRIPT_FILE = "repro.py"

@@ -24,14 +24,14 @@ def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_
             columns = [column for column in plan.columns if (row.name, column.name) in passed]
             if not columns:
                 continue
-            task = Call("stages.timing:time_jax", (row,))
+            task = Call("tasks.timing:time_jax", (row,))
             outcome = pool.call(task, log, limit, columns[0].warmups[:1])
             jax: Timing | None = outcome.value if isinstance(outcome, Done) else None
             ledger.describe(row.name, jax_timing=jax)
             for column in columns:
                 cell = ledger.cells[row.name, column.name]
                 artifact = ledger.files / (cell.artifact or "")
-                task = Call("stages.timing:time_artifact", (row, column.spec, artifact))
+                task = Call("tasks.timing:time_artifact", (row, column.spec, artifact))
                 outcome = pool.call(task, log, limit, column.warmups)
                 if isinstance(outcome, Done):
                     timing: Timing = outcome.value

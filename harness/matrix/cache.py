@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxcross.harness.digests import digest_files, digest_of
-from jaxcross.harness.matrix import executables
+from jaxcross.harness.tasks import executables
 from jaxcross.reports.errors import ReportError
 from jaxcross.reports.files import write_atomically
 from jaxcross.reports.results import CellResult, Status

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 from jaxcross.harness.digests import digest_files, digest_of
-from jaxcross.harness.matrix.environment import cpu_facts
 from jaxcross.harness.matrix.plan import Column
-from jaxcross.harness.matrix.specs import BuiltModel, TracedRow
+from jaxcross.harness.tasks.specs import BuiltModel, TracedRow
 from jaxcross.harness.tracebacks import PACKAGE
+from jaxcross.harness.workers.machine import cpu_facts
 
 # Variables that change what the back ends compute.
 _VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_")

@@ -21,6 +21,7 @@ class Config:
         memory_limit: Bytes. None for a share of the machine's.
         cache_dir: None to use no cache.
         shard: Its index, from 1, and the number of shards.
+        compare: If false, cells are converted and not run.
         command: The words that run the same models again, for the report.
     """
 
@@ -46,4 +47,5 @@ class Config:
     cache_size: int = 256 << 20
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
+    compare: bool = True
     command: tuple[str, ...] = ("jaxcross",)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from jaxcross import __version__
 from jaxcross.converters.backends import version_of
 from jaxcross.harness.catalog.code import own_code
 from jaxcross.harness.catalog.entries import ConverterEntry
 from jaxcross.harness.workers import machine
+from jaxcross.harness.workers.machine import cpu_facts
 from jaxcross.reports.results import Environment
 
 CORE_LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
@@ -41,14 +41,3 @@ def differences(machines: Sequence[Environment]) -> str:
             versions.setdefault(name, set()).add(version)
     mixed = [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]
     return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
-
-
-def cpu_facts() -> dict[str, str]:
-    """The model and the instruction sets of the CPU, where Linux tells them."""
-    try:
-        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        return {}
-    pairs = (line.partition(":") for line in first_core.splitlines())
-    wanted = ("model name", "flags", "CPU part", "Features")
-    return {key.strip(): value.strip() for key, _, value in pairs if key.strip() in wanted}

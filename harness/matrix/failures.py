@@ -11,7 +11,7 @@ from pathlib import Path
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.machine_faults import machine_fault
 from jaxcross.harness.matrix.plan import Column
-from jaxcross.harness.matrix.specs import CellSpec, CheckedCell, Interrupted, RowSpec
+from jaxcross.harness.tasks.specs import CellSpec, CheckedCell, Interrupted, RowSpec
 from jaxcross.harness.workers.protocol import Died, Failure, NotStarted, Raised, TimedOut
 from jaxcross.reports.results import CellResult, Status
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.harness.matrix.plan import Plan
-from jaxcross.harness.matrix.specs import ModelIdentity, RowIdentity
+from jaxcross.harness.tasks.specs import ModelIdentity, RowIdentity
 from jaxcross.reports.files import slug
 from jaxcross.reports.results import CellResult, Environment, ExampleInfo
 

@@ -18,10 +18,10 @@ from jaxcross.harness.matrix import failures
 from jaxcross.harness.matrix.cache import Cache, Entry
 from jaxcross.harness.matrix.cache_keys import cell_key, column_key
 from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Column, Plan
-from jaxcross.harness.matrix.specs import (
+from jaxcross.harness.tasks.executables import MAX_CONSTANT_BYTES
+from jaxcross.harness.tasks.specs import (
     MIN_MODEL_SECONDS,
     BuiltModel,
     CellSpec,
@@ -82,7 +82,7 @@ class LocalMatrix:
             return
         for model, rows in models.items():
             built = functools.partial(self._built, rows)
-            task = Call("stages.model:build", (model, self._cache_dir))
+            task = Call("tasks.model:build", (model, self._cache_dir))
             self._in_jax(task, built, model.folder / "build.log", rows[0], self._rank(rows[0]))
         if len(models) < self._pool.size:
             self._warm_early(self._columns[0], next(iter(models)).folder)
@@ -106,7 +106,7 @@ class LocalMatrix:
                     model.checkpoint, built.checkpoint_digest, model.checkpoint_step
                 )
                 self._ledger.describe(row.name, checkpoint=info)
-            task = Call("stages.model:trace", (row,))
+            task = Call("tasks.model:trace", (row,))
             then = functools.partial(self._traced, row, built)
             self._in_jax(task, then, row.folder / "row.log", row, self._rank(row))
 
@@ -129,7 +129,7 @@ class LocalMatrix:
         if cells:
             then = functools.partial(self._referenced, row, cells)
             keep = traced.digest and traced.constant_bytes <= MAX_CONSTANT_BYTES
-            task = Call("stages.model:compute_reference", (row, self._cache_dir if keep else None))
+            task = Call("tasks.model:compute_reference", (row, self._cache_dir if keep else None))
             self._in_jax(task, then, row.folder / "row.log", row, rank)
 
     def _referenced(self, row: RowSpec, cells: Sequence[_Cell], outcome: Outcome) -> None:
@@ -150,7 +150,7 @@ class LocalMatrix:
             self._announce(cell.column)
             _empty_folder(cell.spec)
             job = Job(
-                Call("stages.cell:check", (cell.spec,)),
+                Call("tasks.cell:check", (cell.spec,)),
                 functools.partial(self._checked, cell),
                 cell.spec.log,
                 model_limit(self._config),  # For loading the model. The cell then sets its own.
@@ -171,7 +171,7 @@ class LocalMatrix:
         else:
             cell, checked = replace(cell, key=None), failures.lost(cell.spec, cell.column, outcome)
         if checked.needs_review:
-            task = Call("stages.review:review", (cell.spec, checked.result))
+            task = Call("tasks.review:review", (cell.spec, checked.result))
             then = functools.partial(self._reviewed, cell, checked)
             warmups, limit = cell.column.warmups[:1], model_limit(self._config)
             self._pool.submit(

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters.options import Option
 from jaxcross.harness.catalog import selection
 from jaxcross.harness.catalog.entries import Catalog, ConverterEntry
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.specs import ColumnSpec, ModelSpec, RowSpec
+from jaxcross.harness.tasks.specs import ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.workers.protocol import Call
 from jaxcross.harness.workers.queue import SHARED_LANE
 
@@ -29,6 +31,13 @@ class Column:
         return self.entry.name
 
     @property
+    def lossy(self) -> bool:
+        """Whether it is judged by its noise, as it is or through an option."""
+        offered = self.entry.options
+        chosen = (value in offered[key].lossy for key, value in self.spec.options if key in offered)
+        return self.entry.lossy or any(chosen)
+
+    @property
     def lane(self) -> str:
         """Code that may patch JAX shares no process with the reference or another converter."""
         return self.name if self.entry.is_plugin or self.entry.patches_jax else SHARED_LANE
@@ -37,8 +46,8 @@ class Column:
     def warmups(self) -> tuple[Call, ...]:
         """What a worker does before this column's first cell."""
         return (
-            Call("stages.start:start_worker", (self.spec.sources,)),
-            Call("stages.start:start_converter", (self.spec,)),
+            Call("tasks.start:start_worker", (self.spec.sources,)),
+            Call("tasks.start:start_converter", (self.spec,)),
         )
 
 
@@ -73,13 +82,18 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         names = [entry.name for entry in defaults if not entry.missing]
         left_out |= {entry.name: entry.missing for entry in defaults if entry.missing}
     options = _options(catalog, config.converter_options)
-    columns = [
-        Column(
-            catalog.converters[name],
-            ColumnSpec(config.sources, name, tuple(options.get(name, {}).items()), config.threads),
+    entries = [catalog.converters[name] for name in names]
+    sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
+    columns = []
+    for entry in entries:
+        chosen = options.get(entry.name, {}) | (
+            {} if config.compare else {"compare_numerics": False}
         )
-        for name in names
-    ]
+        sharers = sharing[entry.shared_file or ""]
+        spec = ColumnSpec(
+            config.sources, entry.name, tuple(chosen.items()), config.threads, sharers
+        )
+        columns.append(Column(entry, spec))
     return Plan(rows, columns, all_rows, left_out)
 
 
@@ -135,13 +149,16 @@ def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, A
             )
         if name not in catalog.converters:
             raise selection.unknown("converter", name, list(catalog.converters))
-        offered = catalog.converters[name].options
-        if key not in offered:
-            raise UsageError(
-                f"{name} has no option {key!r}. It has: {', '.join(offered) or 'none'}."
-            )
-        try:
-            options.setdefault(name, {})[key] = offered[key].parse(text)
-        except ValueError as error:
-            raise UsageError(f"--converter_option={setting}: {error}.") from error
+        value = parse_option(name, catalog.converters[name].options, key, text)
+        options.setdefault(name, {})[key] = value
     return options
+
+
+def parse_option(name: str, offered: Mapping[str, Option[Any]], key: str, text: str) -> Any:
+    """The value of a converter's option, or a UsageError."""
+    if key not in offered:
+        raise UsageError(f"{name} has no option {key!r}. It has: {', '.join(offered) or 'none'}.")
+    try:
+        return offered[key].parse(text)
+    except ValueError as error:
+        raise UsageError(f"--converter_option={name}.{key}={text}: {error}.") from error

@@ -20,7 +20,7 @@ from jaxcross.harness.matrix.environment import differences, environment
 from jaxcross.harness.matrix.ledger import Ledger, Progress
 from jaxcross.harness.matrix.local import LocalMatrix
 from jaxcross.harness.matrix.plan import Column, make_plan
-from jaxcross.harness.matrix.specs import RowSpec
+from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.workers.pool import Pool, open_pool
 from jaxcross.reports.results import (
     ConverterInfo,
@@ -121,7 +121,7 @@ class Run:
     def _executor(self) -> Executor:
         if self.config.scheduler is None:
             return LocalMatrix(self.config, self.plan, self.pool, self.ledger)
-        from jaxcross.harness.cluster.client import ClusterMatrix
+        from jaxcross.harness.matrix.cluster.client import ClusterMatrix
 
         self.pool.clear()
         return ClusterMatrix(self.config, self.plan, self.ledger)
@@ -160,4 +160,4 @@ def _converter_info(column: Column) -> ConverterInfo:
     )
     entry, harness_files = column.entry, {file.path for file in column.spec.sources.files}
     code = digest_code({*map(Path, entry.plugin_files)} - harness_files)
-    return ConverterInfo(column.name, entry.description, options, entry.lossy, code)
+    return ConverterInfo(column.name, entry.description, options, column.lossy, code)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,7 +12,9 @@ import numpy as np
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
+from jaxcross.converters.signature import Names, argument_names, result_names
 from jaxcross.harness.models.example import Row
+from jaxcross.harness.models.libraries import input_parameters
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.sizes import symbols_in
 
@@ -51,6 +53,8 @@ class FlatModel:
     weights: list[jax.Array]
     inputs: Arrays
     input_paths: list[str]
+    # Those of the last call, which saves tracing the model once more to name its outputs.
+    _result_names: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, harness: ModelHarness) -> FlatModel:
@@ -75,7 +79,17 @@ class FlatModel:
         )
         leaves, structure = jax.tree.flatten(list(self.harness.inputs))
         arguments = [_like(leaf, array) for leaf, array in zip(leaves, inputs, strict=True)]
-        return self.harness.apply(variables, *jax.tree.unflatten(structure, arguments))
+        result = self.harness.apply(variables, *jax.tree.unflatten(structure, arguments))
+        self._result_names[:] = result_names(result)
+        return result
+
+    def names(self) -> Names:
+        """What files call the inputs and outputs."""
+        harness = self.harness
+        if not self._result_names:
+            jax.eval_shape(self.apply, self.weights, *self.inputs)
+        inputs = argument_names(input_parameters(harness.apply), list(harness.inputs))
+        return Names(harness.input_names or inputs, harness.output_names or self._result_names[:])
 
     def apply(self, weights: Sequence[Any], *inputs: Any) -> list[jax.Array]:
         """Runs the model on flat arrays, and returns flat arrays."""
@@ -100,9 +114,9 @@ class FlatModel:
         for spec, array in zip(specs, self.inputs, strict=True):
             shape = jax.export.symbolic_shape(spec, scope=scope, like=array.shape)
             input_specs.append(jax.ShapeDtypeStruct(shape, array.dtype))  # type: ignore[no-untyped-call]
-        return Program(
-            row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
-        )
+        given = Names(self.harness.input_names, self.harness.output_names)
+        described = row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
+        return Program(*described, names=self.names, given_names=given)
 
     def _spec_per_leaf(self, row: Row) -> list[str | None]:
         if row.shapes is None:

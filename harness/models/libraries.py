@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 
+from jaxcross.converters.signature import parameter_names
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.model import ModelHarness
 
 Method = str | Callable[..., Any] | None
 Keywords = Mapping[str, Any] | None
 
-_OPTIONS = ("rtol", "atol", "polymorphic_constraints", "sample")
+_OPTIONS = ("rtol", "atol", "polymorphic_constraints", "sample", "input_names", "output_names")
+_PARAMETERS = "input_parameters"
 
 
 def from_function(
@@ -26,12 +29,11 @@ def from_function(
 ) -> ModelHarness:
     """A function with no weights of its own, called as `fn(*inputs, **apply_kwargs)`.
 
-    `options` are `rtol`, `atol`, `polymorphic_constraints` and `sample`, here and in the
-    other constructors.
+    `options` are the optional attributes of `ModelHarness`, here and in the other constructors.
     """
     if not callable(fn):
         raise TypeError(f"from_function takes a function, not {type(fn).__name__}.")
-    return _harness(lambda _, *xs, **kw: fn(*xs, **kw), None, inputs, apply_kwargs, options)
+    return _harness(lambda _, *xs, **kw: fn(*xs, **kw), None, inputs, apply_kwargs, options, fn)
 
 
 def from_linen(
@@ -52,7 +54,9 @@ def from_linen(
 
     _require(module, nn.Module, "flax.linen.Module")
     apply = functools.partial(module.apply, method=method)
-    return _harness(apply, variables, inputs, apply_kwargs, options)
+    return _harness(
+        apply, variables, inputs, apply_kwargs, options, _bound(module, method or "__call__")
+    )
 
 
 def from_nnx(
@@ -80,7 +84,9 @@ def from_nnx(
         # With copies, a module that draws or counts as it runs starts afresh at every call.
         return _bound(nnx.merge(graph, streams, state, copy=True), method)(*xs, **kw)
 
-    return _harness(apply, state, inputs, apply_kwargs, options)
+    return _harness(
+        apply, state, inputs, apply_kwargs, options, _bound(module, method or "__call__")
+    )
 
 
 def from_equinox(
@@ -118,7 +124,11 @@ def from_equinox(
         return jax.vmap(call)(*xs) if vmap else call(*xs)
 
     module = eqx.nn.inference_mode(module)
-    return _harness(apply, (module, state) if stateful else module, inputs, apply_kwargs, options)
+    variables, called = (
+        (module, state) if stateful else module,
+        _bound(module, method or "__call__"),
+    )
+    return _harness(apply, variables, inputs, apply_kwargs, options, called)
 
 
 def from_keras(
@@ -142,7 +152,9 @@ def from_keras(
                 path = (*path[:-1], f"{path[-1]}_{len(arrays)}")
             arrays[path] = variable.value
     variables = unflatten_dict(arrays)  # type: ignore[no-untyped-call]
-    return _harness(_KerasApply(model, list(arrays)), variables, inputs, apply_kwargs, options)
+    return _harness(
+        _KerasApply(model, list(arrays)), variables, inputs, apply_kwargs, options, model.call
+    )
 
 
 class _KerasApply:
@@ -221,12 +233,24 @@ def _harness(
     inputs: Sequence[Any],
     apply_kwargs: Keywords,
     options: Mapping[str, Any],
+    called: Callable[..., Any],
 ) -> ModelHarness:
     if unknown := {name: value for name, value in options.items() if name not in _OPTIONS}:
         raise TypeError(
             f"Unknown option {', '.join(unknown)}. The options are {', '.join(_OPTIONS)}. "
             f"To pass keywords to the model, write apply_kwargs={unknown!r}."
         )
-    return ModelHarness(
-        functools.partial(apply, **apply_kwargs or {}), variables, inputs, **options
-    )
+    bound = functools.partial(apply, **apply_kwargs or {})
+    setattr(bound, _PARAMETERS, parameter_names(called))
+    return ModelHarness(bound, variables, inputs, **options)
+
+
+def input_parameters(apply: Callable[..., Any]) -> list[str]:
+    """What the model's own code calls the inputs of a harness's `apply`."""
+    if hasattr(apply, _PARAMETERS):
+        return list(getattr(apply, _PARAMETERS))
+    function, method = getattr(apply, "func", apply), getattr(apply, "keywords", {}).get("method")
+    module, linen = getattr(function, "__self__", None), sys.modules.get("flax.linen")
+    if linen and isinstance(module, linen.Module) and function.__name__ == "apply":
+        return parameter_names(_bound(module, method or "__call__"))
+    return parameter_names(apply)[1:]

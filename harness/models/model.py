@@ -30,6 +30,13 @@ class Dims(dict[str, int]):
         )
 
 
+def _are_names(names: object) -> bool:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        return False
+    usable = (n.strip() and n.isprintable() and not (n.isdigit() or {*n} & {*":^"}) for n in names)
+    return len(set(names)) == len(names) and all(usable)
+
+
 @dataclass(frozen=True)
 class ModelHarness:
     """A model to convert.
@@ -46,6 +53,8 @@ class ModelHarness:
         polymorphic_constraints: `jax.export` constraints, such as `"b >= 2"`. Each holds in
             the rows that have its symbols.
         sample: `sample(rng, dims)` returns valid inputs for one trial.
+        input_names: What files call the inputs: a name for each array, in flat order.
+        output_names: Likewise.
     """
 
     apply: Callable[..., Any]
@@ -55,6 +64,8 @@ class ModelHarness:
     atol: float | None = None
     polymorphic_constraints: Sequence[str] = ()
     sample: Callable[[np.random.Generator, Dims], Sequence[Any]] | None = None
+    input_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.apply):
@@ -66,6 +77,15 @@ class ModelHarness:
             )
         if isinstance(self.polymorphic_constraints, str):
             raise TypeError('`polymorphic_constraints` must be a list, such as ["b >= 2"].')
+        for field, names in (
+            ("input_names", self.input_names),
+            ("output_names", self.output_names),
+        ):
+            if names is not None and not _are_names(names):
+                raise ValueError(
+                    f'`{field}` must list distinct names, such as ["image"], not {names!r}. '
+                    "A name is printable, is no number, and has no colon or caret."
+                )
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
             if value is not None and not (
                 isinstance(value, numbers.Real) and 0 <= value < math.inf

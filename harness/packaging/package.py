@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from jaxcross.converters.lowered import Dtypes
+from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import recording, trees
 from jaxcross.harness.packaging.names import module_name
@@ -28,14 +28,18 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
     """
     template = _template_folder(spec)
     module = module_name(spec.row, spec.converter)
-    carriers = Dtypes.read(spec.artifact).carriers if isinstance(spec.template, str) else {}
+    boundary = Dtypes.read(spec.artifact) if isinstance(spec.template, str) else Dtypes()
+    input_names, output_names = spec.names.filled(len(spec.inputs), len(spec.outputs))
     paths = [x.path for x in spec.inputs], [y.path for y in spec.outputs]
     dtypes = {tensor.dtype for tensor in (*spec.inputs, *spec.outputs)}
     variables = {
         "spec": spec,
         "module": module,
         "distribution": module.replace("_", "-"),
-        "carriers": carriers,
+        "carriers": boundary.carriers,
+        "boundary": boundary,
+        "input_names": input_names,
+        "output_names": output_names,
         "leeway": recording.leeway(spec),
         "needs_ml_dtypes": any(map(_is_from_ml_dtypes, dtypes)),
         "python": trees.python_calls(*paths),
@@ -53,7 +57,7 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
         model = f"{module}/model"
     with staging(destination) as folder:
         shutil.copytree(spec.artifact, folder / model)
-        recording.write_trials(spec, carriers, folder / "trials")
+        recording.write_trials(spec, boundary.carriers, folder / "trials")
         write_files(files, folder)
 
 

@@ -31,7 +31,8 @@ def write_trials(spec: PackageSpec, carriers: Mapping[str, str], folder: Path) -
     """Writes each array in the dtype that carries it, which every language can read."""
 
     def store(name: str, array: Array) -> dict[str, Any]:
-        carried = array.astype(carriers.get(array.dtype.name, array.dtype))
+        carrier = None if array.dtype.kind == "c" else carriers.get(array.dtype.name)
+        carried = array.astype(carrier or array.dtype)
         (folder / name).write_bytes(carried.tobytes())
         return {"file": name, "shape": array.shape, "dtype": carried.dtype.name}
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import jinja2
 
-from jaxcross.converters.folders import ForeignFolderError, check_replaceable, replacing
-from jaxcross.harness.errors import UsageError
-from jaxcross.reports.markdown import escape
+from jaxcross.converters.folders import check_replaceable, replacing
+from jaxcross.harness.errors import UsageError, writing_to
+from jaxcross.reports import escape
 
 TEMPLATES = Path(__file__).parent.parent.parent / "templates" / "package"
 SUFFIX = ".jinja"
@@ -67,7 +67,7 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 
 def check_destination(destination: Path) -> None:
     """Raises a `UsageError` now if `staging` would refuse to write there."""
-    with _as_wrong_use(destination):
+    with writing_to(destination):
         check_replaceable(destination)
         parent = next(folder for folder in destination.absolute().parents if folder.exists())
         with tempfile.TemporaryFile(dir=parent):
@@ -77,17 +77,5 @@ def check_destination(destination: Path) -> None:
 @contextlib.contextmanager
 def staging(destination: Path) -> Iterator[Path]:
     """`replacing`, with its errors as wrong use."""
-    with _as_wrong_use(destination), replacing(destination) as folder:
+    with writing_to(destination), replacing(destination) as folder:
         yield folder
-
-
-@contextlib.contextmanager
-def _as_wrong_use(destination: Path) -> Iterator[None]:
-    try:
-        yield
-    except ForeignFolderError as error:
-        raise UsageError(str(error)) from error
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {destination}: {error.strerror or error}. Choose another place."
-        ) from error

@@ -29,7 +29,7 @@ class Pins:
 
     Attributes:
         regular: What an installer can resolve together.
-        no_deps: What is installed here without its own requirements, as tensorflowjs is.
+        no_deps: What is installed here without its own requirements.
     """
 
     regular: list[str]

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from jaxcross.converters.folders import MANIFEST
+from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.catalog.sources import HarnessFile
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import requirements
 from jaxcross.harness.packaging.rendering import TEMPLATES, render, staging, write_files
-from jaxcross.harness.packaging.sources import find_sources
 from jaxcross.reports.results import CellResult
 
 _PATH_FLAGS = ("--checkpoint", "--inputs")

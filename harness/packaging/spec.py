@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxcross.converters.signature import Names
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
 from jaxcross.reports.results import Tensor as Tensor
 
@@ -26,6 +27,7 @@ class PackageSpec:
         constraints: What the symbolic sizes must satisfy.
         versions: The libraries that converted and ran it, by distribution.
         notes: The cell's notes. `caveats` likewise.
+        names: What the artifact calls its tensors.
     """
 
     row: str
@@ -41,3 +43,4 @@ class PackageSpec:
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
+    names: Names = field(default_factory=Names)

@@ -59,3 +59,14 @@ def _numbers(file: Path) -> list[int]:
         return [int(word) for word in file.read_text().split() if word.isdigit() and int(word)]
     except OSError:
         return []
+
+
+def cpu_facts() -> dict[str, str]:
+    """The model and the instruction sets of the CPU, where Linux tells them."""
+    try:
+        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return {}
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    wanted = ("model name", "flags", "CPU part", "Features")
+    return {key.strip(): value.strip() for key, _, value in pairs if key.strip() in wanted}

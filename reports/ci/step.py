@@ -13,7 +13,7 @@ from jaxcross.reports import matrix, store
 from jaxcross.reports.errors import ReportError, suggest
 from jaxcross.reports.files import read_text
 from jaxcross.reports.results import CellResult, Results, Status
-from jaxcross.reports.write import REPORT_FILE
+from jaxcross.reports.store import REPORT_FILE
 
 
 def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdown: bool) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TextIO
 
-from jaxcross.reports import matrix, words
+from jaxcross.reports import escape, matrix, words
 from jaxcross.reports.diff.compare import REGRESSIONS, Diff, Difference, Kind
-from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports.markdown import tables
 from jaxcross.reports.terminal import Line, print_lines
 
 # GitHub refuses a longer comment.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from dataclasses import dataclass
 
-from jaxcross.reports import matrix, words
-from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports import escape, matrix, words
+from jaxcross.reports.markdown import tables
 from jaxcross.reports.markdown.failures import shorten
 from jaxcross.reports.rerun import explain_words
 from jaxcross.reports.results import CellResult, Results

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from dataclasses import dataclass
 
-from jaxcross.reports import matrix, words
-from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports import escape, matrix, words
+from jaxcross.reports.markdown import tables
 from jaxcross.reports.markdown.summary import cell_anchor
 from jaxcross.reports.rerun import command_for
 from jaxcross.reports.results import CellResult, Results, Status

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jaxcross.reports import matrix, ranking
-from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports import escape, matrix, ranking
+from jaxcross.reports.markdown import tables
 from jaxcross.reports.results import CellResult, Results, Timing
 from jaxcross.reports.words import caveat_remark, duration, number, size
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxcross.reports import matrix
+from jaxcross.reports import escape, matrix
 from jaxcross.reports.files import SIGNATURE
-from jaxcross.reports.markdown import caveats, escape, failures, measurements, summary, tables
+from jaxcross.reports.markdown import caveats, failures, measurements, summary, tables
 from jaxcross.reports.plots import layers_plot_name
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import render_template

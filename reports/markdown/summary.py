@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from jaxcross.reports import matrix, words
-from jaxcross.reports.markdown import escape, tables
+from jaxcross.reports import escape, matrix, words
+from jaxcross.reports.markdown import tables
 from jaxcross.reports.results import CellResult, Results, Status
 
 TABLE_ANCHOR = "the-table"

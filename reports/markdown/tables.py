@@ -6,8 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from jaxcross.reports import matrix
-from jaxcross.reports.markdown import escape
+from jaxcross.reports import escape, matrix
 from jaxcross.reports.results import CellResult, Results
 
 # More columns than this make GitHub scroll sideways, which takes the rows' names out of sight.

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcross.converters import lowered, registry
+from jaxcross.converters import registry
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.converters.registry import BUILT_IN, converter_class
+from jaxcross.converters.shelf import Shelf
+from jaxcross.converters.signature import Dtypes, Names
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import ROOT
 
@@ -58,21 +60,54 @@ def test_dtypes_that_a_runtime_lacks_come_back(name, tmp_path):
 
 
 def test_the_two_jax2tf_routes_to_litert_share_one_saved_model(tmp_path_factory):
-    traces = []
-
-    def scaled(factor):
-        return program_of(lambda x: [traces.append(factor) or x * factor], [floats(3)])
-
-    first, second = scaled(2), scaled(3)
-    factors = {id(first): 2, id(second): 3}
-    cells = [("jax2tflite", first), ("jax2tflite", second), ("jax2tflite+flex", first)]
-    cells += [("jax2tflite+flex", second), ("jax2tflite+flex", first)]
-    for index, (name, program) in enumerate(cells):
-        converter = started(name)
+    traces, shelf = [], Shelf(tmp_path_factory.mktemp("shelf"), takers=2)
+    program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
+    for name in ("jax2tflite", "jax2tflite+flex"):
+        converter = started(name, shelf=shelf)
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
-            assert run([np.ones(3, np.float32)])[0][0] == factors[id(program)]
-        assert (converter.borrowed_seconds > 0) == (index in (2, 3))
-    assert traces == [2, 3, 2]
+            assert run([np.ones(3, np.float32)])[0][0] == 2
+    assert (len(traces), converter.borrowed_seconds > 0) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["onnx", "onnx@openvino", "litert", "tfjs", "tensorflow"])
+def test_names_out_of_alphabetical_order_keep_jaxs_order(name, tmp_path):
+    names = Names(["z.Image 1", "z_image_1"], ["z.Image 1", "b", "a"])
+    inputs = [floats(3), floats(3, seed=1)]
+    program = program_of(lambda x, y: [x - y, y, x], inputs, names=lambda: names)
+    with loaded(started(name), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+    assert any(b"z.Image 1" in file.read_bytes() for file in tmp_path.glob("*.*") if file.is_file())
+
+
+@pytest.mark.parametrize("name", ["onnx", "litert", "tfjs", "tensorflow"])
+def test_complex_inputs_and_outputs(name, tmp_path):
+    inputs = [(floats(2, 3) + 1j * floats(2, 3, seed=1)).astype(np.complex64)]
+    program = program_of(
+        lambda z: [z.conj(), z[0, 0] * 2, z.real.astype(z.dtype)], inputs, shapes=["b, _"]
+    )
+    with loaded(started(name), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+
+
+@pytest.mark.parametrize("name", ["litert", "tfjs"])
+def test_float64_is_refused_or_computed_in_float32_and_judged_as_lossy(name, tmp_path):
+    x = np.array([[0.3, 1 + 1e-12, -2.0]])
+    with jax.enable_x64(True):
+        program = program_of(lambda x: [jax.scipy.special.erf(x).sort(), x.argmax(1)], [x])
+        with pytest.raises(NotImplementedError, match="the option float64=float32"):
+            started(name).convert(program, tmp_path)
+        converter = started(name, float64="float32")
+        with loaded(converter, program, tmp_path) as run:
+            (values, places), expected = run([x]), program.fn(x)[0]
+    assert (values.dtype, places.dtype, converter.min_snr_db) == (np.float64, np.int64, 100)
+    np.testing.assert_allclose(values, expected, rtol=1e-6)
+
+
+def test_a_plugin_keeps_a_name_that_a_format_has(monkeypatch):
+    monkeypatch.setattr(registry, "_added", {})
+    own = registry.converter("onnx")(type("Own", (converter_class("stablehlo"),), {}))
+    assert (converter_class("onnx"), registry.is_built_in("onnx")) == (own, False)
+    assert registry.converter_names().count("onnx") == 1
 
 
 def test_keras_is_imported_only_when_it_is_used():
@@ -88,7 +123,7 @@ def test_keras_is_imported_only_when_it_is_used():
 
 
 def test_only_a_declared_carrier_is_undone():
-    dtypes = lowered.Dtypes("tfjs", [], ["uint8", "uint8", "float32"], {"uint8": "int32"})
+    dtypes = Dtypes("tfjs", [], ["uint8", "uint8", "float32"], {"uint8": "int32"})
     outputs = [np.ones(2, np.int32), np.ones(2, np.float32), np.ones(2, np.int32)]
     assert [y.dtype.name for y in dtypes.restore(outputs)] == ["uint8", "float32", "int32"]
 
@@ -122,9 +157,8 @@ def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path
     for name in BUILT_IN:
         assert f"| `{name}` |" in manual
         for key, option in converter_class(name).options().items():
-            assert re.search(
-                rf"`{re.escape(name)}\.{key}`[^|]*\| `?{option.default}".removesuffix(".0"), manual
-            )
+            default = 20 if key == "opset" and name in LOWERED else option.default
+            assert re.search(rf"\.{key}`[^|]*\| `?{default}".removesuffix(".0"), manual), key
     monkeypatch.setattr(registry, "_added", {})
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
     program = program_of(lambda x: [jnp.sin(x)], [floats(3)])
@@ -136,10 +170,9 @@ def test_describing_the_columns_imports_no_back_end():
     code = """if True:
         import sys
         from jaxcross.converters.registry import BUILT_IN, converter_class
-        from jaxcross.converters.tfjs.export import to_tfjs
         for cls in map(converter_class, BUILT_IN):
             cls.missing(), cls.versions(), cls.options(), cls.announcement()
-        heavy = {"jax", "numpy", "tensorflow", "tensorflowjs", "onnx", "onnxruntime", "openvino"}
+        heavy = {"jax", "numpy", "tensorflow", "onnx", "onnxruntime", "openvino"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from jaxcross.harness import main
-from jaxcross.harness.commands import COMMANDS, run
-from jaxcross.harness.commands.arguments import parse
+from jaxcross.harness.cli import COMMANDS, run
+from jaxcross.harness.cli.arguments import parse
 from tests.support import ROOT, jaxcross, write
 
 HEAVY = {"jax", "numpy", "tensorflow", "pandas", "matplotlib", "pydantic", "onnxruntime"}

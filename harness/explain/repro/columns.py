@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.registry import converter_names
+from jaxcross.converters.registry import is_free
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
-from jaxcross.harness.matrix.specs import ColumnSpec
-from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tasks.specs import ColumnSpec
+from jaxcross.harness.tasks.start import make_converter
 
 
 def started_converter(
@@ -17,7 +17,7 @@ def started_converter(
 ) -> Converter:
     """The converter of that name, ready to convert. The harness files may register it."""
     sources = Sources(tuple(map(HarnessFile.parse, harness_files)))
-    if name not in converter_names():
+    if is_free(name):
         loading.load(sources)
     converter = make_converter(ColumnSpec(Sources(), name, tuple(options.items())))
     converter.start()

@@ -7,11 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jaxcross.converters.registry import BUILT_IN
+from jaxcross.converters.registry import is_built_in
 from jaxcross.harness.explain.records import SCRIPT_FILE, Probed
-from jaxcross.harness.matrix.specs import CellSpec
-from jaxcross.harness.stages.attempt import raised
-from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tasks.attempt import raised
+from jaxcross.harness.tasks.specs import CellSpec
+from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import CellResult, Status
 
@@ -33,7 +33,7 @@ def run(cell: CellSpec, folder: Path, expected: Status) -> Probed:
             return Probed(CellResult("", "", Status.MISMATCH))
         status = expected if expected is Status.CONVERT_ERROR else Status.RUN_ERROR
         return Probed(raised(make_converter(cell.column), status, error, folder))
-    if expected is Status.MISMATCH and cell.column.name not in BUILT_IN:
+    if expected is Status.MISMATCH and not is_built_in(cell.column.name):
         # If the plugin has patched JAX in this process, the script's own reference was wrong too.
         alone = subprocess.run([sys.executable, script], capture_output=True, check=False)
         if alone.returncode and _DIFFERS.encode() in alone.stderr:

@@ -12,15 +12,15 @@ import jax
 import numpy as np
 
 from jaxcross.converters.backends import version_of
-from jaxcross.converters.registry import BUILT_IN
+from jaxcross.converters.registry import is_built_in
 from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, Script
 from jaxcross.harness.explain.repro.code import Code
 from jaxcross.harness.explain.tasks.probe import reference_of
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.matrix.environment import environment
-from jaxcross.harness.matrix.specs import CellSpec
-from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tasks.specs import CellSpec
+from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.tolerance import is_float
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.files import write_together
@@ -70,7 +70,7 @@ def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
         narrow=any(not hasattr(np, y.dtype.name) for y in trial.outputs),
         converter=converter,
         column=cell.column,
-        harness_files=[] if cell.column.name in BUILT_IN else files,
+        harness_files=[] if is_built_in(cell.column.name) else files,
         x64=jax.config.values["jax_enable_x64"],
         python=_python,
         listed=_listed,

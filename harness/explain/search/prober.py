@@ -12,7 +12,7 @@ from typing import Any
 from jaxcross.harness.explain.records import Cut, Probed
 from jaxcross.harness.explain.search.jobs import Request
 from jaxcross.harness.matrix.plan import Column
-from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.protocol import Call, Died, Done, Outcome, Raised, TimedOut
 from jaxcross.harness.workers.queue import SHARED_LANE, Job
 from jaxcross.reports.results import CellResult, Status

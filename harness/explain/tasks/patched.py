@@ -18,11 +18,11 @@ from jaxcross.harness.explain.pieces.replay import Replay, plain_spec, to_plain
 from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Scope, Seen
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.explain.tasks.probe import keep_for_review, reference_of, try_program
-from jaxcross.harness.matrix.specs import CellSpec
 from jaxcross.harness.models.jaxprs.sources import call_site, lines_behind, located
-from jaxcross.harness.stages import loaded
-from jaxcross.harness.stages.attempt import judged
-from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.attempt import judged
+from jaxcross.harness.tasks.specs import CellSpec
+from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.workers.child import stage

@@ -17,12 +17,12 @@ from jaxcross.harness.explain.pieces.piece import Piece
 from jaxcross.harness.explain.records import Cut, Probed
 from jaxcross.harness.explain.search.symptoms import error_ratio
 from jaxcross.harness.explain.tasks.scopes import load_piece
-from jaxcross.harness.matrix.specs import CellSpec
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
-from jaxcross.harness.stages import loaded
-from jaxcross.harness.stages.attempt import Attempt, attempt, with_verdict
-from jaxcross.harness.stages.cell import OUTPUTS_FILE
-from jaxcross.harness.stages.start import make_converter
+from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.attempt import Attempt, attempt, with_verdict
+from jaxcross.harness.tasks.cell import OUTPUTS_FILE
+from jaxcross.harness.tasks.specs import CellSpec
+from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.tolerance import is_float, tolerances

@@ -18,8 +18,8 @@ from jaxcross.harness.explain.pieces.graph import Graph, Origin, graph_of
 from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
 from jaxcross.harness.explain.pieces.piece import Piece, cut_out
 from jaxcross.harness.explain.records import Cut, Scope, View
-from jaxcross.harness.matrix.specs import RowSpec
-from jaxcross.harness.stages import loaded
+from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.specs import RowSpec
 
 
 class OtherProgramError(Exception):

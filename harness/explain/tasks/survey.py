@@ -17,10 +17,10 @@ from jaxcross.harness.explain.pieces.replay import Replay, from_plain, to_plain
 from jaxcross.harness.explain.pieces.values import Entry, Sample, Values, record
 from jaxcross.harness.explain.records import Cut, Operation, Recording, Scope
 from jaxcross.harness.explain.tasks import scopes
-from jaxcross.harness.matrix.specs import RowSpec
 from jaxcross.harness.models import store
 from jaxcross.harness.models.sizes import sizes_of
-from jaxcross.harness.stages import loaded, model
+from jaxcross.harness.tasks import loaded, model
+from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.verdicts.tolerance import Array, is_float, widen
 from jaxcross.harness.workers.child import stage
 

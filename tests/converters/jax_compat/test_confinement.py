@@ -16,9 +16,8 @@ UNDOCUMENTED = {"raw_frames"}
 NOT_OF_JAX = {
     *("_asdict", "_field_defaults", "_fields", "_make", "_replace"),  # Named tuples
     "_exit",  # os
-    "_experimental_calibrate_only",  # TensorFlow
     "_flatten_layers",  # Keras
-    "_get_optimizers",  # tf2onnx
+    "_tab",  # FlatBuffers
 }
 
 

@@ -9,8 +9,8 @@ import pytest
 from jaxcross.converters.backends import LostFeatureError
 from jaxcross.converters.jax_compat import health
 from jaxcross.converters.jax_compat.features import Feature
-from jaxcross.converters.plain_tf.lowering import lower
-from jaxcross.harness.matrix import executables
+from jaxcross.converters.plain_tf import lower
+from jaxcross.harness.tasks import executables
 from tests.support import jaxcross, write
 
 pytestmark = pytest.mark.quick

@@ -12,7 +12,7 @@ import threading
 import psutil
 import pytest
 
-from jaxcross.converters.tfjs import install
+from jaxcross.converters.runtimes.tfjs import install
 from tests.converters.programs import started
 from tests.support import ROOT
 

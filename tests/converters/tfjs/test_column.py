@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from jaxcross.converters.base import SelfTimed
-from jaxcross.converters.tfjs import graph_model, node
+from jaxcross.converters.runtimes.tfjs import node
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import wait_for
 
@@ -50,11 +50,10 @@ def test_a_cell_leaves_no_tensor_behind(tmp_path):
     assert node.warm_node().request("status") == before
 
 
-def test_weights_that_bypass_the_graph_still_reach_the_model(tmp_path, monkeypatch):
+def test_a_loop_reads_its_weights_and_unused_ones_are_left_out(tmp_path):
     def model(first, unused, second, x):
         return [jax.lax.fori_loop(0, 9, lambda _, h: jnp.tanh(h @ second), x @ first)]
 
-    monkeypatch.setattr(graph_model, "MAX_INLINE_BYTES", 0)
     weights = [floats(128, 128, seed=seed) / 20 for seed in range(3)]
     program = program_of(model, [floats(2, 128)], weights)
     with loaded(started("jax2tfjs"), program, tmp_path) as run:
@@ -85,7 +84,7 @@ def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     started("jax2tfjs").convert(forever, tmp_path)
     code = """if True:
         import pathlib, sys, numpy
-        from jaxcross.converters.tfjs import graph_model, node
+        from jaxcross.converters.runtimes.tfjs import node
         model = node.GraphModel(pathlib.Path(sys.argv[1]), "cpu")
         node.warm_node()._send({"command": "run", "id": 0}, [numpy.zeros((2, 8), "float32")])
         print(node.warm_node().process.pid, flush=True)
@@ -105,7 +104,26 @@ def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     assert wait_for(ended, 60)
 
 
-def test_stand_ins_for_the_converters_imports_do_not_leak():
-    started("jax2tfjs")
-    borrowed = ("tensorflowjs", "tensorflow_hub", "tensorflow_decision_forests", "tf_keras")
-    assert not [name for name in sys.modules if name.startswith(borrowed)]
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_dense_layer_is_fused_unless_wasm_would_get_it_wrong(tied, tmp_path):
+    def model(w, bias, x):
+        return [
+            jax.nn.relu(x @ jnp.asarray(w).T + bias),
+            *([jnp.asarray(w)[x.argmax(1)]] if tied else []),
+        ]
+
+    program = program_of(model, [X], [floats(20, 8), floats(20)])
+    with loaded(started("tfjs", backend="wasm"), program, tmp_path) as run:
+        assert_agrees(run, program, [X])
+    assert ('"_FusedMatMul"' in (tmp_path / "model.json").read_text()) != tied
+
+
+def test_wasm_is_steered_around_small_sines_and_windows_that_skip(tmp_path):
+    def model(kernel, x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(x, kernel, (1, 2), "SAME", dimension_numbers=layout)
+        return [y, jnp.sin(x * 1e-4) * 1e4]
+
+    program = program_of(model, [floats(1, 3, 4, 2)], [floats(3, 1, 2, 1)])
+    with loaded(started("tfjs", backend="wasm"), program, tmp_path) as run:
+        assert_agrees(run, program, [floats(1, 3, 4, 2)])

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxcross.converters.exporters.tfjs.export import to_tfjs
 from jaxcross.converters.plain_tf import UnsupportedError
-from jaxcross.converters.tfjs import install
-from jaxcross.converters.tfjs.export import to_tfjs
-from jaxcross.converters.tfjs.node import GraphModel
+from jaxcross.converters.runtimes.tfjs import install
+from jaxcross.converters.runtimes.tfjs.node import GraphModel
 from tests.converters.programs import floats, started
 
 PREDICT = """

@@ -1,15 +1,13 @@
 import json
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.converters.tfjs import install
-from jaxcross.converters.tfjs.column import Jax2Tfjs
-from jaxcross.converters.tfjs.library import TENSORFLOWJS
+from jaxcross.converters.columns.tfjs import Jax2Tfjs
+from jaxcross.converters.runtimes.tfjs import install
 from tests.support import write
 
 
@@ -34,11 +32,6 @@ def test_missing_node_and_npm_name_the_remedy(programs):
         install.ensure_installed()
     (install.packages_dir() / "node_modules").mkdir(parents=True)
     assert install.missing() is None
-
-
-def test_missing_tensorflowjs_names_the_remedy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflowjs", None)
-    assert "pip install --no-deps tensorflowjs==4.22.0" in TENSORFLOWJS.missing()
 
 
 def test_parallel_workers_install_once_and_run_no_scripts(programs, tmp_path):

@@ -74,3 +74,11 @@ def test_a_name_that_is_taken_is_an_error():
         jaxcross.example("flax/cnn")(lambda: None)
     with pytest.raises(ValueError, match="taken by a built-in converter"):
         jaxcross.converter("stablehlo")(type("C", (jaxcross.Converter,), {"convert": print}))
+
+
+@pytest.mark.parametrize("name", ["onnx+int3", "tfjs@openvino", "LiteRT+fp16@gpu"])
+def test_a_combination_that_does_not_exist_lists_those_that_do(name):
+    with pytest.raises(
+        jaxcross.UsageError, match=r"are: onnx, onnx@openvino, litert, litert\+fp16"
+    ):
+        select_columns(CATALOG, [name])

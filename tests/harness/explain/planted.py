@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 
 import jaxcross
+from jaxcross.converters.columns.stablehlo import StableHlo
 from jaxcross.converters.jax_compat import opened, scan_counts
-from jaxcross.converters.stablehlo import StableHlo
 
 X = np.random.default_rng(0).uniform(0.1, 1, (2, 4)).astype(np.float32)
 W = np.random.default_rng(1).uniform(0.1, 1, (4, 4)).astype(np.float32)

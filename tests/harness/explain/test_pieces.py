@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.explain.pieces import bodies, dims, wrappers
 from jaxcross.harness.explain.pieces.graph import Origin, graph_of
 from jaxcross.harness.explain.pieces.piece import cut_out
@@ -16,7 +17,6 @@ from jaxcross.harness.explain.pieces.values import Entry, record
 from jaxcross.harness.explain.records import Cut, Scope
 from jaxcross.harness.explain.repro.code import Code
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.registry import examples
 from jaxcross.harness.models.sizes import sizes_of
 
 X = np.linspace(0.1, 2, 24, dtype=np.float32).reshape(6, 4)

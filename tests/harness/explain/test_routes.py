@@ -7,7 +7,7 @@ from jaxcross.harness.explain.records import Cut, Scope, Script
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import open_run
-from jaxcross.harness.matrix.specs import CellSpec
+from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.protocol import Call, Done
 from jaxcross.reports.results import Status
 from tests.support import ROOT, write

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcross.harness.matrix import executables
 from jaxcross.harness.matrix.cache import Cache, Entry
+from jaxcross.harness.tasks import executables
 from jaxcross.reports.results import CellResult, Status
 from tests.harness.planted import HEADER
 from tests.support import jaxcross, write

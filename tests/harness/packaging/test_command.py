@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from jaxcross.harness.commands import package
+from jaxcross.harness.cli import package
 from tests.reports.samples import doubted
 from tests.support import jaxcross, write
 
@@ -91,3 +91,28 @@ def test_wrong_use_is_refused_before_any_cell_runs(flags, message, tmp_path):
     assert (done.returncode, notes.read_text()) == (2, "mine")
     assert message in done.stderr
     assert "Checking" not in done.stderr
+
+
+@pytest.mark.slow
+def test_packages_of_named_files_with_channels_first_and_complex_numbers_replay(tmp_path):
+    source = """
+        import jaxcross, numpy as np
+        x = np.random.default_rng(0).normal(size=(2, 3, 4, 5)).astype("f")
+
+        def model(_, batch, z):
+            return {"maps": (batch["image"] * 2,), "a": z * z}
+
+        jaxcross.example("m")(
+            lambda: jaxcross.ModelHarness(model, None, [{"image": x}, x[0, 0] + 1j * x[1, 1]]))
+    """
+    columns = ["onnx", "onnx@openvino", "litert", "tensorflow"]
+    first = [f"--converter_option={name}.channels_first=true" for name in columns[:3]]
+    given = (
+        f"--harness_file={write(tmp_path / 'h.py', source)}",
+        f"--converters={','.join(columns)}",
+    )
+    assert jaxcross("package", *given, *first, cwd=tmp_path).returncode == 0
+    folders = list((tmp_path / "jaxcross-packages").iterdir())
+    assert len(folders) == len(columns)
+    for folder in folders:
+        subprocess.run([sys.executable, "-m", "unittest"], cwd=folder, check=True)

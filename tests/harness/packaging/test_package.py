@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jaxcross import ModelHarness
-from jaxcross.converters.tfjs import install
+from jaxcross.converters.runtimes.tfjs import install
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths

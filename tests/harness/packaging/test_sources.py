@@ -4,12 +4,12 @@ import zipfile
 
 import pytest
 
+from jaxcross.harness.catalog.local_sources import find_sources, local_sources
 from jaxcross.harness.catalog.sources import HarnessFile
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import requirements
 from jaxcross.harness.packaging.rendering import write_files
 from jaxcross.harness.packaging.source_package import SourceSpec, collect
-from jaxcross.harness.packaging.sources import find_sources, local_sources
 from tests.support import write
 
 
@@ -102,14 +102,17 @@ def test_neighbours_of_one_name_stay_apart(tmp_path):
     assert (texts["sources_1/model.py"], texts["sources_2/model.py"]) == (b"a", b"b")
 
 
-def test_pins_are_the_installed_closure_and_jaxcross_comes_as_a_wheel(tmp_path):
+def test_pins_are_the_installed_closure_and_jaxcross_comes_as_a_wheel(tmp_path, monkeypatch):
     import jaxlib
 
-    pins = requirements.pin(["tensorflowjs", "not-installed-anywhere"])
+    facts = "Metadata-Version: 2.1\nName: dated\nVersion: 1.0\nRequires-Dist: jax<0.1\n"
+    write(tmp_path / "site/dated-1.0.dist-info/METADATA", facts)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    pins = requirements.pin(["dated", "not-installed-anywhere"])
     assert f"jaxlib=={jaxlib.__version__}" in pins.regular
     assert not [line for line in pins.regular if line.startswith(("jaxcross", "pytest", "not-"))]
-    assert pins.no_deps == ["tensorflowjs==4.22.0"]
+    assert pins.no_deps == ["dated==1.0"]
     name, wheel = requirements.own_wheel()
     (tmp_path / name).write_bytes(wheel)
     held = zipfile.ZipFile(tmp_path / name).namelist()
-    assert {"jaxcross/harness/main.py", "jaxcross/converters/tfjs/server.cjs"} <= set(held)
+    assert {"jaxcross/harness/main.py", "jaxcross/converters/runtimes/tfjs/server.cjs"} <= set(held)

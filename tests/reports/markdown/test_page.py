@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxcross.reports import escape
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
-from jaxcross.reports.markdown import escape, page, tables
+from jaxcross.reports.markdown import page, tables
 from jaxcross.reports.rerun import rerun_command
 from jaxcross.reports.results import ConverterInfo, Culprit, ExampleInfo, Finding, RunInfo, Status
 from tests.reports.samples import DOZEN, HOSTILE, Page, cell, expect, run_of, timing, varied

@@ -1,0 +1,1 @@
+"""Seeded random programs, run in the real runtimes and compared with JAX."""

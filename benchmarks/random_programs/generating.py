@@ -1,0 +1,105 @@
+"""Making a program from a seed, and cutting a failing one down."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import random
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from benchmarks.random_programs.grammar import DTYPES, FORMS, SIZES, WINDOWS, Blanks, kind_of
+from benchmarks.random_programs.programs import NAMESPACE, Script, size_at
+from jaxcross.converters.jax_compat import spec
+
+_MOST_ELEMENTS, _MOST_AXES = 4096, 6
+IMAGES = 0.2  # The share of programs that start from an image, and favour convolutions.
+SYMBOLS = (0, 0, 0, 0, 0, 0, 1, 2)
+
+
+def generate(seed: int) -> Script:
+    """A chain or a graph of up to 12 expressions. One in four has symbolic sizes."""
+    rng = random.Random(seed)
+    inputs: dict[str, Any] = {}
+    lines: dict[str, str] = {}
+    types: dict[str, Any] = {}
+
+    def new_input(shape: Sequence[Any], dtype: str) -> str:
+        name = f"v{len(types)}"
+        inputs[name] = types[name] = spec(tuple(shape), dtype)
+        return name
+
+    shape: list[Any] = [
+        rng.choice(SIZES) for _ in range(rng.choice([0, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5]))
+    ]
+    is_image = rng.random() < IMAGES
+    if is_image:
+        space = [rng.randint(3, 8) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
+        shape = [rng.choice(SIZES[:5]), *space, rng.choice(SIZES[:8])]
+    for symbol in jax.export.symbolic_shape("b, t")[: rng.choice(SYMBOLS)] if shape else ():
+        shape[rng.choice([0, rng.randrange(len(shape))])] = symbol
+    if shape and rng.random() < 0.03:
+        shape[rng.randrange(len(shape))] = 0
+    first = last = new_input(shape, "float32" if is_image else rng.choice(DTYPES))
+    wanted = rng.randint(1, 12)
+    for _ in range(20 * wanted):
+        operand = last if rng.random() < 0.75 else rng.choice([first, *lines])
+        kind = kind_of(types[operand].dtype)
+        form = rng.choice(
+            WINDOWS if is_image and kind == "f" and rng.random() < 0.5 else FORMS[kind]
+        )
+        blanks = Blanks(rng, operand, dict(types), new_input)
+        fill = functools.cache(lambda word, blanks=blanks: getattr(blanks, word.lower())())
+        text = re.sub(r"(?<![\w.])[A-Z]+\b", lambda found, fill=fill: _term(fill(found[0])), form)  # type: ignore[misc]
+        if (result := _type_of(text, types)) is not None:
+            last = f"v{len(types)}"
+            lines[last], types[last] = text, result
+        if len(lines) == wanted:
+            break
+    outputs = [last, *(name for name in (first, *lines) if rng.random() < 0.15)]
+    script = Script(seed, inputs, lines, outputs, types).pruned()
+    # The first input holds every symbol plainly, so that they can be solved for.
+    return replace(script, inputs={first: inputs[first], **script.inputs})
+
+
+def _term(value: object) -> str:
+    return f"({value})" if "%" in str(value) else str(value)
+
+
+def _type_of(text: str, types: dict[str, Any]) -> Any:
+    """None if JAX does not take the expression, or the result is too large to be quick."""
+    used = {name: types[name] for name in re.findall(r"\bv\d+\b", text)}
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="error"):
+        y = jax.eval_shape(lambda arrays: jax.numpy.asarray(eval(text, NAMESPACE | arrays)), used)
+        small = math.prod(size_at(dim, 5, 5) for dim in y.shape) <= _MOST_ELEMENTS
+        return spec(y.shape, y.dtype) if small and y.ndim <= _MOST_AXES else None
+    return None
+
+
+def _smaller(script: Script) -> Iterator[Script]:
+    """With one output, which may be an earlier value; or with an input in a line's place."""
+    for name in script.lines:
+        if [name] != list(script.outputs):
+            yield replace(script, outputs=[name])
+    for index in range(len(script.outputs) if len(script.outputs) > 2 else 0):
+        yield replace(script, outputs=[*script.outputs[:index], *script.outputs[index + 1 :]])
+    for name in reversed([name for name in script.lines if name not in script.outputs]):
+        lines = {other: text for other, text in script.lines.items() if other != name}
+        yield replace(script, inputs={**script.inputs, name: script.types[name]}, lines=lines)
+
+
+def shrink(script: Script, fails: Callable[[Script], bool]) -> Script:
+    """The smallest program that single steps lead to, and that still `fails`."""
+    for candidate in _smaller(script):
+        pruned, (first, *_) = candidate.pruned(), script.inputs.items()
+        if any(map(jax.export.is_symbolic_dim, first[1].shape)):
+            pruned = replace(pruned, inputs=dict([first]) | dict(pruned.inputs))
+        if fails(pruned):
+            return shrink(pruned, fails)
+    return script

@@ -1,0 +1,94 @@
+"""A random program as lines of Python, so that a failing one can be printed and cut down."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from jaxcross.converters.program import Program
+
+Array = NDArray[Any]
+
+
+def drawn(seed: int, shape: Sequence[int], dtype: str) -> Array:
+    """The constants and inputs of programs. Some integers are near the ends of their dtype."""
+    rng = np.random.default_rng([seed, *shape])
+    if dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.asarray(rng.normal(size=shape)).astype(dtype)
+    info = np.iinfo(dtype)
+    low, high = (info.min, info.max) if seed % 4 == 0 else (max(info.min, -6), 9)
+    return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+
+
+NAMESPACE = {"jax": jax, "jnp": jnp, "lax": lax, "np": np, "drawn": drawn}
+
+
+@dataclass(frozen=True)
+class Script:
+    """A program.
+
+    Attributes:
+        inputs: Each one's type, by name. Sizes may be symbolic.
+        lines: Each name's expression, in order.
+        types: The type of every name.
+    """
+
+    seed: int
+    inputs: Mapping[str, Any]
+    lines: Mapping[str, str]
+    outputs: Sequence[str]
+    types: Mapping[str, Any]
+
+    def run(self, *arrays: Any, each: Callable[[Any], Any] = lambda y: y) -> list[Any]:
+        """The outputs. `each` is applied to the result of every line."""
+        scope = NAMESPACE | dict(zip(self.inputs, arrays, strict=True))
+        for name, expression in self.lines.items():
+            scope[name] = each(jnp.asarray(eval(expression, scope)))
+        return [scope[name] for name in self.outputs]
+
+    def program(self) -> Program:
+        """As a converter takes it."""
+        return Program("random", lambda _, *xs: self.run(*xs), [], list(self.inputs.values()))
+
+    def trials(self) -> list[list[Array]]:
+        """Inputs: at three sizes, if any is symbolic."""
+        shapes = [x.shape for x in self.inputs.values()]
+        symbolic = any(jax.export.is_symbolic_dim(dim) for shape in shapes for dim in shape)
+        return [
+            [
+                drawn(self.seed + index, [size_at(dim, b, t) for dim in x.shape], x.dtype.name)
+                for index, x in enumerate(self.inputs.values())
+            ]
+            for b, t in ((2, 5), (1, 1), (5, 2))[: 3 if symbolic else 1]
+        ]
+
+    def pruned(self) -> Script:
+        """Without the lines and inputs that no output needs. A symbol keeps its input."""
+        needed = set(self.outputs)
+        for name, expression in reversed(list(self.lines.items())):
+            needed.update(re.findall(r"\bv\d+\b", expression) if name in needed else ())
+        lines = {name: text for name, text in self.lines.items() if name in needed}
+        return replace(
+            self, inputs={n: x for n, x in self.inputs.items() if n in needed}, lines=lines
+        )
+
+    def __str__(self) -> str:
+        inputs = ", ".join(f"{n}: {x.dtype}{list(x.shape)}" for n, x in self.inputs.items())
+        lines = "".join(f"    {name} = {text}\n" for name, text in self.lines.items())
+        return f"def seed_{self.seed}({inputs}):\n{lines}    return {', '.join(self.outputs)}"
+
+
+def size_at(dim: Any, b: int, t: int) -> int:
+    """A dimension as a number."""
+    functions = {"floordiv": lambda x, y: x // y, "mod": lambda x, y: x % y}
+    return int(eval(str(dim).replace("^", "**"), {"b": b, "t": t, **functions}))

@@ -1,0 +1,1 @@
+"""The built-in columns, each a `Converter`. Importing one imports no back end."""

@@ -1,0 +1,56 @@
+"""The `jax2onnx` column."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from pathlib import Path
+
+from jaxcross.converters.backends import JAX, JAX2ONNX, ONNX_RUNTIME
+from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.messages import few
+from jaxcross.converters.options import Option
+from jaxcross.converters.program import Program
+from jaxcross.converters.runtimes import onnxruntime as runtime
+from jaxcross.converters.signature import input_name
+
+
+class Jax2Onnx(Converter):
+    """The jax2onnx library's `to_onnx`, run in ONNX Runtime on the CPU."""
+
+    requires = (JAX, JAX2ONNX, ONNX_RUNTIME)
+    patches_jax = True
+    package_template = "onnx"
+    opset = Option(23, "The ONNX operator set.")
+
+    def start(self) -> None:
+        super().start()
+        _warm_up()
+
+    def convert(self, program: Program, artifact_dir: Path) -> None:
+        # A trace that JAX has cached lacks the patches, so what ran before would decide the cell.
+        JAX.load().clear_caches()
+        JAX2ONNX.load().to_onnx(
+            program.fn,
+            list(program.input_specs),
+            opset=self.opset,
+            return_mode="file",
+            output_path=artifact_dir / runtime.MODEL_FILE,
+            # Outputs go by position: jax2onnx refuses to name a value that is returned twice.
+            input_names=[input_name(index) for index in range(len(program.input_specs))] or None,
+        )
+
+    def load(self, artifact_dir: Path) -> Runner:
+        return runtime.load(artifact_dir, self.threads, numbered=True)
+
+    def summarize(self, error: BaseException) -> str | None:
+        # What follows the first line is JAX's advice, about code that the user did not write.
+        first = str(error).strip().partition("\n")[0]
+        return runtime.cause(error) or few([f"{type(error).__name__}: {first}"])
+
+
+@functools.cache
+def _warm_up() -> None:
+    """jax2onnx imports its plugins in its first call, which no cell should be charged for."""
+    with contextlib.suppress(Exception):  # If even this fails, each cell says why.
+        JAX2ONNX.load().to_onnx(lambda x: x + x, [(1,)])

@@ -1,0 +1,90 @@
+"""The columns that run a SavedModel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from jaxcross.converters.backends import JAX, TENSORFLOW, Backend
+from jaxcross.converters.base import Converter, Runner
+from jaxcross.converters.columns.own import OwnColumn
+from jaxcross.converters.exporters.saved_model import save_through_jax2tf
+from jaxcross.converters.messages import tensorflow_cause
+from jaxcross.converters.program import Program
+from jaxcross.converters.runtimes import tensorflow
+from jaxcross.converters.signature import Names, unused
+
+if TYPE_CHECKING:
+    from jaxcross.converters.exporters.model import Model
+    from jaxcross.converters.passes.pipeline import Recipe
+
+
+class ThroughTensorFlow(Converter):
+    """A converter whose route passes through TensorFlow."""
+
+    requires: ClassVar[Sequence[Backend]] = (JAX, TENSORFLOW)
+    package_template = "saved_model"
+
+    def start(self) -> None:
+        tensorflow.start(self.threads)
+        super().start()
+
+    def open(self, artifact_dir: Path) -> Runner:
+        """Loads a SavedModel."""
+        if TENSORFLOW.load().config.threading.get_intra_op_parallelism_threads() != self.threads:
+            self.note("TensorFlow had already started, and kept its own number of threads.")
+        return tensorflow.load(artifact_dir)
+
+    def summarize(self, error: BaseException) -> str | None:
+        return tensorflow_cause(error)
+
+
+class Jax2TfXla(ThroughTensorFlow):
+    """`jax2tf.convert`, saved as a SavedModel with the weights as variables, loaded again and
+    run in TensorFlow. The graph is one `XlaCallModule` op, so it needs a TensorFlow with XLA.
+    """
+
+    def convert(self, program: Program, artifact_dir: Path) -> None:
+        save_through_jax2tf(program, artifact_dir)
+
+    def load(self, artifact_dir: Path) -> Runner:
+        return self.open(artifact_dir)
+
+
+class TensorFlow(ThroughTensorFlow, OwnColumn):
+    """jaxcross's own lowering to plain TensorFlow ops, with no XLA op and no Python callback,
+    saved as a SavedModel with the large weights as variables, loaded again and run in TensorFlow.
+    """
+
+    @classmethod
+    def names(cls, program: Program) -> Names:
+        """TensorFlow takes few characters in an input's name, and then overlooks most of them."""
+        names, inputs = super().names(program), dict[str, str]()
+        for given in names.inputs or ():
+            name = re.sub(r"[^A-Za-z0-9_./-]", "_", given)
+            name = name if name[0].isalpha() else f"input{name}"
+            plain = re.sub(r"\W", "_", name.lower())
+            free = unused(plain, inputs)
+            inputs[free] = name + free[len(plain) :]
+        return replace(names, inputs=names.inputs and list(inputs.values()))
+
+    def recipe(self) -> Recipe:
+        from jaxcross.converters.exporters.tensorflow.target import RECIPE
+
+        return RECIPE
+
+    def write(self, model: Model, program: Program, folder: Path) -> None:
+        from jaxcross.converters.exporters.tensorflow.write import write
+
+        write(model, folder)
+
+
+class Jax2TfNoXla(TensorFlow):
+    """jaxcross's own lowering to plain TensorFlow ops, with no XLA op and no Python callback,
+    saved as a SavedModel with numbered tensors, loaded again and run in TensorFlow.
+    """
+
+    default, numbered = True, True

@@ -1,0 +1,1 @@
+"""Exporters: one folder for each format. They write files and run none."""

@@ -1,0 +1,1 @@
+"""LiteRT files, written with the flatbuffer schema that ai-edge-litert ships."""

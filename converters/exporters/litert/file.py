@@ -1,0 +1,63 @@
+"""Saving a LiteRT model without copying its weights into its flatbuffer.
+
+The table is packed with a stand-in for each weight. The weights follow it in the file, and each
+stand-in is made to point at its own.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import flatbuffers  # type: ignore[import-untyped, unused-ignore]
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from jaxcross.converters.exporters.arrays import pieces
+
+# Past this, a flatbuffer cannot reach its vectors, and buffers give offsets into the file instead.
+FLATBUFFER_LIMIT = 2**31 - 1
+_ALIGNMENT = 16
+# XNNPACK's kernels may read a little past the end of an array.
+_SPARE_BYTES = 128
+# Where a buffer's table of fields has `data` and `offset`.
+_DATA, _OFFSET = 4, 6
+
+
+def packed(table: Any) -> bytearray:
+    """A model's bytes."""
+    builder = flatbuffers.Builder(2**16)
+    builder.Finish(table.Pack(builder), file_identifier=b"TFL3")
+    return bytearray(builder.Output())
+
+
+def save(table: Any, buffers: Sequence[NDArray[Any]], path: Path) -> None:
+    """Writes a model that lacks its buffers, with these as its buffers."""
+    stand_in = np.zeros(1, np.uint8)
+    table.buffers = [schema.BufferT(stand_in if x.size else None) for x in buffers]
+    head = packed(table)
+    apart = len(head) + sum(x.nbytes + 2 * _ALIGNMENT for x in buffers) > FLATBUFFER_LIMIT
+    if apart:
+        table.buffers = [schema.BufferT(None, min(1, x.size), x.nbytes) for x in buffers]
+        head = packed(table)
+    model = schema.Model.GetRootAs(head)
+    with path.open("wb") as file:
+        file.seek(len(head))
+        for index, array in enumerate(buffers):
+            if array.size:
+                start = (file.tell() + 4 + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+                fields = model.Buffers(index)._tab
+                if apart:
+                    struct.pack_into("<Q", head, fields.Pos + fields.Offset(_OFFSET), start)
+                else:  # A vector starts with its length, and is found by its distance.
+                    place = fields.Pos + fields.Offset(_DATA)
+                    struct.pack_into("<I", head, place, start - 4 - place)
+                file.seek(start - 4)
+                file.write(struct.pack("<I", 0 if apart else array.nbytes))
+                file.writelines(pieces(array))
+        file.write(bytes(_SPARE_BYTES))
+        file.seek(0)
+        file.write(head)

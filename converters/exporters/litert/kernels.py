@@ -1,0 +1,141 @@
+"""Each op of the IR as LiteRT operators: `kernel(subgraph, node, *operands)` gives its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from jaxcross.converters.exporters.litert.graph import Subgraph, tensor_type
+from jaxcross.converters.ir.graph import INT32, Node, Type, Value
+
+Kernel = Callable[..., int]
+
+_SAME = {
+    **{
+        name: name.upper()
+        for name in """
+            abs atan2 bitcast ceil cos exp floor floor_div floor_mod imag log logistic neg pow real
+            relu relu6 rsqrt sin sqrt square tanh
+        """.split()  # noqa: SIM905 (a list would take a line for each name)
+    },
+    "and": "LOGICAL_AND",
+    "eq": "EQUAL",
+    "ge": "GREATER_EQUAL",
+    "gt": "GREATER",
+    "le": "LESS_EQUAL",
+    "lt": "LESS",
+    "max": "MAXIMUM",
+    "min": "MINIMUM",
+    "ne": "NOT_EQUAL",
+    "not": "LOGICAL_NOT",
+    "or": "LOGICAL_OR",
+    "round_even": "ROUND",
+    "shift_right": "RIGHT_SHIFT",
+    "xor": "BITWISE_XOR",
+}
+
+
+def _plain(op: str, options: Callable[[Node], Any] = lambda node: None) -> Kernel:
+    return lambda g, node, *xs: g.add(op, *xs, options=options(node))
+
+
+def _sized(op: str, options: Callable[[Node], Any] = lambda node: None) -> Kernel:
+    return lambda g, node, *xs: g.add(op, *xs, *map(g.read, node.sizes), options=options(node))
+
+
+def _reduction(op: str) -> Kernel:
+    def kernel(g: Subgraph, node: Node, x: int) -> int:
+        options = schema.ReducerOptionsT(len(node.op.shape) == len(node.args[0].shape))
+        return g.add(op, x, g.constant(node.op["axes"]), options=options)
+
+    return kernel
+
+
+def _in_shape(g: Subgraph, vector: Value, shape: tuple[int, ...]) -> int:
+    if vector.const is not None:
+        return g.constant(vector.const.reshape(shape))
+    return g.reshape(g.read(vector), shape)
+
+
+def _reshape(g: Subgraph, node: Node, x: int) -> int:
+    (shape,) = node.sizes
+    if shape.const is None:
+        return g.add("RESHAPE", x, g.read(shape))
+    vector = [g.read(shape)] if node.op.shape else []
+    return g.add("RESHAPE", x, *vector, options=schema.ReshapeOptionsT(shape.const.tolist()))
+
+
+def _pad_edges(g: Subgraph, node: Node, x: int, value: int) -> int:
+    widths, known = _in_shape(g, node.sizes[0], (len(node.op.shape), 2)), node.args[1].scalar
+    if known is not None and not any(known.tobytes()):
+        return g.add("PAD", x, widths)
+    return g.add("PADV2", x, widths, value)
+
+
+def _largest_indices(g: Subgraph, node: Node, x: int) -> int:
+    outputs = [g.tensor(node.op.outs[0], "topk_v2") for _ in ("values", "indices")]
+    g.connect("TOPK_V2", [x, _in_shape(g, node.sizes[0], ())], outputs, None)
+    return outputs[1]
+
+
+def _complex(g: Subgraph, node: Node, *parts: int) -> int:
+    """No operator makes a complex number, but two floats side by side are the bits of one."""
+    pairs = Type((*node.op.shape, 2), node.args[0].dtype)
+    options = schema.PackOptionsT(2, len(node.op.shape))
+    return g.add("BITCAST", g.add("PACK", *parts, out=pairs, options=options))
+
+
+KERNELS: dict[str, Kernel] = {
+    **{name: _plain(op) for name, op in _SAME.items()},
+    "add": _plain("ADD", lambda node: schema.AddOptionsT()),
+    "sub": _plain("SUB", lambda node: schema.SubOptionsT()),
+    "mul": _plain("MUL", lambda node: schema.MulOptionsT()),
+    "small_mul": _plain("MUL", lambda node: schema.MulOptionsT()),
+    "div": _plain("DIV", lambda node: schema.DivOptionsT()),
+    "gelu": _plain("GELU", lambda node: schema.GeluOptionsT(node.op["approximate"])),
+    "softmax": _plain("SOFTMAX", lambda node: schema.SoftmaxOptionsT(1.0)),
+    "choose": lambda g, node, yes, no, condition: g.add("SELECT_V2", condition, yes, no),
+    "cast": _plain("CAST"),
+    "complex": _complex,
+    "reduce_sum": _reduction("SUM"),
+    "reduce_prod": _reduction("REDUCE_PROD"),
+    "reduce_max": _reduction("REDUCE_MAX"),
+    "reduce_min": _reduction("REDUCE_MIN"),
+    "reduce_and": _reduction("REDUCE_ALL"),
+    "reduce_or": _reduction("REDUCE_ANY"),
+    "mean": _reduction("MEAN"),
+    "cumsum": lambda g, node, x: g.add(
+        "CUMSUM",
+        x,
+        g.constant(node.op["axis"]),
+        options=schema.CumsumOptionsT(reverse=bool(node.op["reverse"])),
+    ),
+    "first_largest": lambda g, node, x: g.add(
+        "ARG_MAX", x, g.constant(node.op["axis"]), options=schema.ArgMaxOptionsT(tensor_type(INT32))
+    ),
+    "largest_indices": _largest_indices,
+    "dim_as_value": lambda g, node: _in_shape(g, node.sizes[0], ()),
+    "size_of": lambda g, node, x: g.add(
+        "STRIDED_SLICE",
+        g.shape_of(x),
+        *(g.constant([at]) for at in (node.op["axis"], node.op["axis"] + 1, 1)),
+        options=schema.StridedSliceOptionsT(),
+    ),
+    "range": lambda g, node: g.add(
+        "RANGE", g.constant(0), _in_shape(g, node.sizes[0], ()), g.constant(1)
+    ),
+    "broadcast": _sized("BROADCAST_TO"),
+    "reshape": _reshape,
+    "transpose": lambda g, node, x: g.add("TRANSPOSE", x, g.constant(node.op["permutation"])),
+    "rev": lambda g, node, x: g.add("REVERSE_V2", x, g.constant(node.op["dimensions"])),
+    "concatenate": _plain(
+        "CONCATENATION", lambda node: schema.ConcatenationOptionsT(node.op["dimension"])
+    ),
+    "slice": _sized("STRIDED_SLICE", lambda node: schema.StridedSliceOptionsT()),
+    "slice_at": _sized("SLICE"),
+    "pad_edges": _pad_edges,
+    "take": _plain("GATHER", lambda node: schema.GatherOptionsT(node.op["axis"])),
+    "sum_rows": lambda g, node, rows, at: g.add("SCATTER_ND", at, rows, g.read(*node.sizes)),
+}

@@ -1,0 +1,124 @@
+"""Products, convolutions and pools as LiteRT operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from jaxcross.converters.exporters.litert.graph import NONE, Subgraph
+from jaxcross.converters.ir.graph import Node, Op, Type, is_static
+
+_ACTIVATIONS = schema.ActivationFunctionType
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An operator with weights and a bias.
+
+    Attributes:
+        order: The axes of the IR's weights, as the operator has them.
+        outputs_axis: Which of those holds the output channels.
+    """
+
+    op: str
+    options: Any
+    order: tuple[int, ...]
+    outputs_axis: int = 0
+
+    def stored(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """Constant weights as the operator takes them."""
+        if self.op == "DEPTHWISE_CONV_2D":
+            return weights.reshape(1, *weights.shape[:2], -1)
+        return weights.transpose(self.order)
+
+    def operands(self, g: Subgraph, node: Node, x: int, weights: int, bias: int) -> list[int]:
+        """In the operator's order."""
+        if self.op != "TRANSPOSE_CONV":
+            return [x, weights, bias]
+        return [g.read(*node.sizes), weights, x, *([] if bias == NONE else [bias])]
+
+
+def _activation(op: Op) -> int:
+    return int(getattr(_ACTIVATIONS, (op.params.get("activation") or "none").upper()))
+
+
+def _sliding(op: Op) -> dict[str, Any]:
+    """The options that convolutions and pools share."""
+    axes = "DHW"[-len(op["strides"]) :]
+    steps = zip(axes, op.params.get("dilations", ()), strict=False)
+    return {
+        "padding": getattr(schema.Padding, op.params.get("padding", "VALID")),
+        "fusedActivationFunction": _activation(op),
+        **{f"stride{axis}": step for axis, step in zip(axes, op["strides"], strict=True)},
+        **{f"dilation{axis}Factor": step for axis, step in steps},
+    }
+
+
+def layer_of(node: Node) -> Layer | None:
+    """The operator for a node, unless it is a product that is no dense layer."""
+    op, weights = node.op, node.args[1]
+    if op.name == "matmul":
+        dense = len(op.shape) == 2 and weights.const is not None
+        if not (dense and op["transpose_b"] and not op["transpose_a"]):
+            return None
+        return Layer("FULLY_CONNECTED", schema.FullyConnectedOptionsT(_activation(op)), (0, 1))
+    if op.name == "conv3d":
+        return Layer("CONV_3D", schema.Conv3DOptionsT(**_sliding(op)), (0, 1, 2, 3, 4), 4)
+    if op.name == "conv2d_transpose":
+        return Layer("TRANSPOSE_CONV", schema.TransposeConvOptionsT(**_sliding(op)), (2, 0, 1, 3))
+    if op.name == "depthwise_conv2d":
+        options = schema.DepthwiseConv2DOptionsT(depthMultiplier=weights.shape[3], **_sliding(op))
+        return Layer("DEPTHWISE_CONV_2D", options, (0, 1, 2, 3), 3)
+    return Layer("CONV_2D", schema.Conv2DOptionsT(**_sliding(op)), (3, 0, 1, 2))
+
+
+def _computed_weights(g: Subgraph, layer: Layer, weights: int) -> int:
+    of = g.types[weights]
+    if layer.op == "DEPTHWISE_CONV_2D":
+        return g.reshape(weights, (1, *of.shape[:2], of.shape[2] * of.shape[3]))
+    if layer.op == "CONV_3D":
+        return weights
+    out = Type(tuple(of.shape[axis] for axis in layer.order), of.dtype)
+    return g.add("TRANSPOSE", weights, g.constant(layer.order), out=out)
+
+
+def linear(g: Subgraph, node: Node) -> int:
+    """A product or a convolution, in float32."""
+    op, (x, weights, *given) = node.op, node.args
+    if (layer := layer_of(node)) is None:
+        return _product(g, node)
+    if weights.const is None:
+        kernel = _computed_weights(g, layer, g.read(weights))
+    else:
+        same = layer.op == "FULLY_CONNECTED"  # A table of embeddings may be these very bytes.
+        kernel = g.weight(weights if same else (weights, layer.op), layer.stored(weights.const))
+    bias = g.read(*given) if given else NONE
+    if not given and layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and is_static(op.shape[-1:]):
+        bias = g.constant(np.zeros(op.shape[-1]), op.dtype)  # These must have one.
+    return g.add(layer.op, *layer.operands(g, node, g.read(x), kernel, bias), options=layer.options)
+
+
+def _product(g: Subgraph, node: Node) -> int:
+    op, (a, b, *bias) = node.op, map(g.read, node.args)
+    options = schema.BatchMatMulOptionsT(op["transpose_a"], op["transpose_b"])
+    y = g.add("BATCH_MATMUL", a, b, options=options)
+    if bias:
+        return g.add("ADD", y, *bias, options=schema.AddOptionsT(_activation(op)))
+    return g.add(op["activation"].upper(), y) if op.params.get("activation") else y
+
+
+def _pool(name: str) -> Callable[..., int]:
+    def kernel(g: Subgraph, node: Node, x: int) -> int:
+        height, width = node.op["window"]
+        options = schema.Pool2DOptionsT(filterHeight=height, filterWidth=width, **_sliding(node.op))
+        return g.add(name, x, options=options)
+
+    return kernel
+
+
+POOLS = {"max_pool": _pool("MAX_POOL_2D"), "avg_pool": _pool("AVERAGE_POOL_2D")}

@@ -1,0 +1,91 @@
+"""LiteRT's built-in operators, and what it or XNNPACK gets wrong of them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Node, Value, is_static
+from jaxcross.converters.lowering.target import Target, dtypes, table
+from jaxcross.converters.passes import guards, weights
+from jaxcross.converters.passes.emptiness import WINDOWS, never_empty
+from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+BOOL = dtypes("bool")
+INT = dtypes("int32")
+FLOAT = dtypes("float32")
+ALL = BOOL | INT | FLOAT
+
+TARGET = Target(
+    name="litert",
+    dtypes=ALL,
+    interface=dtypes("int8 int16 uint8 complex64"),
+    kernels=table(
+        ("broadcast reshape transpose concatenate slice slice_at take choose cast", ALL),
+        ("and or not reduce_and reduce_or", BOOL),
+        ("xor shift_right dim_as_value range floor_div small_mul largest_indices", INT),
+        ("add sub mul neg max min eq ne lt le gt ge bitcast rev pad_edges floor_mod", INT | FLOAT),
+        ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows", INT | FLOAT),
+        ("div abs square pow sqrt rsqrt exp log logistic sin cos atan2 tanh", FLOAT),
+        ("floor ceil round_even first_largest complex", FLOAT),
+        ("matmul conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
+        ("max_pool avg_pool mean softmax relu relu6 gelu", FLOAT),
+    ),
+    max_rank=4,
+)
+
+
+def _log(g: Rewriter, node: Node) -> Value:
+    """XNNPACK gives about 88 for infinity and for NaN, and few right digits close to 1."""
+    (x,), each = node.args, g.each
+    s = each("div", each("sub", x, 1), each("add", x, 1))
+    square = each("mul", s, s)
+    tail = each("mul", square, each("add", each("mul", square, 2 / 5), 2 / 3))
+    far = each("choose", node.outs[0], x, each("le", x, float(np.finfo(np.float32).max)))
+    return each("choose", each("mul", s, each("add", tail, 2)), far, each("lt", square, 0.005))
+
+
+def _rsqrt(g: Rewriter, node: Node) -> Value | None:
+    """XNNPACK's RSQRT gives NaN for 0. It makes one of `1 / sqrt(x)` too."""
+    if node.op.params.get("positive"):
+        return None
+    root = g.each("sqrt", *node.args)
+    return g.each("div", 2, g.each("add", root, root))
+
+
+def _rev(g: Rewriter, node: Node) -> Value:
+    """REVERSE_V2 takes several axes only if they are neighbours."""
+    (x,) = node.args
+    for axis in node.op["dimensions"]:
+        (x,) = g.apply(node.op.changed(dimensions=(axis,)), [x])
+    return x
+
+
+def _max_pool(g: Rewriter, node: Node) -> Value | None:
+    """XNNPACK pads only with zeros, which after a ReLU do as well as minus infinity."""
+    pad = node.args[0].made_by("pad_edges")
+    if pad and guards.is_rectified(node.args[0]) and node.op["padding"] == "VALID":
+        limits = zip(pad.op["widths"], (1, *node.op["window"], 1), strict=True)
+        if all(is_static(pair) and max(pair) < size for pair, size in limits):
+            padded = g.apply(pad.op, [pad.args[0], g.constant(0, pad.op.dtype)])
+            return g.apply(node.op, padded)[0]
+    return guards.max_pool(g, node)
+
+
+_MENDS = {
+    "atan2": guards.broadcast_first,
+    "complex": guards.broadcast_first,
+    "exp": guards.keep_nan,
+    "log": _log,
+    "max": guards.keep_nan,
+    "max_pool": _max_pool,
+    "min": guards.keep_nan,
+    "reduce_max": guards.reduce_extreme,
+    "reduce_min": guards.reduce_extreme,
+    "rev": _rev,
+    "rsqrt": _rsqrt,
+}
+
+_LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
+
+RECIPE = Recipe(TARGET, stepping("mend for LiteRT", _MENDS), _LAYOUT, closed=True)

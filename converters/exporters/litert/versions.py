@@ -1,0 +1,43 @@
+"""The version of an operator that a use of it needs.
+
+A runtime that is too old refuses a version that it lacks. Told too low a version, it runs the
+operator as it then was, which may give other numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxcross.converters.ir.graph import Type
+
+# By the dtype of the first operand. Any other takes version 1.
+_BY_DTYPE = {
+    "AVERAGE_POOL_2D": {"int8": 2},
+    "CONV_2D": {"int8": 3},
+    "DEPTHWISE_CONV_2D": {"int8": 3},
+    "DEQUANTIZE": {"int8": 2, "float16": 3},
+    "FULLY_CONNECTED": {"int8": 4},
+    "GATHER": {"bool": 3},
+    "MAX_POOL_2D": {"int8": 2},
+    "PAD": {"int8": 2},
+    "STRIDED_SLICE": {"bool": 3},
+    "TRANSPOSE": {"int8": 2, "bool": 3},
+}
+
+
+def version_of(op: str, inputs: Sequence[Type], output: Type, options: Any) -> int:
+    """For operands of at most four axes."""
+    needed = [_BY_DTYPE.get(op, {}).get(inputs[0].dtype.name, 1)]
+    if op == "BROADCAST_TO":
+        needed.append(2)
+    elif op == "CAST" and "int8" in (inputs[0].dtype.name, output.dtype.name):
+        needed.append(3)
+    elif op == "CONV_2D" and inputs[0].shape[-1] != inputs[1].shape[-1]:
+        needed.append(6)
+    elif op == "DEPTHWISE_CONV_2D" and max(options.dilationHFactor, options.dilationWFactor) > 1:
+        needed.append(2)
+    elif op == "TRANSPOSE_CONV":
+        features = inputs[1].dtype.name == "int8", len(inputs) > 3, options.fusedActivationFunction
+        needed += [version for version, used in enumerate(features, 2) if used]
+    return max(needed)

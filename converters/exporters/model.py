@@ -1,0 +1,82 @@
+"""A program on its way to a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcross.converters.ir.graph import Block, Node
+from jaxcross.converters.passes.pipeline import Recipe, compile_jaxpr
+from jaxcross.converters.program import Program
+from jaxcross.converters.signature import Dtypes, Names
+
+# Given the name and rank of an input or output, whether its channels are to come first.
+Chooser = Callable[[str, int], bool]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph that an exporter can write as it stands.
+
+    Attributes:
+        notes: What the user should know of the file.
+    """
+
+    block: Block
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    dtypes: Dtypes
+    notes: tuple[str, ...]
+
+
+def prepare(
+    program: Program,
+    recipe: Recipe,
+    names: Callable[[], Names] = Names,
+    channels_first: Chooser = lambda name, rank: False,
+    narrows: bool = False,
+) -> Model:
+    """Traces a program, lowers it and runs the passes.
+
+    Args:
+        names: Called once the program has been traced, when its result is known.
+        narrows: Whether to compute 64-bit numbers in 32 bits.
+    """
+    jaxpr = jax.make_jaxpr(lambda *xs: list(program.fn(*xs)))(*program.input_specs)
+    if not jaxpr.out_avals:
+        raise ValueError("The function returns no array, so there is nothing to convert.")
+    sides = jaxpr.in_avals, jaxpr.out_avals
+    input_names, output_names = named = names().filled(*map(len, sides))
+    first_inputs, first_outputs = (
+        [i for i, (name, x) in enumerate(zip(*side, strict=True)) if channels_first(name, x.ndim)]
+        for side in zip(named, sides, strict=True)
+    )
+    if first_inputs or first_outputs:
+        jaxpr = _with_channels_first(jaxpr, first_inputs, first_outputs)
+    compiled = compile_jaxpr(jaxpr, replace(recipe, target=replace(recipe.target, narrows=narrows)))
+    block = compiled.block
+    pairs = zip((*sides[0], *sides[1]), (*block.params, *block.results), strict=True)
+    carriers = {real.dtype.name: x.dtype.name for real, x in pairs if real.dtype != x.dtype}
+    inputs, outputs = ([x.dtype.name for x in side] for side in sides)
+    dtypes = Dtypes(recipe.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
+    return Model(block, input_names, output_names, dtypes, compiled.notes)
+
+
+def _with_channels_first(jaxpr: Any, inputs: Sequence[int], outputs: Sequence[int]) -> Any:
+    def moved(arrays: Sequence[Any], chosen: Sequence[int], *axes: int) -> list[Any]:
+        return [jnp.moveaxis(x, *axes) if i in chosen else x for i, x in enumerate(arrays)]
+
+    def fn(*xs: Any) -> list[Any]:
+        return moved(jax.extend.core.jaxpr_as_fun(jaxpr)(*moved(xs, inputs, 1, -1)), outputs, -1, 1)
+
+    specs = jax.eval_shape(lambda *xs: moved(xs, inputs, -1, 1), *jaxpr.in_avals)
+    return jax.make_jaxpr(fn)(*specs)
+
+
+def node_name(node: Node, op: str, number: int) -> str:
+    """What a file calls an op: the modules around it, its kind, and a number of its own."""
+    return f"{node.source.scope}/{op}_{number}".lstrip("/")

@@ -1,0 +1,1 @@
+"""ONNX files, written with the `onnx` package's messages."""

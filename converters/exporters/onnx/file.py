@@ -1,0 +1,75 @@
+"""Saving an ONNX model without copying its weights into its messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+
+from jaxcross.converters.exporters.arrays import pieces
+from jaxcross.converters.exporters.onnx.graph import element_type
+from jaxcross.converters.weights import PROTOBUF_LIMIT
+
+DATA_SUFFIX = ".data"
+_PAGE = 4096  # External weights start on a page, so that runtimes can map them.
+
+
+def save(proto: Any, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
+    """Writes a model that lacks its initialisers, with these as its initialisers."""
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    size = len(graph) + sum(array.nbytes + 128 for array in weights.values())
+    tensors = [
+        (onnx.TensorProto(name=name, dims=x.shape, data_type=element_type(x.dtype)), x)
+        for name, x in weights.items()
+    ]
+    if size + proto.ByteSize() > PROTOBUF_LIMIT:
+        _write_apart([pair for pair in tensors if pair[1].nbytes >= _PAGE], path)
+    # A message is its fields one after another, so each weight can follow its own heading.
+    parts = []
+    for tensor, array in tensors:
+        head, length = tensor.SerializeToString(), 0 if tensor.external_data else array.nbytes
+        head += _heading(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, length) if length else b""
+        head = _heading(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + length) + head
+        parts.append((head, array, length))
+    total = len(graph) + sum(len(head) + length for head, _, length in parts)
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString())
+        file.write(_heading(onnx.ModelProto.GRAPH_FIELD_NUMBER, total) + graph)
+        for head, array, length in parts:
+            file.write(head)
+            file.writelines(pieces(array) if length else ())
+
+
+def _heading(field: int, length: int) -> bytes:
+    """What stands before so many bytes in a protobuf message."""
+    heading = bytearray([field << 3 | 2])
+    while length > 0x7F:
+        heading.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*heading, length])
+
+
+def _write_apart(tensors: list[tuple[Any, NDArray[Any]]], path: Path) -> None:
+    data = path.with_name(path.name + DATA_SUFFIX)
+    with data.open("wb") as file:
+        for tensor, array in tensors:
+            file.write(bytes(-file.tell() % _PAGE))
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": data.name, "offset": file.tell(), "length": array.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.writelines(pieces(array))
+
+
+def point_at(path: Path, data_name: str) -> None:
+    """Tells a model that its file of external weights has another name."""
+    proto = onnx.load(path, load_external_data=False)
+    for tensor in proto.graph.initializer:
+        for entry in tensor.external_data:
+            entry.value = data_name if entry.key == "location" else entry.value
+    path.unlink()  # It may be a link to a file that another column has.
+    path.write_bytes(proto.SerializeToString())

@@ -1,0 +1,108 @@
+"""Gathering the nodes of an ONNX graph."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from jaxcross.converters.exporters.model import node_name
+from jaxcross.converters.ir.graph import Node, Op, Source, Type, Value
+from jaxcross.converters.signature import unused
+
+
+def element_type(dtype: Any) -> int:
+    """ONNX's number for a dtype."""
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def described(name: str, of: Type) -> Any:
+    """An input or output of a graph. A symbolic size keeps its name."""
+    shape = [int(dim) if isinstance(dim, int | np.integer) else str(dim) for dim in of.shape]
+    return helper.make_tensor_value_info(name, element_type(of.dtype), shape)
+
+
+class Graph:
+    """A tensor is its name.
+
+    Attributes:
+        nodes: Those of the graph that is being written: the model's, a loop's or a branch's.
+        tensors: What that graph can see.
+        weights: The model's initialisers, by name. They are not copied.
+        origin: The node of the IR that is being written.
+    """
+
+    def __init__(self, opset: int, taken: Iterable[str]) -> None:
+        self.opset = opset
+        self.nodes: list[Any] = []
+        self.tensors: ChainMap[Hashable, str] = ChainMap()
+        self.weights: dict[str, NDArray[Any]] = {}
+        self.origin = Node(Op("", ()), (), Source())
+        self._taken, self._numbers = set(taken), itertools.count()
+        self._constants: dict[Hashable, str] = {}
+
+    def fresh(self) -> str:
+        """A name for a tensor."""
+        return unused(f"t{next(self._numbers)}", self._taken)
+
+    def add(self, op: str, *inputs: str, count: int = 1, **attributes: Any) -> str:
+        """Adds an operator, and returns the last of its outputs."""
+        return self.add_many(op, inputs, count, attributes)[-1]
+
+    def add_many(
+        self, op: str, inputs: Sequence[str], count: int, attributes: dict[str, Any]
+    ) -> list[str]:
+        """Adds an operator, and returns all its outputs."""
+        key = (op, *inputs)
+        if not attributes and count == 1 and key in self.tensors:
+            return [self.tensors[key]]
+        outputs = [self.fresh() for _ in range(count)]
+        name, line = node_name(self.origin, op, next(self._numbers)), self.origin.source.line
+        self.nodes.append(helper.make_node(op, inputs, outputs, name, line or None, **attributes))
+        if not attributes and count == 1:
+            self.tensors[key] = outputs[0]
+        return outputs
+
+    def read(self, value: Value) -> str:
+        """The tensor of a value."""
+        return self.tensors[value] if value.const is None else self._weight(value, value.const)
+
+    def constant(self, elements: Any, dtype: Any = np.int64) -> str:
+        """A small constant."""
+        array = np.asarray(elements, dtype)
+        return self._weight((array.dtype, array.shape, array.tobytes()), array)
+
+    def cast(self, x: str, dtype: Any) -> str:
+        """A tensor in another dtype."""
+        key = ("Cast", x, np.dtype(dtype))
+        if key not in self.tensors:
+            self.tensors[key] = self.add("Cast", x, to=element_type(dtype))
+        return self.tensors[key]
+
+    def wide(self, value: Value) -> str:
+        """Sizes or indices as int64."""
+        if value.const is not None:
+            return self.constant(value.const)
+        return self.cast(self.read(value), np.int64)
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[list[Any]]:
+        """Meanwhile nodes go to the list of a loop or branch."""
+        outer = self.nodes, self.tensors
+        self.nodes, self.tensors = [], self.tensors.new_child()
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self.tensors = outer
+
+    def _weight(self, key: Hashable, array: NDArray[Any]) -> str:
+        if key not in self._constants:
+            self._constants[key] = self.fresh()
+            self.weights[self._constants[key]] = array
+        return self._constants[key]

@@ -1,0 +1,194 @@
+"""Each op of the IR as ONNX operators: `kernel(graph, node, *operands)` gives its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.exporters.onnx import layers
+from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.ir.graph import BOOL, INT32, Node
+
+Kernel = Callable[..., str]
+
+_SAME = {
+    **{
+        name: name.capitalize()
+        for name in """
+            abs acos acosh add asin asinh atan atanh ceil cos cosh div erf exp floor log max min
+            mul neg not pow relu sin sinh softmax sqrt sub tan tanh
+        """.split()  # noqa: SIM905 (a list would take a line for each name)
+    },
+    "eq": "Equal",
+    "ge": "GreaterOrEqual",
+    "gt": "Greater",
+    "le": "LessOrEqual",
+    "logistic": "Sigmoid",
+    "lt": "Less",
+    "round_even": "Round",
+    "small_mul": "Mul",
+}
+
+
+def _plain(op: str) -> Kernel:
+    return lambda g, node, *xs: g.add(op, *xs)
+
+
+def _bitwise(op: str) -> Kernel:
+    return lambda g, node, *xs: g.add(op if node.op.dtype == BOOL else f"Bitwise{op}", *xs)
+
+
+def _floor_div(g: Graph, node: Node, x: str, y: str) -> str:
+    divisor = node.args[1].const
+    if (
+        g.opset >= 18
+        and divisor is not None
+        and ((divisor > 0) & (divisor & divisor - 1 == 0)).all()
+    ):
+        # Half a word at a time, since OpenVINO 2026.5 divides and shifts integers as float32.
+        masks = (g.constant(-divisor & half, divisor.dtype) for half in (0xFFFF, ~0xFFFF))
+        return g.add("Add", *(g.add("Div", g.add("BitwiseAnd", x, mask), y) for mask in masks))
+    towards_zero = g.add("Div", x, y)
+    rest = g.add("Sub", x, g.add("Mul", towards_zero, y))
+    too_high = g.add("Not", g.add("Equal", rest, g.add("Mod", x, y)))
+    return g.add("Sub", towards_zero, g.cast(too_high, node.op.dtype))
+
+
+def _reduced(g: Graph, node: Node, op: str, x: str) -> str:
+    return layers.reduced(g, op, x, node.op["axes"], len(node.op.shape) == len(node.args[0].shape))
+
+
+def _reduction(op: str) -> Kernel:
+    return lambda g, node, x: _reduced(g, node, op, x)
+
+
+def _sum(g: Graph, node: Node, x: str) -> str:
+    """ONNX Runtime 1.32 saturates an int32 sum, where JAX wraps."""
+    if node.op.dtype != INT32:
+        return _reduced(g, node, "ReduceSum", x)
+    return g.cast(_reduced(g, node, "ReduceSum", g.cast(x, np.int64)), INT32)
+
+
+def _logical_reduction(op: str) -> Kernel:
+    return lambda g, node, x: g.add(
+        "Greater", _reduced(g, node, op, g.cast(x, INT32)), g.constant(0, INT32)
+    )
+
+
+def _reshape(g: Graph, node: Node, x: str) -> str:
+    """Without `allowzero`, a size of 0 would mean the operand's."""
+    (shape,) = node.sizes
+    zeros = {"allowzero": 1} if shape.const is None or 0 in shape.const else {}
+    return g.add("Reshape", x, g.wide(shape), **zeros)
+
+
+def _scalar(g: Graph, vector: str) -> str:
+    return g.add("Reshape", vector, g.constant([]))
+
+
+def _range(g: Graph, node: Node) -> str:
+    return g.add(
+        "Range", g.constant(0, INT32), _scalar(g, g.read(*node.sizes)), g.constant(1, INT32)
+    )
+
+
+def _size_of(g: Graph, node: Node, x: str) -> str:
+    return g.cast(g.add("Shape", x, start=node.op["axis"], end=node.op["axis"] + 1), INT32)
+
+
+def _rev(g: Graph, node: Node, x: str) -> str:
+    axes = list(node.op["dimensions"])
+    last, before_first = g.constant([-1] * len(axes)), g.constant([-(2**63)] * len(axes))
+    return g.add("Slice", x, last, before_first, g.constant(axes), last)
+
+
+def _slice(g: Graph, node: Node, x: str) -> str:
+    starts, limits, steps = map(g.wide, node.sizes)
+    return g.add("Slice", x, starts, limits, g.constant(range(len(node.op.shape))), steps)
+
+
+def _pad_edges(g: Graph, node: Node, x: str, value: str) -> str:
+    (widths,) = node.sizes
+    order = np.arange(widths.shape[0]).reshape(-1, 2).T.ravel()
+    if widths.const is not None:
+        return g.add("Pad", x, g.constant(widths.const[order]), value)
+    return g.add("Pad", x, g.add("Gather", g.wide(widths), g.constant(order)), value)
+
+
+def _set_row(g: Graph, node: Node, x: str, row: str, index: str) -> str:
+    place = g.add("Reshape", g.wide(node.args[2]), g.constant([1, 1]))
+    return g.add("ScatterND", x, place, g.add("Unsqueeze", row, g.constant([0])))
+
+
+def _sum_rows(g: Graph, node: Node, rows: str, indices: str) -> str:
+    zeros = g.add("Expand", g.constant(0, node.op.dtype), g.wide(*node.sizes))
+    return g.add("ScatterND", zeros, g.wide(node.args[1]), rows, reduction="add")
+
+
+def _cumsum(g: Graph, node: Node, x: str) -> str:
+    return g.add("CumSum", x, g.constant(node.op["axis"]), reverse=int(node.op["reverse"]))
+
+
+def _number(g: Graph, node: Node, value: Any) -> str:
+    return g.constant(value, node.op.dtype)
+
+
+def _gelu(g: Graph, node: Node, x: str) -> str:
+    """Before it was an operator, in the spellings that ONNX Runtime fuses."""
+    if g.opset >= 20:
+        return g.add("Gelu", x, approximate="tanh" if node.op["approximate"] else "none")
+    if node.op["approximate"]:
+        cubic = g.add("Mul", g.add("Pow", x, _number(g, node, 3)), _number(g, node, 0.044715))
+        inner = g.add("Mul", g.add("Add", x, cubic), _number(g, node, math.sqrt(2 / math.pi)))
+        odd = g.add("Tanh", inner)
+    else:
+        odd = g.add("Erf", g.add("Div", x, _number(g, node, math.sqrt(2))))
+    half = g.add("Mul", x, _number(g, node, 0.5))
+    return g.add("Mul", half, g.add("Add", odd, _number(g, node, 1)))
+
+
+KERNELS: dict[str, Kernel] = {
+    **{name: _plain(op) for name, op in _SAME.items()},
+    **{name: _bitwise(name.capitalize()) for name in ("and", "or", "xor")},
+    **layers.KERNELS,
+    "ne": lambda g, node, x, y: g.add("Not", g.add("Equal", x, y)),
+    "rsqrt": lambda g, node, x: g.add("Reciprocal", g.add("Sqrt", x)),
+    "relu6": lambda g, node, x: layers.activated(g, "relu6", x),
+    "gelu": _gelu,
+    "floor_div": _floor_div,
+    # The lowering takes the remainder this way only of floats that are not negative.
+    "floor_mod": lambda g, node, x, y: g.add("Mod", x, y, fmod=1),
+    "choose": lambda g, node, yes, no, condition: g.add("Where", condition, yes, no),
+    "cast": lambda g, node, x: g.cast(x, node.op.dtype),
+    "reduce_sum": _sum,
+    "reduce_prod": _reduction("ReduceProd"),
+    "reduce_max": _reduction("ReduceMax"),
+    "reduce_min": _reduction("ReduceMin"),
+    "reduce_and": _logical_reduction("ReduceMin"),
+    "reduce_or": _logical_reduction("ReduceMax"),
+    "mean": _reduction("ReduceMean"),
+    "cumsum": _cumsum,
+    "first_largest": lambda g, node, x: g.cast(
+        g.add("ArgMax", x, axis=node.op["axis"], keepdims=0), INT32
+    ),
+    "largest_indices": lambda g, node, x: g.cast(
+        g.add("TopK", x, g.wide(*node.sizes), count=2), INT32
+    ),
+    "dim_as_value": lambda g, node: g.cast(_scalar(g, g.read(*node.sizes)), node.op.dtype),
+    "size_of": _size_of,
+    "range": _range,
+    "broadcast": lambda g, node, x: g.add("Expand", x, g.wide(*node.sizes)),
+    "reshape": _reshape,
+    "transpose": lambda g, node, x: g.add("Transpose", x, perm=list(node.op["permutation"])),
+    "rev": _rev,
+    "concatenate": lambda g, node, *xs: g.add("Concat", *xs, axis=node.op["dimension"]),
+    "slice": _slice,
+    "slice_at": lambda g, node, x, at: g.add("Slice", x, at, g.add("Add", at, g.read(*node.sizes))),
+    "pad_edges": _pad_edges,
+    "take": lambda g, node, x, indices: g.add("Gather", x, indices, axis=node.op["axis"]),
+    "set_row": _set_row,
+    "sum_rows": _sum_rows,
+}

@@ -1,0 +1,95 @@
+"""Layers as ONNX operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.ir.graph import FLOAT32, Node
+
+
+def reduced(g: Graph, op: str, x: str, axes: Sequence[int], keep: bool) -> str:
+    """A reduction. Its axes were an attribute before they were an input."""
+    if g.opset >= 18 or op == "ReduceSum":
+        return g.add(op, x, g.constant(axes), keepdims=int(keep))
+    return g.add(op, x, axes=list(axes), keepdims=int(keep))
+
+
+def activated(g: Graph, activation: str | None, x: str) -> str:
+    """ONNX Runtime fuses it with the layer before."""
+    if activation == "relu6":
+        return g.add("Clip", x, g.constant(0, FLOAT32), g.constant(6, FLOAT32))
+    return g.add("Relu", x) if activation else x
+
+
+def _matmul(g: Graph, node: Node, *xs: str) -> str:
+    op, rank = node.op, len(node.op.shape)
+    flags = op["transpose_a"], op["transpose_b"]
+    if rank == 2 and op.dtype == FLOAT32 and (len(xs) > 2 or any(flags)):
+        y = g.add("Gemm", *xs, transA=int(flags[0]), transB=int(flags[1]))
+    else:
+        swapped = [*range(rank - 2), rank - 1, rank - 2]
+        pairs = zip(xs, flags, strict=True)
+        y = g.add("MatMul", *(g.add("Transpose", x, perm=swapped) if f else x for x, f in pairs))
+    return activated(g, op.params.get("activation"), y)
+
+
+def _channels_first(g: Graph, node: Node, *xs: str) -> str:
+    op, layer = node.op, node.op["layer"]
+    given: dict[str, Any] = {"strides": list(op["strides"])}
+    if layer == "conv2d_transpose":
+        return activated(g, op.params.get("activation"), g.add("ConvTranspose", *xs, **given))
+    if op["padding"] == "SAME":
+        given["auto_pad"] = "SAME_UPPER"
+    else:
+        given["pads"] = [pair[end] for end in (0, 1) for pair in op["padding"]]
+    if layer == "max_pool":
+        return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **given)
+    if layer == "avg_pool":
+        window = list(op["window"])
+        return g.add("AveragePool", *xs, kernel_shape=window, count_include_pad=1, **given)
+    groups = int(node.args[0].shape[1] // node.args[1].shape[1])
+    y = g.add("Conv", *xs, dilations=list(op["dilations"]), group=groups, **given)
+    return activated(g, op.params.get("activation"), y)
+
+
+def _layer_norm(g: Graph, node: Node, *xs: str) -> str:
+    return g.add("LayerNormalization", *xs, axis=-1, epsilon=node.op["epsilon"])
+
+
+def _rms_norm(g: Graph, node: Node, x: str, scale: str) -> str:
+    """Before it was an operator, in the spelling that ONNX Runtime fuses."""
+    if g.opset >= 23:
+        return g.add("RMSNormalization", x, scale, axis=-1, epsilon=node.op["epsilon"])
+    mean = reduced(g, "ReduceMean", g.add("Pow", x, g.constant(2, FLOAT32)), [-1], keep=True)
+    root = g.add("Sqrt", g.add("Add", mean, g.constant(node.op["epsilon"], FLOAT32)))
+    return g.add("Mul", g.add("Div", x, root), scale)
+
+
+def _attention(g: Graph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
+    if bias and node.args[3].shape[2:] != (node.args[0].shape[2], node.args[1].shape[2]):
+        # ONNX Runtime 1.32 does not broadcast a mask along the queries or the keys.
+        lengths = (g.add("Shape", x, start=2, end=3) for x in (q, k))
+        bias = (g.add("Expand", *bias, g.add("Concat", *lengths, axis=0)),)
+    return g.add("Attention", q, k, v, *bias, scale=node.op["scale"])
+
+
+def _rotary(g: Graph, node: Node, x: str, cos: str, sin: str) -> str:
+    op, interleaved = node.op, int(node.op["interleaved"])
+    if op["heads_axis"] == 1:
+        return g.add("RotaryEmbedding", x, cos, sin, interleaved=interleaved)
+    heads, depth = op.shape[2:]
+    joined = g.add("Reshape", x, g.constant([0, 0, heads * depth]))
+    y = g.add("RotaryEmbedding", joined, cos, sin, interleaved=interleaved, num_heads=heads)
+    return g.add("Reshape", y, g.constant([0, 0, heads, depth]))
+
+
+KERNELS: dict[str, Callable[..., str]] = {
+    "attention": _attention,
+    "channels_first": _channels_first,
+    "layer_norm": _layer_norm,
+    "matmul": _matmul,
+    "rms_norm": _rms_norm,
+    "rotary": _rotary,
+}

@@ -1,0 +1,81 @@
+"""What ONNX has and ONNX Runtime gets right, in each operator set."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Node, Value
+from jaxcross.converters.lowering.target import Target, dtypes, table
+from jaxcross.converters.passes import channels, guards, tidying, views
+from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+BOOL = dtypes("bool")
+INT = dtypes("int32")
+INTS = dtypes("int32 int64")
+FLOAT = dtypes("float32")
+FLOATS = dtypes("float32 float64")
+ALL = BOOL | INTS | FLOATS
+
+_ALWAYS = (
+    ("broadcast reshape transpose concatenate slice slice_at take cast eq ne", ALL),
+    ("rev pad_edges choose set_row", INTS | FLOATS),
+    ("and or not reduce_and reduce_or", BOOL),
+    ("dim_as_value range floor_div small_mul largest_indices", INTS),
+    ("add sub mul neg abs max min lt le gt ge matmul", INTS | FLOATS),
+    ("reduce_max reduce_min cumsum sum_rows", INTS | FLOATS),
+    # ONNX Runtime 1.32 sums integers in doubles, which do not hold every int64.
+    ("reduce_sum", INT | FLOATS),
+    ("div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even floor_mod", FLOATS),
+    ("tan asin acos atan sinh cosh asinh acosh atanh erf reduce_prod", FLOAT),
+    ("first_largest mean softmax relu relu6 gelu rms_norm max_pool avg_pool", FLOAT),
+    ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
+)
+_SINCE = {
+    17: ("layer_norm", FLOAT),
+    18: ("and or xor", INTS),
+    23: ("attention rotary", FLOAT),
+}
+
+
+def _pad_edges(g: Rewriter, node: Node) -> Value | None:
+    """OpenVINO 2026.5 pads with 0 in the place of a value that is computed."""
+    x, value = node.args
+    if value.const is not None:
+        return None
+    zero, ones = g.constant(0, x.dtype), g.broadcast(g.constant(1, x.dtype), x.shape)
+    padded, inside = (g.apply(node.op, [each, zero])[0] for each in (x, ones))
+    return g.each("choose", padded, value, g.each("gt", inside, 0))
+
+
+def _attention(g: Rewriter, node: Node) -> Value | None:
+    """ONNX Runtime 1.32 gives zeros for a row that the lowest float masks. JAX gives the mean."""
+    q, k, v, *bias = node.args
+    if not bias:
+        return None
+    lowest = float(np.finfo(np.float32).min)
+    raised = g.each("choose", 0.999 * lowest, bias[0], g.each("eq", bias[0], lowest))
+    return g.apply(node.op, [q, k, v, raised])[0]
+
+
+_MENDS = {
+    "attention": _attention,
+    "pad_edges": _pad_edges,
+    "max_pool": guards.max_pool,
+    "reduce_max": guards.reduce_extreme,
+    "reduce_min": guards.reduce_extreme,
+}
+
+
+@functools.cache
+def recipe(opset: int) -> Recipe:
+    """For one operator set, from 16 on."""
+    kernels = table(*_ALWAYS, *(row for since, row in _SINCE.items() if opset >= since))
+    interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
+    return Recipe(
+        Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
+        stepping("mend for ONNX Runtime", _MENDS),
+        (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
+    )

@@ -1,0 +1,100 @@
+"""From a graph to an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.onnx import file
+from jaxcross.converters.exporters.onnx.graph import Graph, described
+from jaxcross.converters.exporters.onnx.kernels import KERNELS
+from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value
+from jaxcross.converters.signature import unused
+
+
+def write(model: Model, path: Path, opset: int) -> None:
+    """Writes the model, and its weights beside it if they are past what one file holds."""
+    block, names = model.block, list(model.input_names)
+    for name in model.output_names:  # ONNX has one set of names for both.
+        names.append(unused(name, names))
+    output_names = names[len(block.params) :]
+    g = Graph(opset, names)
+    results = _own(g, _run(g, block, model.input_names))
+    _rename(g.nodes, dict(zip(results, output_names, strict=True)))
+    inputs, outputs = _described(names, block.params), _described(output_names, block.results)
+    imports = [helper.make_opsetid("", opset)]
+    proto = helper.make_model(
+        helper.make_graph(g.nodes, "model", inputs, outputs),
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports),
+        producer_name="jaxcross",
+    )
+    if model.dtypes.differ:
+        helper.set_model_props(proto, {"jaxcross": model.dtypes.to_json()})
+    file.save(proto, g.weights, path)
+
+
+def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
+    return [described(name, value.type) for name, value in zip(names, values, strict=False)]
+
+
+def _run(g: Graph, block: Block, params: Sequence[str]) -> list[str]:
+    g.tensors.update(zip(block.params, params, strict=True))
+    for node in block.nodes:
+        g.origin, args = node, [g.read(arg) for arg in node.args]
+        if node.blocks:
+            results = (_loop if node.op.name == "while" else _branch)(g, node, args)
+        else:
+            results = [KERNELS[node.op.name](g, node, *args)]
+        g.tensors.update(zip(node.outs, results, strict=True))
+    return [g.read(result) for result in block.results]
+
+
+def _own(g: Graph, results: Sequence[str]) -> list[str]:
+    """Each output of a graph must be another tensor, and one that the graph itself makes."""
+    made = {name for node in g.nodes for name in node.output}
+    own: list[str] = []
+    for name in results:
+        if name not in made or name in own:
+            g.nodes.append(helper.make_node("Identity", [name], [name := g.fresh()]))
+        own.append(name)
+    return own
+
+
+def _rename(nodes: Sequence[Any], names: dict[str, str]) -> None:
+    for node in nodes:
+        for side in (node.input, node.output):
+            if not names.keys().isdisjoint(side):
+                side[:] = [names.get(name, name) for name in side]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g.node, names)
+
+
+def _loop(g: Graph, node: Node, initial: list[str]) -> list[str]:
+    """ONNX's loop is given its first condition, and its body works out the next."""
+    condition, body = node.blocks
+    (enters,) = _run(g, condition, initial)
+    names, flag = [g.fresh() for _ in range(len(initial) + 2)], Value(Type((), BOOL))
+    with g.inside() as nodes:
+        carry = _run(g, body, names[2:])
+        results = _own(g, [*_run(g, condition, carry), *carry])
+    inputs = _described(names, [Value(Type((), np.int64)), flag, *body.params])
+    graph = helper.make_graph(nodes, g.fresh(), inputs, _described(results, [flag, *body.results]))
+    g.origin = node
+    return g.add_many("Loop", ["", enters, *initial], len(initial), {"body": graph})
+
+
+def _branch(g: Graph, node: Node, flag: list[str]) -> list[str]:
+    graphs = {}
+    for name, block in zip(("then_branch", "else_branch"), node.blocks, strict=True):
+        with g.inside() as nodes:
+            results = _own(g, _run(g, block, ()))
+        graphs[name] = helper.make_graph(nodes, g.fresh(), [], _described(results, block.results))
+    g.origin = node
+    return g.add_many("If", flag, len(node.outs), graphs)

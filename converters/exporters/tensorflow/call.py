@@ -1,0 +1,37 @@
+"""What a kernel is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from jaxcross.converters.ir.graph import Op, Value
+
+Tensor: TypeAlias = Any
+# `kernel(call, *tensors)` returns a tensor, or several.
+Kernel: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op, what is known of its operands, and its `sizes` as int32 vectors."""
+
+    op: Op
+    args: tuple[Value, ...]
+    sizes: Sequence[Tensor]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.op[name]
+
+    @property
+    def dtype(self) -> Any:
+        """The TensorFlow dtype of the first result."""
+        return tf.as_dtype(self.op.dtype)
+
+
+def plain(function: Callable[..., Any]) -> Kernel:
+    """A kernel that needs nothing but its operands."""
+    return lambda call, *tensors: function(*tensors)

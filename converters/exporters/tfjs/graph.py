@@ -1,0 +1,97 @@
+"""Gathering the nodes of a graph model, in the JSON form of TensorFlow's GraphDef."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxcross.converters.exporters.model import node_name
+from jaxcross.converters.ir.graph import INT32, Node, Op, Source, Value
+from jaxcross.converters.signature import unused
+
+DTYPES = {
+    "bool": "DT_BOOL",
+    "int32": "DT_INT32",
+    "float32": "DT_FLOAT",
+    "complex64": "DT_COMPLEX64",
+}
+
+
+def attribute(value: Any) -> dict[str, Any]:
+    """A value as protobuf's JSON has it. A dict is in that form already."""
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list):
+        items = [attribute(item).popitem() for item in value]
+        return {"list": {items[0][0]: [item for _, item in items]}}
+    if isinstance(value, np.dtype):
+        return {"type": DTYPES[value.name]}
+    if isinstance(value, str):
+        return {"s": base64.b64encode(value.encode()).decode()}
+    return {"b": bool(value)} if isinstance(value, bool | np.bool_) else {"i": str(value)}
+
+
+@dataclass
+class Parts:
+    """What the model's graph shares with its functions.
+
+    Attributes:
+        weights: By name. They are not copied.
+    """
+
+    functions: list[dict[str, Any]] = field(default_factory=list)
+    weights: dict[str, NDArray[Any]] = field(default_factory=dict)
+    weight_names: dict[Hashable, str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+
+    def name(self, wanted: str) -> str:
+        """A name that no node has. A colon would start an index, and a dash a loop's frame."""
+        name = unused(re.sub(r"[:^-]", "_", wanted), self.taken)
+        self.taken.add(name)
+        return name
+
+
+class Graph:
+    """The model's own graph, or a function's. A tensor is its name.
+
+    Attributes:
+        origin: The node of the IR that is being written.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.nodes: list[dict[str, Any]] = []
+        self.tensors: dict[Hashable, str] = {}
+        self.origin = Node(Op("", ()), (), Source())
+
+    def add(self, op: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        """Adds a node, and returns its first output."""
+        name = name or self.parts.name(node_name(self.origin, op, len(self.parts.taken)))
+        attr = {key: attribute(value) for key, value in attributes.items()}
+        self.nodes.append({"name": name, "op": op, "input": list(inputs), "attr": attr})
+        return name
+
+    def read(self, value: Value) -> str:
+        """The tensor of a value."""
+        return self.tensors[value] if value.const is None else self._weight(value, value.const)
+
+    def constant(self, elements: Any, dtype: Any = INT32) -> str:
+        """A small constant."""
+        array = np.asarray(elements, dtype)
+        return self._weight((array.dtype, array.shape, array.tobytes()), array)
+
+    def _weight(self, key: Hashable, array: NDArray[Any]) -> str:
+        """Functions look their constants up by name, among the model's weights."""
+        parts = self.parts
+        if key not in parts.weight_names:
+            parts.weight_names[key] = parts.name(f"const_{len(parts.weights)}")
+            parts.weights[parts.weight_names[key]] = array
+        if key not in self.tensors:
+            self.tensors[key] = self.add("Const", name=parts.weight_names[key], dtype=array.dtype)
+        return self.tensors[key]

@@ -1,0 +1,139 @@
+"""TensorFlow.js 4.22, on its cpu and wasm back ends.
+
+What the table leaves out for bool, and `log1p` and `erf`, is wrong or inexact on one of the two.
+BitwiseAnd is listed by the converter, but the graph executor cannot find its operands.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value, is_static
+from jaxcross.converters.ir.ops.arrays import slice_bounds
+from jaxcross.converters.ir.ops.layers import padding_of
+from jaxcross.converters.lowering.target import Target, dtypes, table
+from jaxcross.converters.passes import guards
+from jaxcross.converters.passes.channels import padded
+from jaxcross.converters.passes.emptiness import WINDOWS, never_empty
+from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+BOOL = dtypes("bool")
+INT = dtypes("int32")
+FLOAT = dtypes("float32")
+ALL = BOOL | INT | FLOAT
+
+# float32 holds every integer up to this one.
+_EXACT_IN_FLOAT = 2**24
+
+
+def _floor_div(g: Rewriter, node: Node) -> Value:
+    """wasm divides integers as float32, but its remainder is exact."""
+    x, y = node.args
+    multiple, known = g.each("sub", x, g.each("floor_mod", x, y)), y.const
+    if known is not None and np.all((known >= 2**31 // _EXACT_IN_FLOAT) & (known & known - 1 == 0)):
+        return g.each("floor_div", multiple, y)
+    short = g.each("sub", multiple, g.each("small_mul", node.outs[0], y))
+    return g.each("add", node.outs[0], g.each("floor_div", short, y))
+
+
+def _pow(g: Rewriter, node: Node) -> Value | None:
+    """JavaScript takes 1 to the power NaN, and 1 or -1 to an infinite power, as NaN."""
+    x, y = node.args
+    if (y.scalar is not None and np.isfinite(y.scalar)) or (
+        x.scalar is not None and abs(x.scalar) != 1
+    ):
+        return None
+    base = g.each("choose", g.each("abs", x), x, g.each("eq", g.each("abs", y), math.inf))
+    return g.each("choose", 1, node.outs[0], g.each("eq", base, 1))
+
+
+def _sin(g: Rewriter, node: Node) -> Value:
+    """wasm adds a whole turn to a negative angle, and so loses the digits of a small one."""
+    (x,) = node.args
+    y = g.each("sin", g.each("abs", x))
+    return g.each("choose", g.each("neg", y), y, g.each("lt", x, 0))
+
+
+def _slice(g: Rewriter, node: Node) -> Value | None:
+    """wasm's StridedSlice takes every tensor for float32 once it has to step."""
+    op, (x,) = node.op, node.args
+    if op.dtype == FLOAT32 or all(step == 1 for step in op["strides"] or ()):
+        return None
+    starts, _, steps = slice_bounds(op)
+    for axis, (start, step, count) in enumerate(zip(starts, steps, op.shape, strict=True)):
+        if count != x.shape[axis]:
+            first, stride = (
+                g.call("dim_as_value", Type((), INT32), dim=d) if not isinstance(d, int) else d
+                for d in (start, step)
+            )
+            places = g.each(
+                "add", g.each("small_mul", g.call("range", Type((count,), INT32)), stride), first
+            )
+            shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+    return x
+
+
+def _convolution(g: Rewriter, node: Node) -> Value | None:
+    """wasm gives zeros for SAME padding if the window skips elements along one axis."""
+    op, (x, kernel, *bias) = node.op, node.args
+    window = kernel.shape[:-2]
+    fits = is_static(window) and all(n >= s for n, s in zip(window, op["strides"], strict=True))
+    if op["padding"] == "VALID" or fits:
+        return None
+    x = padded(g, x, padding_of(op, x.shape[1:-1], window), 0)
+    return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]
+
+
+def _pad_edges(g: Rewriter, node: Node) -> Value | None:
+    """wasm passes the value through float32."""
+    x, value = node.args
+    if x.dtype != INT32 or (value.scalar is not None and abs(int(value.scalar)) <= _EXACT_IN_FLOAT):
+        return None
+    (padded,) = g.apply(node.op, [g.each("sub", x, value), g.constant(0, INT32)])
+    return g.each("add", padded, value)
+
+
+TARGET = Target(
+    name="tfjs",
+    dtypes=ALL,
+    interface=dtypes("complex64"),
+    kernels=table(
+        ("broadcast reshape transpose concatenate slice slice_at take cast", ALL),
+        ("and or not reduce_and reduce_or", BOOL),
+        # On cpu, integer Mul is computed in doubles, so it is exact only as `small_mul`.
+        ("dim_as_value range floor_div floor_mod small_mul largest_indices", INT),
+        ("add sub max min eq ne lt le gt ge reduce_sum reduce_max reduce_min", INT | FLOAT),
+        ("choose rev pad_edges cumsum sum_rows", INT | FLOAT),
+        ("mul div neg abs square pow sqrt rsqrt exp expm1 log logistic", FLOAT),
+        ("sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh", FLOAT),
+        ("floor ceil round_even floor_mod reduce_prod cumprod first_largest", FLOAT),
+        ("matmul conv2d depthwise_conv2d conv2d_transpose conv3d max_pool avg_pool", FLOAT),
+        ("mean softmax relu relu6 complex", FLOAT),
+    ),
+)
+
+_MENDS = {
+    "broadcast": guards.broadcast_by_axis,
+    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), _convolution),
+    "complex": guards.broadcast_first,
+    "floor_div": _floor_div,
+    "max": guards.keep_nan,
+    "max_pool": guards.max_pool,
+    "min": guards.keep_nan,
+    "pad_edges": _pad_edges,
+    "pow": _pow,
+    "sin": _sin,
+    "slice": _slice,
+}
+
+_NEVER_EMPTY = never_empty(
+    *("broadcast", "choose", "slice", "take", "transpose", "rev", "sum_rows", "matmul", "softmax"),
+    *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "mean"),
+    *("cumsum", "cumprod", "first_largest", "largest_indices", *WINDOWS),
+)
+
+RECIPE = Recipe(TARGET, stepping("mend for TensorFlow.js", _MENDS), (_NEVER_EMPTY,), closed=True)

@@ -1,0 +1,135 @@
+"""From a graph to a TensorFlow.js graph model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from jaxcross.converters.exporters.arrays import pieces
+from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.tfjs.graph import DTYPES, Graph, Parts
+from jaxcross.converters.exporters.tfjs.kernels import KERNELS
+from jaxcross.converters.ir.graph import Block, Node, Value, is_static
+from jaxcross.converters.weights import WASM_LIMIT, check_size
+
+MODEL_FILE = "model.json"
+# Browsers cache files of up to this size.
+_SHARD_BYTES = 2**22
+
+
+def write(model: Model, folder: Path) -> None:
+    """Writes `model.json`, its shards of weights, and `dtypes.json` if it needs one."""
+    block, parts = model.block, Parts()
+    g = Graph(parts)
+    inputs, outputs = (
+        [parts.name(n) for n in ns] for ns in (model.input_names, model.output_names)
+    )
+    for name, x in zip(inputs, block.params, strict=True):
+        g.add("Placeholder", name=name, dtype=x.dtype, shape={"shape": _shape(x)})
+    _run(g, block, inputs, outputs)
+    size = sum(array.nbytes for array in parts.weights.values())
+    check_size(size, *WASM_LIMIT)
+    sides = {
+        "inputs": list(
+            zip(model.input_names, inputs, block.params, model.dtypes.inputs, strict=True)
+        ),
+        "outputs": list(
+            zip(model.output_names, outputs, block.results, model.dtypes.outputs, strict=True)
+        ),
+    }
+    signature = {
+        side: {
+            name: {"name": f"{node}:0", "dtype": DTYPES[x.dtype.name], "tensorShape": _shape(x)}
+            for name, node, x, _ in tensors
+        }
+        for side, tensors in sides.items()
+    }
+    described = {
+        side: [
+            {"name": name, "dtype": real, "carrier": x.dtype.name} for name, _, x, real in tensors
+        ]
+        for side, tensors in sides.items()
+    }
+    weights = [
+        {"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in parts.weights.items()
+    ]
+    content = {
+        "format": "graph-model",
+        "generatedBy": "jaxcross",
+        "convertedBy": "jaxcross",
+        "signature": signature,
+        # With `structuredOutputKeys`, `predict` returns its tensors by name.
+        "userDefinedMetadata": {"jaxcross": described, "structuredOutputKeys": model.output_names},
+        "modelTopology": {
+            "node": g.nodes,
+            "library": {"function": parts.functions},
+            "versions": {"producer": 0, "minConsumer": 0},
+        },
+        "weightsManifest": [
+            {"paths": _shards(parts.weights.values(), size, folder), "weights": weights}
+        ],
+    }
+    (folder / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
+    model.dtypes.write(folder)
+
+
+def _shape(x: Value) -> dict[str, Any]:
+    return {"dim": [{"size": str(dim) if is_static([dim]) else "-1"} for dim in x.shape]}
+
+
+def _run(g: Graph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    g.tensors.update(zip(block.params, inputs, strict=True))
+    for node in block.nodes:
+        g.origin, args = node, [g.read(arg) for arg in node.args]
+        if node.blocks:
+            name = _control_flow(g, node, args)
+            g.tensors.update((out, f"{name}:{index}") for index, out in enumerate(node.outs))
+        else:
+            g.tensors[node.outs[0]] = KERNELS[node.op.name](g, node, *args)
+    for name, result in zip(outputs, block.results, strict=True):
+        g.add("Identity", g.read(result), name=name)
+
+
+def _control_flow(g: Graph, node: Node, args: Sequence[str]) -> str:
+    first, second = (_function(g.parts, block) for block in node.blocks)
+    if node.op.name == "while":
+        return g.add("StatelessWhile", *args, cond=first, body=second)
+    return g.add("StatelessIf", *args, then_branch=first, else_branch=second)
+
+
+def _function(parts: Parts, block: Block) -> dict[str, Any]:
+    """Adds a block to the library, and returns the attribute that names it."""
+
+    def declared(kind: str, values: Sequence[Value]) -> list[dict[str, str]]:
+        return [
+            {"name": parts.name(f"{kind}_{len(parts.taken)}"), "type": DTYPES[x.dtype.name]}
+            for x in values
+        ]
+
+    g, inputs, outputs = (
+        Graph(parts),
+        declared("arg", block.params),
+        declared("result", block.results),
+    )
+    _run(g, block, [x["name"] for x in inputs], [y["name"] for y in outputs])
+    name = parts.name(f"function_{len(parts.functions)}")
+    signature = {"name": name, "inputArg": inputs, "outputArg": outputs}
+    returned = {y["name"]: y["name"] for y in outputs}
+    parts.functions.append({"signature": signature, "nodeDef": g.nodes, "ret": returned})
+    return {"func": {"name": name}}
+
+
+def _shards(arrays: Iterable[NDArray[Any]], size: int, folder: Path) -> list[str]:
+    count = max(1, -(-size // _SHARD_BYTES))
+    names = [f"group1-shard{number}of{count}.bin" for number in range(1, count + 1)]
+    supply, pending = (piece for array in arrays for piece in pieces(array)), bytearray()
+    for name in names:
+        while len(pending) < _SHARD_BYTES and (piece := next(supply, None)) is not None:
+            pending += piece
+        (folder / name).write_bytes(pending[:_SHARD_BYTES])
+        del pending[:_SHARD_BYTES]
+    return names

@@ -1,0 +1,1 @@
+"""The graph that stands between JAX and every file format. It knows of neither."""

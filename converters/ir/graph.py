@@ -1,0 +1,264 @@
+"""The data of a graph."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+Dim: TypeAlias = Any  # An int, or one of jax.export's symbolic dimensions.
+Shape: TypeAlias = tuple[Dim, ...]
+
+# Constants up to this many elements are not worth storing once, or as one repeated value.
+SMALL = 64
+
+BOOL = np.dtype(bool)
+INT32 = np.dtype(np.int32)
+FLOAT32 = np.dtype(np.float32)
+
+
+def is_static(dims: Iterable[Dim]) -> bool:
+    """Whether no dimension is symbolic."""
+    return not any(jax.export.is_symbolic_dim(dim) for dim in dims)
+
+
+def is_key(dtype: Any) -> bool:
+    """Whether this is the dtype of a typed random key."""
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+@dataclass(frozen=True)
+class Type:
+    """The shape and dtype of an array."""
+
+    shape: Shape
+    dtype: Any
+
+    @staticmethod
+    def of(array: Any) -> Type:
+        """The type of an array or an abstract value. Tokens and float0 hold nothing: bool."""
+        dtype = getattr(array, "dtype", jax.dtypes.float0)
+        shape = tuple(getattr(array, "shape", ()))
+        return Type(shape, BOOL if dtype == jax.dtypes.float0 else dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One of the ops in `ops.OPS` with its parameters or, on the way there, a JAX primitive.
+
+    Attributes:
+        outs: The types of its results.
+        primitive: The JAX primitive, if it is one.
+        scalars: For rules: per operand, the one value of all its elements, where that is known.
+        partitionable: For a random op: `jax.threefry_partitionable` where it was traced.
+    """
+
+    name: str
+    outs: tuple[Type, ...]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    primitive: Any = None
+    scalars: tuple[Any, ...] = ()
+    partitionable: bool | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.params[name]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the first result."""
+        return self.outs[0].shape
+
+    @property
+    def dtype(self) -> Any:
+        """The dtype of the first result."""
+        return self.outs[0].dtype
+
+    def changed(self, shape: Iterable[Dim] | None = None, /, **params: Any) -> Op:
+        """The op with another shape of result, or with other values for some parameters."""
+        outs = self.outs if shape is None else (Type(tuple(shape), self.dtype),)
+        return replace(self, outs=outs, params={**self.params, **params})
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Equal for ops that compute the same function."""
+        return self.name, self.outs, _hashable(self.params), self.partitionable
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, Mapping):
+        return tuple((name, _hashable(item)) for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, float | np.generic):
+        return repr(value)  # Tells -0.0 from 0.0.
+    try:
+        hash(value)
+    except TypeError:
+        return object()
+    return (value,)
+
+
+@dataclass(eq=False)
+class Value:
+    """An array: a constant, a node's result, a block's parameter, or carried in `parts`.
+
+    Attributes:
+        const: A view of the model's own memory where it can be, in any order of axes.
+        origins: Ops and operands known to give this value, from before they were folded or
+            taken apart.
+        serial: Rises with the time of making.
+    """
+
+    type: Type
+    const: NDArray[Any] | None = None
+    node: Node | None = None
+    parts: tuple[Value, ...] = ()
+    origins: list[tuple[Op, tuple[Value, ...]]] = field(default_factory=list)
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    def __repr__(self) -> str:
+        return f"Value({self.type})"
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.type.dtype
+
+    @property
+    def size(self) -> Dim:
+        return math.prod(self.shape)
+
+    def made_by(self, *names: str) -> Node | None:
+        """The node that computes this value, if its op is one of these."""
+        return self.node if self.node and self.node.op.name in names else None
+
+    def origin(self, name: str) -> tuple[Op, tuple[Value, ...]] | None:
+        """An op of this name that gives this value, even if it was folded or taken apart."""
+        return next((origin for origin in self.origins if origin[0].name == name), None)
+
+    @property
+    def unbroadcast(self) -> Value:
+        """The value before it was broadcast."""
+        node = self.made_by("broadcast")
+        return node.args[0] if node else self
+
+    @functools.cached_property
+    def scalar(self) -> Any:
+        """The one value of all elements, if that is known. Otherwise None."""
+        const = self.unbroadcast.const
+        return const.flat[0] if const is not None and is_uniform(const) else None
+
+
+def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two arrays of one type are equal, NaNs and the signs of zeros included."""
+    if a.__array_interface__ == b.__array_interface__:
+        return True
+    if a.dtype.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    bits = f"u{a.dtype.itemsize}"
+    return bool((a.view(bits) == b.view(bits)).all())
+
+
+def is_uniform(array: NDArray[Any]) -> bool:
+    """Whether the array has elements, and all have the same bits."""
+    if array.size == 0 or array.flat[0].tobytes() != array.flat[-1].tobytes():
+        return False
+    return same_bits(array, np.broadcast_to(np.asarray(array.flat[0]), array.shape))
+
+
+class Source:
+    """Where a node comes from. This one is for a node that no line of the model made."""
+
+    @property
+    def primitive(self) -> str:
+        """The name of the JAX primitive."""
+        return ""
+
+    @property
+    def scope(self) -> str:
+        """The modules around it, with slashes between."""
+        return ""
+
+    @property
+    def frame(self) -> tuple[str, int, str] | None:
+        """The user's file, line and function."""
+        return None
+
+    @property
+    def line(self) -> str:
+        """Such as `model.py:31`. It has no folder, since it goes into files that ship."""
+        return f"{self.frame[0].rpartition('/')[2]}:{self.frame[1]}" if self.frame else ""
+
+
+@dataclass(eq=False)
+class Node:
+    """One application of an op. Loops and branches hold blocks.
+
+    Attributes:
+        sizes: The int32 vectors that hold the op's `sizes`, once a pass has computed them.
+    """
+
+    op: Op
+    args: tuple[Value, ...]
+    source: Source
+    blocks: tuple[Block, ...] = ()
+    outs: tuple[Value, ...] = ()
+    sizes: tuple[Value, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Node({self.op.name})"
+
+
+@dataclass(eq=False)
+class Block:
+    """Nodes in order. They may use the values of the blocks around them. A model is one block."""
+
+    params: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of inner blocks included."""
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+def operands(node: Node) -> list[Value]:
+    """What a node reads: its arguments, its sizes and the results of its blocks."""
+    return [*node.args, *node.sizes, *(y for block in node.blocks for y in block.results)]
+
+
+def live_nodes(values: Iterable[Value]) -> set[Node]:
+    """The nodes on which the values depend."""
+    live: set[Node] = set()
+    pending = list(values)
+    while pending:
+        node = pending.pop().node
+        if node and node not in live:
+            live.add(node)
+            pending += operands(node)
+    return live
+
+
+def readers(block: Block) -> Counter[Value]:
+    """How often each value is read on the way to the block's results."""
+    counts = Counter(block.results)
+    for node in live_nodes(block.results):
+        counts.update(operands(node))
+    return counts

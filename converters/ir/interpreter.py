@@ -1,0 +1,76 @@
+"""Runs a graph in NumPy, so that a fault can be pinned on a pass, an exporter or a runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, readers
+from jaxcross.converters.ir.ops import OPS
+from jaxcross.converters.ir.sizes import KnownSizes
+
+Array = NDArray[Any]
+
+
+def compute(op: Op, arrays: Sequence[Array]) -> list[Array]:
+    """The results of one op that has no symbolic size. They may be views of the operands."""
+    with np.errstate(all="ignore"):
+        results = OPS[op.name].compute(op, *arrays)
+        return [
+            np.broadcast_to(np.asarray(y).astype(out.dtype, copy=False), out.shape)
+            for y, out in zip(results if len(op.outs) > 1 else [results], op.outs, strict=True)
+        ]
+
+
+def interpret(
+    block: Block, inputs: Sequence[Array], watch: Callable[[Value, Array], None] | None = None
+) -> list[Array]:
+    """The graph's outputs. `watch` is shown each value that is not a constant."""
+    sizes = KnownSizes([param.shape for param in block.params], [x.shape for x in inputs])
+    reads = readers(block)
+    arrays: dict[Value, Array] = {}
+
+    def read(value: Value) -> Array:
+        return arrays[value] if value.const is None else value.const
+
+    def keep(values: Sequence[Value], results: Sequence[Array]) -> None:
+        for value, array in zip(values, results, strict=True):
+            arrays[value] = array
+            if watch:
+                watch(value, array)
+
+    def run(block: Block, given: Sequence[Array]) -> list[Array]:
+        keep(block.params, given)
+        own: set[Value] = set()
+        for node in block.nodes:
+            if any(reads[out] for out in node.outs):
+                keep(node.outs, apply(node, [read(arg) for arg in node.args]))
+                own.update(node.outs)
+                for arg in node.args:
+                    if arg in own and reads[arg] == 1:
+                        del arrays[arg]
+        return [read(result) for result in block.results]
+
+    def apply(node: Node, args: list[Array]) -> list[Array]:
+        if node.op.name == "if":
+            return run(node.blocks[0 if args[0] else 1], args[1:])
+        if node.op.name == "while":
+            while run(node.blocks[0], args)[0]:
+                args = run(node.blocks[1], args)
+            return args
+        return compute(_with_numbers(node.op, sizes), args)
+
+    return run(block, inputs)
+
+
+def _with_numbers(op: Op, sizes: KnownSizes) -> Op:
+    outs = tuple(Type(tuple(map(sizes.size, out.shape)), out.dtype) for out in op.outs)
+    params = jax.tree.map(
+        lambda x: sizes.size(x) if jax.export.is_symbolic_dim(x) else x, dict(op.params)
+    )
+    return replace(op, outs=outs, params=params)

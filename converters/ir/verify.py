@@ -1,0 +1,65 @@
+"""Checks that a graph keeps the rules of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, is_static
+from jaxcross.converters.ir.ops import OPS, InvalidError
+from jaxcross.converters.ir.ops.declaring import require
+
+
+def verify(block: Block, outer: frozenset[Value] = frozenset()) -> None:
+    """Raises `InvalidError`, naming the node, unless every op fits its declaration."""
+    seen = {*outer, *block.params}
+
+    def check_reads(values: Sequence[Value]) -> None:
+        for value in values:
+            require(value in seen or value.const is not None, "a value is read before it is made")
+            require(value.const is None or Type.of(value.const) == value.type, "a constant differs")
+
+    for node in block.nodes:
+        try:
+            check_reads([*node.args, *node.sizes])
+            require(_types(node.outs) == list(node.op.outs), "the results are not the op's")
+            (_check_control_flow if node.blocks else _check_op)(node)
+        except (InvalidError, TypeError, ValueError, LookupError) as error:
+            operands = ", ".join(str(arg.type) for arg in node.args)
+            place = f" from {node.source.line}" if node.source.line else ""
+            raise InvalidError(f"{node.op.name}({operands}){place}: {error}") from error
+        for inner in node.blocks:
+            verify(inner, frozenset(seen))
+        seen.update(node.outs)
+    check_reads(block.results)
+
+
+def _types(values: Sequence[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _check_op(node: Node) -> None:
+    require(node.op.name in OPS, "there is no such op")
+    definition, types = OPS[node.op.name], _types(node.args)
+    require(not types or types[0].dtype.kind in definition.kinds, "it does not take this dtype")
+    expected, found = definition.infer(node.op, *types), node.op.outs[0]
+    fits = expected.dtype == found.dtype and len(expected.shape) == len(found.shape)
+    # JAX cannot always tell that two ways to write a symbolic size are equal.
+    pairs = zip(expected.shape, found.shape, strict=False)
+    fits = fits and all(a == b or not (is_static([a]) or is_static([b])) for a, b in pairs)
+    require(fits, f"it gives {expected}, not {found}")
+
+
+def _check_control_flow(node: Node) -> None:
+    """A block has a parameter for each operand, less the flag of an `if`."""
+    first, second = node.blocks
+    flag, outs, given = [Type((), BOOL)], list(node.op.outs), _types(node.args)
+    if node.op.name == "if":
+        require(given[:1] == flag, "the condition is no bool scalar")
+        require(_types(first.results) == outs, "a branch gives other types")
+        given = given[1:]
+    else:
+        require(node.op.name == "while", "it cannot hold blocks")
+        require(_types(first.results) == flag, "the condition is no bool scalar")
+        require(given == outs, "the loop's operands and results differ")
+    require(_types(second.results) == outs, "a block gives other types")
+    require(_types(first.params) == given == _types(second.params), "a block takes other types")

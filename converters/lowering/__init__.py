@@ -1,0 +1,1 @@
+"""From a jaxpr to the IR: exactly, or not at all."""

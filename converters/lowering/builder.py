@@ -1,0 +1,207 @@
+"""Interprets jaxprs into a graph that holds only what a target has."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcross.converters import jax_compat
+from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, is_key
+from jaxcross.converters.lowering import carriers, control_flow, rules, simplify
+from jaxcross.converters.lowering.errors import Refused
+from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.rules.kernel_calls import APPLY
+from jaxcross.converters.lowering.rules.registry import Rule
+from jaxcross.converters.lowering.source import EquationSource
+from jaxcross.converters.lowering.target import Target
+
+# Rules stand on each other (xor on and, and on xor), so a target that lacks both must end.
+_MAX_RULE_DEPTH = 40
+
+_NARROWER: dict[Any, Any] = {
+    np.dtype(wide): np.dtype(narrow) for wide, narrow in ("df", "qi", "DF")
+}
+# What these give depends on the width of their operands.
+_ON_BITS = ("bitcast", "shift_", "clz", "population_count", "nextafter", "reduce_precision")
+
+
+class Builder(Grower):
+    """`_lower` is the one place where an op's fate is decided.
+
+    Attributes:
+        notes: What was left out of the graph, in words for the user.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self.refused_effects: list[Node] = []
+        self.notes: list[str] = []
+        self._rule_depth = 0
+        self._traces: dict[Hashable, Any] = {}
+
+    def type_of(self, aval: Any) -> Type:
+        """The type that the graph gives an abstract value."""
+        whole = Type.of(aval)
+        return Type(whole.shape, self._narrowed(whole.dtype))
+
+    def _narrowed(self, value: Any) -> Any:
+        narrows = self.target.narrows and isinstance(value, np.dtype)
+        return _NARROWER.get(value, value) if narrows else value
+
+    @property
+    def in_rule(self) -> bool:
+        """Whether the current op comes from a rule, rather than from the user's program."""
+        return self._rule_depth > 0
+
+    def run(self, jaxpr: Any, args: Sequence[Value], constants: Any = None) -> list[Value]:
+        """Adds a jaxpr's equations to the current block."""
+        if constants is None:
+            jaxpr, constants = jax_compat.opened(jaxpr)
+        values = dict(zip(jaxpr.invars, args, strict=True))
+        for var, constant in zip(jaxpr.constvars, constants, strict=True):
+            values[var] = self.constant(constant, self.type_of(var.aval).dtype)
+
+        def read(atom: Any) -> Value:
+            if jax_compat.is_literal(atom):
+                return self.constant(atom.val, self.type_of(atom.aval).dtype)
+            return values[atom]
+
+        outer = self.source
+        for equation in jaxpr.eqns:
+            if not self.in_rule:
+                self.source = EquationSource(outer, equation)
+            results = self.apply(self._op_of(equation), [read(atom) for atom in equation.invars])
+            values.update(zip(equation.outvars, results, strict=True))
+        self.source = outer
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _op_of(self, equation: Any) -> Op:
+        if equation.primitive is APPLY:
+            kernel: Op = equation.params["op"]
+            return kernel
+        name, params = equation.primitive.name, equation.params
+        outs = tuple(self.type_of(var.aval) for var in equation.outvars)
+        if self.target.narrows:
+            params = {key: self._narrowed(value) for key, value in params.items()}
+            avals = (atom.aval for atom in (*equation.invars, *equation.outvars))
+            if name.startswith(_ON_BITS) and any(Type.of(a) != self.type_of(a) for a in avals):
+                name = "on_64_bits"
+        is_random = name.startswith("random_") or name == "raw_bits"
+        partitionable = jax_compat.threefry_partitionable(equation) if is_random else None
+        return Op(name, outs, params, equation.primitive, partitionable=partitionable)
+
+    def _lower(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        try:
+            return self._exactly(op, args)
+        except Refused as reason:
+            return self.refuse(op, args, str(reason))
+        except jax.errors.InconclusiveDimensionOperation:
+            return self.refuse(op, args, "not with these symbolic sizes")
+
+    def _exactly(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        if handler := control_flow.HANDLERS.get(op.name):
+            return handler(self, op, args)
+        if op.name == "zeros" or (op.outs and all(0 in out.shape for out in op.outs)):
+            return [self._zeros(out) for out in op.outs]
+        if folded := self.folded(op, args):
+            return folded
+        types = [arg.type for arg in args]
+        if not all(self.target.computes_in(each.dtype) for each in (*types, *op.outs)):
+            if rules.takes_any_dtype(op.name):
+                return self.expand(rules.RULES[op.name], op, args)
+            return carriers.apply(self, op, args)
+        if value := simplify.simplify(self, op, args):
+            return [value]
+        if self.target.accepts(op, types):
+            return self.add_node(op, args)
+        return self.expand(rules.find(op, types, self.target), op, args)
+
+    def expand(self, rule: Rule, op: Op, args: Sequence[Value]) -> list[Value]:
+        """Adds the ops that a rule, a JAX function, puts in the place of `op`."""
+        if self._rule_depth > _MAX_RULE_DEPTH:
+            raise Refused(f"needs {op.name}")
+        scalars = tuple(arg.scalar for arg in args)
+        key = (rule, op.key, tuple(arg.type for arg in args), repr(scalars))
+        if key not in self._traces:
+            told = dataclasses.replace(op, scalars=scalars)
+            specs = [jax_compat.spec(arg.shape, arg.dtype) for arg in args]
+            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+                self._traces[key] = jax.make_jaxpr(lambda *xs: rule(told, *xs))(*specs)
+        self._rule_depth += 1
+        try:
+            results = self.run(self._traces[key], args)
+        finally:
+            self._rule_depth -= 1
+        return [self.broadcast(x, out.shape) for x, out in zip(results, op.outs, strict=True)]
+
+    def as_users_code(self, jaxpr: Any, args: Sequence[Value]) -> list[Value]:
+        """Runs a jaxpr that a rule took from the user, so refusals name the user's lines."""
+        depth, self._rule_depth = self._rule_depth, 0
+        try:
+            return self.run(jaxpr, args)
+        finally:
+            self._rule_depth = depth
+
+    def refuse(self, op: Op, args: Sequence[Value], reason: str) -> list[Value]:
+        """Marks an op as unsupported and goes on, so that one error can list them all."""
+        types = tuple(leaf for out in op.outs for leaf in carriers.leaf_types(self.target, out))
+        leaves = self.add_node(Op("refused", types, {"reason": reason}), self.flatten(args))
+        return self.unflatten(op.outs, leaves)
+
+    def nested(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
+        """Builds the block of a loop or branch, whose parameters have these types."""
+        with self.inside([x for t in types for x in carriers.leaf_types(self.target, t)]) as block:
+            block.results = self.flatten(body(*self.unflatten(types, block.params)))
+        return block
+
+    def flatten(self, values: Sequence[Value]) -> list[Value]:
+        """The arrays that the target holds for these values."""
+        leaves = []
+        for value in values:
+            parts = carriers.parts(self, value)
+            leaves += self.flatten(parts) if parts else [value]
+        return leaves
+
+    def unflatten(self, types: Sequence[Type], leaves: Sequence[Value]) -> list[Value]:
+        """The inverse of `flatten`."""
+        supply = iter(leaves)
+
+        def assemble(whole: Type) -> Value:
+            parts = carriers.part_types(self.target, whole)
+            return Value(whole, parts=tuple(map(assemble, parts))) if parts else next(supply)
+
+        return [assemble(whole) for whole in types]
+
+    def constant(self, array: Any, dtype: Any) -> Value:
+        """Also takes what only JAX has: references, random keys and float0."""
+        if isinstance(array, jax.Ref):  # It is changed, so its uses are refused.
+            array = array[...]
+        if is_key(dtype):
+            words = np.asarray(jax.random.key_data(array)).reshape(*array.shape, -1)
+            parts = tuple(self.constant(word, words.dtype) for word in np.moveaxis(words, -1, 0))
+            return Value(Type(array.shape, dtype), parts=parts)
+        if getattr(array, "dtype", None) == jax.dtypes.float0:
+            array = np.zeros(array.shape, bool)
+        if self.target.narrows and dtype == np.int32 and np.asarray(array).dtype == np.int64:
+            array = np.clip(array, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        value = super().constant(array, dtype)
+        # A tied weight may have been transposed before it was traced, or before it was widened.
+        if value.const is not None and len(value.shape) == 2 and not value.origins:
+            other = self.stored_transposed(value.const)
+            if other and other.serial < value.serial:
+                transpose = Op("transpose", (value.type,), {"permutation": (1, 0)})
+                value.origins.append((transpose, (other,)))
+        return value
+
+    def _zeros(self, whole: Type) -> Value:
+        if parts := carriers.part_types(self.target, whole):
+            return Value(whole, parts=tuple(map(self._zeros, parts)))
+        if 0 in whole.shape and all(isinstance(dim, int) for dim in whole.shape):
+            return self.constant(np.zeros(whole.shape, whole.dtype), whole.dtype)
+        zero = self.constant(0, whole.dtype)
+        return self.add_node(Op("broadcast", (whole,)), [zero])[0] if whole.shape else zero

@@ -1,0 +1,84 @@
+"""Computes ops on constants now, unless that would make the file larger."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxcross.converters.ir.graph import SMALL, Op, Value, is_key, is_static
+from jaxcross.converters.ir.interpreter import compute
+from jaxcross.converters.ir.ops import OPS
+
+# A result may outgrow its operands up to this many bytes: index tables and small masks.
+_FREE_BYTES = 16384
+
+# The primitives that NumPy computes as JAX does. JAX compiles each op before it runs it, which
+# takes a hundred times longer.
+_IN_NUMPY = {
+    *("add", "and", "concatenate", "eq", "ge", "gt", "le", "lt", "max", "min", "mul", "ne", "neg"),
+    *("not", "or", "reshape", "rev", "rsqrt", "slice", "sqrt", "sub", "transpose", "xor"),
+}
+
+# Their rules lead to the kernels above, or keep a broadcast from being written out.
+_LEFT_TO_RULES = frozenset(
+    {
+        "broadcast_in_dim",
+        "clamp",
+        "empty",
+        "gather",
+        "iota",
+        "select_n",
+        "split",
+        "squeeze",
+        "stack",
+    }
+    | {"dim_as_value", "platform_index", "rng_uniform", "scan", "unstack"}
+)
+
+
+def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
+    """The op's results, if they are known now and worth storing."""
+    stored = [arg.unbroadcast.const for arg in args]
+    types = [*op.outs, *(arg.type for arg in args)]
+    if op.name in _LEFT_TO_RULES or any(array is None for array in stored):
+        return None
+    if any(is_key(t.dtype) or not is_static(t.shape) for t in types) or _has_symbol(op.params):
+        return None
+    constants = [array for array in stored if array is not None]
+    budget = max(_FREE_BYTES, sum(array.nbytes for array in constants))
+    if sum(math.prod(out.shape) * out.dtype.itemsize for out in op.outs) > budget:
+        return None
+    if op.name == "broadcast" and math.prod(op.shape) > SMALL:
+        return None
+    arrays = [np.broadcast_to(a, arg.shape) for a, arg in zip(constants, args, strict=True)]
+    if _numpy_agrees(op, arrays):
+        return compute(op, arrays)
+    if op.name == "convert_element_type" and np.can_cast(arrays[0].dtype, op.dtype, "same_kind"):
+        return [arrays[0].astype(op.dtype)]
+    if op.primitive is None:
+        return None
+    with jax.ensure_compile_time_eval(), jax.debug_nans(False):
+        results = op.primitive.bind(*map(jax.numpy.asarray, arrays), **op.params)
+    return [np.asarray(x) for x in (results if op.primitive.multiple_results else [results])]
+
+
+def _numpy_agrees(op: Op, arrays: Sequence[NDArray[Any]]) -> bool:
+    if op.primitive is None:
+        return op.name in OPS
+    if op.name in ("reduce_and", "div"):
+        return bool(op.dtype == (bool if op.name == "reduce_and" else np.float32))
+    dtypes = {x.dtype for x in arrays}
+    # ml_dtypes' four-bit integers have few ufuncs.
+    plain = len(dtypes) == 1 and all(dtype.kind in "biufc" for dtype in dtypes)
+    plain &= op.name != "mul" or dtypes == {op.dtype}
+    plain &= op.name != "reshape" or op["dimensions"] is None
+    return op.name in _IN_NUMPY and plain
+
+
+def _has_symbol(params: Any) -> bool:
+    return not is_static(jax.tree.leaves(dict(params)))

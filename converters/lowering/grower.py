@@ -1,0 +1,142 @@
+"""Adding ops to a graph, in their simplest form."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxcross.converters.ir.graph import (
+    BOOL,
+    SMALL,
+    Block,
+    Node,
+    Op,
+    Shape,
+    Source,
+    Type,
+    Value,
+    is_uniform,
+    same_bits,
+)
+from jaxcross.converters.ir.ops.declaring import broadcast_shape
+from jaxcross.converters.lowering import folding, simplify
+from jaxcross.converters.lowering.families import COMPARISONS
+
+
+class Grower:
+    """Grows a graph op by op. `apply` folds, simplifies, and adds no op twice.
+
+    Attributes:
+        block: Where nodes go.
+        source: What they are marked with.
+    """
+
+    def __init__(self) -> None:
+        self.block = Block()
+        self.source = Source()
+        self._results: ChainMap[Hashable, list[Value]] = ChainMap()
+        self._constants: dict[Hashable, list[Value]] = {}
+
+    def apply(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        """The op's results."""
+        key = (op.key, *args)
+        if (results := self._results.get(key)) is None:
+            before = Value(Type((), None)).serial
+            results = self._lower(op, args)
+            is_new = len(results) == 1 and results[0].serial > before
+            # A constant is seen from every block, so it must not lead to the nodes of one.
+            if is_new and (results[0].const is None or all(x.const is not None for x in args)):
+                results[0].origins.append((op, tuple(args)))
+            self._results[key] = results
+        return results
+
+    def _lower(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        if folded := self.folded(op, args):
+            return folded
+        value = simplify.simplify(self, op, args)
+        return [value] if value else self.add_node(op, args)
+
+    def folded(self, op: Op, args: Sequence[Value]) -> list[Value] | None:
+        """The op's results as constants, if they are known and worth storing."""
+        if (arrays := folding.fold(op, args)) is None:
+            return None
+        return [self.constant(a, out.dtype) for a, out in zip(arrays, op.outs, strict=True)]
+
+    def shared(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        """As `add_node`, unless this block can see the same op on the same operands."""
+        key = (op.key, *args)
+        if key not in self._results:
+            self._results[key] = self.add_node(op, args)
+        return self._results[key]
+
+    def add_node(self, op: Op, args: Sequence[Value], blocks: Sequence[Block] = ()) -> list[Value]:
+        """Adds an op as it stands."""
+        node = Node(op, tuple(args), self.source, tuple(blocks))
+        node.outs = tuple(Value(out, node=node) for out in op.outs)
+        self.block.nodes.append(node)
+        return list(node.outs)
+
+    @contextlib.contextmanager
+    def inside(self, types: Sequence[Type]) -> Iterator[Block]:
+        """Meanwhile nodes go to a new block, of a loop or branch, with such parameters."""
+        outer = self.block, self._results
+        self.block, self._results = Block(list(map(Value, types))), self._results.new_child()
+        try:
+            yield self.block
+        finally:
+            self.block, self._results = outer
+
+    def constant(self, array: Any, dtype: Any) -> Value:
+        """A constant. One that repeats a single value is stored as that value."""
+        data = np.asarray(array, dtype)
+        if data.size > SMALL and is_uniform(data):
+            return self.broadcast(self.constant(data.flat[0], dtype), data.shape)
+        return self.intern(Value(Type.of(data), const=data))
+
+    def intern(self, constant: Value) -> Value:
+        """The first constant that was equal to this one."""
+        assert constant.const is not None
+        alike = self._alike(constant.const)
+        found = next((x for x in alike if same_bits(np.asarray(x.const), constant.const)), None)
+        if found is None:
+            alike.append(constant)
+        return found or constant
+
+    def stored_transposed(self, matrix: NDArray[Any]) -> Value | None:
+        """The constant that is this one's transpose, if there is one."""
+        return next(
+            (x for x in self._alike(matrix.T) if same_bits(np.asarray(x.const), matrix.T)), None
+        )
+
+    def _alike(self, data: NDArray[Any]) -> list[Value]:
+        sample = data.flat[:: max(1, data.size // SMALL)].tobytes()
+        return self._constants.setdefault((data.dtype, data.shape, sample), [])
+
+    def call(self, name: str, out: Type, *args: Value, **params: Any) -> Value:
+        """Applies an op that has one result."""
+        return self.apply(Op(name, (out,), params), args)[0]
+
+    def each(self, name: str, *args: Value | float, dtype: Any = None) -> Value:
+        """Applies an element-wise op. A number takes the dtype of the first array."""
+        like = next((x.dtype for x in args[:2] if isinstance(x, Value)), dtype)
+        values = [x if isinstance(x, Value) else self.constant(x, like) for x in args]
+        result = BOOL if name in COMPARISONS else dtype or like
+        return self.call(name, Type(broadcast_shape(*(x.type for x in values)), result), *values)
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        """Broadcasts a scalar, or an array of the same rank."""
+        return x if x.shape == shape else self.call("broadcast", Type(shape, x.dtype), x)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        """Gives the elements another shape."""
+        return x if x.shape == shape else self.call("reshape", Type(shape, x.dtype), x)
+
+    def transpose(self, x: Value, permutation: Sequence[int]) -> Value:
+        """Permutes the axes."""
+        out = Type(tuple(x.shape[axis] for axis in permutation), x.dtype)
+        return self.call("transpose", out, x, permutation=tuple(permutation))

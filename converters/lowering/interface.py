@@ -1,0 +1,63 @@
+"""How arrays cross the boundary of a graph when the target lacks their dtype."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jaxcross.converters.ir.graph import Op, Type, Value
+from jaxcross.converters.lowering import carriers
+from jaxcross.converters.lowering.target import Target
+
+if TYPE_CHECKING:
+    from jaxcross.converters.lowering.builder import Builder
+
+
+def carrier_type(target: Target, whole: Type) -> Type:
+    """The tensor that stands for an input or output. One that cannot be carried stays as it is."""
+    parts = carriers.part_types(target, whole)
+    if not parts or whole.dtype in target.interface:
+        return whole
+    if len(parts) == 2:
+        return Type((*whole.shape, 2), parts[0].dtype) if target.pairs else whole
+    return parts[0]
+
+
+def enter(builder: Builder, x: Value, whole: Type) -> Value:
+    """An input, from the tensor that the caller passes."""
+    parts = carriers.part_types(builder.target, whole)
+    if not parts:
+        return _checked(builder, x)
+    if x.shape != whole.shape:
+        places = (builder.constant(index, "int32") for index in (0, 1))
+        halves = (builder.call("take", parts[0], x, at, axis=len(whole.shape)) for at in places)
+        return Value(whole, parts=tuple(halves))
+    if x.dtype == parts[0].dtype:
+        return Value(whole, parts=(x,))
+    if whole.dtype not in builder.target.interface:
+        return builder.refuse(Op("", (whole,)), [], f"{whole.dtype} cannot be an input")[0]
+    names = ("real", "imag") if len(parts) == 2 else ("cast",)
+    nodes = [builder.add_node(Op(n, (t,)), [x])[0] for n, t in zip(names, parts, strict=True)]
+    return Value(whole, parts=tuple(nodes))
+
+
+def leave(builder: Builder, y: Value) -> Value:
+    """An output, as the tensor that the caller gets."""
+    carrier = carrier_type(builder.target, y.type)
+    parts = carriers.parts(builder, y)
+    if not parts:
+        return _checked(builder, y)
+    if carrier.shape != y.shape:
+        columns = (builder.reshape(part, (*y.shape, 1)) for part in parts)
+        return builder.call("concatenate", carrier, *columns, dimension=len(y.shape))
+    if parts[0].dtype == carrier.dtype:
+        return parts[0]
+    if len(parts) == 2 and not builder.target.has("complex", parts[0].dtype):
+        reason = f"{y.dtype} cannot be an output: return its real and imaginary parts"
+        return builder.refuse(Op("", (parts[0].type,)), parts, reason)[0]
+    return builder.add_node(Op("complex" if len(parts) == 2 else "cast", (carrier,)), parts)[0]
+
+
+def _checked(builder: Builder, x: Value) -> Value:
+    if builder.target.computes_in(x.dtype) or x.made_by("refused"):
+        return x
+    return builder.refuse(Op("", (x.type,)), [x], carriers.lacking(x.dtype))[0]

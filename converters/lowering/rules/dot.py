@@ -1,0 +1,112 @@
+"""`dot_general` as one matrix product, with a transpose only where a flag cannot stand for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcross.converters.ir.graph import Dim, Op
+from jaxcross.converters.lowering.errors import Refused
+from jaxcross.converters.lowering.rules import kernel_calls as k
+from jaxcross.converters.lowering.rules.registry import Takes, rule
+
+# What each algorithm rounds its operands and its result to. On the CPU, all sum in full precision.
+_ROUNDINGS: dict[str, tuple[Any, Any]] = {
+    "DEFAULT": (None, None),
+    "BF16_BF16_BF16": (jnp.bfloat16, jnp.bfloat16),
+    "BF16_BF16_F32": (jnp.bfloat16, None),
+    "BF16_BF16_F32_X3": (np.float32, None),
+    "BF16_BF16_F32_X6": (np.float32, None),
+    "F16_F16_F16": (np.float16, np.float16),
+    "F16_F16_F32": (np.float16, None),
+    "F32_F32_F32": (np.float32, None),
+    "F64_F64_F64": (np.float64, None),
+}
+
+
+def accumulator(x: Array, y: Array, result: np.dtype) -> np.dtype:
+    """The dtype in which products are summed: nothing is rounded before the end."""
+    dtypes = x.dtype, y.dtype, result
+    if all(jnp.issubdtype(dtype, jnp.integer) or dtype.kind == "b" for dtype in dtypes):
+        return np.dtype(np.int64 if result.itemsize == 8 else np.int32)
+    inexact = [dtype for dtype in dtypes if dtype.kind in "fc"]
+    return np.result_type(np.float32, *inexact)
+
+
+def _matrices(
+    x: Array,
+    batch: Sequence[int],
+    rows: Sequence[int],
+    columns: Sequence[int],
+    stack: Sequence[Dim],
+) -> tuple[Array, bool]:
+    """x as a stack of matrices, and whether they are transposed."""
+
+    def in_order(axes: Sequence[int]) -> bool:
+        long = [axis for axis in axes if x.shape[axis] != 1]
+        return long == sorted(long)
+
+    flipped = not in_order([*batch, *rows, *columns]) and in_order([*batch, *columns, *rows])
+    groups = (columns, rows) if flipped else (rows, columns)
+    shape = [*stack, *(math.prod(x.shape[axis] for axis in group) for group in groups)]
+    return k.reshape(k.transpose(x, [*batch, *groups[0], *groups[1]]), shape), flipped
+
+
+@rule("dot_general", Takes.ANY)
+def _dot_general(op: Op, x: Array, y: Array) -> Array:
+    rounded = None
+    if isinstance(algorithm := op["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        name = getattr(algorithm, "name", "of one's own")
+        if name not in _ROUNDINGS:
+            raise Refused(f"not with the algorithm {name}")
+        operands, rounded = _ROUNDINGS[name]
+        x, y = (operand.astype(operands or operand.dtype) for operand in (x, y))
+    if 0 in x.shape:
+        return k.zeros(op.shape, op.dtype)
+    summed, (x_batch, y_batch) = op["dimension_numbers"]
+    pairs = sorted(zip(*summed, strict=True))
+    x_summed, y_summed = [a for a, _ in pairs], [b for _, b in pairs]
+    x_free = [axis for axis in range(x.ndim) if axis not in (*x_batch, *x_summed)]
+    y_free = [axis for axis in range(y.ndim) if axis not in (*y_batch, *y_summed)]
+    stack = [x.shape[axis] for axis in x_batch]
+    stack = stack if len(stack) <= 2 else [math.prod(stack)]
+
+    dtype = accumulator(x, y, op.dtype)
+    a, flip_a = _matrices(x.astype(dtype), x_batch, x_free, x_summed, stack)
+    b, flip_b = _matrices(y.astype(dtype), y_batch, y_summed, y_free, stack)
+    if a.shape[-2 if flip_a else -1] == 1:
+        product = a * b
+    else:
+        shape = (*stack, a.shape[-1 if flip_a else -2], b.shape[-2 if flip_b else -1])
+        product = k.call("matmul", shape, dtype, a, b, transpose_a=flip_a, transpose_b=flip_b)
+    return k.reshape(product, op.shape).astype(rounded or dtype).astype(op.dtype)
+
+
+@rule("matmul")
+def _matmul(op: Op, a: Array, b: Array) -> Array:
+    """For integers, where the target multiplies only float matrices."""
+    a, b = a.mT if op["transpose_a"] else a, b if op["transpose_b"] else b.mT
+    return (a[..., :, None, :] * b[..., None, :, :]).sum(-1, dtype=op.dtype)
+
+
+@rule("ragged_dot_general", Takes.ANY)
+def _ragged_dot(op: Op, x: Array, y: Array, group_sizes: Array) -> Array:
+    """The mode of `lax.ragged_dot`: each run of rows has a matrix of its own."""
+    numbers = op["ragged_dot_dimension_numbers"]
+    ((x_summed, y_summed), batch) = numbers.dot_dimension_numbers
+    (ragged,) = numbers.lhs_ragged_dimensions
+    if any(batch) or x.ndim != 2 or group_sizes.ndim != 1 or len(x_summed) != 1:
+        raise Refused("only for a matrix on the left, without batch dimensions")
+    ends = jnp.cumsum(group_sizes.astype(np.int32))[:, None, None]
+    place = k.positions(x.shape[ragged], ragged + 1, 3)
+    members = (place < ends) & (place >= ends - group_sizes.astype(np.int32)[:, None, None])
+    masked = k.choose(members, x, 0)
+    summed = [x_summed[0] + 1], list(y_summed)
+    if ragged not in x_summed:
+        summed = [0, *summed[0]], [*numbers.rhs_group_dimensions, *y_summed]
+    return lax.dot_general(masked, y, (summed, ((), ())), preferred_element_type=op.dtype)

@@ -1,0 +1,72 @@
+"""Sorting, from a stable top-k on integers: the one form that all runtimes agree on."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcross.converters.ir.graph import Dim, Op
+from jaxcross.converters.lowering.rules import kernel_calls as k
+from jaxcross.converters.lowering.rules.float_bits import total_order
+from jaxcross.converters.lowering.rules.registry import Takes, rule
+
+
+def _ranks(x: Array, tell_signs: bool) -> Array:
+    """Signed integers in the order of x. `sort` takes both zeros, and all NaNs, as equal."""
+    wide = x.dtype.itemsize == 8
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        x = x if wide else x.astype(np.float32)
+        return total_order(x if tell_signs else k.choose(x == 0, 0, k.choose(x == x, x, np.nan)))
+    signed = x.astype(np.int64 if wide else np.int32)
+    return signed + jnp.iinfo(signed.dtype).min if x.dtype in (np.uint32, np.uint64) else signed
+
+
+def _to_rows(x: Array, axis: int) -> Array:
+    others = [other for other in range(x.ndim) if other != axis]
+    shape = math.prod(x.shape[other] for other in others), x.shape[axis]
+    return k.reshape(k.transpose(x, [*others, axis]), shape)
+
+
+def _from_rows(rows: Array, shape: tuple[Dim, ...], axis: int) -> Array:
+    order = [other for other in range(len(shape)) if other != axis] + [axis]
+    return k.transpose(k.reshape(rows, [shape[other] for other in order]), k.inverse(order))
+
+
+def _pick(rows: Array, indices: Array) -> Array:
+    starts = k.elementwise("small_mul", k.positions(rows.shape[0], 0, 2), k.size(rows.shape[1]))
+    return k.take(k.reshape(rows, (rows.size,)), starts + indices)
+
+
+def _largest(ranks: Array, count: Dim) -> Array:
+    return k.call("largest_indices", (ranks.shape[0], count), np.int32, ranks)
+
+
+@rule("sort", Takes.ANY)
+def _sort(op: Op, *xs: Array) -> list[Array]:
+    rows = [_to_rows(x, op["dimension"]) for x in xs]
+    keys = [
+        part
+        for x in rows[: op["num_keys"]]
+        for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))
+    ]
+    order = None
+    for key in reversed(keys):  # Each pass is stable, so the first key is sorted on last.
+        ranks = ~_ranks(key if order is None else _pick(key, order), tell_signs=False)
+        step = _largest(ranks, key.shape[1])
+        order = step if order is None else _pick(order, step)
+    assert order is not None
+    return [_from_rows(_pick(x, order), op.shape, op["dimension"]) for x in rows]
+
+
+@rule("top_k approx_top_k", Takes.ANY)
+def _top_k(op: Op, x: Array) -> Any:
+    """The approximate top-k is exact on the CPU."""
+    axis = op.params.get("axis", op.params.get("reduction_dimension")) % x.ndim
+    rows = _to_rows(x, axis)
+    ranks = _ranks(rows, tell_signs=True)
+    indices = _largest(ranks if op.params.get("is_max_k", True) else ~ranks, op.shape[axis])
+    return [_from_rows(y, op.shape, axis) for y in (_pick(rows, indices), indices)]

@@ -1,0 +1,142 @@
+"""Rewrites that keep every bit and save work: no needless broadcast, reshape or transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Op, Value
+from jaxcross.converters.lowering.families import ELEMENTWISE
+
+if TYPE_CHECKING:
+    from jaxcross.converters.lowering.grower import Grower
+
+
+def simplify(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
+    """A cheaper way to the op's result, if there is one."""
+    if op.name in ELEMENTWISE:
+        return _neutral(builder, op, args) or _before_broadcast(builder, op, args)
+    if op.name in ("reshape", "transpose", "slice", "slice_at", "rev", "take"):
+        repeated = args[0].unbroadcast
+        if repeated is not args[0] and not repeated.shape:
+            return builder.broadcast(repeated, op.shape)
+    rewrite = _REWRITES.get(op.name)
+    return rewrite(builder, op, *args) if rewrite else None
+
+
+def _neutral(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
+    """Drops an operand that changes nothing, and a choice that is already made."""
+    if op.name == "choose" and args[2].scalar is not None:
+        return builder.broadcast(args[0] if args[2].scalar else args[1], op.shape)
+    if len(args) != 2 or any(arg.dtype != op.dtype for arg in args):
+        return None
+    neutral: dict[str, Any] = {"mul": 1, "small_mul": 1, "div": 1, "floor_div": 1}
+    if op.dtype == bool:
+        neutral = {"and": True, "or": False}
+    elif op.dtype.kind == "f":  # Adding 0.0 is not neutral: it turns -0.0 into 0.0.
+        neutral |= {"max": -np.inf, "min": np.inf}
+        if op.name == "sub" and args[1].scalar is not None and not np.signbit(args[1].scalar):
+            neutral["sub"] = 0
+    elif op.dtype.kind == "i":
+        neutral |= {"add": 0, "sub": 0, "or": 0, "xor": 0, "and": -1}
+    if op.name not in neutral:
+        return None
+    orders = [args] if op.name in ("div", "floor_div", "sub") else [args, args[::-1]]
+    for kept, other in orders:
+        if other.scalar is not None and other.scalar == neutral[op.name]:
+            return builder.broadcast(kept, op.shape)
+        if other.scalar is not None and op.dtype == bool:
+            return builder.broadcast(other, op.shape)
+    return None
+
+
+def _before_broadcast(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
+    """Computes on the operands as they were before they were broadcast."""
+    small = [
+        arg.unbroadcast if arg.scalar is None else builder.constant(arg.scalar, arg.dtype)
+        for arg in args
+    ]
+    columns = zip(*(arg.shape for arg in small if arg.shape), strict=True)
+    shape = tuple(next((dim for dim in column if dim != 1), 1) for column in columns)
+    if shape == op.shape and all(new is old for new, old in zip(small, args, strict=True)):
+        return None
+    return builder.broadcast(builder.apply(op.changed(shape), small)[0], op.shape)
+
+
+def _broadcast(builder: Grower, op: Op, x: Value) -> Value | None:
+    if all(dim == 1 for dim in op.shape):
+        return builder.reshape(x, op.shape)
+    if x.shape == op.shape or x.unbroadcast is not x:
+        return builder.broadcast(x.unbroadcast, op.shape)
+    return None
+
+
+def _reshape(builder: Grower, op: Op, x: Value) -> Value | None:
+    if (order := op.params.get("dimensions")) is not None:
+        return builder.reshape(builder.transpose(x, order), op.shape)
+    if node := x.made_by("reshape"):
+        return builder.reshape(node.args[0], op.shape)
+    if x.shape == op.shape:
+        return x
+    kept = [axis for axis, dim in enumerate(x.shape) if dim != 1]
+    if x.unbroadcast is not x and [x.shape[a] for a in kept] == [d for d in op.shape if d != 1]:
+        sizes = iter(x.unbroadcast.shape[axis] for axis in kept)
+        shape = tuple(1 if dim == 1 else next(sizes) for dim in op.shape)
+        return builder.broadcast(builder.reshape(x.unbroadcast, shape), op.shape)
+    return None
+
+
+def _transpose(builder: Grower, op: Op, x: Value) -> Value | None:
+    permutation = op["permutation"]
+    if node := x.made_by("transpose"):
+        return builder.transpose(node.args[0], [node.op["permutation"][a] for a in permutation])
+    if x.unbroadcast is not x:
+        return builder.broadcast(builder.transpose(x.unbroadcast, permutation), op.shape)
+    moved = [axis for axis in permutation if x.shape[axis] != 1]
+    return builder.reshape(x, op.shape) if moved == sorted(moved) else None
+
+
+def _whole(builder: Grower, op: Op, x: Value, *rest: Value) -> Value | None:
+    return x if x.shape == op.shape else None
+
+
+def _slice_at(builder: Grower, op: Op, x: Value, starts: Value) -> Value | None:
+    if starts.const is None:
+        return _whole(builder, op, x)
+    begin = tuple(starts.const.tolist())
+    end = tuple(start + size for start, size in zip(begin, op.shape, strict=True))
+    return builder.call(
+        "slice", op.outs[0], x, start_indices=begin, limit_indices=end, strides=None
+    )
+
+
+def _concatenate(builder: Grower, op: Op, *xs: Value) -> Value | None:
+    filled = [x for x in xs if x.shape[op["dimension"]] != 0]
+    if len(filled) == 1:
+        return filled[0]
+    return builder.apply(op, filled)[0] if len(filled) < len(xs) else None
+
+
+def _rev(builder: Grower, op: Op, x: Value) -> Value | None:
+    return x if all(x.shape[axis] == 1 for axis in op["dimensions"]) else None
+
+
+def _reduce(builder: Grower, op: Op, x: Value) -> Value | None:
+    if all(x.shape[axis] == 1 for axis in op["axes"]):
+        return builder.reshape(x, op.shape)
+    return None
+
+
+_REWRITES: dict[str, Callable[..., Value | None]] = {
+    "broadcast": _broadcast,
+    "concatenate": _concatenate,
+    "pad_edges": _whole,
+    "reshape": _reshape,
+    "rev": _rev,
+    "slice": _whole,
+    "slice_at": _slice_at,
+    "transpose": _transpose,
+    **{f"reduce_{kind}": _reduce for kind in ("sum", "prod", "max", "min", "and", "or", "xor")},
+}

@@ -1,1 +1,0 @@
-"""The columns that pass through ONNX."""

@@ -1,0 +1,138 @@
+"""Recognising `softmax(q @ k.T * scale + bias) @ v`, in any layout of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxcross.converters.ir.graph import FLOAT32, Node, Type, Value, is_static
+from jaxcross.converters.passes import axes as ax
+from jaxcross.converters.passes.activations import hidden_scores
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+
+@dataclass(frozen=True)
+class _Term:
+    """What is added to the scores, or a mask: where it equals `hides`, they become `fill`."""
+
+    value: Value
+    axes: ax.Axes
+    fill: Value | None = None
+    hides: bool = False
+
+
+def _back_to_product(y: Value) -> tuple[Node, list[tuple[Node, Value]]] | None:
+    """The product that gives the scores, and each later node with its operand that holds them."""
+    steps: list[tuple[Node, Value]] = []
+    while node := y.made_by("reshape", "transpose", "mul", "div", "add", "choose"):
+        if node.op.name in ("reshape", "transpose"):
+            y = node.args[0]
+        else:
+            whole = [x for x in node.args[:2] if x.shape == y.shape and x.const is None]
+            y = next((x for x in whole if _back_to_product(x)), y) if len(whole) > 1 else y
+            y = whole[0] if len(whole) == 1 else y
+        if y is node.outs[0] or len(steps) > 12:
+            return None
+        steps.insert(0, (node, y))
+    product = y.made_by("matmul")
+    return (product, steps) if product else None
+
+
+def _follow(
+    axes: ax.Axes, steps: list[tuple[Node, Value]]
+) -> tuple[ax.Axes, float, list[_Term]] | None:
+    """The axes at the softmax, the scale and the terms."""
+    scale, terms = 1.0, list[_Term]()
+    for node, scores in steps:
+        name = node.op.name
+        other = node.args[node.args[0] is scores] if len(node.args) > 1 else scores
+        if name in ("reshape", "transpose"):
+            axes = ax.after(axes, [node])
+        elif name == "add":
+            terms.append(_Term(other, axes))
+        elif name == "choose" and hidden_scores(node) is scores:
+            terms.append(_Term(node.args[2], axes, other, hides=other is node.args[0]))
+        elif (
+            name != "choose"
+            and other.scalar
+            and not terms
+            and (name, other) != ("div", node.args[0])
+        ):
+            scale *= float(other.scalar) ** (1 if name == "mul" else -1)
+        else:
+            return None
+    return axes, scale, terms
+
+
+def _bias(g: Rewriter, terms: list[_Term], want: ax.Axes) -> list[Value]:
+    bias = None
+    for term in terms:
+        value = ax.arranged(g, term.value, term.axes, want)
+        if term.fill is None:
+            bias = g.each("add", bias, value) if bias else value
+        else:
+            sides = term.fill, bias or g.constant(0, FLOAT32)
+            bias = g.each("choose", *(sides if term.hides else sides[::-1]), value)
+    return [bias] if bias else []
+
+
+def _operand_axes(
+    node: Node, index: int, stack: ax.Axes, free: Sequence[ax.Strand], summed: Sequence[ax.Strand]
+) -> ax.Axes:
+    """The axes of one operand of a product."""
+    summed_last = node.op["transpose_b"] if index else not node.op["transpose_a"]
+    return [*stack, free, summed] if summed_last else [*stack, summed, free]
+
+
+def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
+    weights, views = ax.views_before(mixing.args[side])
+    softmax = weights.made_by("softmax") if g.readers[weights] == 1 else None
+    found = _back_to_product(softmax.args[0]) if softmax else None
+    if found is None or len(found[0].args) > 2:
+        return None
+    scoring, steps = found
+    *stack, rows, columns = start = ax.axes_of(scoring.op.shape)
+    if (followed := _follow(start, steps)) is None:
+        return None
+    at_softmax, scale, terms = followed
+    *their_stack, first, last = ax.after(at_softmax, views)
+    flipped = _operand_axes(mixing, side, [], first, last)[0] is not first
+    queries, keys = (ax.strands(axis) for axis in ((last, first) if flipped else (first, last)))
+    keys_side = int(keys == ax.strands(columns))
+    if not keys == ax.strands(at_softmax[-1]) == ax.strands((rows, columns)[keys_side]):
+        return None
+    if ax.strands(*their_stack) != ax.strands(*stack) or not keys:
+        return None
+
+    # Queries that are not along the scores' last axis but one are heads that share their keys.
+    length = [strand for strand in ax.strands(*at_softmax[-2:-1]) if strand in queries]
+    group = [strand for strand in queries if strand not in length]
+    batch, heads = (stack[0] if stack else []), (stack[1] if len(stack) > 1 else [])
+    given = scoring.args[0].shape[-2 if scoring.op["transpose_a"] else -1]
+    depth, width = ax.axes_of((given, mixing.op.shape[-2 if side else -1]))
+    if not is_static([ax.size_of(axis) for axis in (group, heads, depth, width)]):
+        return None
+    asking = [batch, [*heads, *group], length]
+
+    def of_scoring(index: int, want: ax.Axes) -> Value:
+        have = _operand_axes(scoring, index, stack, (rows, columns)[index], depth)
+        return ax.arranged(g, scoring.args[index], have, [*want, depth])
+
+    q, k = of_scoring(1 - keys_side, asking), of_scoring(keys_side, [batch, heads, keys])
+    have = _operand_axes(mixing, 1 - side, their_stack, width, keys)
+    v = ax.arranged(g, mixing.args[1 - side], have, [batch, heads, keys, width])
+    out = Type((*q.shape[:3], v.shape[3]), FLOAT32)
+    y = g.call("attention", out, q, k, v, *_bias(g, terms, [*asking, keys]), scale=scale)
+    result = [width, queries] if side else [queries, width]
+    return ax.arranged(g, y, [*asking, width], [*their_stack, *result])
+
+
+def _attention(g: Rewriter, node: Node) -> Value | None:
+    try:
+        fits = node.op.dtype == FLOAT32 and 0 not in node.op.shape
+        return (_attend(g, node, 0) or _attend(g, node, 1)) if fits else None
+    except ax.TangledError:
+        return None
+
+
+ATTENTION = stepping("recognise attention", {"matmul": _attention}, ("softmax",))

@@ -1,0 +1,99 @@
+"""The last passes, which spell out what a file cannot leave unsaid."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jaxcross.converters.ir.graph import (
+    INT32,
+    Block,
+    Dim,
+    Node,
+    Op,
+    Type,
+    Value,
+    is_static,
+)
+from jaxcross.converters.ir.ops import OPS
+from jaxcross.converters.ir.sizes import Sizes
+from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.passes.rewriting import Pass, Rewriter
+
+_NAMES = {"mul": "small_mul", "floordiv": "floor_div"}
+
+
+class _SizeNodes(Sizes[Value]):
+    """Dimensions as int32 vectors of one element, computed before all else."""
+
+    def __init__(self, params: Sequence[Value]) -> None:
+        super().__init__([param.shape for param in params])
+        self._params, self.grower = params, Grower()
+
+    def number(self, value: int) -> Value:
+        return self.grower.constant([value], INT32)
+
+    def measure(self, index: int, axis: int) -> Value:
+        return self.grower.call("size_of", Type((1,), INT32), self._params[index], axis=axis)
+
+    def combine(self, operation: str, left: Value, right: Value) -> Value:
+        if operation == "mod":  # Some runtimes compute a remainder in floats.
+            whole = self.combine("mul", self.combine("floordiv", left, right), right)
+            return self.combine("sub", left, whole)
+        return self.grower.each(_NAMES.get(operation, operation), left, right)
+
+    def vector(self, dims: Sequence[Dim]) -> Value:
+        whole = Type((len(dims),), INT32)
+        if is_static(dims):
+            return self.grower.constant(list(map(int, dims)), INT32)
+        return self.grower.call("concatenate", whole, *map(self.size, dims), dimension=0)
+
+
+def _compute_sizes(old: Block) -> Block:
+    block = Rewriter().rewritten(old)
+    sizes = _SizeNodes(block.params)
+
+    def fill(node: Node) -> None:
+        if not node.blocks and (wanted := OPS[node.op.name].sizes):
+            node.sizes = tuple(map(sizes.vector, wanted(node.op, *(x.type for x in node.args))))
+
+    for node in block.walk():
+        fill(node)
+    for node in sizes.grower.block.nodes:
+        fill(node)
+    block.nodes[:0] = sizes.grower.block.nodes
+    return Rewriter().rewritten(block)
+
+
+def _free_values(blocks: Sequence[Block]) -> list[Value]:
+    """What the blocks read from around them. Their inner blocks are closed already."""
+    own = {x for block in blocks for x in block.params}
+    own.update(y for block in blocks for node in block.nodes for y in node.outs)
+    read = [x for block in blocks for node in block.nodes for x in (*node.args, *node.sizes)]
+    read += [y for block in blocks for y in block.results]
+    return list(dict.fromkeys(x for x in read if x not in own and x.const is None))
+
+
+class _Closer(Rewriter):
+    """A loop carries what its blocks read from outside. A branch gets that after its flag."""
+
+    def step(self, node: Node) -> list[Value] | None:
+        if not node.blocks or not (free := _free_values(node.blocks)):
+            return None
+        is_loop = node.op.name == "while"
+        for block in node.blocks:
+            inner = {x: Value(x.type) for x in free}
+            for each in block.nodes:
+                each.args = tuple(inner.get(x, x) for x in each.args)
+                each.sizes = tuple(inner.get(x, x) for x in each.sizes)
+            block.params += inner.values()
+            block.results = [inner.get(y, y) for y in block.results]
+            block.results += inner.values() if is_loop and block is node.blocks[1] else ()
+        self.block.nodes.pop()
+        outs = (*node.op.outs, *(x.type for x in free if is_loop))
+        return self.add_node(Op(node.op.name, outs), [*node.args, *free], node.blocks)[
+            : len(node.outs)
+        ]
+
+
+SIZES = Pass("compute sizes", _compute_sizes)
+CLOSE = Pass("pass loops and branches all that they read", lambda block: _Closer().rewritten(block))

@@ -1,0 +1,73 @@
+"""Keeping arrays with no elements from the kernels that crash on them, or give stale memory.
+
+A symbolic size such as `n - 1` may be 0. Such an axis is padded to at least 1 before the kernel,
+and the result is cut back. At all other sizes both steps add and remove nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+from jaxcross.converters.ir.graph import BOOL, INT32, Dim, Node, Op, Shape, Type, Value
+from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
+from jaxcross.converters.jax_compat import surely
+from jaxcross.converters.lowering.rules.reductions import identity
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+
+WINDOWS = (*CONVOLUTIONS, "max_pool", "avg_pool")
+
+
+def _may_be_zero(dim: Dim) -> bool:
+    return not surely(lambda: dim >= 1)
+
+
+def _filled(shape: Shape, axes: Iterable[int]) -> Shape:
+    chosen = {axis % len(shape) for axis in axes if shape and _may_be_zero(shape[axis])}
+    return tuple(jax.core.max_dim(d, 1) if a in chosen else d for a, d in enumerate(shape))
+
+
+def _padded(g: Rewriter, x: Value, shape: Shape, value: Any) -> Value:
+    if shape == x.shape:
+        return x
+    if x.dtype == BOOL:
+        return g.each("ne", _padded(g, g.each("cast", x, dtype=INT32), shape, value), 0)
+    widths = tuple((0, new - old) for new, old in zip(shape, x.shape, strict=True))
+    op = Op("pad_edges", (Type(shape, x.dtype),), {"widths": widths})
+    return g.add_node(op, [x, g.constant(value, x.dtype)])[0]
+
+
+def _reshaped(g: Rewriter, y: Value) -> Value:
+    """TF.js gives an empty slice the shape of its own working."""
+    return g.add_node(Op("reshape", (y.type,)), [y])[0]
+
+
+def _step(g: Rewriter, node: Node) -> Value | None:
+    op = node.op
+    if op.name == "slice":
+        return _reshaped(g, node.outs[0]) if any(map(_may_be_zero, op.shape)) else None
+    # An image that is too small for a network is not worth two copies in every layer.
+    windowed = op.name in WINDOWS
+    shapes = [
+        _filled(
+            x.shape,
+            (0, -1) if windowed and x in (node.args[0], *node.outs) else range(len(x.shape)),
+        )
+        for x in (*node.args, *node.outs)
+    ]
+    if shapes == [x.shape for x in (*node.args, *node.outs)]:
+        return None
+    value = identity(op.name.removeprefix("reduce_"), op.dtype) if "axes" in op.params else 0
+    args = [_padded(g, x, shape, value) for x, shape in zip(node.args, shapes, strict=False)]
+    (y,) = g.add_node(op.changed(shapes[-1]), args)
+    if y.shape == op.shape:
+        return y
+    bounds = {"start_indices": (0,) * len(op.shape), "limit_indices": op.shape, "strides": None}
+    return _reshaped(g, g.add_node(Op("slice", op.outs, bounds), [y])[0])
+
+
+def never_empty(*names: str) -> Pass:
+    """For the ops with these names."""
+    return stepping("pad arrays that may be empty", dict.fromkeys(names, _step))

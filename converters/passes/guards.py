@@ -1,0 +1,93 @@
+"""Steps that mend what several runtimes get wrong. Each target lists those that it needs."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, Node, Op, Type, Value
+from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.passes.rewriting import Rewriter
+
+_MOST_BROADCAST_AXES = 4
+
+
+def keep_nan(g: Rewriter, node: Node) -> Value:
+    """For an element-wise kernel that turns NaN into a number."""
+    y = node.outs[0]
+    for x in node.args:
+        if x.dtype.kind == "f" and (x.const is None or np.isnan(x.const).any()):
+            y = g.each("choose", y, x, g.each("eq", x, x))
+    return y
+
+
+def maker(x: Value) -> Node | None:
+    """The node that computed the elements of x, before they were moved or padded."""
+    while node := x.made_by("reshape", "transpose", "pad_edges"):
+        if node.op.name == "pad_edges" and node.args[1].scalar != -math.inf:
+            break
+        x = node.args[0]
+    return x.node
+
+
+def is_rectified(x: Value) -> bool:
+    """Whether the elements come out of a ReLU, but for padding with minus infinity."""
+    node = maker(x)
+    return bool(node and (node.op.name in ("relu", "relu6") or node.op.params.get("activation")))
+
+
+def reach_infinity(g: Rewriter, node: Node) -> Value:
+    """For a maximum or minimum that starts from the last finite number, not from infinity.
+
+    No halved number is that one, so it is the result only of infinities, and doubles to one.
+    """
+    if node.op.dtype != FLOAT32 or is_rectified(node.args[0]):
+        return node.outs[0]
+    (half,) = g.apply(node.op, [g.each("mul", node.args[0], 0.5)])
+    return g.each("add", half, half)
+
+
+def max_pool(g: Rewriter, node: Node) -> Value | None:
+    """For a pooling that skips NaN and does not reach infinity.
+
+    After a layer it is left alone: XNNPACK's layers do not keep NaN apart from infinity anyway.
+    """
+    (x,) = node.args
+    source = maker(x)
+    if is_rectified(x) or (source and source.op.name in LINEAR):
+        return None
+    (nans,) = g.apply(node.op, [g.each("cast", g.each("ne", x, x), dtype=FLOAT32)])
+    return g.each("choose", math.nan, reach_infinity(g, node), g.each("gt", nans, 0))
+
+
+def reduce_extreme(g: Rewriter, node: Node) -> Value | None:
+    """For a `reduce_max` or `reduce_min` that skips NaN and does not reach infinity."""
+    op, (x,) = node.op, node.args
+    if op.dtype.kind != "f":
+        return None
+    numbers = g.call("reduce_and", Type(op.shape, BOOL), g.each("eq", x, x), axes=op["axes"])
+    return g.each("choose", reach_infinity(g, node), math.nan, numbers)
+
+
+def broadcast_first(g: Rewriter, node: Node) -> Value:
+    """For an element-wise kernel that does not broadcast."""
+    return g.add_node(node.op, [g.broadcast(x, node.op.shape) for x in node.args])[0]
+
+
+def broadcast_by_axis(g: Rewriter, node: Node) -> Value | None:
+    """For a broadcast that takes no more than four axes."""
+    (x,), shape = node.args, node.op.shape
+    if len(shape) <= _MOST_BROADCAST_AXES:
+        return None
+    given = x.shape or (1,) * len(shape)
+
+    def added(name: str, *dims: object) -> Value:  # Simplifying would undo this.
+        return g.add_node(Op(name, (Type(dims, x.dtype),)), [x])[0]
+
+    for axis, dim in enumerate(shape):
+        if given[axis] != dim:
+            before, after = math.prod(shape[:axis]), math.prod(given[axis + 1 :])
+            x = added("reshape", before, 1, after)
+            x = added("broadcast", before, dim, after)
+    return added("reshape", *shape)

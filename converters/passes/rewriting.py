@@ -1,0 +1,93 @@
+"""What every pass does: copy a graph node by node, with some values replaced."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Block, Node, Type, Value, live_nodes, readers
+from jaxcross.converters.lowering.grower import Grower
+
+
+class Rewriter(Grower):
+    """Copies the nodes that are live. Those that a step replaces stay, dead, until the next pass.
+
+    Attributes:
+        readers: How often the old graph reads each value that has been copied so far.
+    """
+
+    def rewritten(self, old: Block) -> Block:
+        """The new graph."""
+        self.readers: Counter[Value] = Counter()
+        self._copies: dict[Value, Value] = {}
+        self._live, self._old_readers = live_nodes(old.results), readers(old)
+        return self._block(old)
+
+    def step(self, node: Node) -> list[Value] | None:
+        """What is to stand for the results of a node that has just been copied, if not they."""
+        return None
+
+    def read(self, old: Value) -> Value:
+        """What stands for a value of the old graph."""
+        if old not in self._copies:
+            self._keep([old], [self.intern(old)])
+        return self._copies[old]
+
+    def dense(self, array: Any, dtype: Any) -> Value:
+        """A constant that is written out even if it is uniform, as a layer's weights must be."""
+        data = np.asarray(array, dtype)
+        return self.intern(Value(Type.of(data), const=data))
+
+    def _keep(self, old: Collection[Value], new: Collection[Value]) -> None:
+        for before, after in zip(old, new, strict=True):
+            self._copies[before] = after
+            self.readers[after] += self._old_readers[before]
+
+    def _block(self, old: Block) -> Block:
+        with self.inside([param.type for param in old.params]) as block:
+            self._keep(old.params, block.params)
+            for node in filter(self._live.__contains__, old.nodes):
+                blocks = [self._block(inner) for inner in node.blocks]
+                self.source, sizes = node.source, tuple(map(self.read, node.sizes))
+                outs = self.add_node(node.op, list(map(self.read, node.args)), blocks)
+                self.block.nodes[-1].sizes = sizes
+                self._keep(node.outs, self.step(self.block.nodes[-1]) or outs)
+            block.results = list(map(self.read, old.results))
+        return block
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A named function from a graph to a graph."""
+
+    name: str
+    run: Callable[[Block], Block]
+
+
+# `step(rewriter, node)` gives a value to stand for the node's one result, or None to keep it.
+Step = Callable[[Rewriter, Node], Value | None]
+
+
+class _Stepper(Rewriter):
+    def __init__(self, steps: Mapping[str, Step]) -> None:
+        super().__init__()
+        self._steps = steps
+
+    def step(self, node: Node) -> list[Value] | None:
+        step = self._steps.get(node.op.name)
+        value = step(self, node) if step else None
+        return [value] if value else None
+
+
+def stepping(name: str, steps: Mapping[str, Step], needs: Collection[str] = ()) -> Pass:
+    """A pass of steps by the name of their op. It skips a graph with none of the ops it `needs`."""
+
+    def run(block: Block) -> Block:
+        wanted = any(node.op.name in (needs or steps) for node in block.walk())
+        return _Stepper(steps).rewritten(block) if wanted else block
+
+    return Pass(name, run)

@@ -1,1 +1,0 @@
-"""The graph between a jaxpr and TensorFlow: building it, and making it small and fast."""

@@ -1,0 +1,54 @@
+"""Writing a file once for all the columns of a run that start from it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Write = Callable[[Path], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A folder that the workers share for one program.
+
+    Attributes:
+        takers: How many columns will ask for a file. After the last, it is deleted.
+    """
+
+    folder: Path
+    takers: int
+
+    def fetch(self, settings: object, write: Write, into: Path) -> tuple[Sequence[str], float]:
+        """Links the files that `write` makes into a folder, and calls it only if nobody has.
+
+        Returns:
+            The notes that `write` returned, and how much longer it took than this call.
+        """
+        import filelock
+
+        place = self.folder / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+        files, record, started = place / "files", place / "record.json", time.perf_counter()
+        place.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(place / "lock"):
+            if record.exists():
+                notes, seconds, left = json.loads(record.read_text())
+            else:
+                shutil.rmtree(files, ignore_errors=True)  # A worker may have died over them.
+                files.mkdir()
+                begun = time.perf_counter()
+                notes, seconds, left = write(files), time.perf_counter() - begun, self.takers
+            shutil.copytree(files, into, copy_function=os.link, dirs_exist_ok=True)
+            record.unlink(missing_ok=True)
+            if left > 1:
+                record.with_suffix(".new").write_text(json.dumps([notes, seconds, left - 1]))
+                record.with_suffix(".new").rename(record)
+            else:
+                shutil.rmtree(files)
+        return notes, seconds - (time.perf_counter() - started)

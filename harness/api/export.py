@@ -1,0 +1,178 @@
+"""`export`: a model as a file that has been checked in its runtime."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.registry import built_in_class
+from jaxcross.harness.api.check import Location, configured, why
+from jaxcross.harness.catalog.registry import validate
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.exporting import Export
+from jaxcross.harness.matrix.plan import parse_option
+from jaxcross.harness.models.example import Example, Row
+from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.workers.scratch import scratch_folder
+from jaxcross.reports.results import CellResult, Status
+
+_NAME = "model"
+
+
+class ExportError(Exception):
+    """The converted model did not pass, so no file was written.
+
+    Attributes:
+        cell: The record of the check.
+    """
+
+    def __init__(self, cell: CellResult) -> None:
+        super().__init__(cell)
+        self.cell = cell
+
+    def __str__(self) -> str:
+        return f"{why(self.cell)}\nNo file was written. `check=False` writes one unchecked."
+
+
+def export(
+    model: Callable[..., Any] | ModelHarness,
+    inputs: Sequence[Any] | Location | None = None,
+    path: Location | None = None,
+    polymorphic_shapes: Sequence[Any] | None = None,
+    polymorphic_constraints: Sequence[str] = (),
+    *,
+    format: str | None = None,
+    precision: str | None = None,
+    runtime: str | None = None,
+    check: bool = True,
+    fail_on_caveat: bool = False,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    seed: int = Config.seed,
+    trials: int = Config.trials,
+    timeout: float = Config.timeout,
+    **options: Any,
+) -> CellResult:
+    """Converts a model, checks the file against JAX in its runtime, and only then writes it.
+
+    Example:
+        jaxcross.export(classify, [images], "model.onnx", polymorphic_shapes=["(batch, ...)"])
+        jaxcross.export(harness, path="model.tflite", precision="fp16")
+
+    Args:
+        model: A JAX function, whose weights are the arrays that it closes over, or a harness.
+        inputs: The function's arguments: pytrees of example arrays.
+        path: A file for ONNX and LiteRT, a folder for TF.js and TensorFlow.
+        polymorphic_shapes: A `jax.export` shape spec or None for each argument, or a pytree.
+        polymorphic_constraints: Constraints on the symbolic dimensions, such as "b >= 2".
+        format: `onnx`, `litert`, `tfjs` or `tensorflow`. Without it, the suffix decides.
+        precision: As after the `+` in a column's name. `runtime` is as after the `@`.
+        check: If false, the file is written in this process and not run.
+        fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
+        input_names: One for each array, in the place of the model's own. Likewise `output_names`.
+        options: The column's, such as `opset=17`, `channels_first=True` or `float64="float32"`.
+
+    Returns:
+        The cell's record. Its `artifact` is the path.
+
+    Raises:
+        ExportError: The file gave other numbers than JAX, or did not run.
+        UnsupportedError: Some primitives cannot be lowered exactly. It lists them all.
+        UsageError: An argument is wrong.
+    """
+    if isinstance(inputs, str | os.PathLike):
+        if path is not None or not isinstance(model, ModelHarness):
+            raise UsageError('A function needs example inputs: export(fn, [x], "model.onnx").')
+        inputs, path = None, inputs
+    if path is None:
+        raise UsageError('export needs a path, such as path="model.onnx".')
+    plan = Export.plan(path, format, precision, runtime)
+    given = {
+        "polymorphic_constraints": polymorphic_constraints or None,
+        "input_names": input_names,
+        "output_names": output_names,
+    }
+    harness = replace(_harness(model, inputs), **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+    if polymorphic_shapes is not None and (
+        not isinstance(polymorphic_shapes, list | tuple)
+        or len(polymorphic_shapes) != len(harness.inputs)
+    ):
+        raise UsageError(
+            "`polymorphic_shapes` must be a list with one entry for each of the "
+            f'{len(harness.inputs)} arguments, such as ["(batch, ...)"].'
+        )
+    variants = [polymorphic_shapes] if polymorphic_shapes else []
+    validate(_NAME, variants)
+    *_, row = Example(_NAME, "", variants).rows()
+    texts = {k: ",".join(v) if isinstance(v, list | tuple) else str(v) for k, v in options.items()}
+    offered = built_in_class(plan.column).options()
+    settings = {key: parse_option(plan.column, offered, key, text) for key, text in texts.items()}
+    if not check:
+        with scratch_folder() as folder:
+            return plan.deliver(
+                _convert(harness, row, plan.column, settings, folder), folder / _NAME
+            )
+
+    config = Config(
+        examples=(row.name,),
+        converters=(plan.column,),
+        converter_options=tuple(f"{plan.column}.{key}={text}" for key, text in texts.items()),
+        seed=seed,
+        trials=trials,
+        timeout=timeout,
+        jobs=1,
+        keep_artifacts=True,
+    )
+    with configured(config, _NAME, harness, variants, {}) as run:
+        run.execute()
+        (cell,) = run.results().cells
+        if cell.status is Status.PASS and cell.artifact and not (fail_on_caveat and cell.caveats):
+            if cell.caveats:
+                warnings.warn(why(cell), stacklevel=2)
+            return plan.deliver(cell, run.ledger.files / cell.artifact)
+    if cell.status is Status.CONVERT_ERROR:
+        with scratch_folder() as folder:  # Here it raises its own error, with the model's frames.
+            _convert(harness, row, plan.column, settings, folder)
+    raise ExportError(replace(cell, artifact=None, log=None))
+
+
+def _harness(model: Any, inputs: Sequence[Any] | None) -> ModelHarness:
+    if isinstance(model, ModelHarness):
+        return model if inputs is None else replace(model, inputs=inputs)
+    if not callable(model):
+        raise UsageError(f"export takes a function or a ModelHarness, not {type(model).__name__}.")
+    if inputs is None:
+        raise UsageError('A function needs example inputs: export(fn, [x], "model.onnx").')
+    import jax
+
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(inputs)):
+        raise UsageError("export draws its trials near the example inputs, so give real arrays.")
+    return ModelHarness.from_function(model, inputs)
+
+
+def _convert(
+    harness: ModelHarness, row: Row, column: str, settings: dict[str, Any], scratch: Path
+) -> CellResult:
+    """Converts in this process. A quantiser is calibrated on the example."""
+    from jaxcross.harness.models.flatten import FlatModel
+
+    started, converter, model = time.perf_counter(), built_in_class(column)(), FlatModel.of(harness)
+    vars(converter).update(settings)
+    folder = scratch / _NAME
+    folder.mkdir()
+    converter.convert(replace(model.program(row), calibration=lambda: [model.inputs]), folder)
+    return CellResult(
+        row.name,
+        column,
+        Status.CONVERTED,
+        "It was written with check=False, and not run.",
+        convert_seconds=time.perf_counter() - started,
+        artifact_bytes=sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+        notes=converter.notes,
+    )

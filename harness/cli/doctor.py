@@ -1,0 +1,67 @@
+"""jaxcross doctor [FLAGS]
+
+Imports each converter's back ends in a worker, and shows their versions, or why they are missing
+and how to get them. Says what jaxcross cannot do with the installed JAX, if anything.
+"""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+
+from absl import flags
+
+from jaxcross.harness.cli import run_flags
+from jaxcross.harness.cli.arguments import Arguments
+from jaxcross.harness.errors import ExitCode
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    """Which converters to look at."""
+    run_flags.define_sources(values)
+
+
+def main(arguments: Arguments) -> ExitCode:
+    """Prints the state of each converter."""
+    from jaxcross.harness.catalog.discovery import discover
+    from jaxcross.harness.matrix.environment import environment
+    from jaxcross.harness.workers.pool import WARMUP_SECONDS, open_pool
+    from jaxcross.harness.workers.protocol import Call, Done, Outcome
+    from jaxcross.harness.workers.queue import Job
+
+    arguments.refuse_files()
+    sources = run_flags.sources_of(arguments)
+    machine = environment([])
+    print(f"jaxcross {machine.jaxcross}, Python {machine.python}, {machine.platform}")
+    print(_versions(machine.libraries), end="\n\n", flush=True)
+    outcomes: dict[str, Outcome] = {}
+    with open_pool(jobs=1) as pool:
+        catalog = discover(sources, pool)
+        for name in (name for name, entry in catalog.converters.items() if not entry.missing):
+            task = Call("tasks.start:import_backends", (sources, name))
+            then = functools.partial(outcomes.__setitem__, name)
+            pool.submit(Job(task, then, pool.scratch / "doctor.log", WARMUP_SECONDS))
+        jax_health: list[Outcome] = []
+        task = Call("tasks.start:jax_problems", (sources,))
+        pool.submit(Job(task, jax_health.append, pool.scratch / "doctor.log", WARMUP_SECONDS))
+        pool.run()
+    width = max(map(len, catalog.converters))
+    for name, entry in catalog.converters.items():
+        outcome = outcomes.get(name)
+        if isinstance(outcome, Done):
+            state, details = "ok", _versions(dict(entry.versions))
+        else:
+            state, details = (
+                ("broken", outcome.message) if outcome else ("missing", entry.missing or "")
+            )
+        details = textwrap.indent(details, " " * (width + 11)).lstrip()
+        print(f"{name:{width}}  {state:7}  {details}".rstrip())
+    (health,) = jax_health
+    problems = health.value if isinstance(health, Done) else [f"JAX fails here. {health.message}"]
+    for problem in (*problems, *catalog.broken_plugins.values()):
+        print(f"\n{problem}")
+    return ExitCode.DONE
+
+
+def _versions(libraries: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in libraries.items())

@@ -1,0 +1,70 @@
+"""jaxcross export PATH [FLAGS]
+
+Converts one row, checks the file against JAX in its runtime, and writes it only if it passes. The
+exit code is otherwise 1. PATH is a file that ends with .onnx or .tflite, or a folder for
+--format=tfjs and --format=tensorflow. Tensors have the model's own names.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from absl import flags
+
+from jaxcross.harness.cli import run_flags
+from jaxcross.harness.cli.arguments import Arguments
+from jaxcross.harness.errors import ExitCode, UsageError
+from jaxcross.reports import words
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    """What to convert, and to what."""
+    for name, text in (
+        ("output", "PATH: The same as PATH."),
+        ("format", "onnx|litert|tfjs|tensorflow: Without it, the suffix decides."),
+        ("precision", "PRECISION: As after the + in a column's name, such as fp16."),
+        ("runtime", "RUNTIME: Where to check it, as after the @ in a column's name."),
+    ):
+        flags.DEFINE_string(name, None, text, values)
+    flags.DEFINE_bool("check", True, "Run the file, and compare it with JAX.", values)
+    flags.DEFINE_bool("fail_on_caveat", False, "Also refuse a file that has a caveat.", values)
+    run_flags.define_checking(values)
+    del values.converters
+
+
+def main(arguments: Arguments) -> ExitCode:
+    """Checks the cell and writes its file."""
+    from jaxcross.harness.cli.progress import show_progress
+    from jaxcross.harness.matrix.exporting import Export
+    from jaxcross.harness.matrix.run import open_run
+    from jaxcross.reports.results import Status
+
+    given = arguments.flags
+    paths = [*arguments.files, *([] if given.output is None else [given.output])]
+    if len(paths) != 1:
+        raise UsageError("Give one path: jaxcross export model.onnx --harness_file=models.py")
+    plan = Export.plan(paths[0], given.format, given.precision, given.runtime)
+    config = run_flags.checking_config(replace(arguments, files=()))
+    config = replace(config, converters=(plan.column,), keep_artifacts=True, compare=given.check)
+    with show_progress() as progress, open_run(config, progress) as run:
+        if len(rows := [row.name for row in run.plan.rows]) != 1:
+            raise UsageError(
+                f"export writes one row, and {len(rows)} are selected: {words.some(rows)}. "
+                "Choose one with --examples."
+            )
+        run.execute()
+        progress.end()
+        (cell,) = run.results().cells
+        passes = cell.status is (Status.PASS if given.check else Status.CONVERTED)
+        if not (passes and cell.artifact) or (given.fail_on_caveat and cell.caveats):
+            cause = "\n".join(words.caveat_lines(cell) or [cell.message])
+            print(words.printable(f"Refused {cell.example}: {cell.status}.") + f"\n{cause}")
+            return ExitCode.GATE_FAILED
+        cell = plan.deliver(cell, run.ledger.files / cell.artifact)
+    verdict = (
+        f"It agrees with JAX in the column {plan.column}." if given.check else "It was not run."
+    )
+    print(words.printable(f"Wrote {cell.example} to {plan.path}. {verdict}"))
+    for line in (*cell.notes, *(f"Caveat, {line}" for line in words.caveat_lines(cell))):
+        print(f"  {words.one_line(line)}")
+    return ExitCode.DONE

@@ -1,0 +1,60 @@
+"""jaxcross [run] [FLAGS]
+
+Converts each selected example with each selected converter, runs the converted file in its
+runtime, compares it with JAX, and writes the report. Failing cells alone are no error.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+
+from absl import flags
+
+from jaxcross.harness import signals
+from jaxcross.harness.cli import publish, run_flags
+from jaxcross.harness.cli.arguments import Arguments
+from jaxcross.harness.errors import ExitCode, UsageError
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    """What to check, what to write, and how to run."""
+    run_flags.define_checking(values)
+    publish.define_flags(values)
+    run_flags.define_run(values)
+    flags.DEFINE_bool("explain", False, "Find the operation and line at fault in each NO.", values)
+    flags.DEFINE_float(
+        "explain_budget", 120, "SECONDS: For the search in each failing cell.", flag_values=values
+    )
+
+
+def main(arguments: Arguments) -> ExitCode:
+    """Runs the matrix."""
+    from jaxcross.harness.cli.progress import show_progress
+    from jaxcross.harness.explain.cells import explain_failures
+    from jaxcross.harness.explain.terminal import print_findings
+    from jaxcross.harness.matrix.run import open_run
+
+    config = run_flags.run_config(arguments)
+    explains, budget = arguments.flags.explain, arguments.flags.explain_budget
+    if not 0 < budget < math.inf:
+        raise UsageError(f"--explain_budget={budget:g} must be a number of seconds above 0.")
+    outputs = publish.prepare(arguments)
+    with show_progress() as progress, open_run(config, progress) as run:
+        interrupted = False
+        try:
+            run.execute()
+            if explains:
+                explain_failures(run, budget)
+        except KeyboardInterrupt:
+            interrupted = True
+        with signals.uninterrupted():
+            run.pool.clear()
+            progress.end()
+            results = run.results(interrupted)
+            code = publish.publish(results, run.ledger.files, outputs)
+            if explains:
+                print_findings(results, arguments.flags.output_dir, sys.stdout)
+    if interrupted:
+        return ExitCode.INTERRUPTED
+    return ExitCode.GATE_FAILED if config.fail_fast and run.ledger.failed else code

@@ -1,0 +1,86 @@
+"""From a cell's artifact to the file that the user asked for."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxcross.converters.folders import check_replaceable, replacing
+from jaxcross.converters.registry import BY_FORMAT
+from jaxcross.converters.signature import Dtypes
+from jaxcross.harness.catalog.selection import no_such_combination
+from jaxcross.harness.errors import UsageError, writing_to
+from jaxcross.reports.results import CellResult
+
+_SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert", ".json": "tfjs"}
+# The formats that are one file, with its name in the artifact. The others are folders.
+_FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+_TFJS_FILE = "model.json"
+
+
+@dataclass(frozen=True)
+class Export:
+    """A file or folder to write, and the column that writes and checks it."""
+
+    path: Path
+    format: str
+    column: str
+
+    @staticmethod
+    def plan(
+        path: str | os.PathLike[str], format: str | None, precision: str | None, runtime: str | None
+    ) -> Export:
+        """Chooses the column, or raises a UsageError if that or the place will not do."""
+        if not os.fspath(path).strip() or "://" in os.fspath(path):
+            raise UsageError(f"Cannot export to {os.fspath(path)!r}. Give a path on this machine.")
+        place = Path(os.path.expanduser(path)).absolute()
+        chosen = (format or _SUFFIXES.get(place.suffix.lower(), "")).strip().lower()
+        if not chosen:
+            raise UsageError(
+                f"The name {place.name!r} does not tell the format. End it with .onnx or .tflite, "
+                "or give the format: onnx, litert, tfjs or tensorflow."
+            )
+        parts = zip("+@", (precision, runtime), strict=True)
+        column = chosen + "".join(mark + part.strip().lower() for mark, part in parts if part)
+        if column not in BY_FORMAT or not chosen.isalpha():
+            raise no_such_combination(column)
+        if chosen == "tfjs" and place.suffix.lower() == ".json":
+            if place.name != _TFJS_FILE:
+                raise UsageError(f"TF.js needs a folder, or the path of the {_TFJS_FILE} in one.")
+            place = place.parent
+        with writing_to(place):
+            if chosen not in _FILES:
+                check_replaceable(place)
+            elif place.is_dir():
+                raise UsageError(f"{place} is a folder. Give the path of a file.")
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, place.parents))).close()
+        return Export(place, chosen, column)
+
+    def deliver(self, cell: CellResult, artifact: Path) -> CellResult:
+        """Puts the artifact in its place, all at once. Returns the record of what stands there."""
+        with writing_to(self.path):
+            if self.format in _FILES:
+                self._deliver_file(artifact / _FILES[self.format])
+            else:
+                with replacing(self.path) as folder:
+                    shutil.copytree(artifact, folder, dirs_exist_ok=True)
+        carried = Dtypes.read(artifact).carriers
+        notes = [
+            f"Its {real} inputs and outputs are {other} tensors." for real, other in carried.items()
+        ]
+        return replace(cell, artifact=str(self.path), log=None, notes=(*cell.notes, *notes))
+
+    def _deliver_file(self, file: Path) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.path.parent, prefix=".jaxcross-") as staging:
+            staged = Path(shutil.copyfile(file, Path(staging, "model")))
+            for data in file.parent.glob(f"{file.name}.data"):
+                from jaxcross.converters.exporters.onnx.file import point_at
+
+                beside = self.path.with_name(self.path.name + data.suffix)
+                point_at(staged, beside.name)
+                Path(shutil.copyfile(data, Path(staging, "data"))).replace(beside)
+            staged.replace(self.path)

@@ -1,1 +1,0 @@
-"""The steps of a run, as workers carry them out. The main process imports none of this."""

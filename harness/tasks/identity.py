@@ -1,0 +1,110 @@
+"""What a model and its rows are, in terms that can be compared between runs and machines."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcross.converters.program import Program
+from jaxcross.harness import storage
+from jaxcross.harness.catalog import loading
+from jaxcross.harness.catalog.code import DIGITS, used_code
+from jaxcross.harness.catalog.registry import examples
+from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models.fingerprint import constants_of, digest_arrays
+from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.tasks.specs import ModelIdentity, ModelSpec, RowIdentity, RowSpec
+from jaxcross.reports.results import ModelInfo, Signature, Tensor
+
+# A printed program may name a function by its address, or a kernel by its file.
+_LOCAL = re.compile(r" at 0x[0-9a-f]+|(?<= at )[^\n]*[/\\](?=[^/\\\n]+\.py\b)")
+_CHUNK = 1 << 16
+
+
+def identify_model(spec: ModelSpec, model: FlatModel, weights_digest: str) -> ModelIdentity:
+    """Digests a model that has just been built. All of its rows have these in common."""
+    program, constants = _at_the_example(spec, model)
+    harness = model.harness
+    info = ModelInfo(
+        example=spec.example,
+        program_digest=program and digest_of(program, harness.rtol, harness.atol)[:DIGITS],
+        weights_digest=digest_of(weights_digest, digest_arrays(constants))[:DIGITS],
+        weights_checksum=checksum([*model.weights, *constants]),
+    )
+    return ModelIdentity(info, _code(spec))
+
+
+def identify_row(
+    spec: RowSpec,
+    program: Program,
+    output_paths: Sequence[str],
+    outputs: Sequence[Any],
+    files: Iterable[str],
+) -> RowIdentity:
+    """Describes a row from its trace: the shapes of its `outputs`, and the user's `files` in it."""
+    signature = Signature(
+        tensors(program.input_paths, program.input_specs), tensors(output_paths, outputs)
+    )
+    return RowIdentity(signature, _digest_of_inputs(spec.inputs), _code(spec.model, files))
+
+
+def tensors(paths: Sequence[str], specs: Sequence[Any]) -> tuple[Tensor, ...]:
+    """The records of anything with a shape and a dtype."""
+    return tuple(
+        Tensor(path, tuple(d if isinstance(d, int) else str(d) for d in x.shape), x.dtype.name)
+        for path, x in zip(paths, specs, strict=True)
+    )
+
+
+def checksum(arrays: Iterable[Any]) -> float:
+    """A number that rounding barely moves, unlike a digest.
+
+    Each array adds its size and its direction, so that a small bias counts as much as a kernel.
+    """
+    direction, total = np.cos(np.arange(_CHUNK) ** 2), 0.0
+    for index, array in enumerate(arrays):
+        if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+            array = jax.random.key_data(array)
+        flat, along, squares = np.asarray(array).reshape(-1), 0.0, 0.0
+        if flat.dtype.kind == "c":
+            flat = np.concatenate([flat.real, flat.imag])
+        for start in range(0, flat.size if flat.dtype.itemsize else 0, _CHUNK):
+            chunk = flat[start : start + _CHUNK].astype(np.float64)
+            chunk[~(np.abs(chunk) < 1e100)] = 1.0
+            along += float(chunk @ direction[: chunk.size]) * math.cos(start)
+            squares += float(chunk @ chunk)
+        if squares:
+            total += (along / math.sqrt(squares) + math.log(squares) + 1) * (2 + math.cos(index))
+    return total
+
+
+def _at_the_example(spec: ModelSpec, model: FlatModel) -> tuple[str, list[Any]]:
+    """The program at the example's shapes, and the arrays that it closes over."""
+    if isinstance(examples()[spec.example].builder, str):
+        return "", []  # The digest of jaxcross's own code covers a built-in model.
+    try:
+        traced = jax.make_jaxpr(lambda *flat: model.apply(*flat))(model.weights, *model.inputs)
+        constants = constants_of(traced)
+        digest_arrays(constants)
+    except Exception:  # Tracing the row will say what is wrong, if anything is.
+        return "", []
+    return _LOCAL.sub("", str(traced)), constants
+
+
+def _code(spec: ModelSpec, traced: Iterable[str] = ()) -> dict[str, str]:
+    file = loading.load(spec.sources).files.get(spec.example)
+    return used_code(file, spec.sources, traced) if file else {}
+
+
+def _digest_of_inputs(location: str | None) -> str:
+    if location is None:
+        return ""
+    with storage.local_copy(location) as path, path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]

@@ -1,0 +1,62 @@
+"""Readying a worker, and making a cell's converter."""
+
+from __future__ import annotations
+
+import importlib
+
+from jaxcross.converters.backends import UnavailableError
+from jaxcross.converters.base import Converter
+from jaxcross.converters.registry import converter_class
+from jaxcross.harness.catalog import loading
+from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.tasks.specs import ColumnSpec
+from jaxcross.harness.workers import heap
+from jaxcross.harness.workers.child import stage
+
+
+def start_worker(sources: Sources) -> None:
+    """Loads the user's code, and then JAX, so that the user's code can still configure it."""
+    stage("starting")
+    loading.load(sources)
+    with heap.lasting():
+        importlib.import_module("jax").devices()
+        importlib.import_module("jaxcross.harness.tasks.cell")
+        importlib.import_module("jaxcross.harness.tasks.handover").initial_settings()
+
+
+def start_converter(column: ColumnSpec) -> None:
+    """Imports a converter's back end."""
+    stage(f"starting {column.name}")
+    try:
+        converter = make_converter(column)
+    except (ImportError, UnavailableError):
+        raise
+    except Exception:  # That is no missing back end. Each cell will meet it, and report it.
+        return
+    with heap.lasting():
+        type(converter).start(converter)  # A plugin may have an attribute of its own, `start`.
+
+
+def import_backends(sources: Sources, converter: str) -> None:
+    """As `start_converter`, but installs and warms up nothing."""
+    loading.load(sources)
+    for backend in converter_class(converter).requires:
+        stage(f"importing {backend.distribution}")
+        backend.load()
+
+
+def jax_problems(sources: Sources) -> list[str]:
+    """What jaxcross cannot do with this JAX."""
+    loading.load(sources)
+    from jaxcross.converters.jax_compat import health
+
+    return health.problems()
+
+
+def make_converter(column: ColumnSpec) -> Converter:
+    """A new instance, with its options set."""
+    loading.enter_home(column.sources, column.name)
+    converter = converter_class(column.name)()
+    for name, value in (("threads", column.threads), *column.options):
+        object.__setattr__(converter, name, value)  # It may be a frozen dataclass.
+    return converter

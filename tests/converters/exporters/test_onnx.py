@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import pytest
+
+from jaxcross.converters.exporters.onnx import file
+from jaxcross.converters.shelf import Shelf
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
+from tests.support import jaxcross, write
+
+
+@pytest.mark.parametrize("name", ["jax2onnx_noxla", "openvino"])
+def test_a_large_model_keeps_its_weights_outside_the_protobuf(name, tmp_path, monkeypatch):
+    def model(first, second, x):
+        return [jax.lax.scan(lambda h, _: (jnp.tanh(h @ second), None), x @ first, length=9)[0]]
+
+    monkeypatch.setattr(file, "PROTOBUF_LIMIT", 1000)
+    weights = [floats(131, 130) / 20, floats(130, 130, seed=1) / 20]
+    program = program_of(model, [floats(2, 131)], weights)
+    with loaded(started(name), program, tmp_path) as run:
+        assert_agrees(run, program, [floats(2, 131)])
+    if name == "jax2onnx_noxla":
+        assert (tmp_path / "model.onnx").stat().st_size < weights[1].nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("opset", "ir_version"), [(16, 8), (17, 8), (18, 8), (20, 9), (21, 10), (23, 11)]
+)
+def test_writes_a_valid_file_of_the_chosen_opset(opset, ir_version, tmp_path):
+    def model(x, i):
+        rows = jax.nn.gelu(jax.nn.standardize(x))
+        rows *= jax.lax.rsqrt((rows**2).mean(-1, keepdims=True) + 0.1)
+        mixed = jax.nn.softmax(jnp.where(i > 0, rows @ x.T, -1e38)) @ x
+        return [jax.ops.segment_sum(mixed, i, 3), i // 4 ^ i]
+
+    inputs = [floats(5, 3), np.array([1, 1, 0, 7, -1], np.int32)]
+    program = program_of(model, inputs, shapes=["b, _", "b"])
+    with loaded(started("onnx", opset=opset), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+        assert_agrees(run, program, [inputs[0][:2], np.zeros(2, np.int32)])
+    written = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(written, full_check=True)
+    assert (written.opset_import[0].version, written.ir_version) == (opset, ir_version)
+    since = {"LayerNormalization": 17, "BitwiseXor": 18, "Gelu": 20, "RMSNormalization": 23}
+    since["Attention"] = 23
+    used = {node.op_type for node in written.graph.node} & since.keys()
+    assert used == {op for op, first in since.items() if opset >= first}
+
+
+def test_a_file_is_written_once_for_the_columns_with_its_settings(tmp_path_factory):
+    traces, shelf = [], Shelf(tmp_path_factory.mktemp("shelf"), takers=2)
+    program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
+    counts = []
+    for name, opset in (("onnx", 18), ("onnx", 17), ("onnx@openvino", 18)):
+        converter = started(name, opset=opset, shelf=shelf)
+        with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
+            assert run([np.ones(3, np.float32)])[0][0] == 2
+        counts.append(len(traces))
+    assert counts == [1, 2, 2]
+    assert len(list(shelf.folder.rglob("*.onnx"))) == 1
+
+
+def test_jax2onnx_passes_what_it_can_and_names_what_it_cannot(tmp_path):
+    pytest.importorskip("onnxruntime")
+    source = """
+        import jax, jaxcross, numpy as np
+        x = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
+
+        @jaxcross.example("twice", polymorphic_shapes=[["(b, _)", None]])
+        def twice():
+            return jaxcross.ModelHarness(lambda v, x, unused: [x * v] * 2, x[0], [x, x])
+
+        @jaxcross.example("callback")
+        def callback():
+            return jaxcross.ModelHarness(lambda v, x: jax.pure_callback(np.sin, x, x), None, [x])
+    """
+    harness = write(tmp_path / "h.py", source)
+    done = jaxcross(f"--harness_file={harness}", "--converters=jax2onnx", "--jobs=1", cwd=tmp_path)
+    assert list(done.statuses.values()) == ["pass", "pass", "convert_error"]
+    assert "pure_callback" in done.cells["callback", "jax2onnx"]["message"]
