@@ -21,21 +21,18 @@ class _Term:
     hides: bool = False
 
 
-def _back_to_product(y: Value) -> tuple[Node, list[tuple[Node, Value]]] | None:
+def _back_to_product(y: Value, depth: int = 8) -> tuple[Node, list[tuple[Node, Value]]] | None:
     """The product that gives the scores, and each later node with its operand that holds them."""
-    steps: list[tuple[Node, Value]] = []
-    while node := y.made_by("reshape", "transpose", "mul", "div", "add", "choose"):
-        if node.op.name in ("reshape", "transpose"):
-            y = node.args[0]
-        else:
-            whole = [x for x in node.args[:2] if x.shape == y.shape and x.const is None]
-            y = next((x for x in whole if _back_to_product(x)), y) if len(whole) > 1 else y
-            y = whole[0] if len(whole) == 1 else y
-        if y is node.outs[0] or len(steps) > 12:
-            return None
-        steps.insert(0, (node, y))
-    product = y.made_by("matmul")
-    return (product, steps) if product else None
+    if product := y.made_by("matmul"):
+        return product, []
+    node = y.made_by("reshape", "transpose", "mul", "div", "add", "choose") if depth else None
+    if node is None:
+        return None
+    for x in node.args[:2]:
+        holds_scores = len(node.args) == 1 or x.shape == y.shape
+        if holds_scores and (found := _back_to_product(x, depth - 1)):
+            return found[0], [*found[1], (node, x)]
+    return None
 
 
 def _follow(

@@ -1,5 +1,7 @@
 """Layers are found however a library spells them, and what only looks like one is left alone."""
 
+import functools
+
 import equinox as eqx
 import flax.linen as nn
 import jax
@@ -161,6 +163,12 @@ def test_attention(name):
     "fn",
     [
         lambda x: nn.softmax(x @ x.mT).mT @ x,
+        lambda x: (
+            nn.softmax(
+                functools.reduce(lambda s, _: s / 4 + s / 2, range(40), x[..., :1] + x[0, :, 0])
+            )
+            @ x
+        ),
         lambda x: nn.softmax(jnp.tanh(x @ x.mT)) @ x,
         lambda x: nn.softmax(jnp.where(~CAUSAL, x @ x.mT, -9.0)) @ x,
         lambda x: nn.softmax((x @ x.mT).swapaxes(0, 1)) @ x,
