@@ -69,7 +69,8 @@ def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
 
 def _numpy_agrees(op: Op, arrays: Sequence[NDArray[Any]]) -> bool:
     if op.primitive is None:
-        return op.name in OPS
+        # That op is for targets that can return a complex array, and cannot store one.
+        return op.name in OPS and op.name != "complex"
     if op.name in ("reduce_and", "div"):
         return bool(op.dtype == (bool if op.name == "reduce_and" else np.float32))
     dtypes = {x.dtype for x in arrays}

@@ -83,7 +83,9 @@ def test_names_out_of_alphabetical_order_keep_jaxs_order(name, tmp_path):
 def test_complex_inputs_and_outputs(name, tmp_path):
     inputs = [(floats(2, 3) + 1j * floats(2, 3, seed=1)).astype(np.complex64)]
     program = program_of(
-        lambda z: [z.conj(), z[0, 0] * 2, z.real.astype(z.dtype)], inputs, shapes=["b, _"]
+        lambda z: [z.conj(), z[0, 0] * 2, z.real.astype(z.dtype), jnp.full(2, 1j)],
+        inputs,
+        shapes=["b, _"],
     )
     with loaded(started(name), program, tmp_path) as run:
         assert_agrees(run, program, inputs)
