@@ -75,7 +75,7 @@ def main() -> None:
         batches = (seeds[at : at + step] for at in range(0, len(seeds), step))
         counts = sum(threads.map(lambda some: _batch(some, columns), batches), Counter[str]())
     ran = counts.pop("programs", 0)
-    print(f"{ran} programs ran. {len(seeds) - ran} overflow in JAX itself, and were left out.")
+    print(f"{ran} programs ran. {len(seeds) - ran} had no trial that counts.")
     print(", ".join(f"{name}: {counts[name]}" for name in (*columns, "crashes")))
     raise SystemExit(bool(counts))
 

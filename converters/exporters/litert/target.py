@@ -74,7 +74,6 @@ def _max_pool(g: Rewriter, node: Node) -> Value | None:
 
 _MENDS = {
     "atan2": guards.broadcast_first,
-    "complex": guards.broadcast_first,
     "exp": guards.keep_nan,
     "log": _log,
     "max": guards.keep_nan,

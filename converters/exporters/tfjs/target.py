@@ -119,7 +119,6 @@ TARGET = Target(
 _MENDS = {
     "broadcast": guards.broadcast_by_axis,
     **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), _convolution),
-    "complex": guards.broadcast_first,
     "floor_div": _floor_div,
     "max": guards.keep_nan,
     "max_pool": guards.max_pool,

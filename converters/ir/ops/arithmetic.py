@@ -67,7 +67,6 @@ _each("f", lgamma=_special("gammaln"), psi=_special("psi"), zeta=_special("zeta"
 _each("f", polygamma=_special("polygamma"), bessel_i0e=_special("i0e"), bessel_i1e=_special("i1e"))
 _each("ifc", told, abs=np.abs)
 _each("c", told, real=np.real, imag=np.imag)
-_each("f", told, complex=lambda real, imaginary: np.vectorize(complex, "D")(real, imaginary))
 _each(ANY, told, cast=lambda x: x)  # The values are in the range of the result's dtype.
 
 
@@ -85,6 +84,8 @@ def _choice(op: Op, yes: Type, no: Type, condition: Type) -> Type:
 declare("gelu", "f", same, _gelu, elementwise=True)
 declare("choose", ANY, _choice, lambda op, yes, no, c: np.where(c, yes, no), elementwise=True)
 declare("round_by_cast", "f", same, lambda op, x: x.astype(op["to"]), elementwise=True)
+# Not element-wise, so that no pass moves it: some targets can do nothing else with its result.
+declare("complex", "f", told, lambda op, *parts: np.vectorize(complex, "D")(*parts))
 declare("bitcast", "if", told, lambda op, x: x.ravel().view(op.dtype).reshape(op.shape))
 
 
