@@ -12,7 +12,7 @@ from jaxcross.converters.columns.own import CHANNELS_FIRST, OwnColumn
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import onnxruntime, openvino
-from jaxcross.converters.signature import DTYPES_FILE
+from jaxcross.converters.signature import Dtypes
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
@@ -81,8 +81,7 @@ class OpenVino(OnnxInOpenVino):
             super().convert(program, folder)
             model = ov.Core().read_model(folder / onnxruntime.MODEL_FILE)
             ov.save_model(model, artifact_dir / openvino.MODEL_FILE, compress_to_fp16=False)
-            for file in folder.glob(DTYPES_FILE):
-                (artifact_dir / DTYPES_FILE).write_bytes(file.read_bytes())
+            Dtypes.read(folder).write(artifact_dir)
 
     def open(self, artifact_dir: Path) -> Runner:
         return openvino.load(artifact_dir / openvino.MODEL_FILE, self.threads)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 Dim: TypeAlias = Any  # An int, or one of jax.export's symbolic dimensions.
 Shape: TypeAlias = tuple[Dim, ...]
+Array: TypeAlias = NDArray[Any]
 
 # Constants up to this many elements are not worth storing once, or as one repeated value.
 SMALL = 64

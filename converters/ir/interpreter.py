@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, readers
+from jaxcross.converters.ir.graph import Array, Block, Node, Op, Type, Value, readers
 from jaxcross.converters.ir.ops import OPS
 from jaxcross.converters.ir.sizes import KnownSizes
-
-Array = NDArray[Any]
 
 
 def compute(op: Op, arrays: Sequence[Array]) -> list[Array]:

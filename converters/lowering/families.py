@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 from jaxcross.converters.ir import ops
 
+# Every target takes this many axes.
+SAFE_RANK = 4
+
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 
 ELEMENTWISE = ops.ELEMENTWISE | {

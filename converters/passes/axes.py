@@ -13,9 +13,8 @@ from dataclasses import dataclass
 
 from jaxcross.converters.ir.graph import Dim, Node, Shape, Value
 from jaxcross.converters.jax_compat import surely
+from jaxcross.converters.lowering.families import SAFE_RANK
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
-
-_RANK = 4
 
 
 class TangledError(Exception):
@@ -99,7 +98,7 @@ def arranged(g: Rewriter, x: Value, have: Axes, want: Axes) -> Value:
     for home in ({s: i for i, axis in enumerate(axes) for s in axis}, dict.fromkeys(order, 0)):
         keyed = itertools.groupby(order, lambda s: (varied.index(s) - order.index(s), home[s]))  # noqa: B023
         runs = [list(run) for _, run in keyed]
-        if len(runs) <= _RANK:
+        if len(runs) <= SAFE_RANK:
             break
     before = sorted(runs, key=lambda run: varied.index(run[0]))
     x = g.transpose(g.reshape(x, tuple(map(size_of, before))), list(map(before.index, runs)))
@@ -112,7 +111,7 @@ def arranged(g: Rewriter, x: Value, have: Axes, want: Axes) -> Value:
 def _collapse(g: Rewriter, node: Node) -> Value | None:
     x, views = views_before(node.outs[0])
     ranks = [len(view.op.shape) for view in views if view.op.name == "transpose"]
-    if len(ranks) < 2 and max(ranks, default=0) <= _RANK:
+    if len(ranks) < 2 and max(ranks, default=0) <= SAFE_RANK:
         return None
     start = axes_of(x.shape)
     try:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from jaxcross.converters.ir.graph import Dim, Node, Type, Value, is_static
-from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, padding_of
+from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, WINDOWS, may_skip_elements, padding_of
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 from jaxcross.converters.passes.views import to_first, to_last
 
@@ -41,7 +41,7 @@ def _with_padding(g: Rewriter, node: Node, window: tuple[int, ...]) -> tuple[Val
     if is_static(size for pair in widths for size in pair):
         return x, tuple((int(low), int(high)) for low, high in widths)
     # ONNX Runtime works out SAME itself, but lets it go below zero if a window skips elements.
-    if is_static(window) and all(n >= step for n, step in zip(window, op["strides"], strict=True)):
+    if not may_skip_elements(op, window):
         return x, "SAME"
     return padded(g, x, widths, fill), ((0, 0),) * len(window)
 
@@ -53,6 +53,4 @@ def padded(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float
     return g.call("pad_edges", Type(shape, x.dtype), x, g.constant(fill, x.dtype), widths=whole)
 
 
-CHANNELS_FIRST = stepping(
-    "put channels first", dict.fromkeys((*CONVOLUTIONS, "max_pool", "avg_pool"), _channels_first)
-)
+CHANNELS_FIRST = stepping("put channels first", dict.fromkeys(WINDOWS, _channels_first))

@@ -12,12 +12,10 @@ from typing import Any
 import jax
 
 from jaxcross.converters.ir.graph import BOOL, INT32, Dim, Node, Op, Shape, Type, Value
-from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
+from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.rules.reductions import identity
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
-
-WINDOWS = (*CONVOLUTIONS, "max_pool", "avg_pool")
 
 
 def _may_be_zero(dim: Dim) -> bool:

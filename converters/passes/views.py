@@ -11,12 +11,11 @@ from collections.abc import Sequence
 from jaxcross.converters.ir.graph import Node, Op, Shape, Type, Value
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.lowering.families import SAFE_RANK
 from jaxcross.converters.lowering.rules.kernel_calls import inverse
 from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
-# Every target takes this many axes.
-_RANK = 4
 _DEPTH = 3
 _ROW_WISE = ("layer_norm", "rms_norm")
 # A reshape is moved only if that brings an op next to one of these.
@@ -94,7 +93,7 @@ def _through_reshape(g: Rewriter, op: Op, args: Sequence[Value], depth: int) -> 
     for x in args[: 1 if op.name in _ROW_WISE else None]:
         node = x.made_by("reshape") if x.shape == op.shape else None
         inner = node.args[0].shape if node else ()
-        if not (node and 0 < len(inner) <= _RANK and node.args[0].made_by(*_COMPUTED)):
+        if not (node and 0 < len(inner) <= SAFE_RANK and node.args[0].made_by(*_COMPUTED)):
             continue
         if op.name in _ROW_WISE:
             shapes = [inner if inner[-1] == op.shape[-1] else None, *(v.shape for v in args[1:])]
@@ -119,7 +118,7 @@ def _reshape(g: Rewriter, node: Node) -> Value | None:
     """One that only adds or drops an axis of space, as around a convolution in one dimension."""
     x, shape = bare(node.args[0]), node.op.shape
     order, rank = _channel_order(x), len(shape)
-    if order is None or not 2 < rank <= _RANK or _long(shape) != _long(x.shape):
+    if order is None or not 2 < rank <= SAFE_RANK or _long(shape) != _long(x.shape):
         return g.reshape(x, shape)
     for kind, channels in ((to_last, -1), (to_first, 1)):
         if order == kind(len(order)) and (shape[0], shape[channels]) == (

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jaxcross.converters.folders import check_replaceable, replacing
 from jaxcross.converters.registry import BY_FORMAT
+from jaxcross.converters.runtimes import litert, onnxruntime
 from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.catalog.selection import no_such_combination
 from jaxcross.harness.errors import UsageError, writing_to
@@ -17,7 +18,7 @@ from jaxcross.reports.results import CellResult
 
 _SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert", ".json": "tfjs"}
 # The formats that are one file, with its name in the artifact. The others are folders.
-_FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+_FILES = {"onnx": onnxruntime.MODEL_FILE, "litert": litert.MODEL_FILE}
 _TFJS_FILE = "model.json"
 
 

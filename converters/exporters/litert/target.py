@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from jaxcross.converters.ir.graph import Node, Value, is_static
+from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards, weights
-from jaxcross.converters.passes.emptiness import WINDOWS, never_empty
+from jaxcross.converters.passes.emptiness import never_empty
 from jaxcross.converters.passes.pipeline import Recipe
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 

@@ -27,4 +27,3 @@ def write(model: Model, folder: Path) -> None:
         for x, name in zip(block.params, model.input_names, strict=True)
     ]
     saved_model.save(apply, specs, folder, [x.const for x in large], model.output_names)
-    model.dtypes.write(folder)

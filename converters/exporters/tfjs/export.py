@@ -70,9 +70,9 @@ def to_tfjs(
     names = Names(argument_names(parameter_names(fn), specs), output_names)
     destination = Path(output_dir).expanduser().resolve()
     with replacing(destination) as folder:
-        write.write(
-            prepare(Program("to_tfjs", apply, (), flat_specs), RECIPE, lambda: names), folder
-        )
+        model = prepare(Program("to_tfjs", apply, (), flat_specs), RECIPE, lambda: names)
+        write.write(model, folder)
+        model.dtypes.write(folder)
     return destination / write.MODEL_FILE
 
 

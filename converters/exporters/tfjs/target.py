@@ -10,13 +10,13 @@ import math
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value
 from jaxcross.converters.ir.ops.arrays import slice_bounds
-from jaxcross.converters.ir.ops.layers import padding_of
+from jaxcross.converters.ir.ops.layers import WINDOWS, may_skip_elements, padding_of
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.channels import padded
-from jaxcross.converters.passes.emptiness import WINDOWS, never_empty
+from jaxcross.converters.passes.emptiness import never_empty
 from jaxcross.converters.passes.pipeline import Recipe
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
@@ -81,8 +81,7 @@ def _convolution(g: Rewriter, node: Node) -> Value | None:
     """wasm gives zeros for SAME padding if the window skips elements along one axis."""
     op, (x, kernel, *bias) = node.op, node.args
     window = kernel.shape[:-2]
-    fits = is_static(window) and all(n >= s for n, s in zip(window, op["strides"], strict=True))
-    if op["padding"] == "VALID" or fits:
+    if op["padding"] == "VALID" or not may_skip_elements(op, window):
         return None
     x = padded(g, x, padding_of(op, x.shape[1:-1], window), 0)
     return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]

@@ -22,7 +22,7 @@ _SHARD_BYTES = 2**22
 
 
 def write(model: Model, folder: Path) -> None:
-    """Writes `model.json`, its shards of weights, and `dtypes.json` if it needs one."""
+    """Writes `model.json` and its shards of weights."""
     block, parts = model.block, Parts()
     g = Graph(parts)
     inputs, outputs = (
@@ -74,7 +74,6 @@ def write(model: Model, folder: Path) -> None:
         ],
     }
     (folder / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
-    model.dtypes.write(folder)
 
 
 def _shape(x: Value) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import BOOL, INT32, Op, Type
+from jaxcross.converters.ir.graph import BOOL, INT32, Array, Op, Type
 from jaxcross.converters.ir.ops.declaring import (
     ANY,
     broadcast_shape,
@@ -19,8 +18,6 @@ from jaxcross.converters.ir.ops.declaring import (
     same,
     told,
 )
-
-Array = NDArray[Any]
 
 
 def _special(name: str) -> Callable[..., Any]:

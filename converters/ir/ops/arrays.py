@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import INT32, Dim, Op, Type, is_static
+from jaxcross.converters.ir.graph import INT32, Array, Dim, Op, Type, is_static
 from jaxcross.converters.ir.ops.declaring import (
     ANY,
     broadcast_shape,
@@ -20,7 +18,6 @@ from jaxcross.converters.ir.ops.declaring import (
     told,
 )
 
-Array = NDArray[Any]
 _FAR = 2**30
 
 

@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import Dim, Op, Type, is_static
+from jaxcross.converters.ir.graph import Array, Dim, Op, Type, is_static
 from jaxcross.converters.ir.ops.declaring import OPS, declare, one_dtype, require, same, told
-
-Array = NDArray[Any]
 
 # Inputs are [batch, space..., channels] and kernels [space..., in, out]. The kernel of
 # `depthwise_conv2d` is [space..., channels, multiplier], and of `conv2d_transpose` [.., out, in].
 CONVOLUTIONS = ("conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d", "conv2d_transpose")
 LINEAR = ("matmul", *CONVOLUTIONS)
+WINDOWS = (*CONVOLUTIONS, "max_pool", "avg_pool")
 
 
 def padding_of(op: Op, sizes: Sequence[Dim], window: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
@@ -32,6 +30,11 @@ def padding_of(op: Op, sizes: Sequence[Dim], window: Sequence[Dim]) -> list[tupl
     steps = op.params.get("dilations") or (1,) * len(window)
     reach = [(size - 1) * step + 1 for size, step in zip(window, steps, strict=True)]
     return list(lax.padtype_to_pads(sizes, reach, op["strides"], op["padding"]))
+
+
+def may_skip_elements(op: Op, window: Sequence[Dim]) -> bool:
+    """Whether a stride may be longer than the window, so that SAME padding would be negative."""
+    return not is_static(window) or any(n < s for n, s in zip(window, op["strides"], strict=True))
 
 
 def _slid(op: Op, x: Type, window: Sequence[Dim], channels: Dim) -> Type:

@@ -11,11 +11,8 @@ from jax import Array
 
 from jaxcross.converters.ir.graph import Dim, Op
 from jaxcross.converters.lowering.errors import Refused
-from jaxcross.converters.lowering.families import ELEMENTWISE
+from jaxcross.converters.lowering.families import ELEMENTWISE, SAFE_RANK
 from jaxcross.converters.lowering.rules import kernel_calls as k
-
-# Every target takes this many axes.
-_RANK = 4
 
 
 def fewer_axes(op: Op, *args: Array) -> Array:
@@ -44,7 +41,7 @@ def _merged(shape: Sequence[Dim], runs: Sequence[Sequence[int]]) -> list[Dim]:
 
 def _elementwise(op: Op, *args: Array) -> Array:
     runs = _runs(op.shape, lambda axis: tuple(x.shape[axis] == 1 for x in args if x.ndim))
-    if len(runs) > _RANK:
+    if len(runs) > SAFE_RANK:
         args = tuple(k.broadcast(x, op.shape) if x.ndim else x for x in args)
         runs = [list(range(len(op.shape)))]
     flat = [k.reshape(x, _merged(x.shape, runs)) if x.ndim else x for x in args]
@@ -67,7 +64,7 @@ def _transpose(op: Op, x: Array) -> Array:
     ranks = {axis: rank for rank, axis in enumerate(sorted(order))}
     wanted = [list(g) for _, g in itertools.groupby(order, lambda a: ranks[a] - order.index(a))]
     runs = sorted(wanted)
-    if len(runs) <= _RANK:
+    if len(runs) <= SAFE_RANK:
         return k.transpose(k.reshape(x, _merged(x.shape, runs)), [runs.index(r) for r in wanted])
     sizes = x.shape
     for done, run in enumerate(wanted):  # Brings one run at a time to its place.
