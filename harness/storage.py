@@ -42,6 +42,12 @@ def is_remote(location: Location) -> bool:
     return _protocol(location) not in (None, "file")
 
 
+def library_for(location: Location) -> str | None:
+    """The module that reaches the location's store, if that takes one of jaxcross's extras."""
+    extra = _EXTRAS.get(_protocol(location) or "")
+    return extra and f"{extra}fs"
+
+
 def join(folder: Location, name: str) -> str:
     """The location of a name in a folder. `Path` would fold a URL's two slashes into one."""
     return f"{os.fspath(folder).rstrip('/')}/{name}"
@@ -74,13 +80,14 @@ def list_folder(location: Location) -> list[Entry]:
         return sorted(entries, key=lambda entry: entry.name)
 
 
-def read_bytes(location: Location) -> bytes:
-    """The content of a file."""
+def read_bytes(location: Location, limit: int | None = None) -> bytes:
+    """The content of a file, or its first `limit` bytes."""
     with _explained("read", location):
         if not is_remote(location):
-            return _local(location).read_bytes()
+            with _local(location).open("rb") as file:
+                return file.read(limit)
         files, path = _open(location)
-        return bytes(files.cat_file(path))
+        return bytes(files.cat_file(path, end=limit))
 
 
 def fetch(location: Location, scratch: Path) -> Path:
@@ -121,6 +128,16 @@ def upload(folder: Path, location: Location) -> None:
         for source in sorted(folder.rglob("*")):
             if source.is_file():
                 files.put_file(str(source), join(path, source.relative_to(folder).as_posix()))
+
+
+def check_writable(folder: Location) -> None:
+    """Writes an empty object into a remote folder, and removes it. Only that proves the right."""
+    with _explained("write to", folder):
+        files, path = _open(folder)
+        probe = join(path, f".jaxcross-{os.urandom(8).hex()}.part")
+        files.pipe_file(probe, b"")
+    with contextlib.suppress(Exception):  # The right to add is enough for a report.
+        files.rm_file(probe)
 
 
 def _protocol(location: Location) -> str | None:

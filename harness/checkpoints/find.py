@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import os
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxcross.harness import storage
 from jaxcross.harness.checkpoints import layout
+from jaxcross.harness.checkpoints.series import Save, series_in
 from jaxcross.harness.checkpoints.state_file import named_checkpoint, state_file_in
+from jaxcross.harness.checkpoints.step_names import (
+    FOREIGN,
+    READABLE,
+    Number,
+    parse_name,
+    parse_number,
+)
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.storage import Entry, Location
 
@@ -17,16 +27,20 @@ from jaxcross.harness.storage import Entry, Location
 class Step:
     """One saved set of weights. `number` is None if its name has none."""
 
-    number: int | None
+    number: Number | None
     location: str
 
 
 def find_steps(location: Location) -> list[Step]:
     """The finished steps in a file, a step folder or a run folder. The latest comes last.
 
+    `RUN/PREFIX*` means the steps in RUN that are named by that prefix and a number.
+
     Raises:
-        UsageError: There is none, or a state file names one that is missing.
+        UsageError: There is none, there are several series, or a state file names a missing step.
     """
+    if os.fspath(location).endswith("*"):
+        return _steps_by_prefix(os.fspath(location))
     given = storage.describe(location)
     if layout.ORBAX_UNFINISHED in given.name:
         raise UsageError(f"{given.location} is an unfinished save. Give its run folder instead.")
@@ -34,11 +48,19 @@ def find_steps(location: Location) -> list[Step]:
         return [_step(given)]
     entries = storage.list_folder(location)
     if not layout.is_orbax(entries):
-        steps = _numbered_steps(entries)
+        series = series_in(entries)
         if state_file := state_file_in(entries):
-            return _up_to_current(steps, _current(state_file, entries, steps))
-        if steps:
-            return steps
+            name = parse_name(named_checkpoint(state_file))
+            # One that has no number, such as `final.npz`, ends no series.
+            saves = series.get(name.prefix, []) if name else []
+            return _up_to_current(_steps(saves), state_file, entries)
+        if len(series) > 1:
+            raise UsageError(
+                f"{given.location} holds {len(series)} series of checkpoints, so none is the "
+                f"latest. Choose one:{_choices(given.location, series)}"
+            )
+        if series:
+            return _steps(*series.values())
     if layout.holds_weights(entries):
         return [_step(given)]
     names = [entry.name for entry in entries]
@@ -50,15 +72,15 @@ def find_steps(location: Location) -> list[Step]:
     )
 
 
-def select_steps(location: Location, wanted: str | int = "latest") -> list[Step]:
+def select_steps(location: Location, wanted: str | Number = "latest") -> list[Step]:
     """The steps that `--checkpoint_step` asks for: `latest`, `all` or a number."""
     wanted = str(wanted).strip()
-    if wanted not in ("latest", "all") and not wanted.isdecimal():
+    if wanted not in ("latest", "all") and parse_number(wanted) is None:
         raise UsageError(f"--checkpoint_step must be latest, all or a number, not {wanted!r}.")
     steps = find_steps(location)
     chosen = steps
     if wanted != "all":
-        number = steps[-1].number if wanted == "latest" else int(wanted)
+        number = steps[-1].number if wanted == "latest" else parse_number(wanted)
         chosen = [step for step in steps if step.number == number]
     if not chosen:
         raise UsageError(
@@ -74,50 +96,67 @@ def select_steps(location: Location, wanted: str | int = "latest") -> list[Step]
     return chosen
 
 
-def _step(entry: Entry) -> Step:
-    return Step(layout.step_number(entry.name), entry.location)
+def _steps_by_prefix(pattern: str) -> list[Step]:
+    folder, slash, prefix = pattern.removesuffix("*").rpartition("/")
+    folder = folder or slash or "."
+    entries = storage.list_folder(folder)
+    saves = series_in(entries, prefix).get(prefix)
+    if not saves:
+        others = _choices(folder, series_in(entries))
+        raise UsageError(
+            f"{folder} holds no finished checkpoint that is named {prefix!r} and a number. "
+            + (f"Choose one of its series:{others}" if others else "Check the folder.")
+        )
+    state_file = state_file_in(entries)
+    if state_file and parse_name(named_checkpoint(state_file), prefix):
+        return _up_to_current(_steps(saves), state_file, entries)
+    return _steps(saves)
 
 
-def _numbered_steps(entries: Sequence[Entry]) -> list[Step]:
-    saves = [
-        entry
-        for entry in entries
-        if layout.step_number(entry.name) is not None
-        and (entry.is_folder or layout.is_weights_file(entry))
-        and layout.is_finished(entry)
+def _choices(folder: str, series: Mapping[str, Sequence[Save]]) -> str:
+    lines = [
+        f"\n  --checkpoint={shlex.quote(storage.join(folder, f'{prefix}*'))}"
+        f"  (up to {saves[-1][1].name})"
+        for prefix, saves in sorted(series.items())
     ]
-    # Beside checkpoint_10, a file such as batch_99.npz is no step.
-    saves = [entry for entry in saves if layout.usual_number(entry.name) is not None] or saves
-    steps = [_step(entry) for entry in _without_foreign_twins(saves)]
-    return sorted(steps, key=lambda step: step.number or 0)
+    return "".join(lines[:20]) + (f"\n  and {len(lines) - 20} more" if len(lines) > 20 else "")
 
 
-def _without_foreign_twins(saves: Sequence[Entry]) -> list[Entry]:
-    """Drops `step_10.pkl` where `step_10.npz` stands beside it."""
-    readable = [entry for entry in saves if not entry.name.endswith(layout.FOREIGN)]
-    taken = {layout.step_number(entry.name) for entry in readable}
-    return readable + [entry for entry in saves if layout.step_number(entry.name) not in taken]
+def _step(entry: Entry) -> Step:
+    name = parse_name(entry.name)
+    return Step(name.number if name and name.is_set_apart else None, entry.location)
 
 
-def _current(state_file: Entry, entries: Sequence[Entry], steps: Sequence[Step]) -> Step:
+def _steps(saves: Sequence[Save]) -> list[Step]:
+    """Leaves out `step_10.pkl` where `step_10.npz` stands beside it."""
+    readable = {name for name, entry in saves if not entry.name.endswith(FOREIGN)}
+    return [
+        Step(name.number, entry.location)
+        for name, entry in saves
+        if name not in readable or not entry.name.endswith(FOREIGN)
+    ]
+
+
+def _up_to_current(
+    steps: Sequence[Step], state_file: Entry, entries: Sequence[Entry]
+) -> list[Step]:
+    """Steps above the one that the state file names are left from an earlier run."""
     name = named_checkpoint(state_file)
-    suffixes = (*layout.READABLE, *layout.FOREIGN)
     # A state file gives a prefix, to which the format may have added its suffix.
     named = [entry for entry in entries if entry.name == name] or [
-        entry for entry in entries if entry.name in [name + suffix for suffix in suffixes]
+        entry for entry in entries if entry.name in [name + end for end in (*READABLE, *FOREIGN)]
     ]
-    finished = _without_foreign_twins([entry for entry in named if layout.is_finished(entry)])
-    if len(finished) == 1:
-        return _step(finished[0])
-    problem = "there in several formats" if finished else "unfinished" if named else "missing"
-    raise UsageError(
-        f"The state file {state_file.location} names {name}, which is {problem}. The folder's "
-        f"steps are: {_numbers(steps)}. Mend the state file, or give the path of the step itself."
-    )
-
-
-def _up_to_current(steps: Sequence[Step], current: Step) -> list[Step]:
-    """Higher steps are left from an earlier run in the same folder."""
+    finished = [entry for entry in named if layout.is_finished(entry)]
+    finished = [entry for entry in finished if not entry.name.endswith(FOREIGN)] or finished
+    if len(finished) != 1:
+        problem = "there in several formats" if finished else "unfinished" if named else "missing"
+        every = [step for saves in series_in(entries).values() for step in _steps(saves)]
+        raise UsageError(
+            f"The state file {state_file.location} names {name}, which is {problem}. The folder's "
+            f"steps are: {_numbers(every)}. Mend the state file, or give the path of the step "
+            "itself."
+        )
+    current = next((s for s in steps if s.location == finished[0].location), _step(finished[0]))
     return [*(step for step in steps if (step.number or 0) < (current.number or 0)), current]
 
 

@@ -1,67 +1,72 @@
-"""How training runs name their files, and what a finished save looks like from outside."""
+"""What a finished save looks like from outside."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from jaxcross.harness import storage
+from jaxcross.harness.checkpoints import magic
+from jaxcross.harness.checkpoints.step_names import FOREIGN, READABLE, parse_name, stem
 from jaxcross.harness.storage import Entry
 
 ORBAX_TREE = "_METADATA"
 ORBAX_STEP = "_CHECKPOINT_METADATA"
+# Up to 0.5, Orbax kept the tree and some or all of its arrays in this msgpack file.
+ORBAX_AGGREGATE = "checkpoint"
 ORBAX_UNFINISHED = ".orbax-checkpoint-tmp"
 
-READABLE = (".safetensors", ".msgpack", ".flax", ".npz", ".eqx", ".ckpt")
-# These count as steps too: reading one then says why it cannot be read, where overlooking it
-# would quietly check an older step.
-FOREIGN = (".index", ".pkl", ".pickle", ".pt", ".pth", ".weights.h5", ".h5", ".keras")
-
-# One of several files that make up one set of weights, as Hugging Face names them.
-SHARD = re.compile(r"-\d+-of-\d+$")
-
-_TEMPORARY = re.compile(r"(^|[._-])(te?mp|partial|incomplete)($|[._\d-])", re.IGNORECASE)
-_USUAL_NAMES = (
-    re.compile(r"(\d+)"),
-    re.compile(r"(\d+)_Step-\d+"),  # Coach: the checkpoint's number, then environment steps.
-    re.compile(r"(?:.*[._-])?(?:checkpoint|ckpt|step|epoch|iter)[._=-]?(\d+)", re.IGNORECASE),
+# A word alone proves nothing: `temp_0.7_ckpt_2` and `partial_conv_ckpt_2` are whole.
+_WORD = r"(te?mp|partial|incomplete)"
+_SUFFIXES = "|".join(map(re.escape, (*READABLE, *FOREIGN)))
+_TEMPORARY = re.compile(
+    "|".join(
+        (
+            re.escape(ORBAX_UNFINISHED),
+            r"^tmp-checkpoint-\d+$",  # Hugging Face's Trainer
+            rf"[._-]{_WORD}({_SUFFIXES})*$",
+            rf"(\d|{_SUFFIXES})\.{_WORD}[.-]?\d+$",
+        )
+    ),
+    re.IGNORECASE,
 )
-_OTHER_NAME = re.compile(r"[^.]*[_-](\d+)")
-
-
-def stem(name: str) -> str:
-    """A name without the suffixes of checkpoint formats."""
-    for suffix in (*READABLE, *FOREIGN, ".orbax"):
-        if name.endswith(suffix):
-            return stem(name.removesuffix(suffix))
-    return name
-
-
-def usual_number(name: str) -> int | None:
-    """The step in a name that says it is one: `10`, `checkpoint_10`, `model.ckpt-10`."""
-    matches = (pattern.fullmatch(stem(name)) for pattern in _USUAL_NAMES)
-    return next((int(match[1]) for match in matches if match), None)
-
-
-def step_number(name: str) -> int | None:
-    """The step in a usual name, or the number that ends another, such as `policy_10.npz`."""
-    if (number := usual_number(name)) is not None:
-        return number
-    match = _OTHER_NAME.fullmatch(stem(name))
-    return int(match[1]) if match and not SHARD.search(stem(name)) else None
+_DRAFT = re.compile(r"(?<![^._-])(te?mp|incomplete)[._-]", re.IGNORECASE)
 
 
 def is_orbax(entries: Sequence[Entry]) -> bool:
     """Whether a folder with these entries is one Orbax save."""
-    return any(entry.name in (ORBAX_TREE, ORBAX_STEP) for entry in entries)
+    return any(entry.name == ORBAX_STEP for entry in entries) or has_tree(entries)
+
+
+def has_tree(entries: Sequence[Entry]) -> bool:
+    """Whether a folder with these entries is a pytree that Orbax saved."""
+    return any(entry.name == ORBAX_TREE for entry in entries) or has_aggregate(entries)
+
+
+def has_aggregate(entries: Sequence[Entry]) -> bool:
+    """Whether an older Orbax wrote the folder. TensorFlow's state file has that name too."""
+    files = [entry for entry in entries if entry.name == ORBAX_AGGREGATE]
+    return any(re.match(magic.AGGREGATE, _head(entry)) for entry in files)
 
 
 def is_weights_file(entry: Entry) -> bool:
     """Whether a file's name says that it holds weights. Flax's own have no suffix."""
     if entry.is_folder or entry.name.startswith("."):
         return False
-    return entry.name.endswith((*READABLE, *FOREIGN)) or usual_number(entry.name) is not None
+    name = parse_name(entry.name)
+    return stem(entry.name) != entry.name or bool(name and name.is_usual)
+
+
+def starts_as_weights(entry: Entry) -> bool:
+    """Whether a file's content says so. Only that tells `model_10` from `log_10`."""
+    return not entry.name.startswith(".") and magic.is_weights(_head(entry))
+
+
+def is_draft_of(name: str, others: Container[str]) -> bool:
+    """Whether a name is one of the others with a mark of being written, as `tmp_step_` is."""
+    whole, marks = _DRAFT.subn("", name, count=1)
+    return bool(marks) and whole in others
 
 
 def is_finished(entry: Entry) -> bool:
@@ -75,26 +80,29 @@ def is_finished(entry: Entry) -> bool:
 
 def holds_weights(entries: Sequence[Entry]) -> bool:
     """Whether a folder with these entries is a finished save."""
-    return not _is_uncommitted(entries) and (_has_tree(entries) or bool(items(entries)))
+    return not _is_uncommitted(entries) and (has_tree(entries) or bool(items(entries)))
 
 
 def items(entries: Sequence[Entry]) -> list[Entry]:
     """The parts of a step folder that hold arrays: Orbax's item folders, and files of weights."""
+    names = {entry.name for entry in entries}
     return [
         entry
         for entry in entries
-        if not _TEMPORARY.search(entry.name)
+        if not (_TEMPORARY.search(entry.name) or is_draft_of(entry.name, names))
         and (_is_orbax_tree(entry) if entry.is_folder else is_weights_file(entry) and entry.size)
     ]
 
 
 def _is_orbax_tree(folder: Entry) -> bool:
     entries = storage.list_folder(folder.location)
-    return _has_tree(entries) and not _is_uncommitted(entries)
+    return has_tree(entries) and not _is_uncommitted(entries)
 
 
-def _has_tree(entries: Sequence[Entry]) -> bool:
-    return any(entry.name == ORBAX_TREE for entry in entries)
+def _head(entry: Entry) -> bytes:
+    if entry.is_folder or not entry.size:
+        return b""
+    return storage.read_bytes(entry.location, min(entry.size, magic.HEAD_BYTES))
 
 
 def _is_uncommitted(entries: Sequence[Entry]) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from jaxcross.harness import storage
+from jaxcross.harness.checkpoints.layout import has_aggregate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.storage import Entry
 
@@ -22,7 +23,7 @@ _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|["'\\])""")
 def state_file_in(entries: Sequence[Entry]) -> Entry | None:
     """A run's state file. Coach writes both kinds, and its own once a save is whole."""
     files = {entry.name: entry for entry in entries if not entry.is_folder}
-    return files.get(COACH) or files.get(TENSORFLOW)
+    return files.get(COACH) or (None if has_aggregate(entries) else files.get(TENSORFLOW))
 
 
 def named_checkpoint(state_file: Entry) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxcross.harness import storage
-from jaxcross.harness.checkpoints import layout
+from jaxcross.harness.checkpoints import layout, magic, step_names
 from jaxcross.harness.checkpoints.formats import numpy_files
-from jaxcross.harness.checkpoints.formats.orbax_tree import read_orbax
+from jaxcross.harness.checkpoints.formats.orbax_tree import read_older_orbax, read_orbax
 from jaxcross.harness.checkpoints.formats.safetensors_file import read_safetensors
 from jaxcross.harness.checkpoints.formats.stored import Stored, combined, in_memory, named_leaves
 from jaxcross.harness.checkpoints.names import Name, split_name
@@ -24,9 +24,6 @@ _REFUSED = {
     rb"\x89HDF": "it is HDF5. Load it with Keras's load_weights in your harness file",
     rb"version https://git-lfs": "it is a Git LFS pointer. Run `git lfs pull`",
 }
-_SAFETENSORS = rb".{4}\0{4}\{"  # The length of a JSON header, and its first byte.
-_MSGPACK = rb"[\x81-\x8f\xde\xdf\xc7-\xc9]"  # A map, or a bare array.
-_NPY_SEQUENCE = rb"(\{[^\n]*\n)?" + numpy_files.NPY_MAGIC
 
 
 def read_checkpoint(path: Path, order: Sequence[Name]) -> Stored:
@@ -38,13 +35,14 @@ def read_checkpoint(path: Path, order: Sequence[Name]) -> Stored:
     """
     if not path.is_dir():
         return _read_file(path, order)
-    if (path / layout.ORBAX_TREE).is_file():
-        return read_orbax(path)
-    items = [Path(item.location) for item in layout.items(storage.list_folder(path))]
-    items = [item for item in items if not item.name.endswith(layout.FOREIGN)] or items
+    entries = storage.list_folder(path)
+    if layout.has_tree(entries):
+        return read_older_orbax(path) if layout.has_aggregate(entries) else read_orbax(path)
+    items = [Path(item.location) for item in layout.items(entries)]
+    items = [item for item in items if not item.name.endswith(step_names.FOREIGN)] or items
     if not items:
         raise WrongFormatError(f"the folder holds no weights. {_SAVE_AS}")
-    prefixes = [split_name(layout.SHARD.sub("", layout.stem(item.name))) for item in items]
+    prefixes = [split_name(step_names.SHARD.sub("", step_names.stem(x.name))) for x in items]
     if len(set(prefixes)) == 1:
         prefixes = [()] * len(items)
     return combined(
@@ -55,23 +53,23 @@ def read_checkpoint(path: Path, order: Sequence[Name]) -> Stored:
 def _read_file(path: Path, order: Sequence[Name]) -> Stored:
     with path.open("rb") as file:
         head = file.read(2**16)
-    if re.match(_SAFETENSORS, head, re.DOTALL):
+    if re.match(magic.SAFETENSORS, head):
         return read_safetensors(path)
     for pattern, reason in _REFUSED.items():
         if re.match(pattern, head):
             raise WrongFormatError(reason)
     if path.suffix == ".index":
         raise WrongFormatError(f"it is in TensorFlow's own format. {_SAVE_AS}")
-    if head.startswith(numpy_files.ZIP_MAGIC):
+    if head.startswith(magic.ZIP):
         return numpy_files.read_npz(path)
-    if re.match(_NPY_SEQUENCE, head):
+    if re.match(magic.NPY_SEQUENCE, head):
         arrays = numpy_files.read_npy_sequence(path)
         if len(arrays) != len(order):
             raise WrongFormatError(
                 f"it holds {len(arrays)} unnamed leaves, and the model {len(order)}"
             )
         return in_memory(zip(order, arrays, strict=True))
-    if re.match(_MSGPACK, head):
+    if re.match(magic.MSGPACK, head):
         from flax import serialization
 
         return in_memory(named_leaves(serialization.msgpack_restore(path.read_bytes())))

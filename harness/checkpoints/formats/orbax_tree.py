@@ -10,8 +10,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxcross.harness.checkpoints import layout
 from jaxcross.harness.checkpoints.dtypes import kind
-from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name, named_leaves
+from jaxcross.harness.checkpoints.formats.stored import (
+    Leaf,
+    Stored,
+    by_name,
+    in_memory,
+    named_leaves,
+)
 from jaxcross.harness.checkpoints.names import Name, name_of_path
 
 
@@ -42,3 +49,19 @@ def read_orbax(folder: Path) -> Stored:
         return ((name, np.asarray(values.pop(name))) for name in names)
 
     return Stored(leaves, load)
+
+
+def read_older_orbax(folder: Path) -> Stored:
+    """Reads the folder that holds a file `checkpoint`: the tree, with arrays or their names."""
+    import orbax.checkpoint as ocp
+    from etils import epath
+
+    tree = ocp.msgpack_utils.msgpack_restore((folder / layout.ORBAX_AGGREGATE).read_bytes())
+    all_apart = all(isinstance(leaf, str) for leaf in jax.tree.leaves(tree))
+    if all_apart and (folder / layout.ORBAX_TREE).is_file():
+        return read_orbax(folder)
+    # The metadata, if there is any, has no shapes for the arrays in the file. So all is read.
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
+    arguments = ocp.args.PyTreeRestore(restore_args=as_numpy)
+    restored = ocp.PyTreeCheckpointHandler().restore(epath.Path(folder.resolve()), args=arguments)
+    return in_memory(named_leaves(restored))

@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,7 @@ def test_a_file_or_a_step_folder_is_its_own_step(tmp_path):
 def test_unfinished_saves_are_skipped(tmp_path):
     make(tmp_path, "1/_METADATA", "2.orbax-checkpoint-tmp-17/_METADATA", "checkpoint_tmp")
     make(tmp_path, "tmp-checkpoint-3/model.safetensors", "step_4.npz.tmp", "7/default/_METADATA")
+    make(tmp_path, "tmp_8/_METADATA", "9.tmp-1234/_METADATA")
     (tmp_path / "5").mkdir()
     (tmp_path / "step_6.npz").touch()
     (tmp_path / "7/_CHECKPOINT_METADATA").write_text('{"commit_timestamp_nsecs": null}')
@@ -71,6 +73,30 @@ def test_a_run_whose_only_save_is_uncommitted_has_no_step(tmp_path):
 
 def test_other_numbered_files_are_no_steps_beside_real_ones(tmp_path):
     assert names(find_steps(make(tmp_path, "step_1.npz", "batch_99.npz"))) == ["step_1.npz"]
+
+
+@pytest.mark.parametrize(
+    "files", [("layer1.npz", "layer2.npz"), ("params/_METADATA", "ema2/_METADATA")]
+)
+def test_the_numbered_parts_of_one_save_are_no_steps(tmp_path, files):
+    assert find_steps(make(tmp_path / "gpt2", *files)) == [Step(None, str(tmp_path / "gpt2"))]
+
+
+def test_two_series_are_ambiguous_until_the_error_is_followed(tmp_path):
+    run = make(tmp_path / "a gan", "checkpoint_100", "disc_checkpoint_200", "7/_METADATA")
+    with pytest.raises(UsageError, match="3 series") as error:
+        select_steps(run, "latest")
+    flags = [shlex.split(line)[0] for line in str(error.value).splitlines()[1:]]
+    chosen = [names(find_steps(flag.removeprefix("--checkpoint="))) for flag in flags]
+    assert chosen == [["7"], ["checkpoint_100"], ["disc_checkpoint_200"]]
+    with pytest.raises(UsageError, match=r"(?s)named 'gen_' and a number.*disc_checkpoint_\*"):
+        find_steps(run / "gen_*")
+
+    (make(run, "checkpoint_300") / "checkpoint").write_text(
+        'model_checkpoint_path: "checkpoint_100"'
+    )
+    assert names(find_steps(run)) == names(find_steps(run / "checkpoint_*")) == ["checkpoint_100"]
+    assert names(find_steps(run / "disc_checkpoint_*")) == ["disc_checkpoint_200"]
 
 
 def test_a_step_that_cannot_be_read_is_not_passed_over(tmp_path):
