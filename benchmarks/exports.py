@@ -44,7 +44,7 @@ def _session(path: Path, feed: dict[str, Any]) -> Callable[[], Any]:
     return lambda: session.run(None, feed)[0]
 
 
-def _folded_resnet(variables: Any, path: Path) -> None:
+def folded_resnet(variables: Any, path: Path) -> None:
     """ResNet-18 as PyTorch exports it: channels first, with each batch norm in its convolution."""
     onnx = ONNX.load()
     nodes, weights = [], []
@@ -104,7 +104,7 @@ def _rows(folder: Path, opsets: list[int], turns: int) -> Iterator[list[object]]
         yield from compare(name, harness, feed, theirs, pooled, polymorphic_shapes=["(b, t)"] * 2)
 
     harness, theirs = resnet18.build(), folder / "folded.onnx"
-    _folded_resnet(jax.device_get(harness.variables), theirs)
+    folded_resnet(jax.device_get(harness.variables), theirs)
     feed = {"images": harness.inputs[0][:1].transpose(0, 3, 1, 2).copy()}
     given = {"polymorphic_shapes": ["(b, ...)"], "channels_first": True}
     yield from compare("ResNet-18", harness, feed, theirs, _session(theirs, feed), **given)

@@ -49,6 +49,12 @@ def compare(prefix: str, converters: str | None, folder: Path) -> None:
     results = results_in(folder)
     peak = results["run"]["peak_worker_bytes"] / 1e9
     show(f"{prefix} cold", cold, f"{len(results['cells'])} cells, {peak:.1f} GB a worker at most")
+    converting = sum(cell["convert_seconds"] or 0 for cell in results["cells"])
+    cells_time = sum(cell["seconds"] or 0 for cell in results["cells"])
+    jobs = results["run"]["jobs"]
+    for what, seconds in (("converting", converting), ("converting and running", cells_time)):
+        share = f"{seconds / jobs / cold.seconds:.0%} of cold"
+        print(f"| {prefix} {what}, over {jobs} cores | {seconds / jobs:.1f} s | | {share} |")
 
     # A crash would end the plain method's only process, so it is spared those cells.
     cells = [cell for cell in results["cells"] if cell["status"] not in ("crash", "timeout")]

@@ -30,6 +30,10 @@ class UnavailableError(Exception):
     """A back end is missing or broken. The message says how to get it."""
 
 
+class NoSuchReleaseError(UnavailableError):
+    """A column names a release of a runtime that does not exist, or cannot be had here."""
+
+
 class LostFeatureError(UnavailableError):
     """This JAX lacks a private name that one feature of jaxcross needs."""
 

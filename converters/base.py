@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = "list[NDArray[Any]]"
 Runner: TypeAlias = "Callable[[Arrays], Sequence[Any]]"
 
+# The share of a lossy file's classes or tokens that must be JAX's, unless its column says another.
+MIN_AGREEMENT = 0.9
+
 
 class NoRuntimeError(Exception):
     """Raised by `load` when the artifact is sound but no runtime here can run it.

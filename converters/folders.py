@@ -91,3 +91,8 @@ def _swap(new: Path, old: Path) -> None:
         aside.rename(old)
         raise
     aside.rename(new)
+
+
+def size_of(folder: Path) -> int:
+    """The bytes of all its files."""
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

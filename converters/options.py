@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
-T = TypeVar("T", str, int, float, bool)
+T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
@@ -28,6 +28,7 @@ class Option(Generic[T]):
     help: str
     choices: Sequence[T] = ()
     lossy: Sequence[T] = ()  # The values that make an exact column a lossy one.
+    read: Callable[[str], T] | None = None  # Makes the value, such as what a file holds.
 
     @overload
     def __get__(self, instance: None, owner: type) -> Option[T]: ...
@@ -39,6 +40,8 @@ class Option(Generic[T]):
     def parse(self, text: str) -> T:
         """Reads a value of the default's type, or raises a ValueError that says what is allowed."""
         text = text.strip()
+        if self.read:
+            return self.read(text)
         if self.choices:
             for choice in self.choices:
                 if str(choice).lower() == text.lower():
@@ -47,9 +50,9 @@ class Option(Generic[T]):
         if isinstance(self.default, bool):
             if text.lower() not in _BOOLEANS:
                 raise ValueError("give true or false")
-            return _BOOLEANS[text.lower()]
+            return cast("T", _BOOLEANS[text.lower()])
         try:
-            value = type(self.default)(text)
+            value: T = cast("Any", type(self.default))(text)
         except ValueError:
             kind = "a whole number" if isinstance(self.default, int) else "a number"
             raise ValueError(f"give {kind}") from None

@@ -31,6 +31,8 @@ class Program:
         calibration: Yields input batches for quantisation. None of them is a trial.
         names: Gives the model's own names for its inputs and outputs. It may trace the model.
         given_names: Those of them that the harness states.
+        weight_paths: Where each weight stands in the model's variables.
+        real_calibration: Whether the calibration batches are the user's, and not drawn.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Program:
     calibration: Callable[[], Iterable[list[NDArray[Any]]]] = tuple
     names: Callable[[], Names] = Names
     given_names: Names = Names()  # noqa: RUF009 (it is frozen)
+    weight_paths: Sequence[str] = ()
+    real_calibration: bool = True
 
     def fn(self, *flat_inputs: Any) -> list[jax.Array]:
         """Runs the model with its weights bound."""

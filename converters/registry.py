@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pkgutil
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from jaxcross.converters.base import Converter
 
@@ -29,14 +30,37 @@ _FIXED = {
 # FORMAT[+PRECISION][@RUNTIME]. A plugin may have one of these names, and then has it alone.
 BY_FORMAT = {
     "onnx": "onnx:Onnx",
+    "onnx+fp16": "onnx:OnnxFp16",
+    "onnx+int8": "onnx:OnnxInt8",
+    "onnx+int4": "onnx:OnnxInt4",
     "onnx@openvino": "onnx:OnnxInOpenVino",
     "litert": "litert:LiteRt",
     "litert+fp16": "litert:LiteRtFp16",
     "litert+int8": "litert:LiteRtInt8",
+    "litert+int4": "litert:LiteRtInt4",
     "tfjs": "tfjs:Tfjs",
+    "tfjs+fp16": "tfjs:TfjsFp16",
+    "tfjs+int8": "tfjs:TfjsInt8",
     "tensorflow": "tensorflow:TensorFlow",
 }
+# These runtimes, and any release such as `onnx@1.17.3`, take each precision of their format.
+_ELSEWHERE = {
+    "onnx@wasm": "browser:OnnxWasm",
+    "onnx@webgpu": "browser:OnnxWebGpu",
+    "litert@wasm": "browser:LiteRtWasm",
+    "litert@webgpu": "browser:LiteRtWebGpu",
+    "litert@gpu": "side:LiteRtGpu",
+    "tfjs@wasm": "browser:TfjsWasm",
+    "tfjs@webgl": "browser:TfjsWebGl",
+    "tfjs@webgpu": "browser:TfjsWebGpu",
+}
+_RELEASES = {"onnx": "side:OnnxInRelease", "litert": "side:LiteRtInRelease"}
+BY_FORMAT |= _ELSEWHERE
 BUILT_IN = _FIXED | BY_FORMAT
+COMBINATIONS = (
+    f"{', '.join(BY_FORMAT)}, and onnx and litert in a release of their runtime, such as "
+    "onnx@1.17.3. Any of a format's precisions goes with any of its runtimes but openvino."
+)
 
 _added: dict[str, type[Converter]] = {}
 
@@ -76,7 +100,12 @@ def converter_names() -> list[str]:
 
 def is_built_in(name: str) -> bool:
     """Whether the name stands for a built-in column in this process."""
-    return name in BUILT_IN and name not in _added
+    return (name in BUILT_IN or is_composed(name)) and name not in _added
+
+
+def is_composed(name: str) -> bool:
+    """Whether it is a built-in column that is not listed, and is made when it is named."""
+    return name not in BUILT_IN and _parts(name) is not None
 
 
 def is_free(name: str) -> bool:
@@ -89,7 +118,38 @@ def converter_class(name: str) -> type[Converter]:
     return _added[name] if name in _added else built_in_class(name)
 
 
+@functools.cache
 def built_in_class(name: str) -> type[Converter]:
     """The class of a built-in column."""
-    cls: type[Converter] = pkgutil.resolve_name(f"jaxcross.converters.columns.{BUILT_IN[name]}")
+    if name in BUILT_IN:
+        return _resolved(BUILT_IN[name])
+    if (parts := _parts(name)) is None:
+        raise KeyError(name)
+    runtime, precise, version = parts
+    base: Any = _resolved(runtime)
+    own = {"__doc__": base.__doc__, "__module__": base.__module__}
+    if version:
+        release = tuple(map(int, version.split(".")))
+        own |= {"release": release, **base.attributes(version, release)}
+    if "+" not in precise:
+        return type(name, (base,), own)
+    own["__doc__"] = f"{inspect.cleandoc(base.__doc__)} Quantised as `{precise}`."
+    lossy = [cls for cls in _resolved(BUILT_IN[precise]).__bases__ if hasattr(cls, "recipe")]
+    return type(name, (base, *lossy), {**own, "shared_file": None})
+
+
+def _resolved(place: str) -> type[Converter]:
+    cls: type[Converter] = pkgutil.resolve_name(f"jaxcross.converters.columns.{place}")
     return cls
+
+
+def _parts(name: str) -> tuple[str, str, str] | None:
+    """Where its runtime's class is, its name without the runtime, and the release if it has one."""
+    precise, _, runtime = name.partition("@")
+    format_ = precise.partition("+")[0]
+    if precise not in BY_FORMAT:
+        return None
+    if format_ in _RELEASES and re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}", runtime):
+        return _RELEASES[format_], precise, runtime
+    place = _ELSEWHERE.get(f"{format_}@{runtime}")
+    return (place, precise, "") if place else None

@@ -102,9 +102,14 @@ def unused(name: str, taken: Container[str]) -> str:
 
 
 def carried(array: NDArray[Any], carrier: Any) -> NDArray[Any]:
-    """An array in the dtype that carries it. A complex one gains a last axis of two."""
+    """An array in the dtype that carries it.
+
+    In floats, a complex one gains a last axis of two. So does uint32: its high and low 16 bits.
+    """
     import numpy as np
 
+    if array.dtype == np.uint32 and np.dtype(carrier).kind == "f":
+        array = np.stack(np.divmod(array, 2**16), -1)
     if array.dtype.kind == "c" and np.dtype(carrier).kind == "f":
         array = np.stack([array.real, array.imag], -1)
     return array.astype(carrier, copy=False)
@@ -122,6 +127,8 @@ def restored(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
     if whole.kind == "c" and array.dtype.kind == "f":
         pairs = np.ascontiguousarray(array).view(np.result_type(array.dtype, np.complex64))
         return pairs.reshape(array.shape[:-1]).astype(whole)
+    if whole == np.uint32 and array.dtype.kind == "f":
+        array = np.asarray(array[..., 0].astype(np.float64) * 2**16 + array[..., 1])
     with np.errstate(all="ignore"):
         result = array.astype(whole)
     if not np.array_equal(result.astype(array.dtype), array, equal_nan=True):
@@ -136,6 +143,8 @@ class Dtypes:
     Attributes:
         first_inputs: The indices of the inputs whose last axis is their second in the file.
         first_outputs: Likewise.
+        input_grids: For each float input that is an integer in the file: its index, the scale,
+            the level of zero and the dtype. `output_grids` likewise.
     """
 
     target: str = ""
@@ -144,16 +153,19 @@ class Dtypes:
     carriers: dict[str, str] = field(default_factory=dict)
     first_inputs: Sequence[int] = ()
     first_outputs: Sequence[int] = ()
+    input_grids: Sequence[tuple[int, float, int, str]] = ()
+    output_grids: Sequence[tuple[int, float, int, str]] = ()
 
     @property
     def differ(self) -> bool:
         """Whether any tensor of the file is not as the model has it."""
-        return bool(self.carriers or self.first_inputs or self.first_outputs)
+        moved = self.first_inputs or self.first_outputs
+        return bool(self.carriers or moved or self.input_grids or self.output_grids)
 
     def to_json(self) -> str:
         """The record as text."""
         fields = dataclasses.asdict(self).items()
-        return json.dumps({k: v for k, v in fields if v or not k.startswith("first_")})
+        return json.dumps({k: v for k, v in fields if v or "_" not in k})
 
     def write(self, artifact_dir: Path) -> None:
         """Records the differences, if there are any."""
@@ -174,7 +186,11 @@ class Dtypes:
             np.moveaxis(x, -1, 1).copy() if index in self.first_inputs else x
             for index, x in enumerate(inputs)
         )
-        return [carried(x, self.carriers.get(x.dtype.name, x.dtype)) for x in moved]
+        arrays = [carried(x, self.carriers.get(x.dtype.name, x.dtype)) for x in moved]
+        for index, scale, zero, dtype in self.input_grids:
+            levels, limits = np.rint(arrays[index] / np.float32(scale)) + zero, np.iinfo(dtype)
+            arrays[index] = np.asarray(np.clip(levels, limits.min, limits.max), dtype)
+        return arrays
 
     def restore(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
         """The outputs as the model gives them. One in a dtype not declared is left to mismatch."""
@@ -183,6 +199,10 @@ class Dtypes:
         import ml_dtypes  # noqa: F401 (gives NumPy the names of JAX's dtypes)
         import numpy as np
 
+        outputs = list(outputs)
+        for index, scale, zero, dtype in self.output_grids:
+            if outputs[index].dtype == dtype:
+                outputs[index] = np.asarray((outputs[index] - np.float32(zero)) * np.float32(scale))
         whole = [
             restored(y, real) if y.dtype.name == self.carriers.get(real) else y
             for y, real in zip(outputs, self.outputs, strict=True)

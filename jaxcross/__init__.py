@@ -14,7 +14,9 @@ from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter
 from jaxcross.harness.catalog.registry import example
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.stateful.harness import EntryPoint, StatefulHarness
 
 __version__ = "0.1.0"
 
@@ -30,27 +32,32 @@ _LAZY = {
     "assert_converts": "harness.api.check",
     "check": "harness.api.check",
     "export": "harness.api.export",
+    "search": "harness.api.search",
     "to_tensorflow": "converters.plain_tf",
     "to_tfjs": "converters.exporters.tfjs.export",
 }
 
 if TYPE_CHECKING:
+    from jaxcross import metrics
     from jaxcross.converters.exporters.tfjs.export import to_tfjs
     from jaxcross.converters.lowering.errors import UnsupportedError
     from jaxcross.converters.plain_tf import to_tensorflow
     from jaxcross.harness.api.check import assert_converts, check
     from jaxcross.harness.api.checked import Checked
     from jaxcross.harness.api.export import ExportError, export
+    from jaxcross.harness.api.search import search
     from jaxcross.reports.results import CellResult, Status
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "metrics":
+            return importlib.import_module("jaxcross.metrics")
         if name not in _LAZY:
             raise AttributeError(f"module 'jaxcross' has no attribute {name!r}")
         return getattr(importlib.import_module(f"jaxcross.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_LAZY, "metrics"})
 
 
 __all__ = [
@@ -58,11 +65,14 @@ __all__ = [
     "CellResult",
     "Checked",
     "Converter",
+    "EntryPoint",
     "ExportError",
+    "Metric",
     "ModelHarness",
     "NoRuntimeError",
     "Option",
     "Program",
+    "StatefulHarness",
     "Status",
     "UnavailableError",
     "UnsupportedError",
@@ -72,6 +82,8 @@ __all__ = [
     "converter",
     "example",
     "export",
+    "metrics",
+    "search",
     "to_tensorflow",
     "to_tfjs",
 ]

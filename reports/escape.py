@@ -7,7 +7,7 @@ import re
 from urllib.parse import quote
 
 from jaxcross.reports.files import slug
-from jaxcross.reports.words import one_line, printable
+from jaxcross.reports.words import Phrase, one_line, printable
 
 # An underscore inside a word means nothing, and names are full of them.
 _SPECIAL = re.compile(r"[\\`*\[\]~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
@@ -23,6 +23,11 @@ def code(value: str) -> str:
     value = one_line(value) or " "
     ticks = _more_ticks(value, 1)
     return f"{ticks} {value} {ticks}" if "`" in value else f"`{value}`"
+
+
+def phrase(pieces: Phrase) -> str:
+    """Our own words, with names as code spans."""
+    return "".join(code(piece) if index % 2 else piece for index, piece in enumerate(pieces))
 
 
 def block(value: str, language: str = "text") -> str:

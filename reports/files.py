@@ -15,7 +15,7 @@ from pathlib import Path
 
 from jaxcross.reports.errors import ReportError
 
-# Stands in every Markdown and SVG file of ours, so that only those are ever removed as stale.
+# Stands in every page and picture of ours, so that only those are ever removed as stale.
 SIGNATURE = "<!-- Written by jaxcross. -->"
 MAX_INPUT_BYTES = 256 * 2**20
 

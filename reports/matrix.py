@@ -62,7 +62,12 @@ def _cause(cell: CellResult) -> Hashable:
         return cell.status, cell.example, cell.message
     if cell.status == Status.CRASH:  # The signal or exit code is the cause.
         return cell.status, cell.message
-    return cell.status, _PARTICULARS.sub("#", cause_of(cell))
+    return cell.status, without_particulars(cause_of(cell))
+
+
+def without_particulars(message: str) -> str:
+    """What two messages have in common if they have one cause."""
+    return _PARTICULARS.sub("#", message)
 
 
 def cause_of(cell: CellResult) -> str:

@@ -12,9 +12,14 @@ def distinguishable(one: Timing, other: Timing) -> bool:
     return one.p75_seconds < other.p25_seconds or other.p75_seconds < one.p25_seconds
 
 
+def true_timing(cell: CellResult) -> Timing | None:
+    """The cell's timing, unless the CPU stood in for its GPU: that says nothing of a device."""
+    return None if cell.placement and cell.placement.software else cell.timing
+
+
 def fastest(cells: Iterable[CellResult]) -> list[CellResult]:
     """The cell with the lowest median, and all that cannot be told from it, in the given order."""
-    timed = [(cell, cell.timing) for cell in cells if cell.status == Status.PASS and cell.timing]
+    timed = [(c, timing) for c in cells if c.status == Status.PASS and (timing := true_timing(c))]
     if not timed:
         return []
     best = min((timing for _, timing in timed), key=lambda timing: timing.median_seconds)

@@ -47,6 +47,8 @@ class Accuracy:
         top1: The share of rows whose largest element is the same as JAX's.
         min_snr_db: The floor that a lossy converter is judged by. None if it is not lossy.
         near_ties: The most integers in one output that fell on the other side of a near tie.
+        agreement: In a lossy cell, the share of integers that equal JAX's, in the worst of the
+            outputs that come from floats.
     """
 
     max_abs_error: float | None = None
@@ -56,6 +58,130 @@ class Accuracy:
     top1: float | None = None
     min_snr_db: float | None = None
     near_ties: int | None = None
+    agreement: float | None = None
+
+
+@dataclass(frozen=True)
+class Element:
+    """One of the elements that differ most from JAX's. Its values are text, as NaN is no JSON.
+
+    Attributes:
+        output: The output's path, such as `output['logits']`.
+        error_ratio: Its error as a multiple of its tolerance. None where no tolerance applies.
+    """
+
+    output: str
+    index: tuple[int, ...]
+    expected: str
+    found: str
+    error_ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class MetricResult:
+    """A model's own metric, on batches that the file was neither calibrated nor tuned on.
+
+    Attributes:
+        reference: JAX's value. `value` is the file's, and `limit` the worst that passes.
+        samples: How many scores they are the mean of.
+        margin: Half the width of a 95% interval for their difference. None for a single score.
+    """
+
+    name: str
+    reference: float
+    value: float
+    limit: float
+    samples: int
+    margin: float | None = None
+    higher_is_better: bool = True
+
+    @property
+    def drop(self) -> float:
+        """How much worse than JAX the file is."""
+        return (self.reference - self.value) * (1 if self.higher_is_better else -1)
+
+    @property
+    def room(self) -> float:
+        """How much better than the limit it is. A mean that meets the limit exactly passes."""
+        room = (self.value - self.limit) * (1 if self.higher_is_better else -1)
+        return 0.0 if abs(room) <= 1e-12 * abs(self.limit) else room
+
+
+@dataclass(frozen=True)
+class KeptLayer:
+    """A layer that has more bits than its column's. `source` is its `file.py:LINE`."""
+
+    name: str
+    precision: str
+    reason: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """What jaxcross's own quantiser did.
+
+    Attributes:
+        weights: The share of the float weights' bytes that is stored in each precision.
+        multiply_adds: The share that is computed in each. A loop's body counts once.
+        float_bytes: The float file's size. If it is large, this one's plus the bytes saved.
+        calibration_batches: On how many the file depends.
+        float_ops: With `integer_io`, the ops that still compute in floats.
+    """
+
+    weights: dict[str, float]
+    multiply_adds: dict[str, float]
+    kept: tuple[KeptLayer, ...]
+    float_bytes: int
+    calibration_batches: int = 0
+    float_ops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A recipe that a search tried, with the time of a batch and the metric on the tuning ones."""
+
+    title: str
+    artifact_bytes: int
+    seconds: float
+    value: float
+    meets: bool
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """A layer, its share of the errors that layers cause alone, and the precision that it got."""
+
+    name: str
+    source: str
+    share: float
+    precision: str
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What `jaxcross search` found.
+
+    Attributes:
+        recipe: The text of the best or, if none meets the limit, of the closest.
+        cut_short: Whether it ended at its time limit.
+    """
+
+    recipe: str
+    candidates: tuple[Candidate, ...]
+    sensitive: tuple[Sensitivity, ...]
+    seconds: float
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class EntryTiming:
+    """An entry point of a stateful model: how often the first trial calls it, and a call's time."""
+
+    name: str
+    calls: int
+    median_seconds: float
 
 
 @dataclass(frozen=True)
@@ -71,6 +197,8 @@ class Timing:
         calls: How many calls were timed.
         peak_memory_bytes: The most memory that loading and running added to the process.
         jax_ratio: The median over jitted JAX's median in the same run.
+        entries: For a stateful model. The figures above are of the one that is called most.
+        first_output_seconds: For such a model, from a trial's start to its first output.
     """
 
     load_seconds: float
@@ -82,6 +210,50 @@ class Timing:
     calls: int
     peak_memory_bytes: int
     jax_ratio: float | None = None
+    entries: tuple[EntryTiming, ...] = ()
+    first_output_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Ops of one kind and one line that an accelerator left to the CPU.
+
+    Attributes:
+        op: Its name in the file's format.
+        source: The user's `file.py:LINE`, where known. `module` is the first one's module path.
+    """
+
+    op: str
+    count: int = 1
+    source: str = ""
+    module: str = ""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a file ran, and what it needs.
+
+    Attributes:
+        adapter: The GPU's name, or on the CPU that of the kernels, such as `XNNPACK`.
+        gpu: Whether the column is a GPU's. Only then is a fallback a caveat.
+        software: Whether the CPU stood in for that GPU. Such a cell is never timed.
+        delegated: The share of the file's ops that the adapter ran. None if it does not tell.
+        fallbacks: The others.
+        oldest_runtime: The first release with every op that the file declares, such as
+            `onnxruntime 1.17`.
+    """
+
+    adapter: str = ""
+    gpu: bool = False
+    software: bool = False
+    delegated: float | None = None
+    fallbacks: tuple[Fallback, ...] = ()
+    oldest_runtime: str = ""
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether a GPU left any op to the CPU."""
+        return self.gpu and (bool(self.fallbacks) or self.delegated not in (None, 1))
 
 
 @dataclass(frozen=True)
@@ -125,6 +297,11 @@ class CaveatKind(enum.StrEnum):
     PROBE = "probe"  # It differs from JAX on floats beyond the example's.
     WEIGHTS = "weights"  # It differs once weights that look untrained are replaced.
     BRANCH = "branch"  # No trial took one of the model's branches.
+    CALIBRATION = "calibration"  # It was calibrated on drawn inputs, or on its trials.
+    SIZE = "size"  # A lossy file is hardly smaller than the float one.
+    SAMPLES = "samples"  # The metric's margin reaches past its limit.
+    FLOAT_OPS = "float_ops"  # A file that was to be all integers is not.
+    FALLBACK = "fallback"  # A GPU left some ops to the CPU.
 
 
 @dataclass(frozen=True)
@@ -132,7 +309,8 @@ class Caveat:
     """A concrete reason not to rely on a cell that passed its trials.
 
     Attributes:
-        kind: `probe`, `weights` or `branch`. Later releases may add kinds.
+        kind: `probe`, `weights`, `branch`, `calibration`, `size`, `samples`, `float_ops` or
+            `fallback`. Later releases may add kinds.
     """
 
     kind: str
@@ -152,6 +330,8 @@ class CellResult:
         cached: Whether it was reused from an earlier run.
         seconds: The time that the cell took in its worker.
         caveats: Only a `pass` has any.
+        metric: The model's own, where that decided a lossy cell.
+        worst_elements: Of a mismatch, in the trial and the output that its message names.
     """
 
     example: str
@@ -170,6 +350,11 @@ class CellResult:
     timing: Timing | None = None
     findings: tuple[Finding, ...] = ()
     caveats: tuple[Caveat, ...] = ()
+    metric: MetricResult | None = None
+    quantisation: Quantisation | None = None
+    search: SearchResult | None = None
+    placement: Placement | None = None
+    worst_elements: tuple[Element, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -178,7 +363,7 @@ class CheckpointInfo:
 
     location: str
     digest: str
-    step: int | None = None
+    step: int | float | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from jaxcross.reports.words import caveat_lines, cut, one_line
 CSV_FILE = "results.csv"
 _CELL = ("example", "converter", "status", "cached", "convert_seconds", "artifact_bytes")
 _ACCURACY = ("max_abs_error", "error_ratio", "snr_db", "cosine", "top1", "min_snr_db")
-_TIMING = tuple(field.name for field in dataclasses.fields(Timing))
+_TIMING = tuple(field.name for field in dataclasses.fields(Timing)[:-2])
+_METRIC = ("reference", "value", "limit", "margin", "samples")
 _MAX_FIELD = 32_000  # Excel's limit for one field is 32,767 characters.
 
 
@@ -30,6 +31,8 @@ def records(results: Results) -> list[dict[str, object]]:
             "message": cell.message,
             "notes": " ".join(cell.notes),
             "caveats": " ".join(caveat_lines(cell)),
+            "metric": getattr(cell.metric, "name", None),
+            **{f"metric_{name}": getattr(cell.metric, name, None) for name in _METRIC},
         }
         for cell in matrix.by_place(results).values()
     ]
@@ -39,7 +42,8 @@ def to_csv(results: Results) -> str:
     """The text of results.csv."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes", "caveats"])
+    metric = ("metric", *(f"metric_{name}" for name in _METRIC))
+    writer.writerow([*_CELL, *_ACCURACY, *_TIMING, "message", "notes", "caveats", *metric])
     writer.writerows(map(_field, record.values()) for record in records(results))
     return text.getvalue()
 

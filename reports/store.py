@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 RESULTS_FILE = "results.json"
 REPORT_FILE = "convert_models_results.md"
+HTML_FILE = "convert_models_results.html"
+DETAILS_FOLDER = "details"
 MAX_CELLS = 1_000_000
 REQUIRED = ("format_version", "cells")
 
@@ -96,6 +98,8 @@ def _plain(value: Any, optional: bool = False) -> Any:
     if dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)
         return {f.name: _plain(getattr(value, f.name), f.default is None) for f in fields}
+    if hasattr(value, "item") and isinstance(value.item(), int):
+        return value.item()  # As a float, NumPy's boolean or integer would not load again.
     if math.isfinite(value):
         return float(value)
     return None if optional else sys.float_info.max

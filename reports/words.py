@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import datetime
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from jaxcross.reports import matrix
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports.results import CellResult, MetricResult, Placement, Results, Status
 
 NO_CELLS = "The results hold no cells, so nothing was checked."
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # What a terminal would obey, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+GREW = "An error grew from call to call."
+_MAX_LINES = 24
+_MAX_LINE, _MAX_LONE_LINE = 300, 1500
+
+# Our own words and pieces of code in turn. Names from outside stand only in the code.
+Phrase: TypeAlias = tuple[str, ...]
+
+
+def phrase(pattern: str, *names: str) -> Phrase:
+    """Parts a pattern at its backticks. The names take the places of the pieces that are `{}`."""
+    rest = iter(names)
+    return tuple(next(rest) if piece == "{}" else piece for piece in pattern.split("`"))
 
 
 def printable(text: str) -> str:
@@ -36,6 +52,16 @@ def brief(text: str, limit: int = 160) -> str:
     return cut(one_line(text[: 10 * limit]), limit)
 
 
+def abridged(message: str) -> str:
+    """Bounds a message that its converter did not cut. A cause may stand at either end."""
+    lines = message.strip("\n").splitlines()
+    if (extra := len(lines) - _MAX_LINES) > 1:
+        half = _MAX_LINES // 2
+        lines = [*lines[:half], f"... {extra:,} more lines ...", *lines[-half:]]
+    limit = _MAX_LINE if len(lines) > 3 else _MAX_LONE_LINE
+    return "\n".join(cut(line, limit) for line in lines)
+
+
 def count(number: int, noun: str) -> str:
     """`1 cell`, `2 cells`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -47,10 +73,23 @@ def some(names: Sequence[str], limit: int = 8) -> str:
     return ", ".join(names[:limit]) + more
 
 
+def listed(names: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def tally(cells: Iterable[CellResult]) -> str:
     """`26 pass (1 with a caveat), 2 mismatch`."""
     alike = matrix.group(cells, lambda cell: cell.status)
     return ", ".join(f"{len(alike[s]):,} {s}{caveat_count(alike[s])}" for s in Status if s in alike)
+
+
+def headline(results: Results) -> str:
+    """`110 of 112 cells pass (3 with caveats)`."""
+    total = count(len(results.examples) * len(results.converters), "cell")
+    passed = matrix.passes(results.cells)
+    verb = "passes" if passed == 1 else "pass"
+    return f"{passed:,} of {total} {verb}{caveat_count(results.cells)}"
 
 
 def caveat_count(cells: Iterable[CellResult]) -> str:
@@ -85,6 +124,58 @@ def number(value: float | None, unit: str = "") -> str:
     if value is None:
         return ""
     return (f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}") + unit
+
+
+def share(value: float | None) -> str:
+    """`97%`. Only the whole is `100%`. Nothing for None."""
+    return "" if value is None else f"{min(value, 0.99) if value < 1 else value:.0%}"
+
+
+def shares(found: Mapping[str, float]) -> str:
+    """`99.0% int8, 1.0% float32`."""
+    shown = sorted((item for item in found.items() if item[1] >= 5e-4), key=lambda item: -item[1])
+    return ", ".join(f"{share:.1%} {name}" for name, share in shown)
+
+
+def adapter(placement: Placement) -> str:
+    """What ran a file."""
+    remark = "(software: the CPU stood in for a GPU)" if placement.software else ""
+    return f"{placement.adapter} {remark}".strip()
+
+
+def precise(value: float) -> str:
+    """Five significant digits, as a metric near 1 needs."""
+    return f"{value:.5g}"
+
+
+def metric_line(metric: MetricResult) -> str:
+    """A metric's values, in a sentence."""
+    margin = "" if metric.margin is None else f" \N{PLUS-MINUS SIGN} {metric.margin:.2g}"
+    found = f"{precise(metric.value)}{margin} on {count(metric.samples, 'sample')}"
+    return (
+        f"The {metric.name} is {found}, against {precise(metric.reference)} in JAX. "
+        f"The limit is {precise(metric.limit)}."
+    )
+
+
+def lossy_lines(cell: CellResult) -> list[str]:
+    """What a lossy file gained and what it lost."""
+    lines = [metric_line(cell.metric)] if cell.metric else []
+    if record := cell.quantisation:
+        lines.append(
+            f"It has {size(cell.artifact_bytes)}, against about {size(record.float_bytes)}."
+        )
+        kept = [f"{layer.name} ({layer.precision}: {layer.reason})" for layer in record.kept]
+        lines += [f"Kept in more bits: {some(kept, 3)}."] if kept else []
+    return lines
+
+
+def moment(iso: str) -> str:
+    """A time in ISO 8601, to the minute."""
+    try:
+        return f"{datetime.datetime.fromisoformat(iso):%Y-%m-%d %H:%M %Z}".strip()
+    except ValueError:
+        return one_line(iso) or "an unknown date"
 
 
 def duration(seconds: float | None) -> str:

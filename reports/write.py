@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxcross.reports import files, spreadsheet, store
 from jaxcross.reports.results import Gate, Results
+from jaxcross.reports.store import HTML_FILE as HTML_FILE
 from jaxcross.reports.store import REPORT_FILE as REPORT_FILE
 
 BADGE_FILE = "badge.svg"
@@ -22,7 +23,7 @@ def write_report(
     template: str | None = None,
     gate: Gate | None = None,
 ) -> None:
-    """Writes results.json and results.csv, and with `markdown` the report and its pictures.
+    """Writes results.json and results.csv, and with `markdown` the report, its HTML and pictures.
 
     Args:
         template: The text of the user's own template for the report.
@@ -54,26 +55,35 @@ def check_template(text: str, name: str) -> None:
 
 
 def remove_rendered(output_dir: Path, keep: frozenset[str] = frozenset()) -> None:
-    """Removes the report and pictures that jaxcross wrote there, but for those named."""
-    plots = output_dir / PLOTS_FOLDER
-    for path in [output_dir / REPORT_FILE, output_dir / BADGE_FILE, *plots.glob("*.svg")]:
+    """Removes the pages and pictures that jaxcross wrote there, but for those named."""
+    paths = [output_dir / name for name in (REPORT_FILE, HTML_FILE, BADGE_FILE)]
+    paths += output_dir.glob(f"{PLOTS_FOLDER}/*.svg")
+    paths += output_dir.glob(f"{store.DETAILS_FOLDER}/*.md")
+    for path in paths:
         if path.relative_to(output_dir).as_posix() not in keep and files.is_ours(path):
             with files.writing(path):
                 path.unlink()
-            with contextlib.suppress(OSError):  # Goes with its last plot.
-                plots.rmdir()
+            if path.parent != output_dir:
+                with contextlib.suppress(OSError):  # Goes with its last file.
+                    path.parent.rmdir()
 
 
 def _render(results: Results, template: str | None, texts: dict[str, str]) -> None:
     """Adds to `texts` step by step, so that it holds what was made before a failure."""
     from jaxcross.reports.ci.badge import badge
-    from jaxcross.reports.markdown import page, user_template
+    from jaxcross.reports.html import page as html_page
+    from jaxcross.reports.markdown import page, paging, user_template
     from jaxcross.reports.plots import draw_plots
 
     plots = draw_plots(results)
-    parts = page.parts(results, {name: f"{PLOTS_FOLDER}/{name}.svg" for name in plots})
-    texts[REPORT_FILE] = page.render(parts)
+    paths = {name: f"{PLOTS_FOLDER}/{name}.svg" for name in plots}
+    pages = paging.Pages()
+    texts[REPORT_FILE] = page.render(page.parts(results, paths, pages))
+    texts.update(pages.texts)
+    texts[HTML_FILE] = html_page.render(results)
     texts[BADGE_FILE] = badge(results)
-    texts.update({f"{PLOTS_FOLDER}/{name}.svg": svg for name, svg in plots.items()})
-    if template is not None:
-        texts[REPORT_FILE] = user_template.render(template, parts)
+    texts.update({paths[name]: svg for name, svg in plots.items()})
+    if template is not None:  # Its variables hold everything, with no linked pages.
+        texts[REPORT_FILE] = user_template.render(template, page.parts(results, paths))
+        for path in pages.texts:
+            del texts[path]

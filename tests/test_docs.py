@@ -11,6 +11,7 @@ import flax.serialization
 import numpy as np
 import pytest
 
+from jaxcross.converters.quantising.recipe import Recipes, Rounding
 from jaxcross.reports import store
 from tests.support import ROOT, jaxcross, write
 
@@ -45,6 +46,21 @@ def test_the_export_page_works_as_written(tmp_path):
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path).startswith(b"pass")
     (command,) = blocks("docs/export.md", "sh")
     assert "It agrees with JAX" in jaxcross(*shlex.split(command)[1:], cwd=tmp_path).stdout
+
+
+@pytest.mark.slow
+def test_the_quantisation_page_works_as_written(tmp_path):
+    script = write(tmp_path / "ship.py", *blocks("docs/quantisation.md", "python"))
+    assert b"'int" in subprocess.check_output([sys.executable, script], cwd=tmp_path)
+    (recipe,) = blocks("docs/quantisation.md", "toml")
+    assert Recipes.read(str(write(tmp_path / "r.toml", recipe))).found[0].rounding == Rounding()
+
+
+@pytest.mark.slow
+def test_the_page_on_state_works_as_written(tmp_path):
+    script = write(tmp_path / "ship.py", *blocks("docs/stateful.md", "python"))
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    assert b"new_state.hidden" in (tmp_path / "stream.tflite").read_bytes()
 
 
 @pytest.mark.slow

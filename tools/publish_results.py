@@ -1,13 +1,18 @@
-"""Copies a report into docs/results/, with this machine's folders cut from its paths.
+"""Renders a run into docs/results/, without its logs and reproducers or this machine's folders.
 
 Usage: python tools/publish_results.py REPORT_FOLDER DESTINATION
 """
 
 import re
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-_TEXT = {".csv", ".json", ".log", ".md", ".py", ".svg"}
+from jaxcross.reports import store
+from jaxcross.reports.results import CellResult
+from jaxcross.reports.write import write_report
+
 # The start of an absolute path, up to a library's folder, jaxcross's package or a run's scratch.
 _FOLDERS = re.compile(
     r"(?:/[\w.+-]+)*/"
@@ -15,14 +20,17 @@ _FOLDERS = re.compile(
 )
 
 
+def _without_files(cell: CellResult) -> CellResult:
+    findings = tuple(replace(finding, repro=None) for finding in cell.findings)
+    return replace(cell, log=None, artifact=None, traceback="", findings=findings)
+
+
 def main(source: Path, destination: Path) -> None:
-    for file in (path for path in source.rglob("*") if path.is_file()):
-        target = destination / file.relative_to(source)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if file.suffix in _TEXT:
-            target.write_text(_FOLDERS.sub("", file.read_text()))
-        else:
-            target.write_bytes(file.read_bytes())
+    with tempfile.TemporaryDirectory() as folder:
+        cut = Path(folder, store.RESULTS_FILE)
+        cut.write_text(_FOLDERS.sub("", (source / store.RESULTS_FILE).read_text()))
+        results = store.load(cut)
+    write_report(replace(results, cells=tuple(map(_without_files, results.cells))), destination)
 
 
 if __name__ == "__main__":

@@ -144,7 +144,7 @@ def culprit(judge: Judge, column: str) -> str:
 
     with _column(column) as converter:
         try:
-            compile_jaxpr(jaxpr, converter.recipe(), watch)
+            compile_jaxpr(jaxpr, converter.pipeline(), watch)
         except Exception:
             wrong.append("the lowering or a pass, which raises")
     return wrong[0] if wrong else "the exporter or the runtime"

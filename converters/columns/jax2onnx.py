@@ -10,12 +10,13 @@ from jaxcross.converters.backends import JAX, JAX2ONNX, ONNX_RUNTIME
 from jaxcross.converters.base import Converter, Runner
 from jaxcross.converters.messages import few
 from jaxcross.converters.options import Option
+from jaxcross.converters.placement import Placed, Where
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import onnxruntime as runtime
 from jaxcross.converters.signature import input_name
 
 
-class Jax2Onnx(Converter):
+class Jax2Onnx(Converter, Placed):
     """The jax2onnx library's `to_onnx`, run in ONNX Runtime on the CPU."""
 
     requires = (JAX, JAX2ONNX, ONNX_RUNTIME)
@@ -43,6 +44,9 @@ class Jax2Onnx(Converter):
     def load(self, artifact_dir: Path) -> Runner:
         return runtime.load(artifact_dir, self.threads, numbered=True)
 
+    def where(self, artifact_dir: Path) -> Where:
+        return runtime.where(artifact_dir)
+
     def summarize(self, error: BaseException) -> str | None:
         # What follows the first line is JAX's advice, about code that the user did not write.
         first = str(error).strip().partition("\n")[0]
@@ -51,6 +55,13 @@ class Jax2Onnx(Converter):
 
 @functools.cache
 def _warm_up() -> None:
-    """jax2onnx imports its plugins in its first call, which no cell should be charged for."""
+    """jax2onnx imports its plugins in its first call, which no cell should be charged for.
+
+    They build example models as they load. Nothing that XLA compiles for those is used again.
+    """
+    config, quick = JAX.load().config, "jax_disable_most_optimizations"
+    before = config.values[quick]
+    config.update(quick, True)
     with contextlib.suppress(Exception):  # If even this fails, each cell says why.
         JAX2ONNX.load().to_onnx(lambda x: x + x, [(1,)])
+    config.update(quick, before)

@@ -12,17 +12,19 @@ from jaxcross.converters.base import Runner
 from jaxcross.converters.columns.tensorflow import ThroughTensorFlow
 from jaxcross.converters.exporters.saved_model import save_through_jax2tf
 from jaxcross.converters.messages import few, mlir_causes
+from jaxcross.converters.placement import Placed, Where
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import litert
 from jaxcross.converters.weights import bind_small_weights, check_weight_size
 
 
-class Jax2Tflite(ThroughTensorFlow):
+class Jax2Tflite(ThroughTensorFlow, Placed):
     """`jax2tf.convert`, then `TFLiteConverter` with built-in ops only, run in ai-edge-litert."""
 
     requires = (JAX, TENSORFLOW, LITERT)
     package_template = "litert"
     shared_file = "jax2tf's SavedModel"
+    _interpreter: litert.Interpreter | None = None
 
     def configure(self, converter: Any) -> None:
         """Changes the settings of the `TFLiteConverter`."""
@@ -42,7 +44,14 @@ class Jax2Tflite(ThroughTensorFlow):
             (artifact_dir / litert.MODEL_FILE).write_bytes(converter.convert())
 
     def load(self, artifact_dir: Path) -> Runner:
-        return litert.load(artifact_dir / litert.MODEL_FILE, self.threads, numbered=True)
+        self._interpreter = litert.Interpreter(artifact_dir / litert.MODEL_FILE, self.threads)
+        return self._interpreter.runner(numbered=True)
+
+    def where(self, artifact_dir: Path) -> Where:
+        return litert.where(artifact_dir, self._interpreter)
+
+    def close(self) -> None:
+        self._interpreter = None
 
     def summarize(self, error: BaseException) -> str | None:
         text = str(error)

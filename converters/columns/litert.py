@@ -1,91 +1,120 @@
-"""The columns that run jaxcross's own LiteRT files.
-
-The floors of the lossy ones follow one rule: the signal-to-noise ratio of a single rounding to
-the format, less 20 dB, which is what a hundred independent roundings in a row cost. Rounding to
-float16 is off by at most 2**-11 of the value, or 66 dB. Rounding to 8 bits a bell-shaped tensor
-whose range is four standard deviations each way gives 41 dB.
-"""
+"""The columns that run jaxcross's own LiteRT files."""
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxcross.converters.backends import JAX, LITERT
 from jaxcross.converters.base import Runner
+from jaxcross.converters.columns import lossy
 from jaxcross.converters.columns.own import CHANNELS_FIRST, FLOAT64, OwnColumn
-from jaxcross.converters.options import Option
-from jaxcross.converters.program import Program
-from jaxcross.converters.runtimes import litert
+from jaxcross.converters.columns.remote import RemoteColumn
+from jaxcross.converters.layout import Layout
+from jaxcross.converters.placement import Placed, Where
+from jaxcross.converters.runtimes import litert, litert_files
+from jaxcross.converters.stateful import FileSession, Session
 
 if TYPE_CHECKING:
-    from jaxcross.converters.exporters.litert.write import Precision
     from jaxcross.converters.exporters.model import Model
-    from jaxcross.converters.passes.pipeline import Recipe
+    from jaxcross.converters.passes.pipeline import Pipeline
+    from jaxcross.converters.quantising.abilities import Abilities
 
-_FLOOR_HELP = "The signal-to-noise ratio against JAX that every float output must reach, in dB."
 
-
-class LiteRt(OwnColumn):
+class LiteRt(OwnColumn, Placed):
     """jaxcross's own lowering, written as LiteRT's built-in operators and run in ai-edge-litert."""
 
     requires = (JAX, LITERT)
-    package_template = "litert"
+    package_template: ClassVar[str | Path | None] = "litert"
     channels_first = CHANNELS_FIRST
     float64 = FLOAT64
+    _interpreter: litert.Interpreter | None = None
 
-    def recipe(self) -> Recipe:
-        from jaxcross.converters.exporters.litert.target import RECIPE
+    def pipeline(self) -> Pipeline:
+        from jaxcross.converters.exporters.litert.target import PIPELINE
 
-        return RECIPE
+        return PIPELINE
 
-    def precision(self, model: Model, program: Program) -> Precision:
-        """How the numbers are written."""
-        from jaxcross.converters.exporters.litert.precisions import Exact
-
-        return Exact
-
-    def write(self, model: Model, program: Program, folder: Path) -> None:
+    def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.litert.write import write
 
-        write(model, folder / litert.MODEL_FILE, self.precision(model, program))
+        write(model, folder / litert.MODEL_FILE, self.for_gpu)
 
     def open(self, artifact_dir: Path) -> Runner:
-        return litert.load(artifact_dir / litert.MODEL_FILE, self.threads, numbered=False)
+        self._interpreter = litert.Interpreter(artifact_dir / litert.MODEL_FILE, self.threads)
+        return self._interpreter.runner()
+
+    def stateful_pipeline(self) -> Pipeline:
+        from jaxcross.converters.exporters.litert.target import with_state
+
+        return with_state(self.pipeline())
+
+    def write_entries(self, models: Mapping[str, Model], layout: Layout, folder: Path) -> None:
+        from jaxcross.converters.exporters.litert.write import write_signatures
+
+        write_signatures(models, folder / litert.MODEL_FILE, layout.to_json(), self.for_gpu)
+
+    def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
+        self._interpreter = litert.Interpreter(artifact_dir / litert.MODEL_FILE, self.threads)
+        return FileSession(
+            layout, {name: self._interpreter.runner(name) for name in layout.entries}
+        )
+
+    def where(self, artifact_dir: Path) -> Where:
+        return litert.where(artifact_dir, self._interpreter)
+
+    def close(self) -> None:
+        self._interpreter = None
 
     def summarize(self, error: BaseException) -> str | None:
         return litert.cause(error)
 
 
-class LiteRtFp16(LiteRt):
+class RemoteLiteRt(RemoteColumn, LiteRt):
+    """For a runtime in another process."""
+
+    def entries(self, artifact_dir: Path, layout: Layout | None) -> dict[str, Any]:
+        listed = litert_files.signatures(litert_files.opened(artifact_dir / litert.MODEL_FILE))
+        return {name: {"file": litert.MODEL_FILE, **names} for name, names in listed.items()}
+
+    def declared(self, artifact_dir: Path) -> Where:
+        """What the file says."""
+        return litert.where(artifact_dir)
+
+    def on_delegate(self, artifact_dir: Path) -> Where:
+        """That, and what the GPU delegate said as it loaded."""
+        if not self.model or self.facts().get("whole"):
+            return replace(self.declared(artifact_dir), delegated=1.0 if self.model else None)
+        model = litert_files.opened(artifact_dir / litert.MODEL_FILE)
+        share, on_cpu = litert_files.left_to_cpu(model, self.model.log)
+        return replace(self.declared(artifact_dir), delegated=share, on_cpu=on_cpu)
+
+
+class _LossyLiteRt(lossy.LossyColumn, LiteRt):
+    format = "litert"
+
+    def abilities(self) -> Abilities:
+        from jaxcross.converters.exporters.litert.quantised import ABILITIES
+
+        return ABILITIES
+
+
+class LiteRtFp16(lossy.Fp16, _LossyLiteRt):
     """As `litert` (jaxcross's own lowering), with the weights stored as float16."""
 
-    min_snr_db = Option(46.0, _FLOOR_HELP)
 
-    def precision(self, model: Model, program: Program) -> Precision:
-        from jaxcross.converters.exporters.litert.precisions import Float16
-
-        return Float16
-
-
-class LiteRtInt8(LiteRt):
-    """As `litert` (jaxcross's own lowering), with the weights and activations of its convolutions
-    and dense layers quantised to int8, calibrated on inputs that are not among the trials.
-    Inputs, outputs, embeddings, attention scores and normalisations stay float.
+class LiteRtInt8(lossy.Int8, _LossyLiteRt):
+    """As `litert` (jaxcross's own lowering), with its convolutions, dense layers and embeddings in
+    int8, scaled by channel.
     """
 
-    min_snr_db = Option(21.0, _FLOOR_HELP)
 
-    def precision(self, model: Model, program: Program) -> Precision:
-        from jaxcross.converters.exporters.litert.precisions import Int8, calibrate
-
-        batches = list(program.calibration())
-        if not batches:
-            raise ValueError("Quantising to int8 needs calibration inputs, and this row has none.")
-        self.note(f"Calibrated on {len(batches)} batch{'es' if len(batches) > 1 else ''}.")
-        ranges = calibrate(model.block, map(model.dtypes.carry, batches))
-        return functools.partial(Int8, ranges=ranges)
+class LiteRtInt4(lossy.Int4, _LossyLiteRt):
+    """As `litert` (jaxcross's own lowering), with the weights of its dense layers and embeddings in
+    blocks of 4 bits, and other weights in int8.
+    """
 
 
 class Jax2TfliteNoXla(LiteRt):
@@ -103,8 +132,8 @@ class Jax2TfliteFp16(LiteRtFp16):
 
 
 class Jax2TfliteInt8(LiteRtInt8):
-    """As `jax2tflite_noxla` (jaxcross's own lowering), with its convolutions and dense layers in
-    int8, calibrated on inputs that are not among the trials.
+    """As `jax2tflite_noxla` (jaxcross's own lowering), with its convolutions, dense layers and
+    embeddings in int8, scaled by channel.
     """
 
     numbered = True

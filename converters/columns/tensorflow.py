@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -12,14 +12,16 @@ from jaxcross.converters.backends import JAX, TENSORFLOW, Backend
 from jaxcross.converters.base import Converter, Runner
 from jaxcross.converters.columns.own import OwnColumn
 from jaxcross.converters.exporters.saved_model import save_through_jax2tf
+from jaxcross.converters.layout import Layout
 from jaxcross.converters.messages import tensorflow_cause
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import tensorflow
-from jaxcross.converters.signature import Names, unused
+from jaxcross.converters.signature import SIGNATURE, Names, unused
+from jaxcross.converters.stateful import FileSession, Session
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
-    from jaxcross.converters.passes.pipeline import Recipe
+    from jaxcross.converters.passes.pipeline import Pipeline
 
 
 class ThroughTensorFlow(Converter):
@@ -71,15 +73,24 @@ class TensorFlow(ThroughTensorFlow, OwnColumn):
             inputs[free] = name + free[len(plain) :]
         return replace(names, inputs=names.inputs and list(inputs.values()))
 
-    def recipe(self) -> Recipe:
-        from jaxcross.converters.exporters.tensorflow.target import RECIPE
+    def pipeline(self) -> Pipeline:
+        from jaxcross.converters.exporters.tensorflow.target import PIPELINE
 
-        return RECIPE
+        return PIPELINE
 
-    def write(self, model: Model, program: Program, folder: Path) -> None:
+    def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.tensorflow.write import write
 
-        write(model, folder)
+        write({SIGNATURE: model}, folder)
+
+    def write_entries(self, models: Mapping[str, Model], layout: Layout, folder: Path) -> None:
+        from jaxcross.converters.exporters.tensorflow.write import write
+
+        write(models, folder)
+
+    def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
+        names = {name: Names(entry.inputs, entry.outputs) for name, entry in layout.entries.items()}
+        return FileSession(layout, tensorflow.load_signatures(artifact_dir, names))
 
 
 class Jax2TfNoXla(TensorFlow):

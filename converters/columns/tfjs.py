@@ -2,103 +2,137 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from jaxcross.converters.backends import JAX, UnavailableError
-from jaxcross.converters.base import Runner
-from jaxcross.converters.columns.own import FLOAT64, OwnColumn
+from jaxcross.converters.backends import JAX
+from jaxcross.converters.columns import lossy
+from jaxcross.converters.columns.own import FLOAT64
+from jaxcross.converters.columns.remote import RemoteColumn
+from jaxcross.converters.layout import Layout
 from jaxcross.converters.messages import few
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
-from jaxcross.converters.runtimes.tfjs import install
+from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.web import servers
+from jaxcross.converters.signature import SIGNATURE
 from jaxcross.converters.weights import WASM_LIMIT, check_weight_size
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
-    from jaxcross.converters.passes.pipeline import Recipe
-    from jaxcross.converters.runtimes.tfjs.runner import NodeRunner
+    from jaxcross.converters.passes.pipeline import Pipeline
+    from jaxcross.converters.quantising.abilities import Abilities
+    from jaxcross.converters.runtimes.remote.model import RemoteModel
+    from jaxcross.converters.runtimes.remote.server import Server
 
 
-class Tfjs(OwnColumn):
-    """jaxcross's own lowering, written as a graph model and run by TensorFlow.js in Node on one
-    thread. A note in each cell names the back end that ran it.
-    """
+class TfjsFiles(RemoteColumn):
+    """Writes graph models."""
 
     requires = (JAX,)
-    package_template = "tfjs"
     float64 = FLOAT64
-    backend = Option(
-        "auto",
-        "The TensorFlow.js back end. auto is wasm, and cpu for a model that wasm cannot run.",
-        choices=("auto", "wasm", "cpu"),
-    )
-    _runner: NodeRunner | None = None
-
-    def start(self) -> None:
-        from jaxcross.converters.runtimes.tfjs import node
-
-        process = node.warm_node()  # Node boots while JAX is imported.
-        super().start()
-        try:
-            process.request("status")
-        except node.TfjsError as error:
-            raise UnavailableError(
-                f"TensorFlow.js does not start. {error}\nIt needs Node.js {install.MIN_NODE} or "
-                f"later. To install its packages again, delete {install.packages_dir()}."
-            ) from error
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
         check_weight_size(program, *WASM_LIMIT)
         super().convert(program, artifact_dir)
 
-    def recipe(self) -> Recipe:
-        from jaxcross.converters.exporters.tfjs.target import RECIPE
+    def pipeline(self) -> Pipeline:
+        from jaxcross.converters.exporters.tfjs.target import PIPELINE
 
-        return RECIPE
+        return PIPELINE
 
-    def write(self, model: Model, program: Program, folder: Path) -> None:
+    def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.tfjs.write import write
 
-        write(model, folder)
+        write(model, folder, self.for_gpu)
 
-    def load(self, artifact_dir: Path) -> Runner:
-        from jaxcross.converters.runtimes.tfjs.runner import NodeRunner
+    def write_entries(self, models: Mapping[str, Model], layout: Layout, folder: Path) -> None:
+        from jaxcross.converters.exporters.tfjs.write import write_graphs
 
-        self.close()
-        self._runner = NodeRunner(artifact_dir, self.backend, self._say_backend)
-        return self._runner
+        write_graphs(models, folder, self.for_gpu)
 
-    def close(self) -> None:
-        if self._runner:
-            self._runner.model.dispose()
-            self._runner = None
+    def entries(self, artifact_dir: Path, layout: Layout | None) -> dict[str, Any]:
+        if layout is None:
+            return {SIGNATURE: {"file": "model.json"}}
+        return {name: {"file": f"{name}/model.json"} for name in layout.entries}
 
-    def summarize(self, error: BaseException) -> str | None:
-        if type(error).__name__ == "TfjsError":
-            return few(str(error).splitlines())
-        return None
 
-    def _say_backend(self, text: str) -> None:
+class Tfjs(TfjsFiles):
+    """jaxcross's own lowering, written as a graph model and run by TensorFlow.js in Node on one
+    thread. A note in each cell names the back end that ran it.
+    """
+
+    package_template: ClassVar[str | Path | None] = "tfjs"
+    backend = Option(
+        "auto",
+        "The TensorFlow.js back end. auto is wasm, and cpu for a model that wasm cannot run.",
+        choices=("auto", "wasm", "cpu"),
+    )
+
+    def server(self) -> Server:
+        return servers.node()
+
+    def settings(self) -> dict[str, Any]:
+        return {"backend": "wasm" if self.backend == "auto" else self.backend}
+
+    def remedy(self) -> str:
+        own = servers.NODE_PACKAGES
+        return (
+            f"TensorFlow.js needs Node.js {own.min_node} or later. To install its packages again, "
+            f"delete {own.folder}."
+        )
+
+    def opened(self, artifact_dir: Path, layout: Layout | None) -> RemoteModel:
+        model = super().opened(artifact_dir, layout)
+        self._say(f"Ran on the {self.settings()['backend']} back end.")
+        if self.backend == "auto":
+            model.otherwise = self._on_cpu
+        return model
+
+    def _on_cpu(self, cause: str) -> dict[str, Any]:
+        self._say(f"Ran on the cpu back end, as wasm cannot: {few([cause])}")
+        return {"backend": "cpu"}
+
+    def _say(self, text: str) -> None:
         self.notes = (*(note for note in self.notes if not note.startswith("Ran on ")), text)
 
     @classmethod
     def missing(cls) -> str | None:
-        return "\n".join(filter(None, (super().missing(), install.missing()))) or None
+        return "\n".join(filter(None, (super().missing(), servers.NODE_PACKAGES.missing()))) or None
 
     @classmethod
     def versions(cls) -> dict[str, str]:
-        versions = {"@tensorflow/tfjs": install.tfjs_version(), "node": install.node_version()}
+        versions = {
+            "@tensorflow/tfjs": servers.NODE_PACKAGES.pins["@tensorflow/tfjs-core"],
+            "node": program_version("node"),
+        }
         return super().versions() | {name: value for name, value in versions.items() if value}
 
     @classmethod
     def announcement(cls) -> str | None:
-        if cls.missing() or install.is_installed():
-            return None
-        return (
-            f"Installing TensorFlow.js {install.tfjs_version()} with npm into "
-            f"{install.packages_dir()} (about 90 MB, once)."
-        )
+        return servers.NODE_PACKAGES.announcement()
+
+
+class LossyTfjs(lossy.LossyColumn, TfjsFiles):
+    """TensorFlow.js only stores weights small."""
+
+    format = "tfjs"
+
+    def abilities(self) -> Abilities:
+        from jaxcross.converters.quantising.abilities import Abilities
+
+        return Abilities()
+
+
+class TfjsFp16(lossy.Fp16, LossyTfjs, Tfjs):
+    """As `tfjs` (jaxcross's own lowering), with the weights stored as float16."""
+
+
+class TfjsInt8(lossy.Int8Weights, LossyTfjs, Tfjs):
+    """As `tfjs` (jaxcross's own lowering), with the weights stored in 8 bits, one scale for each
+    array. TensorFlow.js widens them as it loads, and computes in float32.
+    """
 
 
 class Jax2Tfjs(Tfjs):

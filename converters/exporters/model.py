@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcross.converters.ir.graph import Block, Node
-from jaxcross.converters.passes.pipeline import Recipe, compile_jaxpr
+from jaxcross.converters.passes.pipeline import Pipeline, compile_jaxpr
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Dtypes, Names
 
@@ -35,7 +35,7 @@ class Model:
 
 def prepare(
     program: Program,
-    recipe: Recipe,
+    pipeline: Pipeline,
     names: Callable[[], Names] = Names,
     channels_first: Chooser = lambda name, rank: False,
     narrows: bool = False,
@@ -57,12 +57,14 @@ def prepare(
     )
     if first_inputs or first_outputs:
         jaxpr = _with_channels_first(jaxpr, first_inputs, first_outputs)
-    compiled = compile_jaxpr(jaxpr, replace(recipe, target=replace(recipe.target, narrows=narrows)))
+    compiled = compile_jaxpr(
+        jaxpr, replace(pipeline, target=replace(pipeline.target, narrows=narrows))
+    )
     block = compiled.block
     pairs = zip((*sides[0], *sides[1]), (*block.params, *block.results), strict=True)
     carriers = {real.dtype.name: x.dtype.name for real, x in pairs if real.dtype != x.dtype}
     inputs, outputs = ([x.dtype.name for x in side] for side in sides)
-    dtypes = Dtypes(recipe.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
+    dtypes = Dtypes(pipeline.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
     return Model(block, input_names, output_names, dtypes, compiled.notes)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +13,44 @@ from jaxcross.converters.program import Program
 from jaxcross.converters.signature import NAMES_FILE, SIGNATURE, Names, input_name
 
 
-def save(
-    fn: Callable[..., Sequence[Any]],
-    specs: Sequence[Any],
-    folder: Path,
-    weights: Sequence[Any] = (),
-    output_names: Sequence[str] | None = None,
-) -> None:
-    """Saves `fn(*weights, *tensors) -> tensors`, with the inputs named as their specs are.
+@dataclass(frozen=True)
+class Served:
+    """`fn(*weights, *tensors) -> tensors`, with the inputs named as their specs are."""
 
-    The weights become variables, which are stored outside the graph and its 2 GiB limit.
-    """
+    fn: Callable[..., Sequence[Any]]
+    specs: Sequence[Any]
+    output_names: Sequence[str] | None = None
+
+
+def save(signatures: Mapping[str, Served], folder: Path, weights: Sequence[Any] = ()) -> None:
+    """The weights become variables, which are stored outside the graph and its 2 GiB limit."""
     import numpy as np
 
     tf = TENSORFLOW.load()
     module = tf.Module()
     variables = [tf.Variable(np.asarray(weight), trainable=False) for weight in weights]
-    module.weights, inputs, outputs = variables, [spec.name for spec in specs], list[str]()
+    module.weights, outputs = variables, list[str]()
 
-    def serve(*tensors: Any) -> dict[str, Any]:
-        results = fn(*variables, *tensors)
-        outputs[:] = Names(None, output_names).filled(0, len(results))[1]
-        return dict(zip(outputs, results, strict=True))
+    def concrete(served: Served) -> Any:
+        def serve(*tensors: Any) -> dict[str, Any]:
+            results = served.fn(*variables, *tensors)
+            outputs[:] = Names(None, served.output_names).filled(0, len(results))[1]
+            return dict(zip(outputs, results, strict=True))
 
-    function = tf.function(serve, input_signature=list(specs), autograph=False)
+        function = tf.function(serve, input_signature=list(served.specs), autograph=False)
+        return function.get_concrete_function()
+
     tf.saved_model.save(
         module,
         str(folder),
-        signatures={SIGNATURE: function.get_concrete_function()},
+        signatures={name: concrete(served) for name, served in signatures.items()},
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )
-    if (inputs, outputs) != Names().filled(len(inputs), len(outputs)):
-        (folder / NAMES_FILE).parent.mkdir()
-        (folder / NAMES_FILE).write_text(json.dumps({"inputs": inputs, "outputs": outputs}))
+    if list(signatures) == [SIGNATURE]:
+        inputs = [spec.name for spec in signatures[SIGNATURE].specs]
+        if (inputs, outputs) != Names().filled(len(inputs), len(outputs)):
+            (folder / NAMES_FILE).parent.mkdir()
+            (folder / NAMES_FILE).write_text(json.dumps({"inputs": inputs, "outputs": outputs}))
 
 
 def save_through_jax2tf(program: Program, folder: Path) -> None:
@@ -69,4 +75,5 @@ def save_through_jax2tf(program: Program, folder: Path) -> None:
         for index, spec in enumerate(program.input_specs)
     ]
     count = len(program.weights)
-    save(lambda *all_: converted(list(all_[:count]), *all_[count:]), specs, folder, program.weights)
+    served = Served(lambda *all_: converted(list(all_[:count]), *all_[count:]), specs)
+    save({SIGNATURE: served}, folder, program.weights)

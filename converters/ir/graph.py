@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -238,6 +238,26 @@ class Block:
             yield node
             for block in node.blocks:
                 yield from block.walk()
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a block's parameters and results, by their places, that make a function alone."""
+
+    params: Sequence[int]
+    results: Sequence[int]
+
+    @staticmethod
+    def whole(block: Block) -> Part:
+        """All of them."""
+        return Part(range(len(block.params)), range(len(block.results)))
+
+    def of(self, block: Block) -> Block:
+        """That function. It has the block's own values and nodes."""
+        results = [block.results[index] for index in self.results]
+        live = live_nodes(results)
+        nodes = [node for node in block.nodes if node in live]
+        return Block([block.params[index] for index in self.params], nodes, results)
 
 
 def operands(node: Node) -> list[Value]:

@@ -14,6 +14,7 @@ from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, is_key
 from jaxcross.converters.lowering import carriers, control_flow, rules, simplify
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.rules import dot, gather
 from jaxcross.converters.lowering.rules.kernel_calls import APPLY
 from jaxcross.converters.lowering.rules.registry import Rule
 from jaxcross.converters.lowering.source import EquationSource
@@ -111,6 +112,10 @@ class Builder(Grower):
         if folded := self.folded(op, args):
             return folded
         types = [arg.type for arg in args]
+        if self.target.multiplies_bytes_as_floats and dot.is_of_bytes(op, types):
+            return self.expand(dot.in_floats, op, args)
+        if gather.is_partial_update(op, types) and self.target.has("update_slice", op.dtype):
+            return self.expand(gather.in_place, op, args)
         if not all(self.target.computes_in(each.dtype) for each in (*types, *op.outs)):
             if rules.takes_any_dtype(op.name):
                 return self.expand(rules.RULES[op.name], op, args)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from jaxcross.converters.ir.graph import Op, Type, Value
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Op, Type, Value
 from jaxcross.converters.lowering import carriers
 from jaxcross.converters.lowering.target import Target
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 def carrier_type(target: Target, whole: Type) -> Type:
     """The tensor that stands for an input or output. One that cannot be carried stays as it is."""
+    if whole.dtype == BOOL and not target.passes_bool:
+        return Type(whole.shape, INT32)
+    if carriers.in_halves(target, whole.dtype):
+        return Type((*whole.shape, 2), FLOAT32)
     parts = carriers.part_types(target, whole)
     if not parts or whole.dtype in target.interface:
         return whole
@@ -24,11 +28,14 @@ def carrier_type(target: Target, whole: Type) -> Type:
 
 def enter(builder: Builder, x: Value, whole: Type) -> Value:
     """An input, from the tensor that the caller passes."""
+    if whole.dtype == BOOL and x.dtype != BOOL:
+        return builder.each("ne", x, 0)
     parts = carriers.part_types(builder.target, whole)
     if not parts:
         return _checked(builder, x)
     if x.shape != whole.shape:
         places = (builder.constant(index, "int32") for index in (0, 1))
+        x = x if x.dtype == parts[0].dtype else builder.each("cast", x, dtype=parts[0].dtype)
         halves = (builder.call("take", parts[0], x, at, axis=len(whole.shape)) for at in places)
         return Value(whole, parts=tuple(halves))
     if x.dtype == parts[0].dtype:
@@ -43,11 +50,17 @@ def enter(builder: Builder, x: Value, whole: Type) -> Value:
 def leave(builder: Builder, y: Value) -> Value:
     """An output, as the tensor that the caller gets."""
     carrier = carrier_type(builder.target, y.type)
+    if y.dtype == BOOL and carrier.dtype != BOOL:
+        return builder.each("cast", y, dtype=carrier.dtype)
     parts = carriers.parts(builder, y)
     if not parts:
         return _checked(builder, y)
     if carrier.shape != y.shape:
-        columns = (builder.reshape(part, (*y.shape, 1)) for part in parts)
+        same = (
+            x if x.dtype == carrier.dtype else builder.each("cast", x, dtype=carrier.dtype)
+            for x in parts
+        )
+        columns = (builder.reshape(part, (*y.shape, 1)) for part in same)
         return builder.call("concatenate", carrier, *columns, dimension=len(y.shape))
     if parts[0].dtype == carrier.dtype:
         return parts[0]

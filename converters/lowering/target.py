@@ -46,7 +46,11 @@ class Target:
             Leave one out, and a rule builds it from the others.
         max_rank: The most axes that its element-wise, shape and reduction kernels take.
         pairs: Whether a complex input or output is a real one with a last axis of two.
+        halves: Whether uint32 is carried in two halves. At the edges they are pairs of float32.
+        passes_bool: Whether an input or output can be bool. Otherwise it is int32.
         narrows: Whether float64 and int64 become float32 and int32, which is not exact.
+        multiplies_bytes_as_floats: Whether a product of 8-bit integers becomes a float layer, for
+            a quantiser to make an integer one of. Sums past 2**24 are then rounded.
     """
 
     name: str
@@ -55,7 +59,10 @@ class Target:
     kernels: Mapping[str, DTypes]
     max_rank: int = 5
     pairs: bool = False
+    halves: bool = False
+    passes_bool: bool = True
     narrows: bool = False
+    multiplies_bytes_as_floats: bool = False
 
     def computes_in(self, dtype: Any) -> bool:
         """Whether arrays of this dtype need no carrier."""

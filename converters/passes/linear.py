@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Value, is_static
+from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching as m
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
@@ -54,6 +54,8 @@ def _scaled(
     vector = np.broadcast_to(factors, layer.op.shape[-1:]).astype(FLOAT32)
     scales = _along_outputs(layer, vector), vector
     scaled = [g.dense(array * s, FLOAT32) for array, s in zip(arrays, scales, strict=False)]
+    if scaled[0].serial > weights.serial:  # A quantiser names a layer by where its weights began.
+        scaled[0].origins.append((Op("mul", (weights.type,)), (weights,)))
     return _again(g, layer, [x, *scaled])
 
 

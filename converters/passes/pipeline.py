@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxcross.converters.ir.graph import FLOAT32, Block
 from jaxcross.converters.ir.ops import InvalidError
 from jaxcross.converters.ir.verify import verify
-from jaxcross.converters.lowering.target import Target
+from jaxcross.converters.lowering.target import DTypes, Target, table
 from jaxcross.converters.lowering.tracing import lower_jaxpr, raise_refusals
 from jaxcross.converters.passes import (
     activations,
@@ -32,23 +32,30 @@ VERIFY_VARIABLE = "JAXCROSS_VERIFY_IR"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Pipeline:
     """How graphs are readied for one format.
 
     Attributes:
         mends: Steps around the runtime's faults. What they write is not simplified again.
         layout: Passes that bring layers to the form in which the format has them.
         closed: Whether loops and branches are functions, which see nothing around them.
+        first: Passes that run before all others.
+        caches: Passes that run once attention has been recognised.
+        finishes: If false, the `last` passes are left to a caller that will change the graph.
     """
 
     target: Target
     mends: Pass
     layout: Sequence[Pass] = ()
     closed: bool = False
+    first: Sequence[Pass] = ()
+    caches: Sequence[Pass] = ()
+    finishes: bool = True
 
     def passes(self) -> list[Pass]:
         """All that run, in order."""
         return [
+            *self.first,
             weights.DENSE,
             axes.COLLAPSE,
             activations.MEANS,
@@ -60,6 +67,7 @@ class Recipe:
             attention.ATTENTION,
             activations.MASKS,
             axes.COLLAPSE,
+            *self.caches,
             legalise(self.target),
             views.SINK,
             linear.AFFINE,
@@ -72,9 +80,23 @@ class Recipe:
             weights.FLAGS,
             tidying.SHARE,
             tidying.PRUNE,
-            closing.SIZES,
-            *([closing.CLOSE] if self.closed else []),
+            *(self.last() if self.finishes else []),
         ]
+
+    def last(self) -> list[Pass]:
+        """Those that spell out what a file cannot leave unsaid."""
+        return [closing.SIZES, *([closing.CLOSE] if self.closed else [])]
+
+    def finished(self, block: Block) -> Block:
+        """A graph after the last passes."""
+        for each in self.last():
+            block = each.run(block)
+        return block
+
+    def having(self, names: str, dtypes: DTypes) -> Pipeline:
+        """With more kernels."""
+        kernels = {**self.target.kernels, **table((names, dtypes))}
+        return replace(self, target=replace(self.target, kernels=kernels))
 
 
 @dataclass(frozen=True)
@@ -86,21 +108,21 @@ class Compiled:
 
 
 def compile_jaxpr(
-    jaxpr: Any, recipe: Recipe, watch: Callable[[str, Block], None] | None = None
+    jaxpr: Any, pipeline: Pipeline, watch: Callable[[str, Block], None] | None = None
 ) -> Compiled:
     """Lowers a closed jaxpr and runs the passes. `watch` is shown the graph after each.
 
     Raises:
         UnsupportedError: Some primitives cannot be lowered exactly. It lists them all.
     """
-    lowered = lower_jaxpr(jaxpr, permissive(recipe.target))
+    lowered = lower_jaxpr(jaxpr, permissive(pipeline.target))
     block = lowered.block
     if lowered.effects or any(node.op.name == "refused" for node in block.walk()):
-        raise_refusals(recipe.target, legalise(recipe.target).run(block), lowered.effects)
-    for each in (Pass("lower", tidying.PRUNE.run), *recipe.passes()):
+        raise_refusals(pipeline.target, legalise(pipeline.target).run(block), lowered.effects)
+    for each in (Pass("lower", tidying.PRUNE.run), *pipeline.passes()):
         block = each.run(block)
         if each.name == "legalise":
-            raise_refusals(recipe.target, block)
+            raise_refusals(pipeline.target, block)
         if os.environ.get(VERIFY_VARIABLE):
             try:
                 verify(tidying.PRUNE.run(block))

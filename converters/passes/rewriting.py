@@ -18,6 +18,7 @@ class Rewriter(Grower):
 
     Attributes:
         readers: How often the old graph reads each value that has been copied so far.
+        original: The old graph's node, of which `step` is given the copy.
     """
 
     def rewritten(self, old: Block) -> Block:
@@ -52,7 +53,8 @@ class Rewriter(Grower):
             self._keep(old.params, block.params)
             for node in filter(self._live.__contains__, old.nodes):
                 blocks = [self._block(inner) for inner in node.blocks]
-                self.source, sizes = node.source, tuple(map(self.read, node.sizes))
+                self.original, self.source = node, node.source
+                sizes = tuple(map(self.read, node.sizes))
                 outs = self.add_node(node.op, list(map(self.read, node.args)), blocks)
                 self.block.nodes[-1].sizes = sizes
                 self._keep(node.outs, self.step(self.block.nodes[-1]) or outs)

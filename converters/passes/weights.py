@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Op, Value, readers
+from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Op, Type, Value, readers
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 
@@ -52,6 +52,8 @@ def _flag_transposes(g: Rewriter, node: Node) -> Value | None:
     op, args, rank = node.op, list(node.args), len(node.op.shape)
     for index, flag in enumerate(("transpose_a", "transpose_b")):
         inner = args[index].made_by("transpose")
+        if rank == 2 and not index and args[1].const is not None:  # It would be no dense layer.
+            continue
         if inner and tuple(inner.op["permutation"]) == (*range(rank - 2), rank - 1, rank - 2):
             op, args[index] = op.changed(**{flag: not op[flag]}), inner.args[0]
     return None if op is node.op else g.shared(op, args)[0]
@@ -77,6 +79,16 @@ def _outputs_first(g: Rewriter, node: Node) -> Value | None:
     return g.apply(op.changed(transpose_a=False, transpose_b=True), [x, weights, *bias])[0]
 
 
+def _row_as_lookup(g: Rewriter, node: Node) -> Value | None:
+    """JAX looks a single token up with a slice, and a quantiser knows a table by its `take`."""
+    table, starts = node.args
+    if table.const is None or node.op.shape != (1, *table.shape[1:2]) or table.shape[0] <= SMALL:
+        return None
+    row = g.call("take", Type((1,), starts.dtype), starts, g.constant([0], starts.dtype), axis=0)
+    return g.call("take", node.op.outs[0], table, row, axis=0)
+
+
+LOOKUPS = stepping("look up single rows", {"slice_at": _row_as_lookup})
 DENSE = stepping("recognise dense layers", {"matmul": _weights_second})
 TIE = Pass("store tied weights once", lambda block: _Tier().rewritten(block))
 FLAGS = stepping("turn transposes into flags of products", {"matmul": _flag_transposes})

@@ -2,65 +2,49 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 from pathlib import Path
-from typing import Any
 
 from jaxcross.converters.backends import LITERT
-from jaxcross.converters.base import Arrays, NoRuntimeError, Runner
+from jaxcross.converters.base import NoRuntimeError, Runner
 from jaxcross.converters.messages import few
+from jaxcross.converters.placement import Where
+from jaxcross.converters.runtimes import litert_files
 from jaxcross.converters.signature import SIGNATURE, Names
 
 MODEL_FILE = "model.tflite"
 
 
-def load(path: Path, threads: int, numbered: bool) -> Runner:
-    """Loads the default signature, whose tensors are in order unless they are `numbered`."""
-    import numpy as np
-    from ai_edge_litert import schema_py_generated as schema
+class Interpreter:
+    """A file that has been loaded."""
 
-    with path.open("rb") as file:
-        model = schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    if ops := _flex_ops(model):
-        raise NoRuntimeError(
-            "The model needs the Flex delegate, which ai-edge-litert does not have, for: "
-            + ", ".join(ops)
-        )
-    listed = schema.SignatureDefT.InitFromObj(model.SignatureDefs(0))
-    sides = [
-        [entry.name.decode() for entry in side or ()] for side in (listed.inputs, listed.outputs)
-    ]
-    names = Names() if numbered else Names(*sides)
-    interpreter = LITERT.load().Interpreter(str(path), num_threads=threads)
-    serve = interpreter.get_signature_runner(SIGNATURE)
+    def __init__(self, path: Path, threads: int) -> None:
+        model = litert_files.opened(path)
+        if ops := litert_files.flex_ops(model):
+            raise NoRuntimeError(
+                "The model needs the Flex delegate, which ai-edge-litert does not have, for: "
+                + ", ".join(ops)
+            )
+        self._signatures = litert_files.signatures(model)
+        self.own = LITERT.load().Interpreter(str(path), num_threads=threads)
 
-    def run(inputs: Arrays) -> Arrays:
-        input_names, output_names = names.filled(len(inputs), len(sides[1]))
-        try:
-            outputs = serve(**dict(zip(input_names, inputs, strict=True)))
-        except ValueError as error:
-            # The model has run, but the Python interpreter cannot read a tensor with no elements.
-            found = serve.get_output_details()
-            if "Invalid tensor size" not in str(error) or all(
-                x["shape"].all() for x in found.values()
-            ):
-                raise
-            outputs = {
-                name: interpreter.get_tensor(x["index"])
-                if x["shape"].all()
-                else np.zeros(x["shape"], x["dtype"])
-                for name, x in found.items()
-            }
-        return [outputs[name] for name in output_names]
+    def runner(self, signature: str = SIGNATURE, numbered: bool = False) -> Runner:
+        """A function on a signature's tensors, which are in order unless they are `numbered`."""
+        from jaxcross.converters.runtimes.side.guest.interpreter import signature_runner
 
-    return run
+        inputs, outputs = self._signatures[signature].values()
+        names = Names() if numbered else Names(inputs, outputs)
+        return signature_runner(self.own, signature, *names.filled(len(inputs), len(outputs)))
 
 
-def _flex_ops(model: Any) -> list[str]:
-    """The TensorFlow ops that a model leaves to the Flex delegate."""
-    codes = (model.OperatorCodes(i).CustomCode() for i in range(model.OperatorCodesLength()))
-    return sorted({code[4:].decode() for code in codes if code and code.startswith(b"Flex")})
+def where(artifact_dir: Path, interpreter: Interpreter | None = None) -> Where:
+    """What the file declares, and XNNPACK's share of it once it has run."""
+    from jaxcross.converters.runtimes.side.guest.interpreter import delegated
+
+    oldest = litert_files.oldest_runtime(litert_files.opened(artifact_dir / MODEL_FILE))
+    if interpreter is None:
+        return Where(oldest_runtime=oldest)
+    return Where("XNNPACK", delegated=delegated(interpreter.own), oldest_runtime=oldest)
 
 
 def cause(error: BaseException) -> str | None:
@@ -69,4 +53,10 @@ def cause(error: BaseException) -> str | None:
     if failed := re.search(r"Node number \d+ \((\w+)\) failed to (\w+)", text):
         detail = few([re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ ", "", text[: failed.start()])]) or ""
         return f"LiteRT failed to {failed[2]} {failed[1]}. {detail}".strip()
+    # LiteRT.js and the delegate raise only a place in their source, and print the cause.
+    printed = "\n".join(getattr(error, "__notes__", ()))
+    if found := re.search(r"Failed to create \S*DelegateKernel\w*: (?:[A-Z_]+: )?(.+)", printed):
+        return few([f"LiteRT's GPU delegate cannot compile the model: {found[1]}"])
+    if "ERROR: [" in text and (lines := re.findall(r"^ERROR: ([^[\n].*)", printed, re.MULTILINE)):
+        return few(f"LiteRT: {line}" for line in lines)
     return None

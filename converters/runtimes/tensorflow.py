@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from jaxcross.converters.backends import JAX, TENSORFLOW
@@ -40,15 +42,21 @@ def _import_without_keras() -> None:
 
 def load(folder: Path) -> Runner:
     """Loads a SavedModel's default signature."""
-    tf = TENSORFLOW.load()
-    model, listed = tf.saved_model.load(str(folder)), folder / NAMES_FILE
+    listed = folder / NAMES_FILE
     names = Names(**json.loads(listed.read_text())) if listed.exists() else Names()
+    return load_signatures(folder, {SIGNATURE: names})[SIGNATURE]
 
-    def run(inputs: Arrays) -> Arrays:
+
+def load_signatures(folder: Path, signatures: Mapping[str, Names]) -> dict[str, Runner]:
+    """Loads those that are named."""
+    tf = TENSORFLOW.load()
+    model = tf.saved_model.load(str(folder))
+
+    def run(signature: str, inputs: Arrays) -> Arrays:
         # `model` stays in this closure: the signature alone does not keep its variables alive.
-        serve = model.signatures[SIGNATURE]
+        serve, names = model.signatures[signature], signatures[signature]
         input_names, output_names = names.filled(len(inputs), len(serve.structured_outputs))
         outputs = serve(**dict(zip(input_names, map(tf.constant, inputs), strict=True)))
         return [outputs[name].numpy() for name in output_names]
 
-    return run
+    return {signature: functools.partial(run, signature) for signature in signatures}

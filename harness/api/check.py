@@ -20,8 +20,7 @@ from jaxcross.harness.matrix import destination
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import Run, open_run
-from jaxcross.harness.models.example import Example
-from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.workers.pool import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
 from jaxcross.reports import words
@@ -32,14 +31,14 @@ Location: TypeAlias = str | os.PathLike[str]
 
 
 def check(
-    harness: ModelHarness | Callable[[], ModelHarness],
+    harness: Harness | Callable[[], Harness],
     converters: Converters = None,
     *,
     name: str = "model",
     polymorphic_shapes: Sequence[Sequence[Any]] = (),
     converter_options: Mapping[str, object] | None = None,
     checkpoint: Location | None = None,
-    checkpoint_step: int | str = "latest",
+    checkpoint_step: int | float | str = "latest",
     checkpoint_key: str | None = None,
     inputs: Location | None = None,
     seed: int = Config.seed,
@@ -69,7 +68,7 @@ def check(
     Raises:
         UsageError: An argument is wrong. A failing cell is no error.
     """
-    if not (isinstance(harness, ModelHarness) or callable(harness)):
+    if not (isinstance(harness, Harness) or callable(harness)):
         raise UsageError(f"check takes a jaxcross.ModelHarness, not {type(harness).__name__}.")
     if keep_artifacts and output_dir is None:
         raise UsageError("`keep_artifacts` needs an `output_dir` to keep them in.")
@@ -94,7 +93,7 @@ def check(
     )
     with configured(config, name, harness, polymorphic_shapes, classes) as run:
         run.execute()
-        results = _written(run.results(), run.ledger.files, output_dir)
+        results = written(run.results(), run.ledger.files, output_dir)
     return Checked(**vars(results))
 
 
@@ -102,7 +101,7 @@ def check(
 def configured(
     config: Config,
     name: str,
-    harness: ModelHarness | Callable[[], ModelHarness],
+    harness: Harness | Callable[[], Harness],
     variants: Sequence[Sequence[Any]],
     classes: Mapping[str, type[Converter]],
 ) -> Iterator[Run]:
@@ -121,7 +120,7 @@ def configured(
 
 
 def assert_converts(
-    harness: ModelHarness | Callable[[], ModelHarness],
+    harness: Harness | Callable[[], Harness],
     converters: Converters = None,
     *,
     fail_on_caveat: bool = False,
@@ -183,7 +182,8 @@ def _converters(
     return tuple(names), classes
 
 
-def _written(results: Results, files: Path, output_dir: Location | None) -> Results:
+def written(results: Results, files: Path, output_dir: Location | None) -> Results:
+    """The results, with their report and files in `output_dir` if there is one."""
     if output_dir is None:
         return replace(results, cells=tuple(replace(cell, log=None) for cell in results.cells))
     return destination.deliver(

@@ -5,24 +5,28 @@ from __future__ import annotations
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters.folders import size_of
 from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.api.check import Location, configured, why
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.exporting import Export
 from jaxcross.harness.matrix.plan import parse_option
-from jaxcross.harness.models.example import Example, Row
+from jaxcross.harness.models.example import Example, Harness, Row
+from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.stateful.harness import StatefulHarness
 from jaxcross.harness.workers.scratch import scratch_folder
 from jaxcross.reports.results import CellResult, Status
 
-_NAME = "model"
+NAME = "model"
 
 
 class ExportError(Exception):
@@ -41,7 +45,7 @@ class ExportError(Exception):
 
 
 def export(
-    model: Callable[..., Any] | ModelHarness,
+    model: Callable[..., Any] | Harness,
     inputs: Sequence[Any] | Location | None = None,
     path: Location | None = None,
     polymorphic_shapes: Sequence[Any] | None = None,
@@ -54,6 +58,8 @@ def export(
     fail_on_caveat: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    metric: Metric | None = None,
+    data: Location | None = None,
     seed: int = Config.seed,
     trials: int = Config.trials,
     timeout: float = Config.timeout,
@@ -76,6 +82,8 @@ def export(
         check: If false, the file is written in this process and not run.
         fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
         input_names: One for each array, in the place of the model's own. Likewise `output_names`.
+        metric: Decides a lossy file, in the place of the harness's.
+        data: Real batches and their labels, as for `--inputs`.
         options: The column's, such as `opset=17`, `channels_first=True` or `float64="float32"`.
 
     Returns:
@@ -87,49 +95,50 @@ def export(
         UsageError: An argument is wrong.
     """
     if isinstance(inputs, str | os.PathLike):
-        if path is not None or not isinstance(model, ModelHarness):
+        if path is not None or not isinstance(model, Harness):
             raise UsageError('A function needs example inputs: export(fn, [x], "model.onnx").')
         inputs, path = None, inputs
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
     plan = Export.plan(path, format, precision, runtime)
-    given = {
+    given: dict[str, Any] = {
         "polymorphic_constraints": polymorphic_constraints or None,
         "input_names": input_names,
         "output_names": output_names,
+        "metric": metric,
     }
-    harness = replace(_harness(model, inputs), **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-    if polymorphic_shapes is not None and (
-        not isinstance(polymorphic_shapes, list | tuple)
-        or len(polymorphic_shapes) != len(harness.inputs)
+    given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(model, StatefulHarness) and (
+        inputs or polymorphic_shapes or given.keys() - {"metric"}
     ):
         raise UsageError(
-            "`polymorphic_shapes` must be a list with one entry for each of the "
-            f'{len(harness.inputs)} arguments, such as ["(batch, ...)"].'
+            "A stateful model takes its inputs, shapes and names from its entry points."
         )
-    variants = [polymorphic_shapes] if polymorphic_shapes else []
-    validate(_NAME, variants)
-    *_, row = Example(_NAME, "", variants).rows()
-    texts = {k: ",".join(v) if isinstance(v, list | tuple) else str(v) for k, v in options.items()}
+    harness = replace(
+        model if isinstance(model, StatefulHarness) else _harness(model, inputs), **given
+    )
+    row, variants = row_of(harness, polymorphic_shapes)
+    texts, inputs_file = option_texts(options), None if data is None else os.fspath(data)
     offered = built_in_class(plan.column).options()
     settings = {key: parse_option(plan.column, offered, key, text) for key, text in texts.items()}
     if not check:
         with scratch_folder() as folder:
             return plan.deliver(
-                _convert(harness, row, plan.column, settings, folder), folder / _NAME
+                _convert(harness, row, plan.column, settings, inputs_file, folder), folder / NAME
             )
 
     config = Config(
         examples=(row.name,),
         converters=(plan.column,),
         converter_options=tuple(f"{plan.column}.{key}={text}" for key, text in texts.items()),
+        inputs=inputs_file,
         seed=seed,
         trials=trials,
         timeout=timeout,
         jobs=1,
         keep_artifacts=True,
     )
-    with configured(config, _NAME, harness, variants, {}) as run:
+    with configured(config, NAME, harness, variants, {}) as run:
         run.execute()
         (cell,) = run.results().cells
         if cell.status is Status.PASS and cell.artifact and not (fail_on_caveat and cell.caveats):
@@ -138,8 +147,31 @@ def export(
             return plan.deliver(cell, run.ledger.files / cell.artifact)
     if cell.status is Status.CONVERT_ERROR:
         with scratch_folder() as folder:  # Here it raises its own error, with the model's frames.
-            _convert(harness, row, plan.column, settings, folder)
+            _convert(harness, row, plan.column, settings, inputs_file, folder)
     raise ExportError(replace(cell, artifact=None, log=None))
+
+
+def row_of(
+    harness: Harness, polymorphic_shapes: Sequence[Any] | None
+) -> tuple[Row, list[Sequence[Any]]]:
+    """The one row that has these shapes, and the variants that give it."""
+    count = len(harness.inputs) if isinstance(harness, ModelHarness) else 0
+    if polymorphic_shapes is not None and (
+        not isinstance(polymorphic_shapes, list | tuple) or len(polymorphic_shapes) != count
+    ):
+        raise UsageError(
+            "`polymorphic_shapes` must be a list with one entry for each of the "
+            f'{count} arguments, such as ["(batch, ...)"].'
+        )
+    variants: list[Sequence[Any]] = [polymorphic_shapes] if polymorphic_shapes else []
+    validate(NAME, variants)
+    *_, row = Example(NAME, "", variants).rows()
+    return row, variants
+
+
+def option_texts(options: Mapping[str, Any]) -> dict[str, str]:
+    """A column's options, as `--converter_option` would give them."""
+    return {k: ",".join(v) if isinstance(v, list | tuple) else str(v) for k, v in options.items()}
 
 
 def _harness(model: Any, inputs: Sequence[Any] | None) -> ModelHarness:
@@ -157,22 +189,37 @@ def _harness(model: Any, inputs: Sequence[Any] | None) -> ModelHarness:
 
 
 def _convert(
-    harness: ModelHarness, row: Row, column: str, settings: dict[str, Any], scratch: Path
+    harness: Harness,
+    row: Row,
+    column: str,
+    settings: dict[str, Any],
+    data: str | None,
+    scratch: Path,
 ) -> CellResult:
-    """Converts in this process. A quantiser is calibrated on the example."""
-    from jaxcross.harness.models.flatten import FlatModel
+    """Converts in this process. A quantiser is calibrated as it is in a run."""
+    from jaxcross.harness.models.stateful.flat import FlatStateful, flatten
+    from jaxcross.harness.tasks.lossy import with_summary
+    from jaxcross.harness.tasks.model import with_calibration
+    from jaxcross.harness.tasks.stateful import row as stateful
 
-    started, converter, model = time.perf_counter(), built_in_class(column)(), FlatModel.of(harness)
+    started, converter, model = time.perf_counter(), built_in_class(column)(), flatten(harness)
     vars(converter).update(settings)
-    folder = scratch / _NAME
+    folder = scratch / NAME
     folder.mkdir()
-    converter.convert(replace(model.program(row), calibration=lambda: [model.inputs]), folder)
-    return CellResult(
+    if isinstance(model, FlatStateful):
+        assert isinstance(converter, KnowsState)
+        converter.convert_stateful(stateful.with_calibration(model, row.name), folder)
+    elif converter.min_snr_db is None:
+        converter.convert(model.program(row), folder)
+    else:
+        converter.convert(with_calibration(model, model.program(row), data, scratch), folder)
+    result = CellResult(
         row.name,
         column,
         Status.CONVERTED,
         "It was written with check=False, and not run.",
         convert_seconds=time.perf_counter() - started,
-        artifact_bytes=sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+        artifact_bytes=size_of(folder),
         notes=converter.notes,
     )
+    return with_summary(converter, result)

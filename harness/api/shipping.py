@@ -20,13 +20,12 @@ from jaxcross.harness.catalog.registry import replace_example
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models import settings, store
-from jaxcross.harness.models.example import Example
-from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.example import Example, Harness
 
 
 def ship(
     name: str,
-    model: ModelHarness | Callable[[], ModelHarness],
+    model: Harness | Callable[[], Harness],
     variants: Sequence[Sequence[Any]],
     converters: Mapping[str, type[Converter]],
     folder: Path,

@@ -5,13 +5,19 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.options import Option
-from jaxcross.converters.registry import BUILT_IN, converter_class, converter_names, is_built_in
+from jaxcross.converters.registry import (
+    BUILT_IN,
+    converter_class,
+    converter_names,
+    is_built_in,
+    is_composed,
+)
 from jaxcross.harness.catalog.code import harness_code
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.catalog.sources import Sources
@@ -69,13 +75,25 @@ class Catalog:
         """The name of every row."""
         return [row for example in self.examples for row in example.rows]
 
+    def having(self, names: Iterable[str]) -> Catalog:
+        """With those of these names that are columns which no list has, such as `onnx@1.17.3`."""
+        made = {
+            n: described(n, False) for n in names if is_composed(n) and n not in self.converters
+        }
+        return replace(self, converters={**self.converters, **made})
+
+    def in_full(self, name: str) -> ConverterEntry:
+        """A column with its versions. For a browser, they are asked for only here."""
+        entry = self.converters[name]
+        return entry if entry.is_plugin or "@" not in name else described(name, True)
+
 
 def built_in_catalog(versions: bool) -> Catalog:
     """The catalog when there is nothing to load. Asking for `versions` takes longer."""
     built_in = [e for e in examples().values() if isinstance(e.builder, str)]
     return Catalog(
         [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
-        {name: _converter_entry(name, versions) for name in BUILT_IN},
+        _listed(BUILT_IN, versions),
         {},
         [SourceInfo(rows=_rows_of(e.name for e in built_in if e.default), whole=True)],
     )
@@ -107,7 +125,7 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
             )
             for name, example in examples().items()
         ],
-        {name: _converter_entry(name, versions) for name in converter_names()},
+        _listed(converter_names(), versions),
         loaded.broken,
         [SourceInfo(rows=_rows_of(built_in), whole=not loaded.own), *files],
     )
@@ -118,7 +136,12 @@ def _rows_of(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(row.name for name in names for row in known[name].rows())
 
 
-def _converter_entry(name: str, versions: bool) -> ConverterEntry:
+def _listed(names: Iterable[str], versions: bool) -> dict[str, ConverterEntry]:
+    return {n: described(n, versions and not ("@" in n and is_built_in(n))) for n in names}
+
+
+def described(name: str, versions: bool) -> ConverterEntry:
+    """A column that this process knows."""
     cls = converter_class(name)
 
     def ask(method: str) -> Any:

@@ -18,8 +18,7 @@ from jaxcross.harness.catalog import imports
 from jaxcross.harness.catalog.registry import add_example, examples
 from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP, HarnessFile, Sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.models.example import Example
-from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.tracebacks import describe, readable, summarize, users_line
 
 
@@ -117,7 +116,7 @@ def _function_example(module: ModuleType, file: HarnessFile) -> str:
         ]
         near = difflib.get_close_matches(str(file.function), names, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(names) or 'none'}."
-        if isinstance(function, ModelHarness):
+        if isinstance(function, Harness):
             hint = "That is a ModelHarness. Name a function that returns one."
         raise UsageError(f"{readable(str(file.path))} has no function {file.function}. {hint}")
     for known in examples().values():

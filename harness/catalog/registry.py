@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from jaxcross.harness import zoo
-from jaxcross.harness.models.example import Example
-from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.example import Example, Harness
 
 _examples: dict[str, Example] = {built_in.name: built_in for built_in in zoo.EXAMPLES}
 _row_owners = {row.name: owner for owner in zoo.EXAMPLES for row in owner.rows()}
 
-F = TypeVar("F", bound=Callable[[], ModelHarness])
+F = TypeVar("F", bound=Callable[[], Harness])
 
 
 def example(

@@ -7,7 +7,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 
-from jaxcross.converters.registry import BY_FORMAT
+from jaxcross.converters.registry import BY_FORMAT, COMBINATIONS, is_composed
 from jaxcross.harness.catalog.entries import Catalog
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import without_commas
@@ -44,7 +44,8 @@ def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = 
 
 def select_columns(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
     """The converters that match, in the order given."""
-    return _matching("converter", patterns, list(catalog.converters))
+    named = filter(is_composed, (name for text in patterns for name in split_names(text)))
+    return _matching("converter", patterns, list(dict.fromkeys([*catalog.converters, *named])))
 
 
 def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
@@ -65,7 +66,7 @@ def no_such_combination(name: str) -> UsageError:
     """The error for a format, precision and runtime that no column has."""
     return UsageError(
         f"There is no column {name!r}. The combinations of FORMAT[+PRECISION][@RUNTIME] are: "
-        f"{', '.join(BY_FORMAT)}."
+        f"{COMBINATIONS}"
     )
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,8 +15,9 @@ from numpy.typing import NDArray
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import input_name
 from jaxcross.harness import storage
+from jaxcross.harness.checkpoints import magic
 from jaxcross.harness.checkpoints.dtypes import cast, kind
-from jaxcross.harness.checkpoints.formats import numpy_files
+from jaxcross.harness.checkpoints.formats import mapped, numpy_files
 from jaxcross.harness.checkpoints.names import Name, show, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError, reading
 from jaxcross.harness.errors import UsageError
@@ -21,10 +25,23 @@ from jaxcross.harness.errors import UsageError
 Specs = Sequence[jax.ShapeDtypeStruct]
 
 
+LABELS = "labels"
+# A symbolic batch is cut into about eight, so that some can calibrate and others judge.
+_PARTS, _MOST_ROWS = 8, 32
+
+
 def read_inputs(
-    location: storage.Location, input_paths: Sequence[str], input_specs: Specs
-) -> list[Arrays]:
-    """The trials in a file, each a list of flat inputs that fit the specs.
+    location: storage.Location,
+    input_paths: Sequence[str],
+    input_specs: Specs,
+    scratch: Path | None = None,
+    example_rows: int = 0,
+) -> list[tuple[Arrays, NDArray[Any] | None, bool]]:
+    """The batches in a file: flat inputs that fit the specs, labels, and whether they overlap.
+
+    Args:
+        scratch: A folder from which large arrays are mapped.
+        example_rows: A symbolic batch is cut into multiples of this, unless it is 0.
 
     Raises:
         UsageError: The file cannot be read, or a name, shape or dtype is wrong.
@@ -40,7 +57,10 @@ def read_inputs(
                 lines.append(f"  {path}: {_shown(spec)}, saved as {show(names[0])}")
             raise UsageError("\n".join(lines))
 
-    arrays, problems = _assign(_read(location), input_paths, aliases)
+    found, taken = _read(location, scratch), {name for names in aliases for name in names}
+    named = [n for n in found if show(n).strip().lower() == LABELS and n not in taken]
+    labels = found.pop(named[0]) if named else None
+    arrays, problems = _assign(found, input_paths, aliases)
     for index, array in arrays.items():
         path, spec = input_paths[index], input_specs[index]
         if not _has_shape(array, spec):
@@ -49,31 +69,51 @@ def read_inputs(
             problems.append(f"wrong dtype: {path} is {_shown(array)}")
         else:
             try:
-                arrays[index] = cast(array, spec.dtype)
+                arrays[index] = _cast(array, spec.dtype, scratch)
             except OverflowError as error:
                 problems.append(f"too large: {path} {error}")
     refuse(problems)
     ordered = [arrays[index] for index in range(len(input_specs))]
     try:
-        trials = _batches(ordered, input_specs)
+        cut, spans = _cuts(ordered, input_specs, example_rows)
+        trials = [[x[span] if i in cut else x for i, x in enumerate(ordered)] for span in spans]
         _check_symbols(trials[0], input_specs)
     except ValueError as error:
         shapes = ", ".join(str(list(array.shape)) for array in ordered)
         refuse([f"wrong shape: {shapes}. {error}"])
-    return trials
+    rows = [len(x) for index, x in enumerate(ordered) if x.ndim and (index in cut or not cut)]
+    if labels is not None and rows and (not labels.ndim or len(labels) not in rows):
+        raise UsageError(
+            f"The {LABELS} in {location} are {_shown(labels)}, and the inputs have {rows[0]} rows. "
+            "Give one for each row."
+        )
+    overlaps = [False, *(b.start < a.stop for a, b in itertools.pairwise(spans))]
+    parts = [labels[span] if labels is not None and cut else labels for span in spans]
+    return list(zip(trials, parts, overlaps, strict=True))
 
 
-def _read(location: storage.Location) -> dict[Name, NDArray[Any]]:
+def _cast(array: NDArray[Any], dtype: Any, scratch: Path | None) -> NDArray[Any]:
+    if scratch is None or array.dtype == dtype or array.nbytes <= mapped.LARGE_BYTES:
+        return cast(array, dtype)
+    large = mapped.empty_in(scratch, array.shape, dtype)
+    for rows in mapped.pieces_of(array):
+        large[rows] = cast(array[rows], dtype)
+    return large
+
+
+def _read(location: storage.Location, scratch: Path | None) -> dict[Name, NDArray[Any]]:
     with storage.local_copy(location) as path, reading(f"the inputs {location}"):
         head = b""
         if path.is_file():
             with path.open("rb") as file:
-                head = file.read(len(numpy_files.NPY_MAGIC))
-        if head.startswith(numpy_files.ZIP_MAGIC):
-            stored = numpy_files.read_npz(path)
+                head = file.read(len(magic.NPY))
+        if head.startswith(magic.ZIP):
+            stored = numpy_files.read_npz(path, scratch)
             return dict(stored.load(list(stored.leaves)))
-        if head == numpy_files.NPY_MAGIC:
-            return {(str(i),): x for i, x in enumerate(numpy_files.read_npy_sequence(path))}
+        if head == magic.NPY:
+            return {
+                (str(i),): x for i, x in enumerate(numpy_files.read_npy_sequence(path, scratch))
+            }
         raise WrongFormatError("it is neither npz nor npy. Save the arrays with numpy.savez")
 
 
@@ -127,26 +167,39 @@ def _has_dtype(array: NDArray[Any], spec: jax.ShapeDtypeStruct) -> bool:
     )
 
 
-def _batches(arrays: Arrays, specs: Specs) -> list[Arrays]:
-    """Cuts the arrays that have more rows than a static batch. The rest go into every trial."""
+def _cuts(arrays: Arrays, specs: Specs, example_rows: int) -> tuple[list[int], list[slice]]:
+    """The arrays that have more rows than a batch, and each batch's rows. The rest go into all."""
     sizes = {
         index: (len(array), spec.shape[0])
         for index, (array, spec) in enumerate(zip(arrays, specs, strict=True))
-        if spec.shape and isinstance(spec.shape[0], int)
+        if spec.shape
     }
-    longer = [(rows, batch) for rows, batch in sizes.values() if rows > batch]
-    if not longer:
-        return [arrays]
-    rows, batch = longer[0]
-    cut = [index for index, size in sizes.items() if size[1] == batch or size in longer]
-    if any(sizes[index] != (rows, batch) for index in cut):
-        raise ValueError("To be cut into batches, the inputs need the same number of rows.")
+    static = {index: size for index, size in sizes.items() if isinstance(size[1], int)}
+    if longer := [(rows, batch) for rows, batch in static.values() if rows > batch]:
+        rows, batch = longer[0]
+        cut = [index for index, size in static.items() if size[1] == batch or size in longer]
+        if any(sizes[index] != (rows, batch) for index in cut):
+            raise ValueError("To be cut into batches, the inputs need the same number of rows.")
+    elif example_rows and (cut := _symbolic_batch(arrays, specs)):
+        rows = len(arrays[cut[0]])
+        batch = example_rows * max(1, min(rows // _PARTS, _MOST_ROWS) // example_rows)
+        if rows < max(_PARTS, 2 * batch):
+            return [], [slice(0, rows)]
+    else:
+        return [], [slice(None)]
     # The last batch reaches back into the one before, so that no row goes unchecked.
     starts = [min(start, rows - batch) for start in range(0, rows, batch)]
-    return [
-        [x[start : start + batch] if index in cut else x for index, x in enumerate(arrays)]
-        for start in starts
-    ]
+    return cut, [slice(start, start + batch) for start in starts]
+
+
+def _symbolic_batch(arrays: Arrays, specs: Specs) -> list[int]:
+    """The arrays with axes, if all have one symbol along the first and nowhere else."""
+    shaped = [index for index, spec in enumerate(specs) if spec.shape]
+    firsts = {(str(specs[index].shape[0]), len(arrays[index])) for index in shaped}
+    if len(firsts) != 1 or not (symbol := firsts.pop()[0]).isidentifier():
+        return []
+    others = (word for spec in specs for word in re.findall(r"\w+", str(spec.shape[1:])))
+    return [] if symbol in others else shaped
 
 
 def _check_symbols(trial: Arrays, specs: Specs) -> None:

@@ -9,6 +9,7 @@ COMMANDS = {
     "diff": ("diff", "Show what broke, what was mended and what drifted between two runs."),
     "explain": ("explain", "Find the operation and the line at fault in each cell that fails."),
     "export": ("export", "Write one row as an ONNX, LiteRT, TF.js or TensorFlow model, checked."),
+    "search": ("search", "Find the recipe of the smallest file that keeps one row's metric."),
     "package": ("package", "Write a stand-alone package for each selected cell that passes."),
 }
 DEFAULT_COMMAND = "run"

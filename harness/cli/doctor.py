@@ -1,7 +1,8 @@
 """jaxcross doctor [FLAGS]
 
 Imports each converter's back ends in a worker, and shows their versions, or why they are missing
-and how to get them. Says what jaxcross cannot do with the installed JAX, if anything.
+and how to get them. Shows the browser, its adapters and the environments of old runtimes. Says what
+jaxcross cannot do with the installed JAX, if anything.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(arguments: Arguments) -> ExitCode:
     """Prints the state of each converter."""
+    from jaxcross.converters.runtimes.side.environment import installed
+    from jaxcross.converters.runtimes.web import servers
     from jaxcross.harness.catalog.discovery import discover
     from jaxcross.harness.matrix.environment import environment
     from jaxcross.harness.workers.pool import WARMUP_SECONDS, open_pool
@@ -49,13 +52,17 @@ def main(arguments: Arguments) -> ExitCode:
     for name, entry in catalog.converters.items():
         outcome = outcomes.get(name)
         if isinstance(outcome, Done):
-            state, details = "ok", _versions(dict(entry.versions))
+            state, details = "ok", _versions(dict(catalog.in_full(name).versions))
+            details += f"; {outcome.value}" if outcome.value else ""
         else:
             state, details = (
                 ("broken", outcome.message) if outcome else ("missing", entry.missing or "")
             )
         details = textwrap.indent(details, " " * (width + 11)).lstrip()
         print(f"{name:{width}}  {state:7}  {details}".rstrip())
+    print(f"\nBrowser: {servers.chromium() or servers.no_chromium()}")
+    sides = "".join(f"\n  {folder}" for folder in installed())
+    print(f"Side environments:{sides or ' none yet. A column such as onnx@1.17.3 makes one.'}")
     (health,) = jax_health
     problems = health.value if isinstance(health, Done) else [f"JAX fails here. {health.message}"]
     for problem in (*problems, *catalog.broken_plugins.values()):

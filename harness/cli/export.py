@@ -65,6 +65,10 @@ def main(arguments: Arguments) -> ExitCode:
         f"It agrees with JAX in the column {plan.column}." if given.check else "It was not run."
     )
     print(words.printable(f"Wrote {cell.example} to {plan.path}. {verdict}"))
-    for line in (*cell.notes, *(f"Caveat, {line}" for line in words.caveat_lines(cell))):
+    for line in (
+        *words.lossy_lines(cell),
+        *cell.notes,
+        *(f"Caveat, {line}" for line in words.caveat_lines(cell)),
+    ):
         print(f"  {words.one_line(line)}")
     return ExitCode.DONE

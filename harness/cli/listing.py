@@ -36,6 +36,7 @@ def main(arguments: Arguments) -> ExitCode:
         rows = selection.select_rows(catalog, given.examples, given.example_prefix)
     if given.converters is not None:
         columns = selection.select_columns(catalog, given.converters)
+        catalog = catalog.having(columns)
     default = set(selection.select_rows(catalog, None))
     for title, names in (
         ("Examples:", [row for row in rows if row in default]),
@@ -47,6 +48,8 @@ def main(arguments: Arguments) -> ExitCode:
     width = max(map(len, columns))
     for name in columns:
         print(f"  {name:{width}}  {_remarks(catalog.converters[name])}".rstrip())
+    if given.converters is None:
+        print("\nA precision also goes with a runtime or a release: onnx+int8@wasm, litert@2.14.0.")
     for problem in catalog.broken_plugins.values():
         print(f"\n{problem}")
     return ExitCode.DONE

@@ -139,7 +139,7 @@ def _write(run: Run, cell: CellResult, destination: Path) -> str | None:
     column = next(column for column in run.plan.columns if column.name == cell.converter)
     artifact, checkpoint = run.ledger.files / cell.artifact, run.ledger.rows[row.name].checkpoint
     versions = {"jaxcross": run.environment.jaxcross, **column.entry.versions}
-    details = (row, cell, artifact, checkpoint, versions, destination.absolute())
+    details = (row, column.spec, cell, artifact, checkpoint, versions, destination.absolute())
     outcome = run.pool.call(
         Call("packaging.task:package_cell", details),
         run.pool.scratch / "package.log",

@@ -13,6 +13,7 @@ from absl import flags
 
 from jaxcross.harness import storage
 from jaxcross.harness.cli.arguments import Arguments
+from jaxcross.harness.cli.run_flags import executor_input_of
 from jaxcross.harness.errors import ExitCode, UsageError
 from jaxcross.harness.matrix import destination
 from jaxcross.reports import files, matrix, store, terminal, words, write
@@ -22,6 +23,7 @@ from jaxcross.reports.results import Results
 
 if TYPE_CHECKING:
     from jaxcross.harness.cli.gating import Gating
+    from jaxcross.reports.ci.executor import ExecutorInput
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Outputs:
     junit_xml: Path | None
     step_output: Path | None
     fail_on_caveat: bool = False
+    executor_input: ExecutorInput | None = None
+    fail_fast: bool = False
 
     @property
     def refuses_any_caveat(self) -> bool:
@@ -52,7 +56,8 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, text in (
         ("template", "FILE: Your own Jinja2 template for the report."),
         ("junit_xml", "FILE: Write JUnit XML. Under `bazel test`, XML_OUTPUT_FILE is used."),
-        ("step_output", "FILE: Write Kubeflow Pipelines' executor output."),
+        ("step_output", "FILE: Write the verdict, the counts and the files' places as JSON."),
+        ("executor_input", "JSON: Kubeflow's {{$}}, or a file with it. Fills the step's outputs."),
         ("baseline", "FILE: The expected failures and budgets. Exit 1 on a change for the worse."),
     ):
         flags.DEFINE_string(name, None, text, values)
@@ -61,15 +66,25 @@ def define_flags(values: flags.FlagValues) -> None:
         ("strict_baseline", "Also exit 1 on an unexpected pass or a stale entry."),
         ("fail_on_error", "Print tracebacks and exit 1 unless every cell passes or converts."),
         ("fail_on_caveat", "Exit 1 if a cell has a caveat that no baseline expects."),
+        ("exit_zero", "Exit 0 in place of 1, so that a pipeline can branch on gate_passed."),
     ):
         flags.DEFINE_bool(name, False, text, values)
 
 
 def output_dir_of(arguments: Arguments) -> str:
-    """`--output_dir`. Under `bazel test` its default is the folder that Bazel keeps."""
-    flag = arguments.flags["output_dir"]
+    """`--output_dir`, or the folder that KFP uploads or that `bazel test` keeps."""
+    flag, declared = arguments.flags["output_dir"], executor_input_of(arguments)
+    if declared and (folder := declared.artifacts.get("report_folder")):
+        if flag.present:
+            raise UsageError("The component declares `report_folder`. Leave --output_dir out.")
+        return str(folder.path)
     kept = None if flag.present else os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
     return kept or str(flag.value)
+
+
+def exit_code(arguments: Arguments, code: ExitCode) -> ExitCode:
+    """The code after `--exit_zero`. KFP drops every output of a step that exits with another."""
+    return ExitCode.DONE if arguments.flags.exit_zero and code is ExitCode.GATE_FAILED else code
 
 
 def prepare(arguments: Arguments, repeat: Sequence[str] | None = None) -> Outputs:
@@ -92,6 +107,12 @@ def prepare(arguments: Arguments, repeat: Sequence[str] | None = None) -> Output
         gate = gating(arguments, repeat)
     elif needy := [name for name in ("update_baseline", "strict_baseline") if given[name].value]:
         raise UsageError(f"--{needy[0]} needs --baseline=FILE.")
+    if declared := executor_input_of(arguments):
+        from jaxcross.harness.cli.component import check_outputs
+
+        if given.step_output:
+            raise UsageError("--executor_input names the output file. Leave --step_output out.")
+        check_outputs(declared, markdown=given.write_markdown)
     destination.check_output_dir(output_dir_of(arguments))
     return Outputs(
         output_dir=output_dir_of(arguments),
@@ -102,6 +123,8 @@ def prepare(arguments: Arguments, repeat: Sequence[str] | None = None) -> Output
         junit_xml=_writable("junit_xml", given.junit_xml or os.environ.get("XML_OUTPUT_FILE")),
         step_output=_writable("step_output", given.step_output),
         fail_on_caveat=given.fail_on_caveat,
+        executor_input=declared,
+        fail_fast=getattr(given, "fail_fast", False),
     )
 
 
@@ -126,10 +149,13 @@ def publish_parts(results: Results, parts: Sequence[Part], outputs: Outputs) -> 
         not whole and (outputs.fail_on_error or outputs.refuses_any_caveat)
     )
     gate_fails = results.gate is not None and not results.gate.passed
-    _write_for_ci(results, outputs, whole and not errors and not gate_fails)
+    stopped = outputs.fail_fast and not all(cell.status.is_ok for cell in results.cells)
+    _write_for_ci(results, outputs, whole and not (errors or gate_fails or stopped))
 
     terminal.print_lines(failures, sys.stdout)
     terminal.print_summary(results, sys.stdout)
+    if outputs.markdown:
+        print(f"To filter, sort and plot: {storage.join(outputs.output_dir, write.HTML_FILE)}")
     shown = write.REPORT_FILE if outputs.markdown else store.RESULTS_FILE
     print(f"Wrote {storage.join(outputs.output_dir, shown)}")
     if remark:
@@ -182,6 +208,10 @@ def _write_for_ci(results: Results, outputs: Outputs, passed: bool) -> None:
         place = place if storage.is_remote(place) else str(destination.local_path(place).resolve())
         text = step_output(results, place, gate_passed=passed, markdown=outputs.markdown)
         files.write_atomically(outputs.step_output, text)
+    if outputs.executor_input:
+        from jaxcross.harness.cli.component import fill_outputs
+
+        fill_outputs(outputs.executor_input, results, outputs.output_dir, passed)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         from jaxcross.reports.ci.job_summary import append_job_summary
 

@@ -59,7 +59,7 @@ def main(arguments: Arguments) -> ExitCode:
             elif remove:
                 why = "nothing was merged" if whole else "the merge is incomplete"
                 print(f"Nothing is removed, as {why}.")
-    return code if whole else ExitCode.GATE_FAILED
+    return publish.exit_code(arguments, code if whole else ExitCode.GATE_FAILED)
 
 
 def _holds(parts: Sequence[Part], path: Path) -> bool:

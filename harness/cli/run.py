@@ -57,4 +57,5 @@ def main(arguments: Arguments) -> ExitCode:
                 print_findings(results, arguments.flags.output_dir, sys.stdout)
     if interrupted:
         return ExitCode.INTERRUPTED
-    return ExitCode.GATE_FAILED if config.fail_fast and run.ledger.failed else code
+    stopped = config.fail_fast and run.ledger.failed
+    return publish.exit_code(arguments, ExitCode.GATE_FAILED if stopped else code)

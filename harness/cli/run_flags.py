@@ -7,6 +7,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -14,6 +15,9 @@ from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.cli.arguments import Arguments, program, size_in_bytes
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config, default_cache_dir
+
+if TYPE_CHECKING:
+    from jaxcross.reports.ci.executor import ExecutorInput
 
 # The flags that a cell's verdict depends on, which the command that reruns it must repeat.
 _DECISIVE = (
@@ -56,7 +60,7 @@ def define_checking(values: flags.FlagValues) -> None:
         (
             "checkpoint",
             None,
-            "PATH: Trained weights: a file, a step's or a run's folder, or a URL.",
+            "PATH: Trained weights: a file, a step's or a run's folder, RUN/PREFIX*, or a URL.",
         ),
         ("checkpoint_step", Config.checkpoint_step, "N|latest|all: `all` gives a row per step."),
         ("checkpoint_key", None, "KEY: Where the weights stand inside the checkpoint."),
@@ -145,16 +149,32 @@ def run_config(arguments: Arguments) -> Config:
     given = arguments.flags
     cache_dir = Path(os.path.expanduser(given.cache_dir or default_cache_dir())).absolute()
     size = given.cache_size
+    config, declared = checking_config(arguments), executor_input_of(arguments)
+    if declared and declared.checkpoint and config.checkpoint is None:
+        command = (*config.command, f"--checkpoint={declared.checkpoint}")
+        config = replace(config, checkpoint=declared.checkpoint, command=command)
     return replace(
-        checking_config(arguments),
+        config,
         fail_fast=given.fail_fast,
-        keep_artifacts=given.keep_artifacts,
+        keep_artifacts=given.keep_artifacts or bool(declared and "models" in declared.artifacts),
         benchmark=given.benchmark,
         cache_dir=cache_dir if given.cache else None,
         cache_size=Config.cache_size if size is None else size_in_bytes("cache_size", size),
         shard=None if given.shard is None else _shard(given.shard),
         scheduler=given.scheduler,
     )
+
+
+def executor_input_of(arguments: Arguments) -> ExecutorInput | None:
+    """What `--executor_input` holds, if the command has that flag and it is given."""
+    given: str | None = getattr(arguments.flags, "executor_input", None)
+    if given is None:
+        return None
+    if not given.strip():
+        raise UsageError("--executor_input is empty. Give it {{$}}, or leave the flag out.")
+    from jaxcross.reports.ci.executor import read_executor_input
+
+    return read_executor_input(given)
 
 
 def _checkpoint(arguments: Arguments) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from jaxcross.converters.quantising.recipe import Recipes
 from jaxcross.harness.explain import caveats
 from jaxcross.harness.explain.search.hunt import Hunt
 from jaxcross.harness.explain.search.jobs import run_all
@@ -18,8 +19,16 @@ from jaxcross.harness.matrix.local import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
-from jaxcross.harness.workers.protocol import Call
+from jaxcross.harness.workers.protocol import Call, Done
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
+from jaxcross.reports.words import GREW
+
+# The other caveats say all that there is to say.
+_EXPLAINED = (CaveatKind.PROBE, CaveatKind.WEIGHTS, CaveatKind.BRANCH)
+_ACROSS_CALLS = (
+    "Each call is within tolerance alone. Look for a small bias in how the state is updated."
+)
+_BY_METRIC = "No one operation is at fault. `jaxcross search` ranks the layers by their error."
 
 
 def explain_failures(run: Run, budget: float) -> None:
@@ -30,7 +39,7 @@ def explain_failures(run: Run, budget: float) -> None:
         for row in run.plan.rows
         for column in run.plan.columns
         if (cell := ledger.cells.get((row.name, column.name)))
-        and (cell.status.blames_converter or cell.caveats)
+        and (cell.status.blames_converter or any(c.kind in _EXPLAINED for c in cell.caveats))
     ]
     if not failed:
         return
@@ -39,6 +48,16 @@ def explain_failures(run: Run, budget: float) -> None:
     for row in dict.fromkeys(row for row, _, cell in failed if cell.cached or run.config.scheduler):
         task, log = Call("explain.tasks.survey:prepare", (row,)), run.folder / "prepare.log"
         run.pool.call(task, log, model_limit(run.config), run.plan.columns[0].warmups[:1])
+
+    calls: dict[tuple[str, str], list[RowSpec]] = {}
+    for number, (row, column, cell) in enumerate(failed):
+        if row.is_stateful and cell.status.blames_converter and GREW not in cell.message:
+            task = Call(
+                "tasks.stateful.entry_row:entry_rows", (row, cell.message, f"call-{number}")
+            )
+            log, limit = run.folder / "prepare.log", model_limit(run.config)
+            outcome = run.pool.call(task, log, limit, column.warmups[:1])
+            calls[row.name, column.name] = outcome.value if isinstance(outcome, Done) else []
 
     async def hunt(row: RowSpec, column: Column, cell: CellResult, kind: str) -> Sequence[Finding]:
         def say(text: str) -> None:
@@ -52,11 +71,20 @@ def explain_failures(run: Run, budget: float) -> None:
         return findings
 
     async def explain(row: RowSpec, column: Column, cell: CellResult) -> None:
-        findings = [] if cell.caveats else list(await hunt(row, column, cell, ""))
+        if cell.metric and cell.status is Status.MISMATCH:
+            ledger.update(replace(cell, findings=(Finding(_BY_METRIC),)))
+            return
+        # A piece of the model lacks the layers that a recipe names.
+        options = tuple(item for item in column.spec.options if not isinstance(item[1], Recipes))
+        column = replace(column, spec=replace(column.spec, options=options))
+        findings = [Finding(_ACROSS_CALLS)] if row.is_stateful and GREW in cell.message else []
+        for each in calls.get((row.name, column.name), [] if row.is_stateful else [row]):
+            if not cell.caveats and not any(finding.culprits for finding in findings):
+                findings = list(await hunt(each, column, cell, ""))
         for caveat in cell.caveats:
             if caveat.kind == CaveatKind.BRANCH:
                 findings.append(caveats.untaken(caveat))
-            else:
+            elif caveat.kind in _EXPLAINED:
                 focused = caveats.focused(row, caveat)
                 found = await hunt(
                     focused, column, replace(cell, message=caveat.message), caveat.kind

@@ -17,6 +17,11 @@ from jaxcross.reports.results import Status, Timing
 def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_limit: int) -> None:
     """Adds timings to the ledger. No other worker may be running."""
     passed = {key for key, cell in ledger.cells.items() if cell.status is Status.PASS}
+    for cell in [ledger.cells[key] for key in passed]:
+        if cell.placement and cell.placement.software:
+            note = "Not timed: the adapter is software, and its times say nothing of a GPU."
+            ledger.update(replace(cell, notes=(*cell.notes, note)))
+            passed.remove((cell.example, cell.converter))
     ledger.progress.begin("Timing", len(passed))
     log, limit = scratch / "benchmark.log", model_limit(config)
     with Pool(1, scratch, memory_limit, config.threads, measuring=True) as pool:

@@ -15,7 +15,7 @@ from jaxcross.harness.tracebacks import PACKAGE
 from jaxcross.harness.workers.machine import cpu_facts
 
 # Variables that change what the back ends compute.
-_VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_")
+_VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_", "VK_")
 
 
 def column_key(column: Column) -> str:
@@ -55,5 +55,6 @@ def _installation() -> str:
         sys.version,
         platform.machine(),
         cpu_facts() or platform.processor(),
+        digest_files(sorted(Path("/sys/class/drm").glob("card?/device/device"))),  # The GPUs.
         sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES)),
     )

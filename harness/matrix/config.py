@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxcross.converters.cache_folder import default_cache_dir as default_cache_dir
 from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.tasks.specs import SearchSpec
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Config:
         cache_dir: None to use no cache.
         shard: Its index, from 1, and the number of shards.
         compare: If false, cells are converted and not run.
+        search: If set, each cell first searches for its recipe.
         command: The words that run the same models again, for the report.
     """
 
@@ -48,4 +50,5 @@ class Config:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     compare: bool = True
+    search: SearchSpec | None = None
     command: tuple[str, ...] = ("jaxcross",)

@@ -31,8 +31,7 @@ def check_output_dir(output_dir: str) -> None:
     if not output_dir.strip():
         raise UsageError("--output_dir is empty. Give a folder, or leave the flag out.")
     if storage.is_remote(output_dir):
-        with tempfile.TemporaryDirectory() as nothing:
-            storage.upload(Path(nothing), output_dir)
+        storage.check_writable(output_dir)
     else:
         files.check_writable(local_path(output_dir) / store.RESULTS_FILE)
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxcross.converters.folders import check_replaceable, replacing
-from jaxcross.converters.registry import BY_FORMAT
+from jaxcross.converters.layout import LAYOUT_FILE
+from jaxcross.converters.registry import BY_FORMAT, is_composed
 from jaxcross.converters.runtimes import litert, onnxruntime
 from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.catalog.selection import no_such_combination
@@ -46,14 +47,14 @@ class Export:
             )
         parts = zip("+@", (precision, runtime), strict=True)
         column = chosen + "".join(mark + part.strip().lower() for mark, part in parts if part)
-        if column not in BY_FORMAT or not chosen.isalpha():
+        if not (column in BY_FORMAT or is_composed(column)) or not chosen.isalpha():
             raise no_such_combination(column)
         if chosen == "tfjs" and place.suffix.lower() == ".json":
             if place.name != _TFJS_FILE:
                 raise UsageError(f"TF.js needs a folder, or the path of the {_TFJS_FILE} in one.")
             place = place.parent
         with writing_to(place):
-            if chosen not in _FILES:
+            if chosen not in _FILES or (place / LAYOUT_FILE).exists():
                 check_replaceable(place)
             elif place.is_dir():
                 raise UsageError(f"{place} is a folder. Give the path of a file.")
@@ -62,16 +63,27 @@ class Export:
 
     def deliver(self, cell: CellResult, artifact: Path) -> CellResult:
         """Puts the artifact in its place, all at once. Returns the record of what stands there."""
+        is_file = self.format in _FILES and (artifact / _FILES[self.format]).exists()
         with writing_to(self.path):
-            if self.format in _FILES:
+            if is_file:
                 self._deliver_file(artifact / _FILES[self.format])
             else:
                 with replacing(self.path) as folder:
                     shutil.copytree(artifact, folder, dirs_exist_ok=True)
-        carried = Dtypes.read(artifact).carriers
+        dtypes = Dtypes.read(artifact)
         notes = [
-            f"Its {real} inputs and outputs are {other} tensors." for real, other in carried.items()
+            f"Its {real} inputs and outputs are {other} tensors."
+            for real, other in dtypes.carriers.items()
         ]
+        if self.format in _FILES and not is_file:
+            notes.append(
+                "It is a folder, with a graph for each entry point over one file of weights."
+            )
+        for side, grids in (("input", dtypes.input_grids), ("output", dtypes.output_grids)):
+            notes += [
+                f"Its {side} {index} is {dtype}: a level q stands for {scale:.9g} * (q - {zero})."
+                for index, scale, zero, dtype in grids
+            ]
         return replace(cell, artifact=str(self.path), log=None, notes=(*cell.notes, *notes))
 
     def _deliver_file(self, file: Path) -> None:

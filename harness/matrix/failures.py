@@ -37,7 +37,9 @@ def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
             status = Status.CRASH
         case TimedOut():
             status = Status.TIMEOUT
-        case NotStarted(warmup) if warmup == column.warmups[-1]:
+        case NotStarted(warmup, cause) if warmup == column.warmups[-1]:
+            if isinstance(cause, Raised) and cause.wrong_use:
+                raise UsageError(cause.message)
             status = Status.UNAVAILABLE
         case _:  # The cell catches what a converter raises, so this came from loading the model.
             return of_model(cell.row, column, failure, "load")

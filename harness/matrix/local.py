@@ -38,6 +38,7 @@ from jaxcross.reports.results import CellResult, CheckpointInfo, Status
 
 # For ordering only: converting costs about as much per operation as per this many weight bytes.
 _BYTES_PER_OPERATION = 20_000
+_COPIES = 14  # Of the weights, in the back end that makes the most.
 # Apart from the reference, so that a model which differs from process to process shows it. No
 # converter can have this name.
 _REVIEW_LANE = "review,"
@@ -123,6 +124,7 @@ class LocalMatrix:
         for index, column in enumerate(self._columns):
             spec = CellSpec(row, column.spec, row.folder / str(index), self._config.timeout)
             key = cell_key(built, traced, self._column_keys[column.name]) if self._cache else None
+            key = key if traced.caches_lossy or not column.lossy else None
             cell = _Cell(spec, column, key, model_files, (*rank, index))
             if not self._reuse(cell):
                 cells.append(cell)
@@ -159,6 +161,7 @@ class LocalMatrix:
                 _group(row, cell.rank),
                 cell.rank,
                 functools.partial(_empty_folder, cell.spec),
+                _COPIES * (self._ledger.rows[row.name].weight_bytes or 0),
             )
             if cell.column.name in self._awaiting_warmup:
                 self._awaiting_warmup[cell.column.name].append(job)
@@ -257,9 +260,9 @@ class LocalMatrix:
         )
 
     def _announce(self, column: Column) -> None:
-        if column.entry.announcement and column.name not in self._announced:
-            self._announced.add(column.name)
-            self._ledger.progress.say(column.entry.announcement)
+        if (text := column.entry.announcement) and text not in self._announced:
+            self._announced.add(text)
+            self._ledger.progress.say(text)
 
 
 def model_limit(config: Config) -> float:

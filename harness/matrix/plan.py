@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         names = [entry.name for entry in defaults if not entry.missing]
         left_out |= {entry.name: entry.missing for entry in defaults if entry.missing}
     options = _options(catalog, config.converter_options)
-    entries = [catalog.converters[name] for name in names]
+    entries = list(map(catalog.having(names).in_full, names))
     sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
     columns = []
     for entry in entries:
@@ -91,9 +91,16 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         )
         sharers = sharing[entry.shared_file or ""]
         spec = ColumnSpec(
-            config.sources, entry.name, tuple(chosen.items()), config.threads, sharers
+            config.sources,
+            entry.name,
+            tuple(chosen.items()),
+            config.threads,
+            sharers,
+            config.search,
         )
         columns.append(Column(entry, spec))
+    lossy, tunes = any(column.lossy for column in columns), config.search is not None
+    rows = [replace(row, lossy=lossy and config.compare, tunes=tunes) for row in rows]
     return Plan(rows, columns, all_rows, left_out)
 
 
@@ -128,7 +135,7 @@ def _rows(config: Config, catalog: Catalog, scratch: Path) -> list[RowSpec]:
     return rows
 
 
-def _steps(config: Config) -> list[tuple[int | None, str | None]]:
+def _steps(config: Config) -> list[tuple[int | float | None, str | None]]:
     if config.checkpoint is None:
         if config.checkpoint_step != "latest" or config.checkpoint_key is not None:
             raise UsageError("--checkpoint_step and --checkpoint_key need --checkpoint=PATH.")
@@ -147,6 +154,7 @@ def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, A
             raise UsageError(
                 f"--converter_option={setting} is not NAME.KEY=VALUE, such as jax2tfjs.backend=cpu."
             )
+        catalog = catalog.having([name])
         if name not in catalog.converters:
             raise selection.unknown("converter", name, list(catalog.converters))
         value = parse_option(name, catalog.converters[name].options, key, text)

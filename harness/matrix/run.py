@@ -58,7 +58,7 @@ class Run:
 
     def __init__(self, config: Config, pool: Pool, progress: Progress) -> None:
         self._started = time.monotonic()
-        self.config, self.pool = config, pool
+        self.config, self.pool, pool.say = config, pool, progress.say
         self.catalog = discover(config.sources, pool)
         for problem in self.catalog.broken_plugins.values():
             progress.say(problem)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,27 @@ import numpy as np
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.draws import Freedom, draw
+from jaxcross.harness.models.fingerprint import digest_arrays
+from jaxcross.harness.models.jaxprs.derived import derived_outputs
 from jaxcross.harness.models.jaxprs.uses import Use
 from jaxcross.harness.models.jaxprs.watched import Place, Sighting
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.sizes import Sizes, shapes_at
-from jaxcross.harness.models.trials import CALIBRATION_BATCHES, Draft, Outline, Trial, Trials
+from jaxcross.harness.models.trials import (
+    Draft,
+    Outline,
+    Purpose,
+    Trial,
+    Trials,
+    calibration_generator,
+    sampled,
+)
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import is_float
 
 # A loop may take this many times the example's steps, and in any case that many.
 _STEPS_FACTOR, _LEAST_STEPS = 20, 1000
 _DRAWS_FOR_BRANCHES, _TRIALS_FOR_BRANCHES = 48, 8
-_TRIALS, _CALIBRATION = range(2)
 
 
 @dataclass(frozen=True)
@@ -74,14 +84,45 @@ class Chooser:
                 )
         if self.outline.drafts[-1][0].inputs is None:
             self._reach_branches()
-        return Trials(self._trials, self._calibration(), tuple(dict.fromkeys(notes)))
+        calibration = self.calibration()
+        seen = set(map(digest_arrays, calibration))
+        apart = [
+            replace(
+                t, after_calibration=t.after_calibration and digest_arrays(t.inputs) not in seen
+            )
+            for t in self._trials
+        ]
+        flatters = not any(trial.after_calibration for trial in apart)
+        trials, real = self._trials if flatters else apart, bool(self.outline.calibration)
+        return Trials(trials, calibration, tuple(dict.fromkeys(notes)), real, flatters)
+
+    def calibration(self) -> Sequence[Arrays]:
+        """The user's batches, or drawn ones."""
+        if self.outline.calibration:
+            return self.outline.calibration
+        turns, like = enumerate(self.outline.calibration_sizes), digest_arrays(self.outline.like)
+        drawn = [self.batch(Purpose.CALIBRATION, turn, sizes) for turn, sizes in turns]
+        return [batch for batch in drawn if digest_arrays(batch) != like] or drawn
+
+    def batches(self, purpose: Purpose) -> Iterator[Arrays]:
+        """Of the example's sizes, without end."""
+        model, rng = self.original.model, self.outline.generator(purpose)
+        for turn in itertools.count():
+            given = sampled(model, self._program, rng, self._own)
+            yield given or self.batch(purpose, turn, self._own)
 
     def reference(self, paths: Sequence[str]) -> Reference:
         """The chosen trials, with JAX's outputs at these paths."""
         harness, pairs = self.original.model.harness, zip(self._trials, self.runs, strict=True)
         runs = [(trial.label, run.inputs, run.outputs) for trial, run in pairs]
         drawn = {trial.label for trial in self._trials if trial.drawn}
-        return Reference.of(paths, runs, harness.rtol, harness.atol, drawn)
+        reference = Reference.of(paths, runs, harness.rtol, harness.atol, drawn)
+        labelled = [
+            replace(expected, labels=trial.batch.labels) if trial.batch else expected
+            for trial, expected in zip(self._trials, reference.trials, strict=True)
+        ]
+        traced = self.original.traced([x.shape for x in self.runs[0].inputs])
+        return replace(reference, trials=labelled, derived=derived_outputs(traced))
 
     def uses(self, sizes: Sizes | None = None) -> list[Use]:
         """What the program does with each input, at the example's sizes or at others."""
@@ -122,7 +163,16 @@ class Chooser:
 
     def _keep(self, draft: Draft, run: Run) -> None:
         label = draft.label(len(self._trials) + 1)
-        self._trials.append(Trial(label, run.inputs, draft.after_calibration, draft.inputs is None))
+        self._trials.append(
+            Trial(
+                label,
+                run.inputs,
+                draft.after_calibration,
+                draft.inputs is None,
+                draft.tunes,
+                draft.batch,
+            )
+        )
         self.runs.append(run)
 
     def _given(self, inputs: Arrays) -> Run:
@@ -133,7 +183,7 @@ class Chooser:
     def _drawn(self, draft: Draft, turn: int) -> Run | None:
         """The freest draw that runs. One that gives no new NaN or infinity is preferred."""
         best, errors = None, []
-        for inputs in self._draws(draft.sizes, _TRIALS, turn):
+        for inputs in self._draws(draft.sizes, Purpose.TRIALS, turn):
             try:
                 run = self.attempt(inputs)
             except Exception as error:
@@ -146,11 +196,14 @@ class Chooser:
             raise errors[-1]
         return best
 
-    def _draws(self, sizes: Sizes, purpose: int, turn: int) -> Iterator[Arrays]:
+    def _draws(self, sizes: Sizes, purpose: Purpose, turn: int) -> Iterator[Arrays]:
         like, shapes, uses = self.outline.like, shapes_at(self._program, sizes), self.uses(sizes)
         first = Freedom.FLOATS if self._example is None else self.outline.freedom
         for freedom in (each for each in Freedom if each >= first):
-            rng = self.outline.generator(purpose, turn, freedom)
+            fixed = purpose is Purpose.CALIBRATION
+            rng = (calibration_generator if fixed else self.outline.generator)(
+                purpose, turn, freedom
+            )
             yield draw(rng, like, shapes, uses, freedom, turn)
 
     def _watched(self, inputs: Arrays, weights: Sequence[Any] | None = None) -> Sighting | None:
@@ -162,7 +215,7 @@ class Chooser:
 
     @functools.cached_property
     def _example(self) -> Sighting | None:
-        return self.original.watch(self.runs[0].inputs)
+        return self.original.watch(self.original.model.inputs)
 
     def _reach_branches(self) -> None:
         """Adds trials that run bodies which the others have not."""
@@ -170,25 +223,18 @@ class Chooser:
         for turn in range(start, start + _DRAWS_FOR_BRANCHES):
             if not (wanted := set(self.untaken())) or len(self._trials) == limit:
                 return
-            inputs = next(self._draws(self._own, _TRIALS, turn))
+            inputs = next(self._draws(self._own, Purpose.TRIALS, turn))
             with contextlib.suppress(Exception):
                 seen = self._watched(inputs)
                 if seen and seen.taken & wanted:
                     self._keep(Draft(self._own), Run(inputs, self.original.run(inputs), seen.taken))
 
-    def _calibration(self) -> Sequence[Arrays]:
+    def batch(self, purpose: Purpose, turn: int, sizes: Sizes) -> Arrays:
         """Drawn as the trials are. If the inputs are all floats, they need no watching."""
         floats = all(is_float(x.dtype) for x in self.outline.like)
-
-        def batch(turn: int) -> Arrays:
-            for inputs in self._draws(self._own, _CALIBRATION, turn):
+        with contextlib.suppress(Exception):  # The model need not take other sizes.
+            for inputs in self._draws(sizes, purpose, turn):
                 with contextlib.suppress(Exception):
                     if floats or self._watched(inputs):
                         return inputs
-            return self.outline.like
-
-        def is_unseen(inputs: Arrays) -> bool:
-            return not any(all(map(np.array_equal, inputs, t.inputs)) for t in self._trials)
-
-        drawn = self.outline.calibration or list(map(batch, range(CALIBRATION_BATCHES)))
-        return self.outline.calibration or list(filter(is_unseen, drawn)) or drawn
+        return self.outline.like if sizes == self._own else self.batch(purpose, turn, self._own)

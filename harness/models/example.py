@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.stateful.harness import StatefulHarness
+
+Harness = ModelHarness | StatefulHarness
 
 
 @dataclass(frozen=True)
@@ -37,18 +40,18 @@ class Example:
     """
 
     name: str
-    builder: Callable[[], ModelHarness] | str
+    builder: Callable[[], Harness] | str
     polymorphic_shapes: Sequence[Sequence[Any]] = ()
     default: bool = True
 
-    def build(self) -> ModelHarness:
+    def build(self) -> Harness:
         """Builds the model."""
         builder = self.builder
         model = (pkgutil.resolve_name(builder) if isinstance(builder, str) else builder)()
-        if not isinstance(model, ModelHarness):
+        if not isinstance(model, Harness):
             raise TypeError(
                 f"The function of {self.name} returned {type(model).__name__}. "
-                "It must return a jaxcross.ModelHarness."
+                "It must return a jaxcross.ModelHarness or StatefulHarness."
             )
         return model
 

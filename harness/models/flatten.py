@@ -116,7 +116,9 @@ class FlatModel:
             input_specs.append(jax.ShapeDtypeStruct(shape, array.dtype))  # type: ignore[no-untyped-call]
         given = Names(self.harness.input_names, self.harness.output_names)
         described = row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
-        return Program(*described, names=self.names, given_names=given)
+        return Program(
+            *described, names=self.names, given_names=given, weight_paths=self.weight_paths
+        )
 
     def _spec_per_leaf(self, row: Row) -> list[str | None]:
         if row.shapes is None:
@@ -144,9 +146,13 @@ class FlatModel:
 
 def flat_inputs(inputs: Sequence[Any]) -> Arrays:
     """The leaves of a model's arguments as NumPy arrays."""
+    return flat_arrays("inputs", list(inputs))
+
+
+def flat_arrays(root: str, arguments: Any) -> Arrays:
+    """The leaves of any pytree. `root` names it in an error."""
     arrays = []
-    arguments = list(inputs)
-    for path, leaf in zip(leaf_paths("inputs", arguments), jax.tree.leaves(arguments), strict=True):
+    for path, leaf in zip(leaf_paths(root, arguments), jax.tree.leaves(arguments), strict=True):
         if not (_is_weight(leaf) or isinstance(leaf, bool | int | float | complex)):
             raise TypeError(
                 f"{path} is {type(leaf).__name__}, not an array or a number. "

@@ -20,8 +20,16 @@ from jaxcross.harness.models.model import ModelHarness
 Method = str | Callable[..., Any] | None
 Keywords = Mapping[str, Any] | None
 
-_OPTIONS = ("rtol", "atol", "polymorphic_constraints", "sample", "input_names", "output_names")
-_PARAMETERS = "input_parameters"
+_OPTIONS = (
+    "rtol",
+    "atol",
+    "polymorphic_constraints",
+    "sample",
+    "input_names",
+    "output_names",
+    "metric",
+)
+PARAMETERS = "input_parameters"
 
 
 def from_function(
@@ -52,10 +60,10 @@ def from_linen(
     """
     import flax.linen as nn
 
-    _require(module, nn.Module, "flax.linen.Module")
+    require_module(module, nn.Module, "flax.linen.Module")
     apply = functools.partial(module.apply, method=method)
     return _harness(
-        apply, variables, inputs, apply_kwargs, options, _bound(module, method or "__call__")
+        apply, variables, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
     )
 
 
@@ -74,7 +82,7 @@ def from_nnx(
     """
     from flax import nnx
 
-    _require(module, nnx.Module, "flax.nnx.Module")
+    require_module(module, nnx.Module, "flax.nnx.Module")
     copy = nnx.clone(module)
     copy.eval()
     graph, *states = nnx.split(copy, nnx.RngState, ...)
@@ -82,10 +90,10 @@ def from_nnx(
 
     def apply(state: Any, *xs: Any, **kw: Any) -> Any:
         # With copies, a module that draws or counts as it runs starts afresh at every call.
-        return _bound(nnx.merge(graph, streams, state, copy=True), method)(*xs, **kw)
+        return bound_method(nnx.merge(graph, streams, state, copy=True), method)(*xs, **kw)
 
     return _harness(
-        apply, state, inputs, apply_kwargs, options, _bound(module, method or "__call__")
+        apply, state, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
     )
 
 
@@ -112,21 +120,21 @@ def from_equinox(
     import equinox as eqx
     import jax
 
-    _require(module, eqx.Module, "equinox.Module")
+    require_module(module, eqx.Module, "equinox.Module")
     stateful = state is not None
 
     def apply(variables: Any, *xs: Any, **kw: Any) -> Any:
         def call(*items: Any) -> Any:
             if stateful:
-                return _bound(variables[0], method)(*items, variables[1], **kw)[0]
-            return _bound(variables, method)(*items, **kw)
+                return bound_method(variables[0], method)(*items, variables[1], **kw)[0]
+            return bound_method(variables, method)(*items, **kw)
 
         return jax.vmap(call)(*xs) if vmap else call(*xs)
 
     module = eqx.nn.inference_mode(module)
     variables, called = (
         (module, state) if stateful else module,
-        _bound(module, method or "__call__"),
+        bound_method(module, method or "__call__"),
     )
     return _harness(apply, variables, inputs, apply_kwargs, options, called)
 
@@ -141,7 +149,7 @@ def from_keras(
     """
     from flax.traverse_util import unflatten_dict
 
-    _require(model, _keras().Layer, "keras.Model")
+    require_module(model, _keras().Layer, "keras.Model")
     if not model.built:
         raise UsageError("The Keras model has no weights yet. Call it once, or its build method.")
     arrays: dict[tuple[str, ...], Any] = {}
@@ -151,7 +159,7 @@ def from_keras(
             if path in arrays:  # Layers of nested models may share a name.
                 path = (*path[:-1], f"{path[-1]}_{len(arrays)}")
             arrays[path] = variable.value
-    variables = unflatten_dict(arrays)  # type: ignore[no-untyped-call]
+    variables = unflatten_dict(arrays)
     return _harness(
         _KerasApply(model, list(arrays)), variables, inputs, apply_kwargs, options, model.call
     )
@@ -211,7 +219,8 @@ def _keras() -> Any:
     return keras
 
 
-def _bound(module: Any, method: Method) -> Any:
+def bound_method(module: Any, method: Method) -> Any:
+    """The module itself, or one of its methods."""
     if method is None:
         return module
     if isinstance(method, str):
@@ -220,7 +229,8 @@ def _bound(module: Any, method: Method) -> Any:
     return functools.partial(getattr(method, "__func__", method), module)
 
 
-def _require(module: Any, kind: type, name: str) -> None:
+def require_module(module: Any, kind: type, name: str) -> None:
+    """Raises a TypeError unless the module is of this kind."""
     if not isinstance(module, kind):
         got = module if isinstance(module, type) else type(module)
         what = "the class" if isinstance(module, type) else "a"
@@ -241,16 +251,16 @@ def _harness(
             f"To pass keywords to the model, write apply_kwargs={unknown!r}."
         )
     bound = functools.partial(apply, **apply_kwargs or {})
-    setattr(bound, _PARAMETERS, parameter_names(called))
+    setattr(bound, PARAMETERS, parameter_names(called))
     return ModelHarness(bound, variables, inputs, **options)
 
 
 def input_parameters(apply: Callable[..., Any]) -> list[str]:
     """What the model's own code calls the inputs of a harness's `apply`."""
-    if hasattr(apply, _PARAMETERS):
-        return list(getattr(apply, _PARAMETERS))
+    if hasattr(apply, PARAMETERS):
+        return list(getattr(apply, PARAMETERS))
     function, method = getattr(apply, "func", apply), getattr(apply, "keywords", {}).get("method")
     module, linen = getattr(function, "__self__", None), sys.modules.get("flax.linen")
     if linen and isinstance(module, linen.Module) and function.__name__ == "apply":
-        return parameter_names(_bound(module, method or "__call__"))
+        return parameter_names(bound_method(module, method or "__call__"))
     return parameter_names(apply)[1:]

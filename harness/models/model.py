@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from jaxcross.harness.models.metric import Metric
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -55,6 +57,7 @@ class ModelHarness:
         sample: `sample(rng, dims)` returns valid inputs for one trial.
         input_names: What files call the inputs: a name for each array, in flat order.
         output_names: Likewise.
+        metric: Decides the model's lossy cells, in the place of their signal-to-noise ratio.
     """
 
     apply: Callable[..., Any]
@@ -66,6 +69,7 @@ class ModelHarness:
     sample: Callable[[np.random.Generator, Dims], Sequence[Any]] | None = None
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
+    metric: Metric | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.apply):
@@ -74,6 +78,11 @@ class ModelHarness:
             raise TypeError(
                 f"`inputs` must be a list of arguments, not {type(self.inputs).__name__}. "
                 "For one argument x, write inputs=[x]."
+            )
+        if not isinstance(self.metric, Metric | None):
+            raise TypeError(
+                "`metric` must be a jaxcross.Metric, such as Metric(fn, max_drop=0.01) or "
+                "jaxcross.metrics.top1_accuracy(max_drop=0.01)."
             )
         if isinstance(self.polymorphic_constraints, str):
             raise TypeError('`polymorphic_constraints` must be a list, such as ["b >= 2"].')

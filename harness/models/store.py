@@ -31,7 +31,7 @@ def save(value: object, path: Path) -> None:
 def load(path: Path) -> Any:
     """Reads what `save` wrote in this run's scratch folder."""
     with path.open("rb") as stream, path.with_suffix(".arrays").open("rb") as arrays:
-        unpickler = _Unpickler(stream, mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
+        unpickler = _Unpickler(stream, _mapped(arrays))
         value = unpickler.load()
         for registration in unpickler.load():
             pytree_types.register(*registration)
@@ -60,6 +60,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         if not isinstance(value.dtype, np.dtype) or value.dtype.hasobject or value.nbytes < _SMALL:
             return None
+        if place := _place_in_file(value):
+            return place
         if id(value) not in self._written:
             self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
             place = (self._file.tell(), value.shape, value.dtype, on_device)
@@ -68,14 +70,35 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._written[id(value)][1]
 
 
+def _place_in_file(array: Any) -> tuple[Any, ...] | None:
+    """For a part of the inputs that this run has mapped, which need not be written again."""
+    whole = array
+    while isinstance(whole, np.ndarray) and not isinstance(whole, np.memmap):
+        whole = whole.base
+    if not isinstance(whole, np.memmap) or not array.flags.c_contiguous:
+        return None
+    name, offset = str(whole.filename), array.ctypes.data - whole.ctypes.data
+    return (offset, array.shape, array.dtype, False, name) if name.endswith(".mapped") else None
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes], arrays: mmap.mmap) -> None:
         super().__init__(stream)
         self._arrays = arrays
         self._read: dict[int, Any] = {}
+        self._others: dict[str, mmap.mmap] = {}
 
     def persistent_load(self, place: Any) -> Any:
-        offset, shape, dtype, on_device = place
+        offset, shape, dtype, on_device, *names = place
+        for name in names:
+            if name not in self._others:
+                with Path(name).open("rb") as file:
+                    self._others[name] = _mapped(file)
+            return np.ndarray(shape, dtype, self._others[name], offset)
         if offset not in self._read:
             array: Any = np.ndarray(shape, dtype, self._arrays, offset)
             self._read[offset] = jax.device_put(array) if on_device else array

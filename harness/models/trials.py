@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +18,40 @@ from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.draws import Freedom
 from jaxcross.harness.models.flatten import FlatModel, flat_inputs
 from jaxcross.harness.models.model import Dims
-from jaxcross.harness.models.sizes import MIN_SIZES, Sizes, shapes_at, sizes_of, trial_sizes
-from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.models.sizes import (
+    LARGE_SIZES,
+    MIN_SIZES,
+    Sizes,
+    shapes_at,
+    sizes_of,
+    symbols_in,
+    trial_sizes,
+)
+from jaxcross.harness.verdicts.tolerance import Array, is_float
 
-CALIBRATION_BATCHES = 16
+# Drawn for a model with no metric and for one with, and the most that are taken of real ones.
+_CALIBRATION_BATCHES, _WITH_METRIC, _MOST_BATCHES = 16, 32, 128
+_MOST_ELEMENTS = 2**18
 # Enough for a position to take both its ends, and for three flags to flip one by one.
 MIN_DISCRETE_TRIALS = 6
+
+
+class Purpose(enum.IntEnum):
+    """What inputs are drawn for."""
+
+    TRIALS = 0
+    CALIBRATION = 1
+    VERDICT = 11
+    TUNING = 12
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One of the user's. The last of a file may overlap the one before."""
+
+    inputs: Arrays
+    labels: Array | None = None
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,21 +62,32 @@ class Trial:
         label: Names it in messages, with its sizes.
         after_calibration: Whether it also judges a model that was calibrated.
         drawn: Whether jaxcross made its values up.
+        tunes: Whether a search may tune on it.
+        batch: The user's, if it is from `--inputs`.
     """
 
     label: str
     inputs: Arrays
     after_calibration: bool = True
     drawn: bool = False
+    tunes: bool = False
+    batch: Batch | None = None
 
 
 @dataclass(frozen=True)
 class Trials:
-    """A row's trials, and the other batches on which a quantiser may calibrate."""
+    """A row's trials, and the other batches on which a quantiser may calibrate.
+
+    Attributes:
+        real_calibration: Whether those are the user's, from `--inputs` or `sample`.
+        judged_on_calibration: Whether no trial could be found that is not among them.
+    """
 
     trials: Sequence[Trial]
     calibration: Sequence[Arrays]
     notes: tuple[str, ...] = ()
+    real_calibration: bool = True
+    judged_on_calibration: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +102,8 @@ class Draft:
     inputs: Arrays | None = None
     origin: str = ""
     after_calibration: bool = True
+    tunes: bool = False
+    batch: Batch | None = None
 
     def label(self, number: int) -> str:
         """Its name, as the trial of this number."""
@@ -78,6 +122,7 @@ class Outline:
         like: The inputs that draws start from.
         freedom: How far they may go.
         entropy: Seeds them.
+        calibration_sizes: Those of each batch that is to be drawn.
     """
 
     drafts: Sequence[Sequence[Draft]]
@@ -86,6 +131,12 @@ class Outline:
     freedom: Freedom
     entropy: bytes
     notes: tuple[str, ...] = ()
+    calibration_sizes: Sequence[Sizes] = ()
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the row has `--inputs`."""
+        return any(drafts[0].batch for drafts in self.drafts)
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """Random numbers that no other purpose shares or shifts."""
@@ -102,7 +153,7 @@ def outline_trials(
     program: Program,
     seed: int,
     count: int,
-    batches: Sequence[Arrays] = (),
+    batches: Sequence[Batch] = (),
     bound: Callable[[Sizes, Sizes], bool] = lambda own, other: True,
 ) -> Outline:
     """The example's own inputs, then the user's `batches`, then drawn ones.
@@ -115,42 +166,96 @@ def outline_trials(
     """
     own = _sizes(program, model.inputs, "The example's inputs", ValueError)
     entropy = hashlib.sha256(f"{seed}:{program.name}".encode()).digest()
-    for_trials, for_calibration = np.random.default_rng(list(entropy)).spawn(2)
+    (for_trials,) = np.random.default_rng(list(entropy)).spawn(1)
     sample = model.harness.sample
-
-    def sampled(rng: np.random.Generator, sizes: Sizes) -> Arrays | None:
-        shapes = shapes_at(program, sizes)
-        return sample and _checked(model, shapes, sample(rng, Dims(sizes, shapes)))
 
     def ladder(all_sizes: Sequence[Sizes]) -> list[Draft]:
         drafts = []
         for sizes in all_sizes:
             try:
-                drafts.append(Draft(sizes, sampled(for_trials, sizes)))
+                drafts.append(Draft(sizes, sampled(model, program, for_trials, sizes)))
             except Exception:  # `sample` need not know the large sizes.
                 if sizes == all_sizes[-1] and not drafts:
                     raise
         return drafts
 
-    # With real batches at hand, a calibrated model is judged on those that it has not seen.
-    held_out = (len(batches) + 1) // 2
+    roles = _roles(batches, tunes=model.harness.metric is not None)
     drafts = [[Draft(own, model.inputs, "the example's inputs", not batches)]]
-    for index, batch in enumerate(batches):
+    for index, (batch, role) in enumerate(zip(batches, roles, strict=True)):
         origin = f"batch {index + 1} of --inputs"
-        sizes = _sizes(program, batch, f"The arrays in {origin}", UsageError)
-        drafts.append([Draft(sizes, batch, origin, index < held_out)])
+        sizes = _sizes(program, batch.inputs, f"The arrays in {origin}", UsageError)
+        uses = role is Purpose.VERDICT, role is Purpose.TUNING
+        drafts.append([Draft(sizes, batch.inputs, origin, *uses, batch)])
     wanted = max(1 if batches else count, MIN_SIZES if own else 1)
     ladders = trial_sizes(program, own, wanted, lambda s: bound(own, s)) if own else [[own]]
     drafts += map(ladder, itertools.islice(itertools.cycle(ladders), 1, max(wanted, len(ladders))))
     if count > 1 and not (sample or batches or all(is_float(x.dtype) for x in model.inputs)):
         drafts += [[Draft(own)]] * (MIN_DISCRETE_TRIALS - len(drafts))
 
-    drawn = (sampled(for_calibration, own) for _ in range(CALIBRATION_BATCHES))
-    calibration = batches[held_out:] or [batch for batch in drawn if batch is not None]
+    count = _WITH_METRIC if model.harness.metric else _CALIBRATION_BATCHES
+    real = [b.inputs for b, role in zip(batches, roles, strict=True) if role is Purpose.CALIBRATION]
+    turns = [own, own, own, _longer(program, own)] * (count // 4)
+    for_calibration = calibration_generator()
+
+    def batch_at(sizes: Sizes) -> Arrays | None:
+        with contextlib.suppress(Exception):  # `sample` need not know other sizes.
+            return sampled(model, program, for_calibration, sizes)
+        return sampled(model, program, for_calibration, own)
+
+    drawn = map(batch_at, turns)
+    calibration = real[:: math.ceil(len(real) / _MOST_BATCHES) or 1] or list(filter(None, drawn))
     few = bool(own) and len(ladders) < MIN_SIZES
     note = f"Weak check: the constraints allow only {len(ladders)} of {MIN_SIZES} sizes."
-    like, freedom = (batches[0], Freedom.FLOATS) if batches else (model.inputs, Freedom.VALID)
-    return Outline(drafts, calibration, like, freedom, entropy, (note,) if few else ())
+    like, freedom = (
+        (batches[0].inputs, Freedom.FLOATS) if batches else (model.inputs, Freedom.VALID)
+    )
+    return Outline(drafts, calibration, like, freedom, entropy, (note,) if few else (), turns)
+
+
+def calibration_generator(*purpose: int) -> np.random.Generator:
+    """It has no part of the seed or the row's name, so that every run writes the same file."""
+    return np.random.default_rng([*b"calibration", *purpose])
+
+
+def checked_calibration(model: FlatModel, batches: Sequence[Arrays]) -> list[Arrays]:
+    """Raises a UsageError for a NaN, unless the example has one there on purpose."""
+    for number, batch in enumerate(batches, 1):
+        for path, x, own in zip(model.input_paths, batch, model.inputs, strict=True):
+            if is_float(x.dtype) and np.isnan(x).any() and not np.isnan(own).any():
+                raise UsageError(
+                    f"Calibration batch {number} has NaN in {path}, in row "
+                    f"{np.argwhere(np.isnan(np.atleast_1d(x)))[0, 0]}, and no range can be taken "
+                    "from that. Remove such rows from --inputs, or from what `sample` gives."
+                )
+    return list(batches)
+
+
+def sampled(
+    model: FlatModel, program: Program, rng: np.random.Generator, sizes: Sizes
+) -> Arrays | None:
+    """What the harness's `sample` gives, if it has one."""
+    sample, shapes = model.harness.sample, shapes_at(program, sizes)
+    return sample and _checked(model, shapes, sample(rng, Dims(sizes, shapes)))
+
+
+def _longer(program: Program, own: Sizes) -> Sizes:
+    """Longer texts and larger images have other ranges. Larger batches have not."""
+    inner = symbols_in(", ".join(str(spec.shape[1:]) for spec in program.input_specs))
+    for least in (LARGE_SIZES[0], 0):
+        sizes = {symbol: max(least, 2 * n) if symbol in inner else n for symbol, n in own.items()}
+        shapes = shapes_at(program, sizes)
+        if sizes_of(program, shapes) and sum(map(math.prod, shapes)) <= _MOST_ELEMENTS:
+            return sizes
+    return own
+
+
+def _roles(batches: Sequence[Batch], tunes: bool) -> list[Purpose]:
+    """The first half judges a calibrated model. Calibration and tuning take turns in the rest."""
+    whole = sum(not batch.overlaps for batch in batches)
+    turns = (Purpose.CALIBRATION, Purpose.TUNING) if tunes else (Purpose.CALIBRATION,)
+    roles = [Purpose.VERDICT] * ((whole + 1) // 2)
+    roles += itertools.islice(itertools.cycle(turns), whole // 2)
+    return roles + roles[-1:] * (len(batches) - whole)
 
 
 def _sizes(program: Program, inputs: Arrays, what: str, error: type[ValueError]) -> Sizes:

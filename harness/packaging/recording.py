@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.verdicts.pairs import rms
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
@@ -27,23 +28,32 @@ def leeway(spec: PackageSpec) -> float:
     return 2 * ratio if ratio > 1 and spec.accuracy.min_snr_db is None else 1.0
 
 
-def write_trials(spec: PackageSpec, carriers: Mapping[str, str], folder: Path) -> None:
-    """Writes each array in the dtype that carries it, which every language can read."""
+def write_trials(spec: PackageSpec, boundary: Dtypes, folder: Path, as_in_file: bool) -> None:
+    """Writes each array in the dtype that carries it, which every language can read.
+
+    Args:
+        as_in_file: Whether the package takes and gives the file's own tensors.
+    """
 
     def store(name: str, array: Array) -> dict[str, Any]:
-        carrier = None if array.dtype.kind == "c" else carriers.get(array.dtype.name)
-        carried = array.astype(carrier or array.dtype)
-        (folder / name).write_bytes(carried.tobytes())
-        return {"file": name, "shape": array.shape, "dtype": carried.dtype.name}
+        carrier = None if array.dtype.kind == "c" else boundary.carriers.get(array.dtype.name)
+        stored = array if as_in_file else array.astype(carrier or array.dtype)
+        (folder / name).write_bytes(stored.tobytes())
+        return {"file": name, "shape": stored.shape, "dtype": stored.dtype.name}
 
+    # An output of levels is compared with JAX's floats.
+    leaving = replace(boundary, first_inputs=boundary.first_outputs, input_grids=())
+    grids = {i: {"grid": grid} for i, *grid, _ in boundary.output_grids if as_in_file}
+    inputs, outputs = (boundary.carry, leaving.carry) if as_in_file else (list, list)
     folder.mkdir()
     trials = [
         {
             "label": trial.label,
-            "inputs": [store(f"{n}-input_{i}.bin", x) for i, x in enumerate(trial.inputs)],
+            **({"entry": trial.entry} if trial.entry else {}),
+            "inputs": [store(f"{n}-input_{i}.bin", x) for i, x in enumerate(inputs(trial.inputs))],
             "outputs": [
-                store(f"{n}-output_{i}.bin", y) | _criterion(spec, n - 1, i)
-                for i, y in enumerate(trial.outputs)
+                store(f"{n}-output_{i}.bin", y) | _criterion(spec, n - 1, i) | grids.get(i, {})
+                for i, y in enumerate(outputs(trial.outputs))
             ],
         }
         for n, trial in enumerate(spec.trials, 1)
@@ -66,7 +76,10 @@ def _criterion(spec: PackageSpec, trial: int, output: int) -> dict[str, Any]:
             }
         return {"rtol": tolerance.rtol * leeway(spec), "atol": tolerance.atol * leeway(spec)}
     # As in the verdict: the signal is that of all trials, and masks are measured apart.
-    everywhere = np.concatenate([_finite(each.outputs[output]) for each in spec.trials])
+    alike = (each for each in spec.trials if each.entry == spec.trials[trial].entry)
+    everywhere = np.concatenate([_finite(each.outputs[output]) for each in alike])
+    if spec.accuracy.snr_db is not None and spec.accuracy.snr_db < floor:
+        floor = spec.accuracy.snr_db - 3  # A metric passed it, and a package has none.
     here, share = _finite(expected), 10 ** (-floor / 20)
     masks = np.abs(here[masked(here)])
     return {

@@ -7,13 +7,17 @@ import hashlib
 import io
 import json
 import os
+import re
+import sys
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxcross.converters.backends import version_of
@@ -29,11 +33,18 @@ class Pins:
 
     Attributes:
         regular: What an installer can resolve together.
-        no_deps: What is installed here without its own requirements.
+        no_deps: What is installed here against its own requirements, and what needs that.
+        wheel_resolves: Whether jaxcross itself belongs with the regular ones.
     """
 
     regular: list[str]
     no_deps: list[str]
+    wheel_resolves: bool = True
+
+    @property
+    def local(self) -> list[str]:
+        """The lines that name a file or a folder of this machine."""
+        return [line for line in (*self.regular, *self.no_deps) if re.search(r"[ +]file:", line)]
 
 
 def distributions_of(modules: Iterable[str]) -> set[str]:
@@ -47,7 +58,8 @@ def pin(names: Iterable[str]) -> Pins:
     that those need.
     """
     versions: dict[str, str] = {}
-    forced: set[str] = set()
+    unmet: list[str] = []
+    users: defaultdict[str, list[str]] = defaultdict(list)
     plugins = [p.dist.name for p in metadata.entry_points(group=ENTRY_POINT_GROUP) if p.dist]
     pending = [(name, "") for name in ("jaxcross", *plugins, *names)]
     seen: set[tuple[str, str]] = set()
@@ -61,15 +73,21 @@ def pin(names: Iterable[str]) -> Pins:
         for needed in map(Requirement, metadata.requires(name) or ()):
             if needed.marker and not needed.marker.evaluate({"extra": extra}):
                 continue
-            installed = version_of(needed.name)
-            if not (installed and needed.specifier.contains(installed, prereleases=True)):
-                forced.add(name)
+            if not _is_met(needed):
+                unmet.append(name)
+            users[canonicalize_name(needed.name)].append(name)
             pending += [(needed.name, wanted) for wanted in ("", *needed.extras)]
+    # An installer that resolves a user of one of these comes upon the same conflict.
+    forced: set[str] = set()
+    while unmet:
+        forced.add(name := unmet.pop())
+        unmet += set(users[name]) - forced
     versions.pop("jaxcross", None)
     lines = {name: _line(name, version) for name, version in sorted(versions.items())}
     return Pins(
         [line for name, line in lines.items() if name not in forced],
         [line for name, line in lines.items() if name in forced],
+        wheel_resolves="jaxcross" not in forced,
     )
 
 
@@ -96,14 +114,36 @@ def own_wheel() -> tuple[str, bytes]:
     return f"{stem}-py3-none-any.whl", wheel.getvalue()
 
 
+def _is_met(needed: Requirement) -> bool:
+    """A URL counts as unmet: to pip, a branch conflicts with the commit that we pin."""
+    installed = version_of(needed.name)
+    return bool(
+        installed and not needed.url and needed.specifier.contains(installed, prereleases=True)
+    )
+
+
 def _line(name: str, version: str) -> str:
     """What came from a folder or a URL is asked for there: an index may have a namesake."""
-    origin = json.loads(metadata.distribution(name).read_text("direct_url.json") or "{}")
+    installed = metadata.distribution(name)
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if "url" not in origin:
-        return f"{name}=={version}"
+        # A local label, as in 2.1+cpu, names a build that the public index cannot have.
+        return f"{name}=={version.partition('+')[0]}" if _suits_this_python(installed) else name
+    url = origin["url"]
     if vcs := origin.get("vcs_info"):
-        return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return f"{name} @ {origin['url']}"
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if subdirectory := origin.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    return f"{name} @ {url}"
+
+
+def _suits_this_python(installed: metadata.Distribution) -> bool:
+    """uv ignores an upper bound on Python, so it installs releases that pip then refuses."""
+    try:
+        wanted = SpecifierSet("".join(installed.metadata.get_all("Requires-Python") or ()))
+    except InvalidSpecifier:  # pip ignores it too.
+        return True
+    return wanted.contains(".".join(map(str, sys.version_info[:3])))
 
 
 def _digest(data: bytes) -> str:

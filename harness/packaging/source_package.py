@@ -6,12 +6,14 @@ import glob
 import json
 import os
 import platform
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from jaxcross.converters.folders import MANIFEST
+from jaxcross.harness import storage
 from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.catalog.sources import HarnessFile
 from jaxcross.harness.errors import UsageError
@@ -20,6 +22,11 @@ from jaxcross.harness.packaging.rendering import TEMPLATES, render, staging, wri
 from jaxcross.reports.results import CellResult
 
 _PATH_FLAGS = ("--checkpoint", "--inputs")
+# The variables that change what a model computes, and say nothing of this machine.
+_SETTINGS = (
+    *("JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_DEFAULT_PRNG_IMPL"),
+    *("JAX_THREEFRY_PARTITIONABLE", "JAX_NUMPY_DTYPE_PROMOTION", "JAX_NUMPY_RANK_PROMOTION"),
+)
 # Larger files are data, and are copied as they are.
 _MAX_TEXT_BYTES = 16 << 20
 
@@ -64,9 +71,9 @@ class Contents:
 def write_source_package(spec: SourceSpec, destination: Path) -> Contents:
     """Writes the package, in place of an earlier one."""
     contents = collect(spec)
-    pins = requirements.pin(
-        [*spec.distributions, *requirements.distributions_of(contents.libraries)]
-    )
+    stores = (storage.library_for(flag.partition("=")[2]) for flag in contents.outside)
+    modules = contents.libraries.union(filter(None, stores))
+    pins = requirements.pin([*spec.distributions, *requirements.distributions_of(modules)])
     wheel_name, wheel = requirements.own_wheel()
     statuses = [[cell.example, cell.converter, str(cell.status)] for cell in spec.cells]
     variables = {
@@ -74,12 +81,13 @@ def write_source_package(spec: SourceSpec, destination: Path) -> Contents:
         "pins": pins,
         "wheel": f"wheels/{wheel_name}",
         "python_version": platform.python_version(),
+        "environment": {name: os.environ[name] for name in _SETTINGS if name in os.environ},
     }
     own = render([TEMPLATES / "source"], variables) | {
         f"wheels/{wheel_name}": wheel,
         "expected.json": json.dumps(statuses, indent=1).encode(),
     }
-    if not pins.no_deps:
+    if pins.wheel_resolves and not pins.no_deps:
         del own["requirements-no-deps.txt"]
     if taken := sorted(own.keys() & {*contents.texts, *contents.data}):
         raise UsageError(
@@ -115,9 +123,12 @@ def collect(spec: SourceSpec) -> Contents:
     outside = []
     for flag in spec.flags:
         name, _, value = flag.partition("=")
-        place = _included_as(value, included) if name in _PATH_FLAGS else None
+        if recipe := re.fullmatch(r"(--converter_option=[^=]*\.recipe)=(.+)", flag):
+            name, value = recipe.groups()
+        is_path = name in _PATH_FLAGS or recipe
+        place = _included_as(value, included) if is_path else None
         flags.append(f"{name}={place}" if place else flag)
-        if name in _PATH_FLAGS and not place:
+        if is_path and not place:
             outside.append(len(flags) - 1)
     for rule in spec.replace:
         texts, flags[len(found) :] = _replaced(rule, texts, flags[len(found) :])

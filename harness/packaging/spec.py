@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.signature import Names
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
@@ -28,6 +28,10 @@ class PackageSpec:
         versions: The libraries that converted and ran it, by distribution.
         notes: The cell's notes. `caveats` likewise.
         names: What the artifact calls its tensors.
+        entries: For a stateful model, the paths of each entry point's inputs and outputs. The
+            trials are then the calls of one run.
+        requirements: For an old runtime, what stands in the place of the template's.
+        settings: For a browser, how its runtime was started. `files` is what that opened.
     """
 
     row: str
@@ -44,3 +48,7 @@ class PackageSpec:
     notes: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
     names: Names = field(default_factory=Names)
+    entries: Mapping[str, tuple[Sequence[str], Sequence[str]]] = field(default_factory=dict)
+    requirements: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    files: Mapping[str, Any] = field(default_factory=dict)

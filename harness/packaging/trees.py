@@ -102,12 +102,35 @@ def javascript_calls(inputs: Sequence[str], outputs: Sequence[str]) -> Calls:
     def access(step: Step) -> str:
         return f"[{json.dumps(step.key)}]"
 
-    def join(items: dict[Step, str]) -> str:
-        if _is_sequence(items):
-            return f"[{', '.join(items.values())}]"
-        return "{ " + ", ".join(f"{json.dumps(str(s.key))}: {x}" for s, x in items.items()) + " }"
+    return _calls(inputs, outputs, access, _javascript_literal, "null")
 
-    return _calls(inputs, outputs, access, join, "null")
+
+def typescript_types(
+    inputs: Sequence[str], outputs: Sequence[str], taken: Sequence[str], given: Sequence[str]
+) -> dict[str, object]:
+    """The `parameters` and the `result`, from the types of the flat inputs and outputs."""
+
+    def build(tree: Tree, types: Sequence[str]) -> str:
+        if isinstance(tree, int):
+            return types[tree]
+        return _javascript_literal({step: build(child, types) for step, child in tree.items()})
+
+    arguments, names = tree_of(inputs), javascript_calls(inputs, outputs).parameters
+    assert isinstance(arguments, dict)
+    kinds = (
+        build(arguments[Step(i)], taken) if Step(i) in arguments else "null"
+        for i in range(len(names))
+    )
+    return {
+        "parameters": [f"{name}: {kind}" for name, kind in zip(names, kinds, strict=True)],
+        "result": build(tree_of(outputs), given) if outputs else "void",
+    }
+
+
+def _javascript_literal(items: dict[Step, str]) -> str:
+    if _is_sequence(items):
+        return f"[{', '.join(items.values())}]"
+    return "{ " + ", ".join(f"{json.dumps(str(s.key))}: {x}" for s, x in items.items()) + " }"
 
 
 def _is_sequence(items: dict[Step, str]) -> bool:

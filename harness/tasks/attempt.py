@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.converters.base import Arrays, Converter, NoRuntimeError, Runner
+from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter, NoRuntimeError, Runner
+from jaxcross.converters.folders import size_of
 from jaxcross.converters.program import Program
 from jaxcross.harness.tracebacks import describe, shorten
 from jaxcross.harness.verdicts.judge import Verdict, judge
@@ -80,11 +81,15 @@ def run_trials(
     return Attempt(_result(Status.PASS), outputs, runner=runner)
 
 
-def judged(converter: Converter, done: Attempt, reference: Reference) -> Attempt:
-    """An attempt whose outputs have been compared with JAX's."""
+def judged(
+    converter: Converter, done: Attempt, reference: Reference, by_metric: bool = False
+) -> Attempt:
+    """An attempt whose outputs have been compared with JAX's. A metric may be still to decide."""
     stage("comparing")
     floor = converter.min_snr_db
-    verdict = judge(reference, done.outputs, None if floor is None else float(floor))
+    agreement = getattr(converter, "min_agreement", MIN_AGREEMENT)
+    decibels = None if floor is None else float(floor)
+    verdict = judge(reference, done.outputs, decibels, None, agreement, by_metric)
     result = with_verdict(done.result, verdict)
     return replace(done, result=result, may_be_rounding=verdict.may_be_rounding)
 
@@ -96,6 +101,7 @@ def with_verdict(result: CellResult, verdict: Verdict) -> CellResult:
         status=Status.MISMATCH if verdict.fault else Status.PASS,
         message=verdict.fault or "",
         accuracy=verdict.accuracy,
+        worst_elements=verdict.worst,
         notes=(*result.notes, *verdict.notes),
     )
 
@@ -109,7 +115,7 @@ def _convert(
     except Exception as error:
         return Attempt(raised(converter, Status.CONVERT_ERROR, error, artifact_dir))
     seconds = time.perf_counter() - started + converter.borrowed_seconds
-    size = sum(file.stat().st_size for file in artifact_dir.rglob("*") if file.is_file())
+    size = size_of(artifact_dir)
     done = _load(converter, reference, artifact_dir)
     return replace(done, result=replace(done.result, convert_seconds=seconds, artifact_bytes=size))
 

@@ -115,7 +115,7 @@ class CaveatSearch:
             if not done.outputs:
                 certain = done.result.message
                 break
-            outputs = _where_finite(trial.outputs, done.outputs[0])
+            outputs = where_finite(trial.outputs, done.outputs[0])
             verdict = judge(reference.only([index]), [outputs])
             if verdict.fault and not verdict.may_be_rounding:
                 certain = verdict.fault
@@ -146,7 +146,7 @@ class CaveatSearch:
         )
 
 
-def _where_finite(expected: Sequence[Array], found: Arrays) -> Arrays:
+def where_finite(expected: Sequence[Array], found: Arrays) -> Arrays:
     """The converted model's outputs, with JAX's own wherever those are NaN or infinite."""
     if [(y.shape, y.dtype) for y in expected] != [(y.shape, y.dtype) for y in found]:
         return found

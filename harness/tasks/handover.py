@@ -13,13 +13,12 @@ import traceback
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jax
-
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models import settings, store
 from jaxcross.harness.models.fingerprint import fingerprint
 from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.stateful.flat import Flat, FlatStateful, example_traces, flatten
 from jaxcross.harness.tasks.specs import ModelSpec
 from jaxcross.harness.workers.child import stage
 
@@ -37,26 +36,34 @@ def initial_settings() -> dict[str, Any]:
     return settings.current()
 
 
-def build_model(spec: ModelSpec) -> tuple[FlatModel, Restored | None]:
+def build_model(spec: ModelSpec) -> tuple[Flat, Restored | None]:
     """Calls the example's function, and restores its checkpoint."""
-    load_model.cache_clear()  # Its settings, and the globals that it reads, may change now.
+    _load.cache_clear()  # Its settings, and the globals that it reads, may change now.
     settings.apply(initial_settings())
     loading.enter_home(spec.sources, spec.example)
     loading.seed_globals()
     with contextlib.chdir(loading.load(spec.sources).directory):
         harness = examples()[spec.example].build()
     if not spec.checkpoint:
-        return FlatModel.of(harness), None
+        return flatten(harness), None
     from jaxcross.harness.checkpoints.restore import restore
 
     stage("restoring the checkpoint")
     restored = restore(harness.variables, spec.checkpoint, spec.checkpoint_key)
-    return FlatModel.of(replace(harness, variables=restored.variables)), restored
+    return flatten(replace(harness, variables=restored.variables)), restored
 
 
-def save_model(model: FlatModel, spec: ModelSpec) -> None:
+def traces_of(model: Flat, spec: ModelSpec) -> list[Any] | None:
+    """At the example's shapes. None for a built-in model, and for one that cannot be traced."""
+    try:
+        return None if _is_built_in(spec) else example_traces(model)
+    except Exception:  # Tracing the row will say what is wrong.
+        return None
+
+
+def save_model(model: Flat, spec: ModelSpec, traces: list[Any] | None) -> None:
     """Keeps a model for every worker: whole if it can be pickled, and else its weights."""
-    facts = (settings.current(), None if _is_built_in(spec) else _digest(model))
+    facts = (settings.current(), _digest(traces))
     (spec.folder / _FACTS_FILE).write_bytes(pickle.dumps(facts))
     try:
         store.save(model.harness, spec.folder / _MODEL_FILE)
@@ -70,16 +77,28 @@ def save_model(model: FlatModel, spec: ModelSpec) -> None:
         store.save(model.weights, spec.folder / _WEIGHTS_FILE)
 
 
-@functools.lru_cache(maxsize=1)
-def load_model(spec: ModelSpec) -> FlatModel:
+def load_any(spec: ModelSpec) -> Flat:
     """The model that `save_model` kept, with its JAX settings in force."""
-    load_model.cache_clear()  # Even if this fails, the last model's settings are gone.
+    model = _load(replace(spec, entry=None))
+    return model.entries[spec.entry] if spec.entry and isinstance(model, FlatStateful) else model
+
+
+def load_model(spec: ModelSpec) -> FlatModel:
+    """Likewise, where it is known to have no state or to be one entry point."""
+    model = load_any(spec)
+    assert isinstance(model, FlatModel)
+    return model
+
+
+@functools.lru_cache(maxsize=1)
+def _load(spec: ModelSpec) -> Flat:
+    _load.cache_clear()  # Even if this fails, the last model's settings are gone.
     its_settings, digest = pickle.loads((spec.folder / _FACTS_FILE).read_bytes())
     settings.apply(its_settings)
     if (spec.folder / _MODEL_FILE).exists():
         loading.enter_home(spec.sources, spec.example)
-        copy = FlatModel.of(store.load(spec.folder / _MODEL_FILE))
-        if _is_built_in(spec) or (digest and _digest(copy) == digest):
+        copy = flatten(store.load(spec.folder / _MODEL_FILE))
+        if _is_built_in(spec) or (digest and _digest(traces_of(copy, spec)) == digest):
             return copy
         weights = copy.weights
     else:
@@ -92,9 +111,6 @@ def _is_built_in(spec: ModelSpec) -> bool:
     return isinstance(examples()[spec.example].builder, str)
 
 
-def _digest(model: FlatModel) -> str | None:
-    try:
-        traced = jax.make_jaxpr(lambda *flat: model.apply(*flat))(model.weights, *model.inputs)
-    except Exception:  # Tracing the row will say what is wrong.
-        return None
-    return fingerprint(traced).digest
+def _digest(traces: list[Any] | None) -> str | None:
+    digests = [fingerprint(traced).digest for traced in traces or ()]
+    return " ".join(map(str, digests)) if digests and all(digests) else None

@@ -16,10 +16,9 @@ from jaxcross.converters.program import Program
 from jaxcross.harness import storage
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.code import DIGITS, used_code
-from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.models.fingerprint import constants_of, digest_arrays
-from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.stateful.flat import Flat
 from jaxcross.harness.tasks.specs import ModelIdentity, ModelSpec, RowIdentity, RowSpec
 from jaxcross.reports.results import ModelInfo, Signature, Tensor
 
@@ -28,9 +27,11 @@ _LOCAL = re.compile(r" at 0x[0-9a-f]+|(?<= at )[^\n]*[/\\](?=[^/\\\n]+\.py\b)")
 _CHUNK = 1 << 16
 
 
-def identify_model(spec: ModelSpec, model: FlatModel, weights_digest: str) -> ModelIdentity:
+def identify_model(
+    spec: ModelSpec, model: Flat, weights_digest: str, traces: Sequence[Any] | None
+) -> ModelIdentity:
     """Digests a model that has just been built. All of its rows have these in common."""
-    program, constants = _at_the_example(spec, model)
+    program, constants = _at_the_example(traces)
     harness = model.harness
     info = ModelInfo(
         example=spec.example,
@@ -52,11 +53,17 @@ def identify_row(
     signature = Signature(
         tensors(program.input_paths, program.input_specs), tensors(output_paths, outputs)
     )
+    return identify_row_by(spec, signature, files)
+
+
+def identify_row_by(spec: RowSpec, signature: Signature, files: Iterable[str]) -> RowIdentity:
+    """Likewise, from its signature."""
     return RowIdentity(signature, _digest_of_inputs(spec.inputs), _code(spec.model, files))
 
 
-def tensors(paths: Sequence[str], specs: Sequence[Any]) -> tuple[Tensor, ...]:
-    """The records of anything with a shape and a dtype."""
+def tensors(paths: Sequence[str], specs: Sequence[Any], prefix: str = "") -> tuple[Tensor, ...]:
+    """The records of anything with a shape and a dtype. `prefix` is an entry point's name."""
+    paths = [f"{prefix}.{path}" if prefix else path for path in paths]
     return tuple(
         Tensor(path, tuple(d if isinstance(d, int) else str(d) for d in x.shape), x.dtype.name)
         for path, x in zip(paths, specs, strict=True)
@@ -85,17 +92,16 @@ def checksum(arrays: Iterable[Any]) -> float:
     return total
 
 
-def _at_the_example(spec: ModelSpec, model: FlatModel) -> tuple[str, list[Any]]:
+def _at_the_example(traces: Sequence[Any] | None) -> tuple[str, list[Any]]:
     """The program at the example's shapes, and the arrays that it closes over."""
-    if isinstance(examples()[spec.example].builder, str):
+    if traces is None:
         return "", []  # The digest of jaxcross's own code covers a built-in model.
     try:
-        traced = jax.make_jaxpr(lambda *flat: model.apply(*flat))(model.weights, *model.inputs)
-        constants = constants_of(traced)
+        constants = [constant for traced in traces for constant in constants_of(traced)]
         digest_arrays(constants)
-    except Exception:  # Tracing the row will say what is wrong, if anything is.
+    except Exception:  # A constant cannot be read.
         return "", []
-    return _LOCAL.sub("", str(traced)), constants
+    return _LOCAL.sub("", "".join(map(str, traces))), constants
 
 
 def _code(spec: ModelSpec, traced: Iterable[str] = ()) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pickle
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,14 +17,16 @@ from jaxcross.harness.models.beyond import Beyond
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.replay import replaying
-from jaxcross.harness.models.trials import Trial, Trials
-from jaxcross.harness.tasks.handover import load_model
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.trials import Trial, Trials, checked_calibration
+from jaxcross.harness.tasks.handover import load_any, load_model
 from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
-from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.reports.results import CaveatKind
 
 _TRIALS_FILE = "trials.pickle"
 _REFERENCE_FILE = "reference.pickle"
+_HELD_OUT_FILE = "held_out.pickle"
 _BEYOND_FILE = "beyond.pickle"
 
 
@@ -59,6 +60,9 @@ class LoadedRow:
 
 def registered_row(spec: RowSpec) -> Row:
     """The row as the registry has it, with its shape specs."""
+    whole = load_any(replace(spec.model, entry=None))
+    if spec.model.entry and isinstance(whole, FlatStateful):
+        return whole.row(spec.registered, spec.model.entry)
     return next(row for row in examples()[spec.model.example].rows() if row.name == spec.registered)
 
 
@@ -86,9 +90,10 @@ def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
 
     def calibration() -> list[Arrays]:
         reads.append(None)
-        return [[x.copy() for x in batch] for batch in trials.calibration]
+        return checked_calibration(model, load_trials(spec).calibration)  # Its own copy.
 
-    program = replace(model.program(registered_row(spec)), calibration=calibration)
+    program = model.program(registered_row(spec))
+    program = replace(program, calibration=calibration, real_calibration=trials.real_calibration)
     return LoadedRow(
         model, program, trials, reads, spec.folder / ("generic" if spec.generic else "own")
     )
@@ -96,8 +101,22 @@ def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
 
 def keep(spec: RowSpec, trials: Trials, reference: Reference) -> None:
     """Leaves a row's trials and JAX's outputs for every worker."""
-    (spec.folder / _TRIALS_FILE).write_bytes(pickle.dumps(trials))
-    (spec.folder / _REFERENCE_FILE).write_bytes(pickle.dumps(reference))
+    store.save(trials, spec.folder / _TRIALS_FILE)
+    store.save(reference, spec.folder / _REFERENCE_FILE)
+
+
+def keep_held_out(spec: RowSpec, verdict: list[Expectation], tuning: list[Expectation]) -> None:
+    """Likewise the further batches of lossy cells."""
+    store.save((verdict, tuning), spec.folder / _HELD_OUT_FILE)
+
+
+def load_held_out(spec: RowSpec) -> tuple[list[Expectation], list[Expectation]]:
+    """Those for the verdict, and those for tuning."""
+    file = spec.folder / _HELD_OUT_FILE
+    found: tuple[list[Expectation], list[Expectation]] = (
+        store.load(file) if file.exists() else ([], [])
+    )
+    return found
 
 
 def keep_beyond(spec: RowSpec, beyond: Beyond) -> None:
@@ -109,18 +128,18 @@ def keep_beyond(spec: RowSpec, beyond: Beyond) -> None:
 
 def is_kept(spec: RowSpec) -> bool:
     """Whether JAX has run the row here. It has not if the cache had all its cells."""
-    return (spec.folder / _REFERENCE_FILE).exists()
+    return spec.is_stateful or (spec.folder / _REFERENCE_FILE).exists()
 
 
 def load_trials(spec: RowSpec) -> Trials:
     """The row's trials."""
-    trials: Trials = pickle.loads((spec.folder / _TRIALS_FILE).read_bytes())
+    trials: Trials = store.load(spec.folder / _TRIALS_FILE)
     return trials
 
 
 def load_reference(spec: RowSpec) -> Reference:
     """JAX's outputs on the row's trials."""
-    reference: Reference = pickle.loads((spec.folder / _REFERENCE_FILE).read_bytes())
+    reference: Reference = store.load(spec.folder / _REFERENCE_FILE)
     return reference
 
 

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import functools
 import json
-import pickle
 from dataclasses import replace
 from pathlib import Path
 
 import jax
 
-from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models import store
 from jaxcross.harness.models.beyond import look_beyond
 from jaxcross.harness.models.choice import Chooser
 from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
+from jaxcross.harness.models.held_out import held_out
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.sizes import memory_bound
-from jaxcross.harness.models.trials import outline_trials
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.trials import Batch, checked_calibration, outline_trials
 from jaxcross.harness.tasks import executables, handover, loaded
 from jaxcross.harness.tasks.identity import identify_model, identify_row
 from jaxcross.harness.tasks.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
+from jaxcross.harness.tasks.stateful import row as stateful
 from jaxcross.harness.tracebacks import is_users_file
 from jaxcross.harness.workers.child import stage
 
@@ -34,10 +36,11 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
     stage("building the model")
     with executables.kept_in(cache_dir):
         model, restored = handover.build_model(spec)
-    handover.save_model(model, spec)
+    traces = handover.traces_of(model, spec)
+    handover.save_model(model, spec, traces)
     size = sum(weight.nbytes for weight in model.weights)
     digest = digest_arrays(model.weights)
-    built = BuiltModel(size, digest, identity=identify_model(spec, model, digest))
+    built = BuiltModel(size, digest, identity=identify_model(spec, model, digest, traces))
     return (
         replace(built, checkpoint_digest=restored.digest, notes=restored.notes)
         if restored
@@ -48,7 +51,8 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
 def trace(spec: RowSpec) -> TracedRow:
     """Traces a row at its own, maybe symbolic, shapes and outlines its trials."""
     stage("tracing the model")
-    model = handover.load_model(spec.model)
+    if isinstance(model := handover.load_any(spec.model), FlatStateful):
+        return stateful.trace(spec, model)
     program = model.program(loaded.registered_row(spec))
     paths: list[str] = []
 
@@ -61,9 +65,9 @@ def trace(spec: RowSpec) -> TracedRow:
     summary = fingerprint(jaxpr)
     if not paths:
         raise ValueError("The model returns no array, so there is nothing to compare.")
-    batches = _users_batches(spec, program)
+    batches = _users_batches(model, program, spec.inputs, spec.folder)
     outline = outline_trials(model, program, spec.seed, spec.trials, batches, memory_bound(jaxpr))
-    (spec.folder / _OUTLINE_FILE).write_bytes(pickle.dumps((outline, paths)))
+    store.save((outline, paths), spec.folder / _OUTLINE_FILE)
     labels = tuple(drafts[0].label(n) for n, drafts in enumerate(outline.drafts, 1))
     # What is still to be drawn follows from these, and from the weights.
     digest = summary.digest and digest_of(
@@ -76,18 +80,22 @@ def trace(spec: RowSpec) -> TracedRow:
     )
     files = tuple(filter(is_users_file, summary.files))
     identity = identify_row(spec, program, paths, jaxpr.out_avals, files)
-    return TracedRow(labels, digest, summary.operations, files, summary.constant_bytes, identity)
+    sizes = summary.operations, files, summary.constant_bytes
+    return TracedRow(labels, digest, *sizes, identity, caches_lossy=not model.harness.metric)
 
 
 def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str, ...]:
     """Runs JAX on the trials and probes, keeps it all for the cells, and names the trials."""
-    model = handover.load_model(spec.model)
-    outline, paths = pickle.loads((spec.folder / _OUTLINE_FILE).read_bytes())
+    if isinstance(model := handover.load_any(spec.model), FlatStateful):
+        return stateful.compute_reference(spec, model)
+    outline, paths = store.load(spec.folder / _OUTLINE_FILE)
     chooser = Chooser(_original(model), model.program(loaded.registered_row(spec)), outline, stage)
     with executables.kept_in(cache_dir):
         trials = chooser.choose()
         reference = chooser.reference(paths)
         labels = tuple(trial.label for trial in trials.trials)
+        if spec.lossy:
+            loaded.keep_held_out(spec, *held_out(chooser, trials, reference, spec.tunes, stage))
         # The model is not to blame if it crashes or hangs on inputs so unlike its own.
         loaded.keep(spec, trials, reference)
         spec.labels_file.write_text(json.dumps(labels))
@@ -101,9 +109,27 @@ def _original(model: FlatModel) -> Original:
     return Original(model)
 
 
-def _users_batches(spec: RowSpec, program: Program) -> list[Arrays]:
-    if spec.inputs is None:
+def with_calibration(
+    model: FlatModel, program: Program, inputs: str | None, scratch: Path
+) -> Program:
+    """The program with the calibration batches that a run would give it, and no trial run."""
+    outline = outline_trials(model, program, 0, 1, _users_batches(model, program, inputs, scratch))
+    batches = functools.cache(Chooser(Original(model), program, outline, stage).calibration)
+    return replace(
+        program,
+        calibration=lambda: checked_calibration(model, batches()),
+        real_calibration=bool(outline.calibration),
+    )
+
+
+def _users_batches(
+    model: FlatModel, program: Program, location: str | None, scratch: Path
+) -> list[Batch]:
+    """Those of `--inputs`. Large ones are mapped from files in `scratch`."""
+    if location is None:
         return []
     from jaxcross.harness.checkpoints.inputs import read_inputs
 
-    return read_inputs(spec.inputs, program.input_paths, program.input_specs)
+    rows = next((len(x) for x in model.inputs if x.ndim), 0)
+    found = read_inputs(location, program.input_paths, program.input_specs, scratch, rows)
+    return [Batch(*batch) for batch in found]

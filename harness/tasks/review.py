@@ -12,15 +12,18 @@ import jax
 
 from jaxcross.converters.base import Arrays
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models import store
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.models.run import jitted
+from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import with_verdict
 from jaxcross.harness.tasks.caveats import Doubts, caveat_of, doubts_file
 from jaxcross.harness.tasks.cell import OUTPUTS_FILE
-from jaxcross.harness.tasks.handover import load_model
+from jaxcross.harness.tasks.handover import load_any, load_model
 from jaxcross.harness.tasks.specs import MIN_MODEL_SECONDS, CellSpec, RowSpec
+from jaxcross.harness.tasks.stateful import review as stateful_review
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.rounding import DisturbedRuns
@@ -31,6 +34,8 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 
 def review(spec: CellSpec, result: CellResult) -> CellResult:
     """The final result of a cell that differs from JAX in a trial or in a probe."""
+    if isinstance(model := load_any(spec.row.model), FlatStateful):
+        return stateful_review.review(spec, model, result)
     if result.status is Status.MISMATCH:
         result = _trials(spec, result)
     if result.status is not Status.PASS:
@@ -45,12 +50,14 @@ def _trials(spec: CellSpec, result: CellResult) -> CellResult:
             "JAX does not agree with itself on this model, so no converter can. Look for random "
             f"numbers or state that are not among its variables or inputs. {difference}"
         )
-        return replace(result, status=Status.MODEL_ERROR, message=message, accuracy=None)
+        return replace(
+            result, status=Status.MODEL_ERROR, message=message, accuracy=None, worst_elements=()
+        )
     if result.accuracy and result.accuracy.min_snr_db is not None:
         return result
     reference: Reference
     outputs: Sequence[Arrays]
-    reference, outputs = pickle.loads((spec.folder / OUTPUTS_FILE).read_bytes())
+    reference, outputs = store.load(spec.folder / OUTPUTS_FILE)
     disturbed = functools.partial(_disturbed, spec.row, reference, spec.timeout)
     return with_verdict(result, judge(reference, outputs, disturbed=disturbed))
 

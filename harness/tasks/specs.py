@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.reports.results import Caveat, CellResult, ModelInfo, Signature
@@ -20,14 +21,16 @@ class ModelSpec:
     Attributes:
         folder: Where workers keep it for each other.
         checkpoint: The location of one step.
+        entry: If set, the model is this entry point of a stateful one, with the state as inputs.
     """
 
     sources: Sources
     example: str
     folder: Path
     checkpoint: str | None = None
-    checkpoint_step: int | None = None
+    checkpoint_step: int | float | None = None
     checkpoint_key: str | None = None
+    entry: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class RowSpec:
         folder: Where workers keep its trials and its reference.
         generic: Whether generic weights stand in for those that look untrained.
         focus: The label of a probe or trial that stands in for all its trials.
+        lossy: Whether the run has a lossy column, which is judged on further batches.
+        tunes: Whether it has a search, which needs batches of its own.
     """
 
     name: str
@@ -51,6 +56,18 @@ class RowSpec:
     inputs: str | None = None
     generic: bool = False
     focus: str | None = None
+    lossy: bool = False
+    tunes: bool = False
+
+    @property
+    def runs_file(self) -> Path:
+        """Holds the trials of a stateful row."""
+        return self.folder / "runs.pickle"
+
+    @property
+    def is_stateful(self) -> bool:
+        """Known once the row has been traced."""
+        return self.runs_file.exists()
 
     @property
     def labels_file(self) -> Path:
@@ -59,14 +76,24 @@ class RowSpec:
 
 
 @dataclass(frozen=True)
+class SearchSpec:
+    """What a search must keep to. `max_drop` stands in for the metric's own."""
+
+    seconds: float
+    max_drop: float | None = None
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class ColumnSpec:
     """A converter with its options. `sharers` counts the run's columns that start from its file."""
 
     sources: Sources
     name: str
-    options: tuple[tuple[str, str | int | float | bool], ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
     threads: int = 1
     sharers: int = 0
+    search: SearchSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +158,7 @@ class TracedRow:
         digest: Covers the program, the trials and the tolerances. None if it cannot be cached.
         files: The user's source files that the program was traced from.
         constant_bytes: The size of the arrays that the program closes over.
+        caches_lossy: False where a lossy cell depends on code that no digest covers, as a metric.
     """
 
     trials: tuple[str, ...]
@@ -139,6 +167,7 @@ class TracedRow:
     files: tuple[str, ...]
     constant_bytes: int = 0
     identity: RowIdentity | None = None
+    caches_lossy: bool = True
 
 
 @dataclass(frozen=True)

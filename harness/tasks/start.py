@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 
-from jaxcross.converters.backends import UnavailableError
+from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.remote import RemoteColumn
 from jaxcross.converters.registry import converter_class
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tasks.specs import ColumnSpec
 from jaxcross.harness.workers import heap
 from jaxcross.harness.workers.child import stage
@@ -33,16 +35,24 @@ def start_converter(column: ColumnSpec) -> None:
         raise
     except Exception:  # That is no missing back end. Each cell will meet it, and report it.
         return
-    with heap.lasting():
-        type(converter).start(converter)  # A plugin may have an attribute of its own, `start`.
+    try:
+        with heap.lasting():
+            type(converter).start(converter)  # A plugin may have an attribute of its own, `start`.
+    except NoSuchReleaseError as error:
+        raise UsageError(f"{column.name}: {error}") from error
 
 
-def import_backends(sources: Sources, converter: str) -> None:
-    """As `start_converter`, but installs and warms up nothing."""
+def import_backends(sources: Sources, converter: str) -> str:
+    """As `start_converter`, but installs nothing. Returns the adapter's name, if it has one."""
     loading.load(sources)
-    for backend in converter_class(converter).requires:
+    cls = converter_class(converter)
+    for backend in cls.requires:
         stage(f"importing {backend.distribution}")
         backend.load()
+    if issubclass(cls, RemoteColumn):
+        stage("starting the runtime")
+        return "to be installed on first use" if cls.announcement() else cls().greet()
+    return ""
 
 
 def jax_problems(sources: Sources) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxcross.converters.base import MIN_AGREEMENT
 from jaxcross.harness.verdicts import lossy, wording
 from jaxcross.harness.verdicts.pairs import Pair, pairs_of
 from jaxcross.harness.verdicts.reference import Reference
@@ -19,7 +20,7 @@ from jaxcross.harness.verdicts.rounding import (
     second_opinion,
 )
 from jaxcross.harness.verdicts.tolerance import Array, is_float
-from jaxcross.reports.results import Accuracy
+from jaxcross.reports.results import Accuracy, Element
 from jaxcross.reports.words import count
 
 _UNSTABLE = (
@@ -41,6 +42,7 @@ class Verdict:
     accuracy: Accuracy | None = None
     notes: tuple[str, ...] = ()
     may_be_rounding: bool = False
+    worst: tuple[Element, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def judge(
     actual: Sequence[Sequence[Array]],
     min_snr_db: float | None = None,
     disturbed: Callable[[int], DisturbedRuns] | None = None,
+    min_agreement: float = MIN_AGREEMENT,
+    by_metric: bool = False,
 ) -> Verdict:
     """Holds a converted model's outputs on every trial against JAX's.
 
@@ -64,6 +68,8 @@ def judge(
         min_snr_db: A lossy converter's floor, which then stands in for the tolerances.
         disturbed: Gives JAX's disturbed runs on the trial of that index, or raises
             `NoSecondOpinionError`. Without it no second opinion is asked.
+        min_agreement: A lossy converter's floor for the integers that come from floats.
+        by_metric: Whether a metric will decide, in the place of both floors.
     """
     for trial, outputs in zip(reference.trials, actual, strict=True):
         if form := wording.wrong_form(reference.paths, trial, outputs):
@@ -73,9 +79,10 @@ def judge(
     floats = [pair for pair in pairs if is_float(pair.expected.dtype)]
     unequal = [pair for pair in pairs if pair.unequal.any()]
     if min_snr_db is not None:
-        if unequal:
+        if unequal := [pair for pair in unequal if pair.output not in reference.derived]:
             return _failed(reference, actual, _Fault(unequal[0], unequal[0].unequal), unequal, [])
-        return _judge_lossy(reference, floats, min_snr_db)
+        verdict = _judge_lossy(reference, pairs, min_snr_db, min_agreement)
+        return Verdict(accuracy=verdict.accuracy) if by_metric else verdict
     beyond = [
         pair
         for pair in floats
@@ -141,7 +148,11 @@ def _failed(
         wording.misplaced(reference.paths, trial, actual[pair.trial]),
         f"It agrees in {', '.join(right[:5])}{more}." if right else None,
     ]
-    return Verdict("\n".join(filter(None, lines)), _accuracy(floats) if measured else None)
+    return Verdict(
+        "\n".join(filter(None, lines)),
+        _accuracy(floats) if measured else None,
+        worst=wording.worst_elements(reference.paths[pair.output], pair, fault.wrong),
+    )
 
 
 def _accuracy(pairs: Sequence[Pair]) -> Accuracy:
@@ -155,13 +166,27 @@ def _accuracy(pairs: Sequence[Pair]) -> Accuracy:
     )
 
 
-def _judge_lossy(reference: Reference, pairs: Sequence[Pair], floor: float) -> Verdict:
+def _judge_lossy(
+    reference: Reference, outputs: Sequence[Pair], floor: float, min_agreement: float
+) -> Verdict:
+    pairs = [pair for pair in outputs if is_float(pair.expected.dtype)]
+    integers = [pair for pair in outputs if pair.output in reference.derived]
+    worst_integers = lossy.least_agreement(integers)
     accuracy = replace(
         _accuracy(pairs),
         cosine=min(map(lossy.cosine, pairs), default=None),
         top1=lossy.top1(pairs),
         min_snr_db=floor,
+        near_ties=max((int(pair.unequal.sum()) for pair in integers), default=0) or None,
+        agreement=worst_integers[0] if worst_integers else None,
     )
+    if worst_integers and worst_integers[0] < min_agreement:
+        share, total, output = worst_integers
+        return Verdict(
+            f"{reference.paths[output]} equals JAX's in {share:.1%} of {count(total, 'element')}, "
+            f"below the floor of {min_agreement:.1%}.",
+            accuracy,
+        )
     if accuracy.snr_db is None or accuracy.snr_db >= floor or not pairs:
         beyond = reference.final and any(pair.ratio.max() > 1 for pair in pairs)
         note = "Above the noise floor, but not within the model's own `rtol` and `atol`."
@@ -171,6 +196,7 @@ def _judge_lossy(reference: Reference, pairs: Sequence[Pair], floor: float) -> V
         f"In {reference.trials[worst.trial].label}, {reference.paths[worst.output]} has a "
         f"signal-to-noise ratio of {accuracy.snr_db:.1f} dB, below the floor of {floor:g} dB.",
         accuracy,
+        worst=wording.worst_elements(reference.paths[worst.output], worst, worst.error > 0),
     )
 
 

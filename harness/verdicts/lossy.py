@@ -56,6 +56,15 @@ def top1(pairs: Sequence[Pair]) -> float | None:
     return min((float(np.mean(rows)) for rows in agreed.values()), default=None)
 
 
+def least_agreement(pairs: Sequence[Pair]) -> tuple[float, int, int] | None:
+    """For the worst output: the share of its elements that equal JAX's, their count, its place."""
+    found = []
+    for output in {pair.output for pair in pairs}:
+        same = np.concatenate([~pair.unequal.ravel() for pair in pairs if pair.output == output])
+        found.append((float(same.mean()), same.size, output))
+    return min(found, default=None)
+
+
 def _decibels(signal: float, noise: float) -> float:
     if not noise:
         return MAX_SNR_DB

@@ -18,6 +18,8 @@ class Expectation:
         label: Names the trial in messages, such as `trial 2 (b=1)`.
         lenient: Whether jaxcross drew the inputs. An element on which JAX then overflows, or is
             mostly rounding, says nothing.
+        labels: What `--inputs` gives for a metric.
+        entry: The entry point that is called, if the model is stateful.
     """
 
     label: str
@@ -25,6 +27,8 @@ class Expectation:
     outputs: Sequence[Array]
     tolerances: Sequence[Tolerance]
     lenient: bool = False
+    labels: Array | None = None
+    entry: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,13 @@ class Reference:
     Attributes:
         paths: The pytree path of each output.
         final: Whether the user set a tolerance, so that no second opinion is asked.
+        derived: The places of the integer outputs that come from floats.
     """
 
     paths: Sequence[str]
     trials: Sequence[Expectation]
     final: bool = False
+    derived: frozenset[int] = frozenset()
 
     @classmethod
     def of(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import decimal
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from jaxcross.harness.verdicts.pairs import Pair
 from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.tolerance import Array, is_float
+from jaxcross.reports.results import Element
+
+_MOST_ELEMENTS = 5
 
 
 def wrong_form(paths: Sequence[str], trial: Expectation, actual: Sequence[Array]) -> str | None:
@@ -47,18 +51,38 @@ def misplaced(paths: Sequence[str], trial: Expectation, actual: Sequence[Array])
 
 def wrong_elements(pair: Pair, wrong: Array) -> str:
     """Counts the wrong elements, and shows the worst with both values."""
-    rule, badness = "", pair.ratio
-    if not is_float(pair.expected.dtype):
-        rule, badness = " Integers and booleans must be equal.", 1 + pair.error
-    elif (wrong & pair.unequal).any():
-        rule, badness = " NaN and infinity must stand in the same places.", pair.unequal
-    worst = int(np.where(wrong, badness, -1).argmax())
+    rule, badness = _badness(pair, wrong)
+    worst = int(badness.argmax())
     index = [int(axis) for axis in np.unravel_index(worst, wrong.shape)]
     return (
         f"differs in {int(wrong.sum())} of {wrong.size} elements. The worst is at {index}: JAX "
         f"gives {pair.expected.flat[worst]!s}, the converted model {pair.found.flat[worst]!s}."
         f"{rule}"
     )
+
+
+def worst_elements(path: str, pair: Pair, wrong: Array) -> tuple[Element, ...]:
+    """The few wrong elements that are furthest out. The first is that of `wrong_elements`."""
+    badness, found = _badness(pair, wrong)[1].ravel(), []
+    for _ in range(min(_MOST_ELEMENTS, int(wrong.sum()))):
+        at = int(badness.argmax())
+        badness[at] = -1
+        index = tuple(map(int, np.unravel_index(at, wrong.shape)))
+        ratio = float(pair.ratio.flat[at])
+        measured = math.isfinite(ratio) and not pair.unequal.flat[at]
+        values = str(pair.expected.flat[at]), str(pair.found.flat[at])
+        found.append(Element(path, index, *values, ratio if measured else None))
+    return tuple(found)
+
+
+def _badness(pair: Pair, wrong: Array) -> tuple[str, Array]:
+    """The rule that is broken, if it is no tolerance, and how badly each element breaks it."""
+    rule, badness = "", pair.ratio
+    if not is_float(pair.expected.dtype):
+        rule, badness = " Integers and booleans must be equal.", 1 + pair.error
+    elif (wrong & pair.unequal).any():
+        rule, badness = " NaN and infinity must stand in the same places.", pair.unequal
+    return rule, np.where(wrong, badness, -1)
 
 
 def tolerance_needed(worst: Pair, floats: Sequence[Pair]) -> str:

@@ -30,6 +30,12 @@ def stage(doing: str, limit: float | None = None) -> None:
         _parent.send(Stage(doing, limit))
 
 
+def say(text: str) -> None:
+    """Has the main process show the user how a long task goes."""
+    if _parent is not None:
+        _parent.send(Stage(text, is_news=True))
+
+
 def serve(descriptor: int) -> None:
     """Runs tasks until the main process closes the connection."""
     global _parent

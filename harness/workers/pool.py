@@ -24,6 +24,8 @@ WORKER_VARIABLE = "JAXCROSS_WORKER"  # Set in the environment of every worker.
 _POLL_SECONDS = 0.1
 # A worker that holds more than this between jobs, or half its limit, is replaced.
 _RETIRE_BYTES = 5 << 29
+# So is one that a job would take past the first, if it holds more than a new one soon does.
+_PEAK_BYTES, _USED_BYTES = 2_900_000_000, 1_200_000_000
 
 
 @dataclass(eq=False)
@@ -50,6 +52,7 @@ class Pool:
     Attributes:
         scratch: Also free for the jobs' own files.
         peak_memory: The most that a worker has held.
+        say: Hears what tasks have to tell the user.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class Pool:
     ) -> None:
         self.size, self.scratch, self.memory_limit = size, scratch, memory_limit
         self.peak_memory = 0
+        self.say: Callable[[str], None] = lambda text: None
         self._measuring = measuring
         self._retire_at = min(_RETIRE_BYTES, memory_limit // 2)
         env, cores = _environment(threads, scratch), threads if measuring else None
@@ -85,7 +89,7 @@ class Pool:
                 return
             wait([slot.worker.connection for slot in busy], _POLL_SECONDS)
             for slot in busy:
-                outcome = None if until() else slot.worker.poll()
+                outcome = None if until() else slot.worker.poll(self.say)
                 self.peak_memory = max(self.peak_memory, slot.worker.peak_memory)
                 if outcome:
                     self._finish(slot, outcome)
@@ -125,6 +129,10 @@ class Pool:
             if failed := [self._failed[task] for task in job.warmups if task in self._failed]:
                 job.then(failed[0])
                 continue
+            if slot and slot.worker.memory > max(_USED_BYTES, _PEAK_BYTES - job.needs):
+                self._retire(slot)
+                idle.remove(slot)
+                slot = None
             if slot is None:
                 if not self._has_room():
                     self._retire(idle[-1])

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -75,8 +75,8 @@ class Worker:
         with contextlib.suppress(OSError):  # It is dead, which `poll` reports.
             self.connection.send((task, log))
 
-    def poll(self) -> Outcome | None:
-        """The running task's outcome, if it has one by now. Enforces the limits."""
+    def poll(self, say: Callable[[str], None]) -> Outcome | None:
+        """The running task's outcome, if it has one. Enforces the limits, and passes on news."""
         try:
             while self.connection.poll():
                 message: Stage | Outcome = self.connection.recv()
@@ -85,6 +85,9 @@ class Worker:
                         self.stop()
                     self._measure(at_once=True)
                     return message
+                if message.is_news:
+                    say(message.doing)
+                    continue
                 self._doing = f" while {message.doing}"
                 if message.limit is not None:
                     self._limit, self._since = message.limit, time.monotonic()
@@ -98,7 +101,7 @@ class Worker:
             self._process.send_signal(signal.SIGUSR1)  # Makes it print its stack.
             time.sleep(0.1)
             return TimedOut(self._ended(f"Stopped at the time limit of {self._limit:g} s"))
-        if self._measure() > self._memory_limit:
+        if (over := self._measure() - self._memory_limit) > 0 and over > self._mapped_inputs():
             limit = f"{self._memory_limit / 2**30:.3g} GiB"
             cause = f"Out of memory: the worker passed its --memory_limit of {limit}"
             return Died(self._ended(f"{cause} and was killed (SIGKILL)"))
@@ -126,6 +129,13 @@ class Worker:
             return [process, *process.children(recursive=True)]
         except psutil.Error:
             return []
+
+    def _mapped_inputs(self) -> int:
+        """The pages of large `--inputs` that it has read, which the system takes back at need."""
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not tell.
+            maps = psutil.Process(self._process.pid).memory_maps()
+            return sum(m.rss - m.anonymous for m in maps if m.path.endswith(".mapped"))
+        return 0
 
     def _measure(self, at_once: bool = False) -> int:
         if at_once or time.monotonic() - self._polled >= _MEMORY_POLL_SECONDS:

@@ -32,10 +32,12 @@ class Stage:
 
     Attributes:
         limit: If set, the seconds that the task has from now on.
+        is_news: Whether it is a sentence for the user, and no stage.
     """
 
     doing: str
     limit: float | None = None
+    is_news: bool = False
 
 
 @dataclass(frozen=True)

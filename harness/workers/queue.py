@@ -30,6 +30,7 @@ class Job:
         rank: Lower ranks go first.
         reset: Marks a job that may corrupt its worker's memory. If one dies of bad memory after
             another has run there, this undoes its work, and it runs once more in a new worker.
+        needs: About how many bytes it may add to its worker.
     """
 
     task: Task
@@ -41,6 +42,7 @@ class Job:
     group: str = ""
     rank: tuple[float, ...] = ()
     reset: Callable[[], None] | None = None
+    needs: int = 0
 
 
 class JobQueue:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from jaxcross.reports import files
-from jaxcross.reports.markdown import caveats, failures, summary
+from jaxcross.reports import causes, files, words
+from jaxcross.reports.markdown import answer, failures, summary, tables
+from jaxcross.reports.markdown.links import Links
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import render_template
 
@@ -16,19 +17,23 @@ _MAX_ROWS = 200
 
 def job_summary(results: Results, max_bytes: int = MAX_BYTES) -> str:
     """As much of the summary as fits. Whole parts go, the longest first, so no table is cut."""
+    links = Links(causes.find(results))
+    changes = results.gate.changes if results.gate else ()
+    more = tables.and_more(len(changes) - _MAX_ROWS)
     parts = {
-        "changes": summary.changes(results, limit=_MAX_ROWS, links=False),
+        "changes": summary.changes(changes[:_MAX_ROWS], links=None) + more,
+        "answer": answer.Section(results, links, linked=False).render(),
         "pass_counts": summary.pass_counts(results, links=False),
-        "table": summary.verdicts(results, links=False),
-        "causes": failures.causes(results, limit=_MAX_ROWS),
-        "caveats": caveats.table(results, limit=_MAX_ROWS),
+        "table": summary.verdicts(results, links=None),
+        "causes": failures.in_brief(links.errors, _MAX_ROWS),
+        "caveats": failures.in_brief(links.caveats, _MAX_ROWS),
     }
     shortened = False
     while True:
         text = render_template(
             "report/job_summary.md.jinja",
             results=results,
-            headline=summary.headline(results),
+            headline=words.headline(results),
             shortened=shortened,
             **parts,
         )

@@ -41,10 +41,9 @@ def junit_xml(results: Results, *, fail_on_caveat: bool = False) -> str:
             caveats = [words.cut(line, _MAX_TEXT) for line in words.caveat_lines(cell)]
             said = [f"Caveat, {line}" for line in caveats]
             body = "\n\n".join(filter(None, [*text, *said, log, rerun]))
-            if caveats:
-                properties = SubElement(case, "properties")
-                for line in caveats:
-                    SubElement(properties, "property", name="caveat", value=words.one_line(line))
+            for line in caveats:
+                value = words.one_line(f"{row.name}: {line}")
+                SubElement(_properties(suite), "property", name="caveat", value=value)
             if caveats and fail_on_caveat:
                 _outcome(case, "failure", "caveat", caveats[0], body)
             else:
@@ -62,6 +61,7 @@ def junit_xml(results: Results, *, fail_on_caveat: bool = False) -> str:
             _fail_gate(_case(suite, words.place(example, converter)), own)
     for element in (*root, root):
         _add_totals(element)
+    del root.attrib["skipped"]  # Jenkins' schema allows it on a suite only.
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -83,6 +83,13 @@ def _judge(
     elif cell.status != Status.PASS and not gated:
         tag = "failure" if cell.status.blames_converter else "error"
         _outcome(case, tag, cell.status, cell.message or cell.status, body)
+
+
+def _properties(suite: Element) -> Element:
+    """Jenkins' schema allows properties in a suite, and not in a case."""
+    if suite[0].tag != "properties":
+        suite.insert(0, Element("properties"))
+    return suite[0]
 
 
 def _case(suite: Element, name: str, seconds: float | None = None) -> Element:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
 
 from jaxcross.reports import matrix, store
+from jaxcross.reports.ci.executor import mounted_path
 from jaxcross.reports.errors import ReportError, suggest
 from jaxcross.reports.files import read_text
 from jaxcross.reports.results import CellResult, Results, Status
 from jaxcross.reports.store import REPORT_FILE
+
+PARAMETERS = ("gate_passed", "total", "passed", "caveats", "failed", "counts")
 
 
 def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdown: bool) -> str:
@@ -26,42 +28,50 @@ def step_output(results: Results, output_dir: str, *, gate_passed: bool, markdow
         uri = f"{output_dir.rstrip('/')}/{path}"
         return {"name": name, "type": {"schemaTitle": kind}, "uri": uri, "metadata": metadata}
 
-    counts = Counter(cell.status for cell in results.cells)
     artifacts = {
         "report": [artifact("report", "system.Markdown", REPORT_FILE)] if markdown else [],
         "results": [artifact("results", "system.Artifact", store.RESULTS_FILE)],
-        # The next step may ship what it finds here, so a model that failed its check is left out.
         "models": [
-            artifact(
-                f"{cell.example} {cell.converter}",
-                "system.Model",
-                cell.artifact,
-                example=cell.example,
-                converter=cell.converter,
-                status=cell.status,
-                **_caveats(cell),
-            )
-            for cell in results.cells
-            if cell.artifact and cell.status.is_ok
+            artifact(f"{c.example} {c.converter}", "system.Model", c.artifact or "", **facts(c))
+            for c in shippable(results)
         ],
     }
     output = {
-        "parameterValues": {
-            "gate_passed": gate_passed,
-            "total": len(results.examples) * len(results.converters),
-            "passed": counts[Status.PASS],
-            "caveats": len(matrix.with_caveats(results)),
-            "failed": sum(n for status, n in counts.items() if not status.is_ok),
-            "counts": {status.value: counts[status] for status in Status},
-        },
+        "parameterValues": parameters(results, gate_passed=gate_passed),
         "artifacts": {name: {"artifacts": found} for name, found in artifacts.items() if found},
     }
     return json.dumps(output, indent=2) + "\n"
 
 
-def _caveats(cell: CellResult) -> dict[str, str]:
+def parameters(results: Results, *, gate_passed: bool) -> dict[str, object]:
+    """The verdict and the counts, under the names in `PARAMETERS`."""
+    counts = Counter(cell.status for cell in results.cells)
+    return {
+        "gate_passed": gate_passed,
+        "total": len(results.examples) * len(results.converters),
+        "passed": counts[Status.PASS],
+        "caveats": len(matrix.with_caveats(results)),
+        "failed": sum(n for status, n in counts.items() if not status.is_ok),
+        "counts": {status.value: counts[status] for status in Status},
+    }
+
+
+def shippable(results: Results) -> list[CellResult]:
+    """The cells whose files the next step gets. It may ship them, so none has failed its check."""
+    return [cell for cell in results.cells if _is_ours(cell.artifact) and cell.status.is_ok]
+
+
+def facts(cell: CellResult) -> dict[str, str]:
+    """What the next step is told of a model."""
+    known = {"example": cell.example, "converter": cell.converter, "status": cell.status.value}
     kinds = matrix.caveat_kinds(cell)
-    return {"caveats": ",".join(kinds)} if kinds else {}
+    return known | ({"caveats": ",".join(kinds)} if kinds else {})
+
+
+def _is_ours(artifact: str | None) -> bool:
+    """A results file may come from anywhere, and must not name what lies outside its folder."""
+    parts = PurePosixPath(artifact or "").parts
+    return parts[:1] == ("artifacts",) and ".." not in parts
 
 
 def read_checkpoint_location(spec: str) -> str:
@@ -78,12 +88,23 @@ def read_checkpoint_location(spec: str) -> str:
         )
     text = read_text(Path(os.path.expanduser(file)), "step output")
     try:
-        location = _location(_outputs(store.parse_json(text)), name)
+        return _reachable(_location(_outputs(store.parse_json(text)), name))
     except ReportError as error:
         raise ReportError(f"Cannot take a checkpoint from {file}: {error}") from error
-    return (
-        unquote(location.removeprefix("file://")) if location.startswith("file:///") else location
-    )
+
+
+def _reachable(uri: str) -> str:
+    """The launcher's copy of an artifact, which needs no credentials, or else its store."""
+    scheme, is_url, _ = uri.partition("://")
+    path = mounted_path(uri) if is_url else None
+    if path and (scheme == "file" or os.path.exists(path)):
+        return str(path)
+    if scheme in ("minio", "oci") and is_url:
+        raise ReportError(
+            f"{uri} is not at {path}. KFP puts it there only if it is an input artifact of this "
+            "step, so declare it as one."
+        )
+    return uri
 
 
 def _outputs(data: Any) -> dict[str, list[Any]]:

@@ -178,6 +178,10 @@ def _differences(was: CellResult, now: CellResult, lossy: bool) -> Iterator[Diff
 
 
 def _drifts(was: CellResult, now: CellResult, lossy: bool) -> Iterator[tuple[str, str, str]]:
+    if was.metric and now.metric and was.metric.name == now.metric.name:
+        values = was.metric.value, now.metric.value
+        if abs(values[0] - values[1]) > max(was.metric.margin or 0, now.metric.margin or 0, 1e-9):
+            yield words.precise(values[0]), words.precise(values[1]), words.brief(now.metric.name)
     if was.accuracy and now.accuracy and lossy:
         old, new = was.accuracy.snr_db, now.accuracy.snr_db
         if old is not None and new is not None and abs(new - old) >= _SNR_DB:

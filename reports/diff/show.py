@@ -91,5 +91,4 @@ def _table(kind: Kind, found: list[Difference]) -> str:
         ]
         for d in found
     ]
-    used = [index for index in range(len(heads)) if any(row[index] for row in rows)]
-    return tables.table([heads[i] for i in used], [[row[i] for i in used] for row in rows])
+    return tables.without_empty_columns(heads, rows)

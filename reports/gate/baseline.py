@@ -49,6 +49,8 @@ class Budget(Entry):
     max_artifact_bytes: int | None = None
     min_snr_db: float | None = None
     max_jax_ratio: float | None = None
+    max_metric_drop: float | None = None
+    max_fallbacks: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,13 +130,20 @@ class Scope:
             return None
         if not _match(entry.examples, self._examples):
             return "No example has this name."
-        if not _match(entry.converters, self._converters):
+        if not _match(entry.converters, self._converters) and all(
+            map(self.is_gone, entry.converters)
+        ):
             return "No converter has this name."
         return None
 
     def is_gone(self, converter: str) -> bool:
-        """Whether no converter of this name is registered."""
-        return self._knows_all and converter not in self._converters
+        """Whether no converter of this name is registered, or made when it is named."""
+        precise, _, runtime = converter.partition("@")
+        base = precise.partition("+")[0]
+        is_made = precise in self._converters and (
+            f"{base}@{runtime}" in self._converters or runtime.replace(".", "").isdigit()
+        )
+        return self._knows_all and converter not in self._converters and not is_made
 
     def _in_range(self, library: str, wanted: str) -> bool:
         try:

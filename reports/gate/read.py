@@ -180,6 +180,12 @@ def _positive(value: object) -> float:
     return number
 
 
+def _count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise ReportError(f"must be a whole number from 0 up, not {value!r:.60}.")
+    return value
+
+
 def _bytes(value: object) -> int:
     if isinstance(value, str):
         from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -216,6 +222,8 @@ _LIMITS: dict[str, _Reader] = {
     "max_artifact_bytes": _bytes,
     "min_snr_db": _number,
     "max_jax_ratio": _positive,
+    "max_metric_drop": _number,
+    "max_fallbacks": _count,
 }
 _KEYS: dict[str, dict[str, _Reader]] = {
     "expect": _SHARED | {"status": _statuses, "caveats": _caveats},

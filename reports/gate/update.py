@@ -197,7 +197,8 @@ def _converters(baseline: Baseline, results: Results, scope: Scope, prune: bool)
     listed = baseline.converters
     if listed is None:  # The new list takes over from the names in the entries.
         named = expected_converters(baseline)
-        listed = tuple(name for name in named if name in results.run.registered_converters)
+        knows = bool(results.run.registered_converters)
+        listed = tuple(name for name in named if knows and not scope.is_gone(name))
     ran = [cell.converter for cell in results.cells if cell.status != Status.UNAVAILABLE]
     return [
         name

@@ -156,13 +156,22 @@ def _stale(baseline: Baseline, scope: Scope) -> Iterator[_Found]:
         yield ChangeKind.STALE_ENTRY, "*", name, "It is in `converters`, and is not registered."
 
 
+def _fallbacks(cell: CellResult) -> int | None:
+    if not (cell.placement and cell.placement.gpu):
+        return None
+    return max(sum(op.count for op in cell.placement.fallbacks), int(cell.placement.falls_back))
+
+
 def _over_budget(cell: CellResult, budget: Budget) -> Iterator[_Found]:
     snr = cell.accuracy.snr_db if cell.accuracy else None
     ratio = cell.timing.jax_ratio if cell.timing else None
+    drop = round(cell.metric.drop, 12) if cell.metric else None
     for key, value, limit, unmeasured in (
         ("max_artifact_bytes", cell.artifact_bytes, budget.max_artifact_bytes, "has no artifact"),
         ("min_snr_db", snr, budget.min_snr_db, "has no float output that was compared"),
         ("max_jax_ratio", ratio, budget.max_jax_ratio, "was not timed: use --benchmark"),
+        ("max_metric_drop", drop, budget.max_metric_drop, "was not judged by a metric"),
+        ("max_fallbacks", _fallbacks(cell), budget.max_fallbacks, "did not run on a GPU"),
     ):
         if limit is None:
             continue
@@ -170,4 +179,8 @@ def _over_budget(cell: CellResult, budget: Budget) -> Iterator[_Found]:
         if value is None:
             yield ChangeKind.UNMEASURED_BUDGET, *place, f"{rule}, but the cell {unmeasured}."
         elif not (value >= limit if key.startswith("min") else value <= limit):
-            yield ChangeKind.OVER_BUDGET, *place, f"{rule}, and the cell has {round(value, 3):,}."
+            yield (
+                ChangeKind.OVER_BUDGET,
+                *place,
+                f"{rule}, and the cell has {round(value, 3 if abs(value) >= 1 else 6):,}.",
+            )

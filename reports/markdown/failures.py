@@ -1,67 +1,143 @@
-"""What the report says about cells that do not pass, and about those with notes."""
+"""The report's errors and caveats: each cause once, with what to do, and its cells folded away."""
 
 from __future__ import annotations
 
+import shlex
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from jaxcross.reports import escape, matrix, words
-from jaxcross.reports.markdown import tables
-from jaxcross.reports.markdown.summary import cell_anchor
-from jaxcross.reports.rerun import command_for
-from jaxcross.reports.results import CellResult, Results, Status
+from jaxcross.reports.causes import Case, Cause
+from jaxcross.reports.markdown import links, paging, placements, tables
+from jaxcross.reports.plots import layers_plot_name
+from jaxcross.reports.rerun import command_for, explain_words
+from jaxcross.reports.results import Finding, Results, Status
+from jaxcross.reports.store import HTML_FILE
+from jaxcross.reports.templating import render_template
 
-_MAX_LINES = 24
-_MAX_LINE, _MAX_LONE_LINE = 300, 1500
 _WIDTH = 116
+_MAX_IN_BRIEF = 15
 _MAX_NAMES = 30
 
 
-@dataclass(frozen=True)
-class Entry:
-    """The cells of one example that have the same status and message.
+class Section:
+    """The causes of a run, as Markdown. `plots` holds the path of each plot, by name."""
 
-    Attributes:
-        shown: The cells whose log and findings are given: one only, if JAX itself fails.
-        reasons: Why the baseline expects this.
-    """
+    def __init__(self, results: Results, places: links.Links, plots: Mapping[str, str]) -> None:
+        self._results, self._links, self._plots = results, places, plots
+        self._rows = {row.name: row for row in results.examples}
 
-    cells: list[CellResult]
-    shown: list[CellResult]
-    message: str
-    commands: str
-    reasons: list[str]
+    def render(self, name: str, causes: Sequence[Cause], pages: paging.Pages) -> str:
+        """The `errors` or the `caveats`. If they have pages of their own, the first in brief."""
+        if name not in self._links.paged:
+            return self._in_full(causes, "")
+        bodies = [self._in_full(some, paging.ROOT) for some in self._links.paged[name]]
+        rows = [
+            [
+                f"[{escape.phrase(cause.title)}]({self._links.to_cause(cause)})",
+                escape.text(words.brief(cause.message)),
+                f"{len(cause.cases):,}",
+                escape.phrase(cause.advice),
+            ]
+            for cause in causes[:_MAX_IN_BRIEF]
+        ]
+        table = tables.table(["Cause", "Message", "Cells", "To do"], rows)
+        where = pages.add(name, name.capitalize(), bodies)
+        return f"{table}\n\nAll {len(causes):,}, with their cells, are on {where}."
+
+    def _in_full(self, causes: Sequence[Cause], root: str) -> str:
+        return render_template(
+            "report/errors.md.jinja",
+            causes=causes,
+            cause_anchor=links.anchor,
+            shorten=shorten,
+            cells=lambda cause: self._cells(cause, root),
+            findings=lambda cause: _findings(_shown(cause, root)),
+            commands=lambda cause: self._commands(cause, root),
+            plots=lambda cause: [root + escape.url(path) for path in self._plots_of(cause)],
+        ).strip()
+
+    def _cells(self, cause: Cause, root: str) -> str:
+        """A line for each cell, or for each model that JAX itself cannot run."""
+        rows = []
+        for case in _shown(cause, root):
+            cell = case.cell
+            found = [_at_fault(finding, root) for finding in cell.findings]
+            found += (
+                [placements.fallbacks(cell)] if cause.is_caveat and placements.on_gpu(cell) else []
+            )
+            rows.append(
+                [
+                    escape.code(cell.example),
+                    "" if cell.status == Status.MODEL_ERROR else escape.code(cell.converter),
+                    ""
+                    if case.message == cause.message
+                    else escape.text(words.brief(case.message, 300)),
+                    "<br>".join(filter(None, found)),
+                    f"[log]({root}{escape.url(cell.log)})" if cell.log else "",
+                ]
+            )
+        heads = ["Example", "Converter", "Its own message", "At fault", "Log"]
+        table = tables.without_empty_columns(heads, rows)
+        if cause.kind == Status.MODEL_ERROR or len(rows) == len(cause.cases):
+            return table
+        return f"{table}\n\n[The HTML page]({root}{HTML_FILE}) lists all {len(cause.cases):,}."
+
+    def _commands(self, cause: Cause, root: str) -> str:
+        cells = [case.cell for case in _shown(cause, root)]
+        if not cause.is_caveat:
+            return "\n".join(
+                command_for(self._results, self._rows[c.example], c.converter) for c in cells
+            )
+        return "\n".join(
+            shlex.join(explain_words(self._results, self._rows[row], [c.converter for c in own]))
+            for row, own in matrix.group(cells, lambda cell: cell.example).items()
+        )
+
+    def _plots_of(self, cause: Cause) -> list[str]:
+        cells = [case.cell for case in cause.cases]
+        names = (layers_plot_name(c, index) for c in cells for index in range(len(c.findings)))
+        return [self._plots[name] for name in names if name in self._plots]
 
 
-def entries(results: Results) -> dict[str, list[Entry]]:
-    """The entries of each example that has any."""
-    known = results.gate.known_failures if results.gate else ()
-    reasons = {(failure.example, failure.converter): failure.reason for failure in known}
-    found: dict[str, list[Entry]] = {}
-    for row, cells in zip(results.examples, matrix.by_row(results).values(), strict=True):
-        failed = [cell for cell in cells if cell.status != Status.PASS]
-        for (status, _), alike in matrix.group(failed, _sameness).items():
-            shown = alike[:1] if status == Status.MODEL_ERROR else alike
-            commands = "\n".join(command_for(results, row, cell.converter) for cell in shown)
-            why = (reasons.get((cell.example, cell.converter)) for cell in alike)
-            expected = list(dict.fromkeys(reason for reason in why if reason is not None))
-            entry = Entry(alike, shown, shorten(alike[0].message), commands, expected)
-            found.setdefault(row.name, []).append(entry)
-    return found
+def _shown(cause: Cause, root: str) -> list[Case]:
+    """The cells to list. On a linked page, those that fit into it."""
+    if cause.kind == Status.MODEL_ERROR:
+        return [own[0] for own in matrix.group(cause.cases, lambda c: c.cell.example).values()]
+    return paging.split(cause.cases, links.ON_PAGE, links.weight)[0] if root else cause.cases
 
 
-def _sameness(cell: CellResult) -> tuple[Status, str]:
-    return cell.status, "" if cell.status == Status.MODEL_ERROR else cell.message
+def _at_fault(finding: Finding, root: str) -> str:
+    said = [
+        escape.code(each.primitive) + (f" at {escape.code(each.source)}" if each.source else "")
+        for each in finding.culprits
+    ]
+    link = f" ([reproducer]({root}{escape.url(finding.repro)}))" if finding.repro else ""
+    return (words.some(said, 3) or "no one operation") + link
+
+
+def _findings(cases: Sequence[Case]) -> str:
+    """What `explain` found, in full. The cells of an example for which it is the same share it."""
+    texts = [(case.cell, "\n".join(map(_finding, case.cell.findings))) for case in cases]
+    lines = []
+    for (example, text), alike in matrix.group(texts, lambda p: (p[0].example, p[1])).items():
+        converters = ", ".join(escape.code(cell.converter) for cell, _ in alike)
+        lines += [f"- {escape.code(example)} with {converters}\n{text}"] if text else []
+    return "\n".join(lines)
+
+
+def _finding(finding: Finding) -> str:
+    lines = [escape.text(finding.summary)]
+    for culprit in finding.culprits:
+        known = ((" at ", culprit.source), (" in ", culprit.module), (": ", culprit.signature))
+        said = "".join(f"{word}{escape.code(value)}" for word, value in known if value)
+        lines.append(escape.code(culprit.primitive) + said)
+    return "  - " + "<br>".join(lines)
 
 
 def shorten(message: str) -> str:
-    """Bounds a message that its converter did not cut. A cause may stand at either end."""
-    lines = message.strip("\n").splitlines()
-    if (extra := len(lines) - _MAX_LINES) > 1:
-        half = _MAX_LINES // 2
-        lines = [*lines[:half], f"... {extra:,} more lines ...", *lines[-half:]]
-    limit = _MAX_LINE if len(lines) > 3 else _MAX_LONE_LINE
-    return "\n".join(_wrapped(words.cut(line, limit)) for line in lines)
+    """A message of bounded length, for a fenced block."""
+    return "\n".join(map(_wrapped, words.abridged(message).splitlines()))
 
 
 def _wrapped(line: str) -> str:
@@ -73,57 +149,19 @@ def _wrapped(line: str) -> str:
     )
 
 
-def shared_causes(results: Results) -> str:
-    """A table of the causes that stop more than one example, with links to the cells."""
-    shared = [cells for cells in _commonest(results) if len({c.example for c in cells}) > 1]
-    return _cause_table(shared, links=True)
-
-
-def causes(results: Results, limit: int) -> str:
-    """A table of the commonest causes, without links."""
-    found = _commonest(results)
-    return _cause_table(found[:limit], links=False) + tables.and_more(len(found) - limit)
-
-
-def _commonest(results: Results) -> list[list[CellResult]]:
-    return sorted(matrix.by_cause(matrix.by_place(results).values()), key=len, reverse=True)
-
-
-def _cause_table(found: list[list[CellResult]], links: bool) -> str:
+def in_brief(causes: Sequence[Cause], limit: int) -> str:
+    """A table of the first causes, without links."""
     rows = []
-    for cells in found:
-        examples = [
-            f"[{escape.code(name)}](#{cell_anchor(own[0])})" if links else escape.code(name)
-            for name, own in matrix.group(cells, lambda cell: cell.example).items()
-        ]
-        converters = ", ".join(dict.fromkeys(escape.code(cell.converter) for cell in cells))
-        cause = f"**{cells[0].status}**: {escape.text(words.brief(matrix.cause_of(cells[0]), 200))}"
-        rows.append([cause, str(len(cells)), converters, words.some(examples, _MAX_NAMES)])
-    return tables.table(["Cause", "Cells", "Converters", "Examples"], rows)
-
-
-def notes(results: Results) -> str:
-    """A table of the notes, each once, with the cells that it holds for."""
-    noted = [(note, cell) for cell in matrix.by_place(results).values() for note in cell.notes]
-    rows = []
-    for note, pairs in matrix.group(noted, lambda pair: pair[0]).items():
-        by_example = matrix.group((cell for _, cell in pairs), lambda cell: cell.example)
-        converters = {name: tuple(c.converter for c in cells) for name, cells in by_example.items()}
-        for columns, examples in matrix.group(converters, converters.__getitem__).items():
-            rows.append(
-                [
-                    escape.text(note),
-                    _names(examples, [row.name for row in results.examples]),
-                    _names(list(columns), [column.name for column in results.converters]),
-                ]
-            )
-    return tables.table(["Note", "Examples", "Converters"], rows)
-
-
-def _names(names: list[str], every: list[str]) -> str:
-    """The names, or those that are not among them if that is shorter."""
-    chosen = set(names)
-    others = [escape.code(name) for name in every if name not in chosen]
-    if len(names) > max(2 * len(others), 3):
-        return f"all but {words.some(others, _MAX_NAMES)}" if others else "all"
-    return words.some([escape.code(name) for name in names], _MAX_NAMES)
+    for cause in causes[:limit]:
+        cells = [case.cell for case in cause.cases]
+        message = cause.message if cause.is_caveat else matrix.cause_of(cells[0])
+        rows.append(
+            [
+                f"**{escape.text(cause.kind)}**: {escape.text(words.brief(message, 300))}",
+                str(len(cells)),
+                ", ".join(dict.fromkeys(escape.code(cell.converter) for cell in cells)),
+                words.some([*dict.fromkeys(escape.code(c.example) for c in cells)], _MAX_NAMES),
+            ]
+        )
+    heads = ["Caveat" if causes and causes[0].is_caveat else "Cause", "Cells", "Converters"]
+    return tables.table([*heads, "Examples"], rows) + tables.and_more(len(causes) - limit)

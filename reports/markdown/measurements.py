@@ -6,30 +6,9 @@ from collections.abc import Callable
 
 from jaxcross.reports import escape, matrix, ranking
 from jaxcross.reports.markdown import tables
+from jaxcross.reports.markdown.tables import unbroken
 from jaxcross.reports.results import CellResult, Results, Timing
-from jaxcross.reports.words import caveat_remark, duration, number, size
-
-
-def choices(results: Results) -> list[str]:
-    """For each example, a line that names the fastest and the smallest runtime that passed."""
-    lossy = {column.name for column in results.converters if column.lossy}
-
-    def name(cell: CellResult, figure: str) -> str:
-        loss = ", lossy" if cell.converter in lossy else ""
-        return f"{escape.code(cell.converter)} ({figure}{loss}{caveat_remark(cell)})"
-
-    lines = []
-    for example, cells in matrix.by_row(results).items():
-        parts = []
-        quick = ranking.fastest(cells)
-        if names := [name(c, duration(c.timing.median_seconds)) for c in quick if c.timing]:
-            tie = ", tied" if len(names) > 1 else ""
-            parts.append(f"fastest {' or '.join(names)}{tie}")
-        if names := [name(cell, size(cell.artifact_bytes)) for cell in ranking.smallest(cells)]:
-            parts.append(f"smallest {' or '.join(names)}")
-        if parts:
-            lines.append(f"{escape.code(example)}: {'; '.join(parts)}.")
-    return lines
+from jaxcross.reports.words import duration, number, size
 
 
 def latencies(results: Results) -> str:
@@ -37,10 +16,37 @@ def latencies(results: Results) -> str:
     rows = []
     for row, cells in zip(results.examples, matrix.by_row(results).values(), strict=True):
         lines = [["*jitted JAX*", *_timing(row.jax_timing, False)]] if row.jax_timing else []
-        lines += [[escape.code(c.converter), *_timing(c.timing, True)] for c in cells if c.timing]
+        lines += [
+            [escape.code(c.converter), *_timing(t, True)]
+            for c in cells
+            if (t := ranking.true_timing(c))
+        ]
         rows += [["" if i else escape.code(row.name), *line] for i, line in enumerate(lines)]
     heads = ["Example", "Runtime", "Median", "Spread", "p95", "To JAX", "Load", "First call"]
     return tables.table([*heads, "Memory"], rows, "right", labels=2)
+
+
+def entry_points(results: Results) -> str:
+    """For stateful rows: the wait for the first output, such as a token, and each entry's rate."""
+    rows = []
+    for row, cells in zip(results.examples, matrix.by_row(results).values(), strict=True):
+        timed = [
+            ("*jitted JAX*", row.jax_timing),
+            *((escape.code(c.converter), ranking.true_timing(c)) for c in cells),
+        ]
+        rows += [
+            [
+                *(escape.code(row.name), runtime, escape.code(entry.name)),
+                unbroken(duration(entry.median_seconds)),
+                number(1 / max(entry.median_seconds, 1e-9)),
+                "" if index else unbroken(duration(timing.first_output_seconds)),
+            ]
+            for runtime, timing in timed
+            if timing
+            for index, entry in enumerate(timing.entries)
+        ]
+    heads = ["Example", "Runtime", "Entry point", "A call", "Calls a second", "To the first output"]
+    return tables.table(heads, rows, "right", labels=3)
 
 
 def _timing(timing: Timing, loaded: bool) -> list[str]:
@@ -53,7 +59,7 @@ def _timing(timing: Timing, loaded: bool) -> list[str]:
         duration(timing.first_call_seconds),
         size(timing.peak_memory_bytes),
     ]
-    return list(map(_unbroken, figures))
+    return list(map(unbroken, figures))
 
 
 def lossy_accuracy(results: Results) -> str:
@@ -64,17 +70,17 @@ def lossy_accuracy(results: Results) -> str:
             escape.code(cell.example),
             escape.code(cell.converter),
             cell.status,
-            _unbroken(number(accuracy.snr_db, " dB")),
-            _unbroken(number(accuracy.min_snr_db, " dB")),
+            unbroken(number(accuracy.snr_db, " dB")),
+            "" if cell.metric else unbroken(number(accuracy.min_snr_db, " dB")),
             "" if accuracy.cosine is None else f"{accuracy.cosine:.6f}",
-            "" if accuracy.top1 is None else f"{accuracy.top1:.1%}",
-            _unbroken(size(cell.artifact_bytes)),
+            *("" if x is None else f"{x:.1%}" for x in (accuracy.top1, accuracy.agreement)),
+            unbroken(size(cell.artifact_bytes)),
         ]
         for cell in matrix.by_place(results).values()
         if (accuracy := cell.accuracy) and cell.converter in lossy
     ]
     heads = ["Example", "Converter", "Status", "Signal to noise", "Floor", "Cosine", "Top-1"]
-    return tables.table([*heads, "Size"], rows, "right", labels=3)
+    return tables.without_empty_columns([*heads, "Integers", "Size"], rows, "right", labels=3)
 
 
 def sizes(results: Results) -> str:
@@ -95,9 +101,4 @@ def errors(results: Results) -> str:
 def _figures(results: Results, figure: Callable[[CellResult], str]) -> str:
     if not any(map(figure, results.cells)):
         return ""
-    return tables.grid(results, lambda cell: _unbroken(figure(cell)) if cell else "", "right")
-
-
-def _unbroken(figure: str) -> str:
-    """Keeps a number and its unit on one line of a narrow column."""
-    return " to ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in figure.split(" to "))
+    return tables.grid(results, lambda cell: unbroken(figure(cell)) if cell else "", "right")

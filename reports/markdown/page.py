@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-import datetime
 import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxcross.reports import escape, matrix
+from jaxcross.reports import answers, causes, escape, matrix, words
 from jaxcross.reports.files import SIGNATURE
-from jaxcross.reports.markdown import caveats, failures, measurements, summary, tables
-from jaxcross.reports.plots import layers_plot_name
+from jaxcross.reports.markdown import (
+    answer,
+    failures,
+    measurements,
+    notes,
+    paging,
+    placements,
+    quantisation,
+    summary,
+    tables,
+)
+from jaxcross.reports.markdown.links import Links
+from jaxcross.reports.plots import search_plot_name
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import render_template
+
+PAGE_TEMPLATE = "report/page.md.jinja"
+# With more cells than this, the tables of figures are left to results.csv and the HTML page.
+_MAX_MEASURED = 1000
+_MAX_NOTES = 100
+_CHANGES_SHOWN, _CHANGES_ON_PAGE = 8, 1000
+_CHANGES_FOLDED = 200
 
 
 @dataclass(frozen=True)
@@ -33,36 +50,47 @@ class Parts:
     converters: str
     environment: str
     caveats: str = ""
+    verdict: str = ""
+    answer: str = ""
+    choices: str = ""
 
 
-def parts(results: Results, plots: Mapping[str, str]) -> Parts:
-    """Renders each part of the report. `plots` holds the path of each plot, by name."""
+def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None = None) -> Parts:
+    """Renders each part of the report. `plots` holds the path of each plot, by name.
+
+    With `pages`, what is too long goes to linked pages, which are added there.
+    """
 
     def section(name: str, **more: object) -> str:
         return render_template(f"report/{name}.md.jinja", results=results, **more).strip()
 
-    links = {
-        "cell_anchor": summary.cell_anchor,
-        "table_anchor": summary.TABLE_ANCHOR,
-        "plot_of": lambda cell, index: plots.get(layers_plot_name(cell, index)),
-    }
+    links = Links(causes.find(results), may_page=pages is not None)
+    shipping, failing = answer.Section(results, links), failures.Section(results, links, plots)
+    in_full = pages is None or len(results.cells) <= _MAX_MEASURED
+    figures = {"plots": plots, "in_full": in_full}
     return Parts(
         results=results,
         generation_date=date(results),
-        headline=summary.headline(results),
+        headline=words.headline(results),
+        verdict=escape.text(answers.verdict(shipping.answers)),
+        answer=shipping.render(pages),
+        choices=shipping.choices(),
         warnings=section("warnings"),
-        changes=section("changes", table=summary.changes(results)),
+        changes=section("changes", table=_changes(results, links, pages)),
         pass_counts=summary.pass_counts(results),
-        table=f'<a id="{summary.TABLE_ANCHOR}"></a>\n\n{summary.verdicts(results)}',
-        notes=failures.notes(results),
-        measurements=section("measurements", plots=plots, tables=measurements),
-        errors=section(
-            "errors",
-            entries=failures.entries(results),
-            shared_causes=failures.shared_causes(results),
-            **links,
+        table=f'<a id="{summary.TABLE_ANCHOR}"></a>\n\n{summary.verdicts(results, links)}',
+        notes=notes.table(results, None if in_full else _MAX_NOTES),
+        measurements=section(
+            "measurements",
+            tables=measurements,
+            lossy_parts=section(
+                "quantisation", tables=quantisation, plot_name=search_plot_name, **figures
+            ),
+            placements=placements.table(results) if in_full else "",
+            **figures,
         ),
-        caveats=section("caveats", groups=caveats.groups(results), **links),
+        errors=failing.render("errors", links.errors, pages or paging.Pages()),
+        caveats=failing.render("caveats", links.caveats, pages or paging.Pages()),
         converters=section("converters", describe=_description),
         environment=section(
             "environment", versions=matrix.versions(results), checkpoints=_checkpoints(results)
@@ -72,16 +100,27 @@ def parts(results: Results, plots: Mapping[str, str]) -> Parts:
 
 def render(parts: Parts) -> str:
     """The built-in report."""
-    return f"{render_template('report/page.md.jinja', **vars(parts)).strip()}\n\n{SIGNATURE}\n"
+    return f"{render_template(PAGE_TEMPLATE, **vars(parts)).strip()}\n\n{SIGNATURE}\n"
 
 
 def date(results: Results) -> str:
     """When the run ended, to the minute."""
-    try:
-        moment = datetime.datetime.fromisoformat(results.generated_at)
-    except ValueError:
-        return escape.text(results.generated_at) or "an unknown date"
-    return f"{moment:%Y-%m-%d %H:%M %Z}".strip()
+    return escape.text(words.moment(results.generated_at))
+
+
+def _changes(results: Results, links: Links, pages: paging.Pages | None) -> str:
+    """The gravest changes. The others fold away, or go to linked pages."""
+    found = results.gate.changes if results.gate else ()
+    if pages is None or len(found) <= _CHANGES_SHOWN + 1:
+        return summary.changes(found, links)
+    first, rest = summary.changes(found[:_CHANGES_SHOWN], links), found[_CHANGES_SHOWN:]
+    if len(rest) <= _CHANGES_FOLDED:
+        title = f"<summary>{words.count(len(rest), 'more change')}</summary>"
+        return f"{first}\n\n<details>\n{title}\n\n{summary.changes(rest, links)}\n\n</details>"
+    runs = paging.split(found, _CHANGES_ON_PAGE)
+    bodies = [summary.changes(run, links, paging.ROOT) for run in runs]
+    where = pages.add("changes", "Changes from the baseline", bodies)
+    return f"{first}\n\nAll {len(found):,} are on {where}."
 
 
 def _description(docstring: str) -> str:

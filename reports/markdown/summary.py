@@ -1,12 +1,14 @@
-"""The top of the report: the table of verdicts, and the count for each converter."""
+"""The table of verdicts, the count for each converter, and the changes from the baseline."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from jaxcross.reports import escape, matrix, words
+from jaxcross.reports import columns, escape, matrix, words
 from jaxcross.reports.markdown import tables
-from jaxcross.reports.results import CellResult, Results, Status
+from jaxcross.reports.markdown.links import Links
+from jaxcross.reports.results import CellResult, Change, Results, Status
 
 TABLE_ANCHOR = "the-table"
 
@@ -18,18 +20,12 @@ _LABELS = {
 _CAVEAT = "YES?"
 _CAVEAT_MEANING = "passes its trials, with a caveat: a concrete reason not to rely on it"
 _FLAGS = {
-    "L": "lossy, judged by signal-to-noise ratio",
+    "L": "lossy, judged by its noise or by the model's metric",
     "N": "has a note of its own",
-    "C": "cached: reused from an earlier run",
 }
 
 
-def cell_anchor(cell: CellResult) -> str:
-    """Where a cell that does not pass, or has a caveat, is explained."""
-    return escape.anchor("cell", cell.example, cell.converter)
-
-
-def verdicts(results: Results, links: bool = True) -> str:
+def verdicts(results: Results, links: Links | None) -> str:
     """The table of YES and NO, with a legend of the marks that it uses."""
     lossy = {column.name for column in results.converters if column.lossy}
     routine = _routine_notes(results)
@@ -42,11 +38,13 @@ def verdicts(results: Results, links: bool = True) -> str:
         mark = "YES" if passed else _LABELS.get(cell.status, ("NO",))[0]
         mark = _CAVEAT if matrix.caveat_kinds(cell) else mark
         if mark != "YES":
-            mark = f"[{mark}](#{cell_anchor(cell)})" if links else mark
+            mark = links.around(mark, cell.example, cell.converter) if links else mark
         if cell.status.blames_converter:
             mark = f"**{mark}**"
-        noted = links and any((cell.converter, note) not in routine for note in cell.notes)
-        holds = (passed and cell.converter in lossy, noted, cell.cached)
+        noted = links is not None and any(
+            (cell.converter, note) not in routine for note in cell.notes
+        )
+        holds = (passed and cell.converter in lossy, noted)
         flags = [flag for flag, held in zip(_FLAGS, holds, strict=True) if held]
         used.update(flags)
         return f"{mark} <sup>{' '.join(flags)}</sup>" if flags else mark
@@ -67,38 +65,33 @@ def _routine_notes(results: Results) -> set[tuple[str, str]]:
 
 
 def pass_counts(results: Results, links: bool = True) -> str:
-    """For each converter, how many examples pass and what became of the others."""
+    """For each converter, under its format, how many examples pass and what became of the rest."""
+    by_column = matrix.by_column(results)
     rows = []
-    for name, cells in matrix.by_column(results).items():
-        label = escape.code(name)
-        rows.append(
-            [
-                f"[{label}](#{escape.anchor('converter', name)})" if links else label,
-                f"{matrix.passes(cells)} of {len(results.examples)}{words.caveat_count(cells)}",
-                words.tally(cell for cell in cells if cell.status != Status.PASS),
-            ]
-        )
-    return tables.table(["Converter", "Passes", "Others"], rows)
+    for title, alike in columns.by_format(results).items():
+        for column in alike:
+            cells, label = by_column[column.name], escape.code(column.name)
+            label = f"[{label}](#{escape.anchor('converter', column.name)})" if links else label
+            rows.append(
+                [
+                    f"**{escape.text(title)}**" if column is alike[0] else "",
+                    escape.text(column.precision),
+                    escape.text(column.runtime_title),
+                    label,
+                    f"{matrix.passes(cells)} of {len(results.examples)}{words.caveat_count(cells)}",
+                    words.tally(cell for cell in cells if cell.status != Status.PASS),
+                ]
+            )
+    heads = ["Format", "Precision", "Runtime", "Converter", "Passes", "Others"]
+    return tables.without_empty_columns(heads, rows)
 
 
-def changes(results: Results, limit: int | None = None, links: bool = True) -> str:
-    """The differences from the baseline, the gravest first."""
-    cells = matrix.by_place(results)
+def changes(some: Sequence[Change], links: Links | None, root: str = "") -> str:
+    """A table of differences from the baseline."""
     rows = []
-    for change in results.gate.changes[:limit] if results.gate else ():
+    for change in some:
         label = change.kind.label
-        cell = cells.get((change.example, change.converter))
-        if links and cell and (cell.status != Status.PASS or cell.caveats):
-            label = f"[{label}](#{cell_anchor(cell)})"
+        label = links.around(label, change.example, change.converter, root) if links else label
         names = [escape.code(change.example), change.converter and escape.code(change.converter)]
         rows.append([f"**{label}**" if change.fails else label, *names, escape.text(change.detail)])
-    table = tables.table(["Change", "Example", "Converter", "Detail"], rows)
-    return table + tables.and_more(len(results.gate.changes) - len(rows) if results.gate else 0)
-
-
-def headline(results: Results) -> str:
-    """`110 of 112 cells pass (3 with caveats)`."""
-    total = words.count(len(results.examples) * len(results.converters), "cell")
-    passed = matrix.passes(results.cells)
-    verb = "passes" if passed == 1 else "pass"
-    return f"{passed:,} of {total} {verb}{words.caveat_count(results.cells)}"
+    return tables.table(["Change", "Example", "Converter", "Detail"], rows)

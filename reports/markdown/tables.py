@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from jaxcross.reports import escape, matrix
+from jaxcross.reports import columns, escape, matrix
+from jaxcross.reports.markdown import paging
 from jaxcross.reports.results import CellResult, Results
 
 # More columns than this make GitHub scroll sideways, which takes the rows' names out of sight.
 MAX_COLUMNS = 7
+_RULES = {"left": ":---", "center": ":---:", "right": "---:"}
 
 
 def table(
@@ -18,39 +19,59 @@ def table(
 ) -> str:
     """A table of Markdown cells, or nothing if it has no rows.
 
-    The first `labels` columns stand left, and the others as `align` says.
+    The first `labels` columns stand left, and the others as `align` says. Nothing is padded:
+    with links in it, that would make the file several times larger.
     """
     if not rows:
         return ""
-    import pandas as pd
+    rule = "|".join(_RULES["left" if index < labels else align] for index in range(len(heads)))
+    return "\n".join([_line(heads), f"|{rule}|", *map(_line, rows)])
 
-    frame = pd.DataFrame(
-        [[cell.replace("|", r"\|") for cell in row] for row in rows],
-        columns=[head.replace("|", r"\|") for head in heads],
-        dtype=object,
-    )
-    aligns = ["left" if index < labels else align for index in range(len(heads))]
-    text: str = frame.to_markdown(index=False, disable_numparse=True, colalign=aligns)
-    # Padding every cell to its column's longest link would make the file several times larger.
-    head, rule, *body = re.sub(r"(?<=[^\\]\|) {2,}|(?<! ) {2,}(?=\|)", " ", text).split("\n")
-    return "\n".join([head, re.sub("-{4,}", "---", rule), *body])
+
+def _line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def without_empty_columns(
+    heads: Sequence[str], rows: Sequence[Sequence[str]], align: str = "left", labels: int = 1
+) -> str:
+    """A table of the columns in which some row has something to say."""
+    used = [index for index in range(len(heads)) if any(row[index] for row in rows)]
+    kept = [[row[i] for i in used] for row in rows]
+    return table([heads[i] for i in used], kept, align, sum(i < labels for i in used))
 
 
 def grid(results: Results, show: Callable[[CellResult | None], str], align: str) -> str:
-    """Examples down and converters across, in several tables if there are many converters."""
+    """Examples down and converters across, by format. Many converters make several tables."""
     cells = matrix.by_place(results)
-    names = [column.name for column in results.converters]
-    parts = math.ceil(len(names) / MAX_COLUMNS)
+    runs = paging.split(list(_pieces(results)), MAX_COLUMNS, len)
     tables = []
-    for part in range(parts):
-        start, stop = (math.ceil(edge * len(names) / parts) for edge in (part, part + 1))
-        columns = names[start:stop]
+    for run in runs if results.examples else ():
+        names = [column.name for piece in run for column in piece]
         rows = [
-            [escape.code(row.name), *(show(cells.get((row.name, name))) for name in columns)]
+            [escape.code(row.name), *(show(cells.get((row.name, name))) for name in names)]
             for row in results.examples
         ]
-        tables.append(table(["Example", *map(escape.text, columns)], rows, align))
-    return "\n\n".join(tables).strip()
+        if len(runs) > 1:
+            titles = dict.fromkeys(escape.text(piece[0].format_title) for piece in run)
+            tables.append(f"**{' · '.join(titles)}**")
+        tables.append(table(["Example", *map(escape.text, names)], rows, align))
+    return "\n\n".join(tables)
+
+
+def _pieces(results: Results) -> Iterator[list[columns.Column]]:
+    """The columns of each format. Too many for one table are parted between precisions."""
+    for alike in columns.by_format(results).values():
+        if len(alike) <= MAX_COLUMNS:
+            yield alike
+            continue
+        for some in matrix.group(alike, lambda column: column.precision).values():
+            yield from paging.split(some, math.ceil(len(some) / math.ceil(len(some) / MAX_COLUMNS)))
+
+
+def unbroken(figure: str) -> str:
+    """Keeps a number and its unit on one line of a narrow column."""
+    return " to ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in figure.split(" to "))
 
 
 def and_more(rows: int) -> str:

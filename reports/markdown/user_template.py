@@ -9,7 +9,7 @@ import jinja2
 from jinja2 import meta, nodes
 
 from jaxcross.reports.errors import ReportError, TemplateError, suggest
-from jaxcross.reports.markdown.page import Parts
+from jaxcross.reports.markdown.page import PAGE_TEMPLATE, Parts
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import environment
 
@@ -40,12 +40,20 @@ def check(text: str, name: str) -> None:
 
 
 def render(text: str, parts: Parts) -> str:
-    """The report in the user's layout. If that has no place for caveats, they join the errors."""
+    """The report in the user's layout.
+
+    If that has no place for caveats, they join the errors. Likewise the choice of a runtime
+    joins the measurements.
+    """
     try:
         sandbox = environment(sandboxed=True)
-        if "caveats" not in meta.find_undeclared_variables(sandbox.parse(text)):
+        used = _variables(sandbox.parse(text))
+        if "caveats" not in used:
             errors = f"{parts.errors}\n\n{parts.caveats}".strip()
             parts = dataclasses.replace(parts, errors=errors)
+        if parts.choices and used.isdisjoint({"answer", "choices"}):
+            both = f"### Which runtime to ship\n\n{parts.choices}\n\n{parts.measurements}"
+            parts = dataclasses.replace(parts, measurements=both.strip())
         return sandbox.from_string(text).render(vars(parts))
     except Exception as error:  # An expression in a template can raise anything.
         frames = traceback.extract_tb(error.__traceback__)
@@ -55,3 +63,10 @@ def render(text: str, parts: Parts) -> str:
             f"{type(error).__name__}: {error}. The results are saved, with the built-in report. "
             "Mend the template and render them again with `jaxcross report`."
         ) from error
+
+
+def _variables(tree: nodes.Template) -> set[str]:
+    """Those that a template reads. One that includes or extends the built-in page reads all."""
+    if PAGE_TEMPLATE in meta.find_referenced_templates(tree):
+        return {field.name for field in dataclasses.fields(Parts)}
+    return meta.find_undeclared_variables(tree)

@@ -1,10 +1,10 @@
-"""What all plots share: their look, and SVG that follows the reader's light or dark theme."""
+"""matplotlib in our style, with SVG that follows the reader's light or dark theme."""
 
 from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib
@@ -14,19 +14,9 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from jaxcross.reports import words
 from jaxcross.reports.files import SIGNATURE
-
-PAPER, INK, RULE = "#ffffff", "#1f2328", "#d1d9e0"
-_DARK = {PAPER: "#0d1117", INK: "#e6edf3", RULE: "#3d444d"}
-
-# Okabe and Ito's colours, which people with colour blindness tell apart, less the two that
-# vanish on white or on black. Shapes tell the rest apart.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#8c8c8c")
-_SHAPES = "os^Dv<>PX*hd"
-
-# More rows than this cannot be read in a picture. The tables and results.csv hold them all.
-MAX_ROWS = 120
+from jaxcross.reports.plots import style
+from jaxcross.reports.plots.style import INK, PAPER, RULE
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -66,7 +56,7 @@ def to_svg(draw: Callable[[], Figure]) -> str:
     # The background is opaque, so a viewer that ignores these rules still shows a legible plot.
     rules = "".join(
         f'[style*="{paint}: {light}"]{{{paint}:{dark}!important}}'
-        for light, dark in _DARK.items()
+        for light, dark in style.DARK.items()
         for paint in ("fill", "stroke")
     )
     dark_theme = f"@media (prefers-color-scheme: dark){{{rules}}}</style>"
@@ -80,19 +70,9 @@ def new_axes(width: float, height: float) -> tuple[Figure, Axes]:
     return figure, figure.add_axes((0, 0, 1, 1))
 
 
-def labels(names: Iterable[str]) -> list[str]:
-    """Names that fit beside an axis."""
-    return [words.brief(name, 48) for name in names]
-
-
 def marker(index: int) -> dict[str, Any]:
-    """The colour and shape of the converter in that column, the same in every plot."""
-    return {"color": COLOURS[index % len(COLOURS)], "marker": _SHAPES[index % len(_SHAPES)]}
-
-
-def on_log_scale(value: float) -> float:
-    """The nearest value that a logarithmic axis can show."""
-    return min(value, 1e12) if value > 1e-6 else 1e-6 if value <= 1e-6 else 1e12
+    """`style.marker`, as arguments of `Axes.plot`."""
+    return dict(zip(("color", "marker"), style.marker(index), strict=True))
 
 
 def plain_log_ticks(axis: Axis, show: Callable[[float], str]) -> None:

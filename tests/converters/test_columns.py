@@ -149,7 +149,9 @@ def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_pa
     assert b"XlaCallModule" not in graph
 
 
-@pytest.mark.parametrize("name", LOWERED + [n for n in BUILT_IN if n.endswith(("fp16", "int8"))])
+@pytest.mark.parametrize(
+    "name", LOWERED + [n for n in BUILT_IN if "@" in n or n.endswith(("fp16", "int8", "int4"))]
+)
 def test_description_owns_up_to_the_lowering(name):
     assert "jaxcross's own lowering" in " ".join(converter_class(name).__doc__.split())
 
@@ -157,10 +159,11 @@ def test_description_owns_up_to_the_lowering(name):
 def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path, monkeypatch):
     manual = (ROOT / "docs/converters.md").read_text()
     for name in BUILT_IN:
-        assert f"| `{name}` |" in manual
+        assert re.search(rf"^\| (`\S+`, )*`{re.escape(name)}`", manual, re.MULTILINE)
         for key, option in converter_class(name).options().items():
             default = 20 if key == "opset" and name in LOWERED else option.default
-            assert re.search(rf"\.{key}`[^|]*\| `?{default}".removesuffix(".0"), manual), key
+            shown = str(default).lower().removesuffix(".0")
+            assert re.search(rf"[.`]{key}`[^|]*\|[^|]*{shown}", manual), key
     monkeypatch.setattr(registry, "_added", {})
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
     program = program_of(lambda x: [jnp.sin(x)], [floats(3)])
@@ -172,7 +175,7 @@ def test_describing_the_columns_imports_no_back_end():
     code = """if True:
         import sys
         from jaxcross.converters.registry import BUILT_IN, converter_class
-        for cls in map(converter_class, BUILT_IN):
+        for cls in map(converter_class, [*BUILT_IN, "onnx+int8@1.17.3", "litert+int4@webgpu"]):
             cls.missing(), cls.versions(), cls.options(), cls.announcement()
         heavy = {"jax", "numpy", "tensorflow", "onnx", "onnxruntime", "openvino"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)

@@ -5,6 +5,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 import s3fs
+from flax.serialization import to_bytes
 from jax import ShapeDtypeStruct
 
 from jaxcross.harness import storage
@@ -12,6 +13,7 @@ from jaxcross.harness.checkpoints.find import Step, find_steps
 from jaxcross.harness.checkpoints.inputs import read_inputs
 from jaxcross.harness.checkpoints.restore import restore
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.matrix.destination import check_output_dir
 from tests.harness.checkpoints.s3 import local_bucket
 
 FILES = {"a.txt": b"one", "logs/cnn_[(b ...)] *.log": b"two", "logs/deep/é": b""}
@@ -72,7 +74,9 @@ def test_a_run_and_its_inputs_are_read_from_s3(bucket, tmp_path):
     assert steps == [Step(9, f"{bucket}/run/9"), Step(10, f"{bucket}/run/10")]
     restored = restore({"w": np.zeros(2, np.float32)}, steps[-1].location)
     assert restored.variables["w"].tolist() == [10, 10]
-    [[x]] = read_inputs(f"{bucket}/run/x.npy", ["inputs[0]"], [ShapeDtypeStruct((2,), np.float32)])
+    [([x], _, _)] = read_inputs(
+        f"{bucket}/run/x.npy", ["inputs[0]"], [ShapeDtypeStruct((2,), np.float32)]
+    )
     assert x.tolist() == [1, 1]
 
 
@@ -82,6 +86,21 @@ def test_what_is_missing_is_named(bucket, folder, tmp_path):
             storage.fetch(location, tmp_path)
     with pytest.raises(UsageError, match=r"Cannot write to s3://no-bucket/out: .*bucket"):
         storage.upload(folder, "s3://no-bucket/out")
+
+
+def test_an_output_dir_is_tried_before_the_run_and_left_as_it_was(bucket):
+    with pytest.raises(UsageError, match=r"Cannot write to s3://no-bucket/out: .*bucket"):
+        check_output_dir("s3://no-bucket/out")
+    check_output_dir(f"{bucket}/tried")
+    assert not s3fs.S3FileSystem().find("bucket/tried")
+
+
+def test_files_without_a_suffix_are_told_apart_in_s3(bucket, tmp_path):
+    (tmp_path / "model_1").write_bytes(to_bytes({"w": np.ones(2**12)}))
+    (tmp_path / "log_2").write_text("loss: 3")
+    storage.upload(tmp_path, f"{bucket}/flax")
+    expected = [Step(1, f"{bucket}/flax/model_1")]
+    assert find_steps(f"{bucket}/flax") == find_steps(f"{bucket}/flax/model_*") == expected
 
 
 def test_missing_credentials_get_the_remedy(bucket, monkeypatch):

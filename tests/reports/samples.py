@@ -179,6 +179,7 @@ class Page:
 
     def __init__(self, markdown):
         html = MarkdownIt().enable(["table", "strikethrough"]).render(markdown)
+        html = html.replace("<br>", "<br/>\n").replace("\N{NO-BREAK SPACE}", " ")
         self.root = ElementTree.fromstring(f"<page>{html}</page>")
         self.text = "".join(self.root.itertext())
 
@@ -198,7 +199,7 @@ class Page:
         return found
 
     def check_anchors(self):
-        ids = self.attributes("a", "id") + [text.lower() for text in self.texts("h2")]
+        ids = self.attributes("a", "id") + [t.lower().replace(" ", "-") for t in self.texts("h2")]
         assert len(set(ids)) == len(ids)
         assert {link[1:] for link in self.attributes("a", "href") if link[0] == "#"} <= set(ids)
 

@@ -19,7 +19,7 @@ from jaxcross.reports.diff.show import diff_markdown
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.update import update_baseline
 from jaxcross.reports.gate.verdict import judge
-from jaxcross.reports.markdown.measurements import choices
+from jaxcross.reports.markdown.page import parts
 from jaxcross.reports.spreadsheet import to_csv
 from jaxcross.reports.write import REPORT_FILE, write_report
 from tests.reports.samples import HOSTILE, Page, cell, doubted, expect, run_of, timing
@@ -74,7 +74,7 @@ def test_the_terminal():
 
 def test_a_recommended_runtime_keeps_its_caveat():
     results = run_of(replace(doubted(), artifact_bytes=1500, timing=timing(1e-3)))
-    assert choices(results)[0].count("with a caveat") == 2
+    assert parts(results, {}).choices.count("(caveat)") == 2
     terminal.print_summary(results, stream := io.StringIO())
     assert "Fastest for m: c (1 ms, with a caveat)" in stream.getvalue()
 
@@ -100,7 +100,7 @@ def test_the_spreadsheet_and_the_python_result():
 )
 def test_junit(xml, failures):
     root = ElementTree.fromstring(xml.encode())
-    assert (root.get("failures"), root.get("skipped")) == (failures, "0")
+    assert (root.get("failures"), root[0].get("skipped")) == (failures, "0")
     assert SHOWN in root.find(".//property[@name='caveat']").get("value")
     assert SHOWN in root.findtext(".//system-out")
 

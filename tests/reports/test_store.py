@@ -8,7 +8,7 @@ import pytest
 
 from jaxcross.reports import files, store
 from jaxcross.reports.errors import ReportError
-from jaxcross.reports.results import Accuracy, Finding, Status
+from jaxcross.reports.results import Accuracy, Candidate, Finding, SearchResult, Status
 from tests.reports.samples import cell, run_of, varied
 
 pytestmark = pytest.mark.quick
@@ -47,6 +47,11 @@ def test_whatever_a_worker_reports_is_stored_as_strict_json(load):
     (back,) = load(store.dumps(run_of(wild))).cells
     assert (back.message, back.accuracy) == ("\\udcff\x00", Accuracy(None, None, 0.5))
     assert back.findings[0].layer_errors[0][1] > 1e300
+
+
+def test_numpys_booleans_and_integers_load_again(load):
+    search = SearchResult("", (Candidate("a", np.int64(9), 1.0, 0.5, np.False_),), (), 1.0)
+    assert load(store.dumps(run_of(cell(search=search)))).cells[0].search == search
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

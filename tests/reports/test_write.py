@@ -12,9 +12,9 @@ from jaxcross.reports import store
 from jaxcross.reports.errors import ReportError
 from jaxcross.reports.markdown.page import Parts
 from jaxcross.reports.plots import draw_plots
-from jaxcross.reports.results import Accuracy, Finding, Results
+from jaxcross.reports.results import Accuracy, Finding, Gate, Results
 from jaxcross.reports.write import REPORT_FILE, check_template, write_report
-from tests.reports.samples import HOSTILE, Page, cell, run_of, timing, varied
+from tests.reports.samples import HOSTILE, Page, cell, doubted, run_of, timing, varied
 
 
 def contents(folder):
@@ -60,6 +60,42 @@ def test_a_users_template(tmp_path):
     assert page.text.startswith("On 2026-03-04 05:06 UTC")
     assert "{{ 1 + 1 }}" in page.text
     page.check_anchors()
+
+
+@pytest.mark.parametrize("verb", ["include", "extends"])
+def test_a_template_may_build_on_the_built_in_page(tmp_path, verb):
+    results = run_of(doubted(), cell("m", "d", artifact_bytes=9), cell("m", "e", "crash"))
+    write_report(results, tmp_path / "ours")
+    write_report(results, tmp_path, template=f'{{% {verb} "report/page.md.jinja" %}}')
+    theirs, ours = ((folder / REPORT_FILE).read_text() for folder in (tmp_path, tmp_path / "ours"))
+    assert ours.startswith(theirs.strip())
+    assert theirs.count("It differs on zeros.") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "shown"),
+    [
+        ("warnings", "", "coreml"),
+        ("changes", "", "The gate passes"),
+        ("environment", 'versions={"a": "1"}, checkpoints=""', "Some CPU"),
+        ("job_summary", 'causes="", shortened=false', "1 cell passes"),
+    ],
+)
+def test_a_template_may_include_the_other_parts(tmp_path, name, variables, shown):
+    template = f'{{% with {variables} %}}{{% include "report/{name}.md.jinja" %}}{{% endwith %}}'
+    results = dataclasses.replace(run_of(cell(), left_out={"coreml": "No."}), gate=Gate(True))
+    write_report(results, tmp_path, template=template)
+    assert shown in (tmp_path / REPORT_FILE).read_text()
+
+
+@pytest.mark.parametrize(
+    ("template", "times"), [("", 1), ("{{ choices }}", 1), ("{{ answer }}", 0)]
+)
+def test_a_templates_measurements_name_the_file_unless_it_does(tmp_path, template, times):
+    write_report(
+        run_of(cell(artifact_bytes=9)), tmp_path, template=template + "\n\n{{measurements}}"
+    )
+    assert Page((tmp_path / REPORT_FILE).read_text()).text.count("m: Smallest: c 9 B.") == times
 
 
 @pytest.mark.parametrize(
@@ -122,14 +158,17 @@ def test_heavy_libraries_are_imported_only_where_they_are_needed(tmp_path):
     code = """
 import io, pathlib, sys
 from jaxcross.reports import results as r, terminal, write
-cell = r.CellResult("m", "c", r.Status.PASS, accuracy=r.Accuracy(0, 0, 300), artifact_bytes=1)
-run = r.Results(examples=(r.ExampleInfo("m"),), converters=(r.ConverterInfo("c"),), cells=(cell,))
+figures = dict(accuracy=r.Accuracy(0, 0, 300), artifact_bytes=1)
+cells = tuple(r.CellResult("m", name, r.Status.PASS, **figures) for name in "cd")
+columns = tuple(map(r.ConverterInfo, "cd"))
+run = r.Results(examples=(r.ExampleInfo("m"),), converters=columns, cells=cells)
 for markdown in (False, True):
     write.write_report(run, pathlib.Path(sys.argv[1]), markdown=markdown)
     terminal.print_summary(run, io.StringIO())
     print(*sorted({"jinja2", "matplotlib", "pandas", "pydantic", "rich"} & set(sys.modules)))
 """
-    assert subprocess.check_output([sys.executable, "-c", code, tmp_path]) == b"\njinja2 pandas\n"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path]) == b"\njinja2\n"
+    assert {path.name for path in tmp_path.glob("plots/*")} == {"errors.svg", "size.svg"}
 
 
 def test_the_manuals_template_and_its_variables(tmp_path):

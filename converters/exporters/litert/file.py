@@ -27,9 +27,23 @@ _SPARE_BYTES = 128
 _DATA, _OFFSET = 4, 6
 
 
+class _Builder(flatbuffers.Builder):  # type: ignore[misc]
+    """Stores equal vectors once, such as the zero points of quantised weights."""
+
+    def __init__(self) -> None:
+        super().__init__(2**16)
+        self._vectors: dict[tuple[str, bytes], int] = {}
+
+    def CreateNumpyVector(self, x: NDArray[Any]) -> int:
+        key = x.dtype.str, x.tobytes()
+        if key not in self._vectors:
+            self._vectors[key] = super().CreateNumpyVector(x)
+        return self._vectors[key]
+
+
 def packed(table: Any) -> bytearray:
     """A model's bytes."""
-    builder = flatbuffers.Builder(2**16)
+    builder = _Builder()
     builder.Finish(table.Pack(builder), file_identifier=b"TFL3")
     return bytearray(builder.Output())
 

@@ -25,6 +25,14 @@ def tensor_type(dtype: Any) -> int:
     return int(getattr(schema.TensorType, np.dtype(dtype).name.upper()))
 
 
+def per_channel(scales: NDArray[Any], axis: int) -> Any:
+    """What a tensor of levels says of its scales."""
+    zeros = np.zeros(scales.size, np.int64)
+    return schema.QuantizationParametersT(
+        scale=scales.ravel(), zeroPoint=zeros, quantizedDimension=axis
+    )
+
+
 @dataclass
 class Parts:
     """What the subgraphs of a model share.
@@ -70,10 +78,11 @@ class Subgraph:
         parts.subgraphs.append(self.table)
 
     def tensor(self, of: Type, kind: str, **fields: Any) -> int:
-        """Adds a tensor, named after the modules and the line that it comes from."""
+        """Adds a tensor. One that an op computes is named after its modules and its line."""
         name, line = node_name(self.origin, kind, len(self.types)), self.origin.source.line
         tensor = schema.TensorT(type=tensor_type(of.dtype), hasRank=True, **fields)
-        tensor.name = f"{name};{line}" if line and not tensor.buffer else name
+        is_plain = tensor.buffer or kind.endswith("quantize")
+        tensor.name = f"{kind[0]}{len(self.types)}" if is_plain else f"{name};{line}".rstrip(";")
         tensor.shape = [max(0, self.parts.sizes.size(dim)) for dim in of.shape]
         if not is_static(of.shape):
             tensor.shapeSignature = [int(dim) if is_static([dim]) else -1 for dim in of.shape]
@@ -90,7 +99,9 @@ class Subgraph:
     def connect(self, op: str, inputs: Sequence[int], outputs: Sequence[int], options: Any) -> None:
         """Adds an operator between tensors that are there."""
         versions, types = self.parts.versions, [self.types[x] for x in inputs if x != NONE]
-        needed = version_of(op, types, self.types[outputs[0]], options)
+        grid = self.table.tensors[inputs[0]].quantization
+        by_channel = grid is not None and len(grid.scale) > 1
+        needed = version_of(op, types, self.types[outputs[0]], options, by_channel)
         versions[op] = max(needed, versions.get(op, 1))
         operator = schema.OperatorT(list(versions).index(op), list(inputs), list(outputs))
         if options is not None:
@@ -102,14 +113,20 @@ class Subgraph:
 
     def read(self, value: Value) -> int:
         """The tensor of a value."""
+        if (node := value.made_by("unpack")) and value not in self.tensors:
+            levels, *scales = (np.asarray(x.const) for x in node.args)
+            axis = int(np.argmax(scales[0].shape)) if scales else 0
+            stored = self.weight(node.args[0], levels, *(per_channel(x, axis) for x in scales))
+            self.tensors[value] = self.add("DEQUANTIZE", stored, out=value.type)
         return self.tensors[value] if value.const is None else self.weight(value, value.const)
 
-    def weight(self, key: Hashable, array: NDArray[Any]) -> int:
+    def weight(self, key: Hashable, array: NDArray[Any], quantization: Any = None) -> int:
         """A constant. Those with one key are stored once for all subgraphs."""
-        if key not in self.tensors:
-            buffer = self.parts.buffer(key, array)
-            self.tensors[key] = self.tensor(Type.of(array), "constant", buffer=buffer)
-        return self.tensors[key]
+        own = key, quantization and quantization.scale.tobytes()
+        if own not in self.tensors:
+            fields = {"buffer": self.parts.buffer(key, array), "quantization": quantization}
+            self.tensors[own] = self.tensor(Type.of(array), "constant", **fields)
+        return self.tensors[own]
 
     def constant(self, elements: Any, dtype: Any = INT32) -> int:
         """A small constant."""

@@ -63,8 +63,18 @@ def _reshape(g: Subgraph, node: Node, x: int) -> int:
     (shape,) = node.sizes
     if shape.const is None:
         return g.add("RESHAPE", x, g.read(shape))
+    stored = g.table.tensors[x]
+    if stored.buffer and stored.quantization is None:  # The GPU delegate reshapes no constant.
+        return g.tensor(node.op.outs[0], "constant", buffer=stored.buffer)
     vector = [g.read(shape)] if node.op.shape else []
     return g.add("RESHAPE", x, *vector, options=schema.ReshapeOptionsT(shape.const.tolist()))
+
+
+def _broadcast(g: Subgraph, node: Node, x: int) -> int:
+    if not node.op.params.get("tiles"):
+        return g.add("BROADCAST_TO", x, g.read(*node.sizes))
+    pairs = zip(node.op.shape, node.args[0].shape, strict=True)
+    return g.add("TILE", x, g.constant([size // given for size, given in pairs]))
 
 
 def _pad_edges(g: Subgraph, node: Node, x: int, value: int) -> int:
@@ -126,7 +136,7 @@ KERNELS: dict[str, Kernel] = {
     "range": lambda g, node: g.add(
         "RANGE", g.constant(0), _in_shape(g, node.sizes[0], ()), g.constant(1)
     ),
-    "broadcast": _sized("BROADCAST_TO"),
+    "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": lambda g, node, x: g.add("TRANSPOSE", x, g.constant(node.op["permutation"])),
     "rev": lambda g, node, x: g.add("REVERSE_V2", x, g.constant(node.op["dimensions"])),
@@ -136,6 +146,7 @@ KERNELS: dict[str, Kernel] = {
     "slice": _sized("STRIDED_SLICE", lambda node: schema.StridedSliceOptionsT()),
     "slice_at": _sized("SLICE"),
     "pad_edges": _pad_edges,
+    "update_slice": _plain("DYNAMIC_UPDATE_SLICE"),
     "take": _plain("GATHER", lambda node: schema.GatherOptionsT(node.op["axis"])),
     "sum_rows": lambda g, node, rows, at: g.add("SCATTER_ND", at, rows, g.read(*node.sizes)),
 }

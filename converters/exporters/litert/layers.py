@@ -10,8 +10,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from jaxcross.converters.exporters.litert.graph import NONE, Subgraph
-from jaxcross.converters.ir.graph import Node, Op, Type, is_static
+from jaxcross.converters.exporters.litert.graph import NONE, Subgraph, per_channel
+from jaxcross.converters.ir.graph import Node, Op, Type, Value, is_static
 
 _ACTIVATIONS = schema.ActivationFunctionType
 
@@ -43,7 +43,8 @@ class Layer:
         return [g.read(*node.sizes), weights, x, *([] if bias == NONE else [bias])]
 
 
-def _activation(op: Op) -> int:
+def activation_of(op: Op) -> int:
+    """The one that is fused with a layer."""
     return int(getattr(_ACTIVATIONS, (op.params.get("activation") or "none").upper()))
 
 
@@ -53,7 +54,7 @@ def _sliding(op: Op) -> dict[str, Any]:
     steps = zip(axes, op.params.get("dilations", ()), strict=False)
     return {
         "padding": getattr(schema.Padding, op.params.get("padding", "VALID")),
-        "fusedActivationFunction": _activation(op),
+        "fusedActivationFunction": activation_of(op),
         **{f"stride{axis}": step for axis, step in zip(axes, op["strides"], strict=True)},
         **{f"dilation{axis}Factor": step for axis, step in steps},
     }
@@ -63,10 +64,10 @@ def layer_of(node: Node) -> Layer | None:
     """The operator for a node, unless it is a product that is no dense layer."""
     op, weights = node.op, node.args[1]
     if op.name == "matmul":
-        dense = len(op.shape) == 2 and weights.const is not None
+        dense = len(op.shape) == 2 and (weights.const is not None or weights.made_by("unpack"))
         if not (dense and op["transpose_b"] and not op["transpose_a"]):
             return None
-        return Layer("FULLY_CONNECTED", schema.FullyConnectedOptionsT(_activation(op)), (0, 1))
+        return Layer("FULLY_CONNECTED", schema.FullyConnectedOptionsT(activation_of(op)), (0, 1))
     if op.name == "conv3d":
         return Layer("CONV_3D", schema.Conv3DOptionsT(**_sliding(op)), (0, 1, 2, 3, 4), 4)
     if op.name == "conv2d_transpose":
@@ -87,20 +88,39 @@ def _computed_weights(g: Subgraph, layer: Layer, weights: int) -> int:
     return g.add("TRANSPOSE", weights, g.constant(layer.order), out=out)
 
 
+def stored_levels(g: Subgraph, layer: Layer, weights: Value, *scales: Value) -> int:
+    """A layer's constant weights, in any dtype. A table of embeddings may be these very bytes."""
+    key = weights if layer.op == "FULLY_CONNECTED" else (weights, layer.op)
+    grid = (per_channel(np.asarray(x.const), layer.outputs_axis) for x in scales)
+    return g.weight(key, layer.stored(np.asarray(weights.const)), *grid)
+
+
+def bias_of(g: Subgraph, node: Node) -> int:
+    """Plain and depthwise convolutions must have one."""
+    op = node.op
+    if len(node.args) > 2:
+        return g.read(node.args[2])
+    must = op.name in ("conv2d", "grouped_conv2d", "depthwise_conv2d") and is_static(op.shape[-1:])
+    return g.constant(np.zeros(op.shape[-1]), op.dtype) if must else NONE
+
+
 def linear(g: Subgraph, node: Node) -> int:
     """A product or a convolution, in float32."""
-    op, (x, weights, *given) = node.op, node.args
+    x, weights = node.args[:2]
     if (layer := layer_of(node)) is None:
         return _product(g, node)
-    if weights.const is None:
+    if packed := weights.made_by("unpack"):
+        if (weights, layer.op) not in g.tensors:
+            stored = stored_levels(g, layer, *packed.args)
+            wide = Type(g.types[stored].shape, weights.dtype)
+            g.tensors[weights, layer.op] = g.add("DEQUANTIZE", stored, out=wide)
+        kernel = g.tensors[weights, layer.op]
+    elif weights.const is None:
         kernel = _computed_weights(g, layer, g.read(weights))
     else:
-        same = layer.op == "FULLY_CONNECTED"  # A table of embeddings may be these very bytes.
-        kernel = g.weight(weights if same else (weights, layer.op), layer.stored(weights.const))
-    bias = g.read(*given) if given else NONE
-    if not given and layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and is_static(op.shape[-1:]):
-        bias = g.constant(np.zeros(op.shape[-1]), op.dtype)  # These must have one.
-    return g.add(layer.op, *layer.operands(g, node, g.read(x), kernel, bias), options=layer.options)
+        kernel = stored_levels(g, layer, weights)
+    operands = layer.operands(g, node, g.read(x), kernel, bias_of(g, node))
+    return g.add(layer.op, *operands, options=layer.options)
 
 
 def _product(g: Subgraph, node: Node) -> int:
@@ -108,7 +128,7 @@ def _product(g: Subgraph, node: Node) -> int:
     options = schema.BatchMatMulOptionsT(op["transpose_a"], op["transpose_b"])
     y = g.add("BATCH_MATMUL", a, b, options=options)
     if bias:
-        return g.add("ADD", y, *bias, options=schema.AddOptionsT(_activation(op)))
+        return g.add("ADD", y, *bias, options=schema.AddOptionsT(activation_of(op)))
     return g.add(op["activation"].upper(), y) if op.params.get("activation") else y
 
 

@@ -8,6 +8,7 @@ and later readers of a get other numbers, with no error. A second reader of b pr
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxcross.converters.exporters.litert.file import packed
 _OPS = schema.BuiltinOperator
 _VIEWS = {_OPS.RESHAPE, _OPS.SQUEEZE, _OPS.EXPAND_DIMS, _OPS.BITCAST}
 _OVERWRITING = {_OPS.ADD, _OPS.SUB, _OPS.MUL, _OPS.DIV, _OPS.SOFTMAX, _OPS.DYNAMIC_UPDATE_SLICE}
+_NEGATABLE = schema.TensorType.FLOAT32, schema.TensorType.INT32
 
 
 def without_overwrites(content: bytes) -> bytes:
@@ -26,18 +28,31 @@ def without_overwrites(content: bytes) -> bytes:
     return bytes(packed(model)) if prevent(model) else content
 
 
-def prevent(model: Any) -> bool:
-    """Adds a SHAPE op to read each tensor that is at risk, and says if there was one."""
-    codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
+def prevent(model: Any, for_gpu: bool = False) -> bool:
+    """Adds a SHAPE op to read each tensor that is at risk, and says if there was one.
+
+    The GPU delegate has no such op. For that, the tensor is negated twice, which copies it.
+    """
+    codes = _codes(model)
     at_risk = [(graph, tensor) for graph in model.subgraphs for tensor in _at_risk(graph, codes)]
     if not at_risk:
         return False
-    code = schema.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = _OPS.SHAPE
-    model.operatorCodes.append(code)
     for graph, tensor in at_risk:
-        _add_reader(graph, tensor, len(codes))
+        copies = for_gpu and graph.tensors[tensor].type in _NEGATABLE
+        op = _OPS.NEG if copies else _OPS.SHAPE
+        (_add_copy if copies else _add_reader)(graph, tensor, index_of(model, op))
     return True
+
+
+def _codes(model: Any) -> list[int]:
+    return [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
+
+
+def index_of(model: Any, op: int) -> int:
+    """Its place in the table of operators, to which it is added if need be."""
+    if op not in _codes(model):
+        model.operatorCodes.append(schema.OperatorCodeT(op, None, 1, op))
+    return _codes(model).index(op)
 
 
 def _at_risk(graph: Any, codes: list[int]) -> list[int]:
@@ -72,3 +87,12 @@ def _add_reader(graph: Any, tensor: int, shape_code: int) -> None:
     reader.builtinOptions.outType = schema.TensorType.INT32
     graph.tensors.append(sizes)
     graph.operators.append(reader)
+
+
+def _add_copy(graph: Any, tensor: int, negation_code: int) -> None:
+    place, reader = next((i, op) for i, op in enumerate(graph.operators) if tensor in op.inputs)
+    first, second = len(graph.tensors), len(graph.tensors) + 1
+    graph.tensors += [copy.copy(graph.tensors[tensor]) for _ in range(2)]
+    reader.inputs = [second if x == tensor else x for x in reader.inputs]
+    pairs = (tensor, first), (first, second)
+    graph.operators[place:place] = [schema.OperatorT(negation_code, [x], [y]) for x, y in pairs]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxcross.converters.ir.graph import Node, Value, is_static
@@ -9,7 +11,7 @@ from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards, weights
 from jaxcross.converters.passes.emptiness import never_empty
-from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 BOOL = dtypes("bool")
@@ -73,7 +75,7 @@ def _max_pool(g: Rewriter, node: Node) -> Value | None:
     return guards.max_pool(g, node)
 
 
-_MENDS = {
+MENDS = {
     "atan2": guards.broadcast_first,
     "exp": guards.keep_nan,
     "log": _log,
@@ -88,4 +90,15 @@ _MENDS = {
 
 _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 
-RECIPE = Recipe(TARGET, stepping("mend for LiteRT", _MENDS), _LAYOUT, closed=True)
+PIPELINE = Pipeline(TARGET, stepping("mend for LiteRT", MENDS), _LAYOUT, closed=True)
+
+
+def with_state(pipeline: Pipeline) -> Pipeline:
+    """For the entry points of a model with state."""
+    return pipeline.having("update_slice", INT | FLOAT)
+
+
+def for_the_web(pipeline: Pipeline) -> Pipeline:
+    """LiteRT.js has tensors of float32, int32 and uint8 only."""
+    target = replace(pipeline.target, interface=dtypes("uint8"), pairs=True, passes_bool=False)
+    return replace(pipeline, target=target)

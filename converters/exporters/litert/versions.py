@@ -13,23 +13,39 @@ from jaxcross.converters.ir.graph import Type
 
 # By the dtype of the first operand. Any other takes version 1.
 _BY_DTYPE = {
-    "AVERAGE_POOL_2D": {"int8": 2},
+    **{
+        op: {"int8": 2}
+        for op in """
+            ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM
+            MUL PAD RELU RELU6 SOFTMAX SUB TANH
+        """.split()  # noqa: SIM905 (a list would take a line for each name)
+    },
     "CONV_2D": {"int8": 3},
     "DEPTHWISE_CONV_2D": {"int8": 3},
     "DEQUANTIZE": {"int8": 2, "float16": 3},
     "FULLY_CONNECTED": {"int8": 4},
-    "GATHER": {"bool": 3},
-    "MAX_POOL_2D": {"int8": 2},
-    "PAD": {"int8": 2},
-    "STRIDED_SLICE": {"bool": 3},
+    "GATHER": {"int8": 2, "bool": 3},
+    "STRIDED_SLICE": {"int8": 2, "bool": 3},
     "TRANSPOSE": {"int8": 2, "bool": 3},
+}
+# For a float input, by the dtype of the weights, which are scaled by channel or by block.
+_BY_WEIGHTS = {
+    "CONV_2D": {"int8": 5},
+    "DEPTHWISE_CONV_2D": {"int8": 6},
+    "FULLY_CONNECTED": {"int8": 12, "int4": 13},
 }
 
 
-def version_of(op: str, inputs: Sequence[Type], output: Type, options: Any) -> int:
-    """For operands of at most four axes."""
+def version_of(
+    op: str, inputs: Sequence[Type], output: Type, options: Any, by_channel: bool
+) -> int:
+    """For operands of at most four axes. `by_channel` says that the first has several scales."""
     needed = [_BY_DTYPE.get(op, {}).get(inputs[0].dtype.name, 1)]
-    if op == "BROADCAST_TO":
+    if op in _BY_WEIGHTS and inputs[0].dtype.kind == "f":
+        needed.append(_BY_WEIGHTS[op].get(inputs[1].dtype.name, 1))
+    if op == "DEQUANTIZE" and by_channel:
+        needed.append(5)
+    elif op == "BROADCAST_TO":
         needed.append(2)
     elif op == "CAST" and "int8" in (inputs[0].dtype.name, output.dtype.name):
         needed.append(3)

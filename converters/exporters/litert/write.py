@@ -2,67 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from jaxcross.converters.exporters.litert import file, overwrites
-from jaxcross.converters.exporters.litert.graph import Parts
-from jaxcross.converters.exporters.litert.precisions import Exact
+from jaxcross.converters.exporters.litert import file, layers, outputs, overwrites, quantised
+from jaxcross.converters.exporters.litert.graph import Parts, Subgraph
+from jaxcross.converters.exporters.litert.kernels import KERNELS
 from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.ir.graph import Block, Node
+from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.sizes import smallest_sizes
 from jaxcross.converters.signature import SIGNATURE
 
-Precision = Callable[[Parts, str], Exact]
 _SCHEMA_VERSION = 3
 
 
-def write(model: Model, path: Path, precision: Precision = Exact) -> None:
+def write(model: Model, path: Path, for_gpu: bool = False) -> None:
     """Writes the model, with one signature."""
-    parts = Parts(smallest_sizes([param.shape for param in model.block.params]))
-    main = _subgraph(parts, model.block, "main", precision).table
-    sides = []
-    for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
-        sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])
-        for name, tensor in zip(names, tensors, strict=True):
-            main.tensors[tensor].name = name
+    metadata = model.dtypes.to_json() if model.dtypes.differ else ""
+    write_signatures({SIGNATURE: model}, path, metadata, for_gpu)
+
+
+def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for_gpu: bool) -> None:
+    """Writes a signature for each, over the same buffers."""
+    parts = Parts(smallest_sizes([]))
+    signatures = [_signature(parts, name, model, for_gpu) for name, model in models.items()]
     table = schema.ModelT(_SCHEMA_VERSION, parts.operator_codes(), parts.subgraphs, "jaxcross")
-    table.signatureDefs = [schema.SignatureDefT(*sides, SIGNATURE)]
-    if model.dtypes.differ:
-        text = np.frombuffer(model.dtypes.to_json().encode(), np.uint8)
+    table.signatureDefs = signatures
+    if metadata:
+        text = np.frombuffer(metadata.encode(), np.uint8)
         table.metadata = [schema.MetadataT("jaxcross", parts.buffer("metadata", text))]
-    overwrites.prevent(table)
+    outputs.secure(table, for_gpu)
+    overwrites.prevent(table, for_gpu)
     file.save(table, parts.buffers, path)
 
 
-def _subgraph(parts: Parts, block: Block, name: str, precision: Precision) -> Exact:
-    g = precision(parts, name)
+def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
+    parts.sizes = smallest_sizes([param.shape for param in model.block.params])
+    g = _subgraph(parts, model.block, "main")
+    main, sides = g.table, []
+    for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
+        sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])
+        for name, tensor in zip(names, tensors, strict=True):
+            line = main.tensors[tensor].name.partition(";")[2] if for_gpu else ""
+            main.tensors[tensor].name = f"{name};{line}" if line else name
+    for index, scale, zero, _ in model.dtypes.input_grids:  # Even if nothing reads it.
+        quantised.on_grid(main.tensors[main.inputs[index]], scale, zero)
+    for index, scale, zero, _ in model.dtypes.output_grids:
+        quantised.on_grid(main.tensors[main.outputs[index]], scale, zero)
+    return schema.SignatureDefT(*sides, key, g.index)
+
+
+def _subgraph(parts: Parts, block: Block, name: str) -> Subgraph:
+    g = Subgraph(parts, name)
     g.table.inputs = [g.tensor(param.type, "input") for param in block.params]
     g.tensors.update(zip(block.params, g.table.inputs, strict=True))
-    for node in block.nodes:
+    for node in (each for each in block.nodes if each.op.name != "unpack"):  # `read` adds that.
         g.origin = node
-        results = _control_flow(g, node, precision) if node.blocks else [g.write(node)]
+        results = _control_flow(g, node) if node.blocks else [_write(g, node)]
         g.tensors.update(zip(node.outs, results, strict=True))
     # An output is a tensor of its own, unless a loop hands an input on in its place. LiteRT 2.4
     # copies a body's outputs to its inputs one by one, and so loses an input that changes places.
     for index, result in enumerate(block.results):
         y = g.read(result)
         handed_on = name == "body" and g.table.inputs[index] == y
-        is_own = result.node is not None and y not in (*g.table.outputs, *g.table.inputs)
+        is_computed = result.node is not None and not g.table.tensors[y].buffer
+        is_own = is_computed and y not in (*g.table.outputs, *g.table.inputs)
         g.table.outputs.append(y if handed_on or is_own else g.copy(y))
-    _drop_unread(g.table)
     return g
 
 
-def _control_flow(g: Exact, node: Node, precision: Precision) -> list[int]:
+def _control_flow(g: Subgraph, node: Node) -> list[int]:
     is_loop = node.op.name == "while"
     names = ("condition", "body") if is_loop else ("then", "else")
     pairs = zip(node.blocks, names, strict=True)
-    indices = [_subgraph(g.parts, block, name, precision).index for block, name in pairs]
+    indices = [_subgraph(g.parts, block, name).index for block, name in pairs]
     inputs = [g.read(arg) for arg in node.args]
     outputs = [g.tensor(out, node.op.name) for out in node.op.outs]
     options = (schema.WhileOptionsT if is_loop else schema.IfOptionsT)(*indices)
@@ -70,11 +88,10 @@ def _control_flow(g: Exact, node: Node, precision: Precision) -> list[int]:
     return outputs
 
 
-def _drop_unread(table: Any) -> None:
-    """LiteRT runs every operator, such as a DEQUANTIZE between two int8 layers."""
-    read, kept = set(table.outputs), []
-    for operator in reversed(table.operators):
-        if not read.isdisjoint(operator.outputs):
-            read.update(operator.inputs)
-            kept.append(operator)
-    table.operators = kept[::-1]
+def _write(g: Subgraph, node: Node) -> int:
+    name = node.op.name
+    if name in quantised.KERNELS:
+        return quantised.KERNELS[name](g, node)
+    if name in LINEAR:
+        return layers.linear(g, node)
+    return (layers.POOLS.get(name) or KERNELS[name])(g, node, *map(g.read, node.args))

@@ -11,23 +11,44 @@ from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.arrays import pieces
 from jaxcross.converters.exporters.onnx.graph import element_type
+from jaxcross.converters.ir.graph import same_bits
 from jaxcross.converters.weights import PROTOBUF_LIMIT
 
 DATA_SUFFIX = ".data"
-_PAGE = 4096  # External weights start on a page, so that runtimes can map them.
+SHARED_WEIGHTS = "weights.data"
+# Shapes and indices, which are smaller, must be in a graph for ONNX Runtime to read as it loads.
+_LEAST_SHARED = 256
+_PAGE = 4096  # Large external weights start on a page, so that runtimes can map them.
 
 
 def save(proto: Any, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
     """Writes a model that lacks its initialisers, with these as its initialisers."""
-    graph = proto.graph.SerializeToString()
-    proto.ClearField("graph")
-    size = len(graph) + sum(array.nbytes + 128 for array in weights.values())
-    tensors = [
+    tensors = _tensors(weights)
+    if proto.ByteSize() + sum(x.nbytes + 128 for x in weights.values()) > PROTOBUF_LIMIT:
+        _write_apart(tensors, path.with_name(path.name + DATA_SUFFIX))
+    _write(proto, tensors, path)
+
+
+def save_together(
+    models: Mapping[Path, tuple[Any, Mapping[str, NDArray[Any]]]], data: Path
+) -> None:
+    """Likewise several, with the weights of all in one file beside them."""
+    tensors = {path: _tensors(weights) for path, (_, weights) in models.items()}
+    _write_apart([pair for each in tensors.values() for pair in each], data, _LEAST_SHARED)
+    for path, (proto, _) in models.items():
+        _write(proto, tensors[path], path)
+
+
+def _tensors(weights: Mapping[str, NDArray[Any]]) -> list[tuple[Any, NDArray[Any]]]:
+    return [
         (onnx.TensorProto(name=name, dims=x.shape, data_type=element_type(x.dtype)), x)
         for name, x in weights.items()
     ]
-    if size + proto.ByteSize() > PROTOBUF_LIMIT:
-        _write_apart([pair for pair in tensors if pair[1].nbytes >= _PAGE], path)
+
+
+def _write(proto: Any, tensors: list[tuple[Any, NDArray[Any]]], path: Path) -> None:
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
     # A message is its fields one after another, so each weight can follow its own heading.
     parts = []
     for tensor, array in tensors:
@@ -53,16 +74,21 @@ def _heading(field: int, length: int) -> bytes:
     return bytes([*heading, length])
 
 
-def _write_apart(tensors: list[tuple[Any, NDArray[Any]]], path: Path) -> None:
-    data = path.with_name(path.name + DATA_SUFFIX)
+def _write_apart(tensors: list[tuple[Any, NDArray[Any]]], data: Path, least: int = _PAGE) -> None:
+    """Those of at least so many bytes. Equal ones are written once."""
+    written: dict[object, list[tuple[NDArray[Any], int]]] = {}
     with data.open("wb") as file:
-        for tensor, array in tensors:
-            file.write(bytes(-file.tell() % _PAGE))
+        for tensor, array in (pair for pair in tensors if pair[1].nbytes >= least):
+            alike = written.setdefault((array.dtype, array.shape, array.flat[:16].tobytes()), [])
+            offset = next((at for other, at in alike if same_bits(other, array)), None)
+            if offset is None:
+                file.write(bytes(-file.tell() % (_PAGE if array.nbytes >= 64 * _PAGE else 64)))
+                alike.append((array, offset := file.tell()))
+                file.writelines(pieces(array))
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": data.name, "offset": file.tell(), "length": array.nbytes}
+            place = {"location": data.name, "offset": offset, "length": array.nbytes}
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
-            file.writelines(pieces(array))
 
 
 def point_at(path: Path, data_name: str) -> None:

@@ -35,6 +35,7 @@ class Graph:
         nodes: Those of the graph that is being written: the model's, a loop's or a branch's.
         tensors: What that graph can see.
         weights: The model's initialisers, by name. They are not copied.
+        domains: Those of the operators so far.
         origin: The node of the IR that is being written.
     """
 
@@ -43,6 +44,7 @@ class Graph:
         self.nodes: list[Any] = []
         self.tensors: ChainMap[Hashable, str] = ChainMap()
         self.weights: dict[str, NDArray[Any]] = {}
+        self.domains: set[str] = set()
         self.origin = Node(Op("", ()), (), Source())
         self._taken, self._numbers = set(taken), itertools.count()
         self._constants: dict[Hashable, str] = {}
@@ -51,32 +53,41 @@ class Graph:
         """A name for a tensor."""
         return unused(f"t{next(self._numbers)}", self._taken)
 
-    def add(self, op: str, *inputs: str, count: int = 1, **attributes: Any) -> str:
+    def add(
+        self, op: str, *inputs: str, count: int = 1, named: bool = True, **attributes: Any
+    ) -> str:
         """Adds an operator, and returns the last of its outputs."""
-        return self.add_many(op, inputs, count, attributes)[-1]
+        return self.add_many(op, inputs, count, attributes, named)[-1]
 
     def add_many(
-        self, op: str, inputs: Sequence[str], count: int, attributes: dict[str, Any]
+        self,
+        op: str,
+        inputs: Sequence[str],
+        count: int,
+        attributes: dict[str, Any],
+        named: bool = True,
     ) -> list[str]:
-        """Adds an operator, and returns all its outputs."""
-        key = (op, *inputs)
-        if not attributes and count == 1 and key in self.tensors:
-            return [self.tensors[key]]
+        """Adds an operator, and returns all its outputs. One that only converts is not `named`."""
+        keys = [(op, count, index, *inputs) for index in range(count)]
+        if not attributes and keys and keys[0] in self.tensors:
+            return [self.tensors[key] for key in keys]
         outputs = [self.fresh() for _ in range(count)]
         name, line = node_name(self.origin, op, next(self._numbers)), self.origin.source.line
-        self.nodes.append(helper.make_node(op, inputs, outputs, name, line or None, **attributes))
-        if not attributes and count == 1:
-            self.tensors[key] = outputs[0]
+        labels = (name, line or None) if named else ()
+        self.nodes.append(helper.make_node(op, inputs, outputs, *labels, **attributes))
+        self.domains.add(self.nodes[-1].domain)
+        if not attributes:
+            self.tensors.update(zip(keys, outputs, strict=True))
         return outputs
 
     def read(self, value: Value) -> str:
         """The tensor of a value."""
-        return self.tensors[value] if value.const is None else self._weight(value, value.const)
+        return self.tensors[value] if value.const is None else self.weight(value, value.const)
 
     def constant(self, elements: Any, dtype: Any = np.int64) -> str:
         """A small constant."""
         array = np.asarray(elements, dtype)
-        return self._weight((array.dtype, array.shape, array.tobytes()), array)
+        return self.weight((array.dtype, array.shape, array.tobytes()), array)
 
     def cast(self, x: str, dtype: Any) -> str:
         """A tensor in another dtype."""
@@ -101,7 +112,8 @@ class Graph:
         finally:
             self.nodes, self.tensors = outer
 
-    def _weight(self, key: Hashable, array: NDArray[Any]) -> str:
+    def weight(self, key: Hashable, array: NDArray[Any]) -> str:
+        """A constant. Those with one key are stored once."""
         if key not in self._constants:
             self._constants[key] = self.fresh()
             self.weights[self._constants[key]] = array

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx import layers
+from jaxcross.converters.exporters.onnx import caches, layers
 from jaxcross.converters.exporters.onnx.graph import Graph
 from jaxcross.converters.ir.graph import BOOL, INT32, Node
 
@@ -42,9 +42,10 @@ def _bitwise(op: str) -> Kernel:
 
 
 def _floor_div(g: Graph, node: Node, x: str, y: str) -> str:
-    divisor = node.args[1].const
+    divisor, by_sign = node.args[1].const, node.op.params.get("by_sign")
     if (
         g.opset >= 18
+        and not by_sign
         and divisor is not None
         and ((divisor > 0) & (divisor & divisor - 1 == 0)).all()
     ):
@@ -53,7 +54,10 @@ def _floor_div(g: Graph, node: Node, x: str, y: str) -> str:
         return g.add("Add", *(g.add("Div", g.add("BitwiseAnd", x, mask), y) for mask in masks))
     towards_zero = g.add("Div", x, y)
     rest = g.add("Sub", x, g.add("Mul", towards_zero, y))
-    too_high = g.add("Not", g.add("Equal", rest, g.add("Mod", x, y)))
+    if by_sign:
+        too_high = g.add("Less", rest, g.constant(0, node.op.dtype))
+    else:
+        too_high = g.add("Not", g.add("Equal", rest, g.add("Mod", x, y)))
     return g.add("Sub", towards_zero, g.cast(too_high, node.op.dtype))
 
 
@@ -81,7 +85,7 @@ def _logical_reduction(op: str) -> Kernel:
 def _reshape(g: Graph, node: Node, x: str) -> str:
     """Without `allowzero`, a size of 0 would mean the operand's."""
     (shape,) = node.sizes
-    zeros = {"allowzero": 1} if shape.const is None or 0 in shape.const else {}
+    zeros: dict[str, Any] = {"allowzero": 1} if shape.const is None or 0 in shape.const else {}
     return g.add("Reshape", x, g.wide(shape), **zeros)
 
 
@@ -154,6 +158,7 @@ KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     **{name: _bitwise(name.capitalize()) for name in ("and", "or", "xor")},
     **layers.KERNELS,
+    **caches.KERNELS,
     "ne": lambda g, node, x, y: g.add("Not", g.add("Equal", x, y)),
     "rsqrt": lambda g, node, x: g.add("Reciprocal", g.add("Sqrt", x)),
     "relu6": lambda g, node, x: layers.activated(g, "relu6", x),

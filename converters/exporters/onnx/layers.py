@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxcross.converters.exporters.onnx.graph import Graph
-from jaxcross.converters.ir.graph import FLOAT32, Node
+from jaxcross.converters.ir.graph import FLOAT32, Node, Op
 
 
 def reduced(g: Graph, op: str, x: str, axes: Sequence[int], keep: bool) -> str:
@@ -35,22 +37,30 @@ def _matmul(g: Graph, node: Node, *xs: str) -> str:
     return activated(g, op.params.get("activation"), y)
 
 
+def _sliding(op: Op) -> dict[str, Any]:
+    if op["padding"] == "SAME":
+        return {"strides": list(op["strides"]), "auto_pad": "SAME_UPPER"}
+    pads = [pair[end] for end in (0, 1) for pair in op["padding"]]
+    return {"strides": list(op["strides"]), "pads": pads}
+
+
+def convolving(node: Node) -> dict[str, Any]:
+    """The attributes of a convolution."""
+    groups = int(node.args[0].shape[1] // node.args[1].shape[1])
+    return {"dilations": list(node.op["dilations"]), "group": groups, **_sliding(node.op)}
+
+
 def _channels_first(g: Graph, node: Node, *xs: str) -> str:
     op, layer = node.op, node.op["layer"]
-    given: dict[str, Any] = {"strides": list(op["strides"])}
-    if layer == "conv2d_transpose":
-        return activated(g, op.params.get("activation"), g.add("ConvTranspose", *xs, **given))
-    if op["padding"] == "SAME":
-        given["auto_pad"] = "SAME_UPPER"
-    else:
-        given["pads"] = [pair[end] for end in (0, 1) for pair in op["padding"]]
     if layer == "max_pool":
-        return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **given)
+        return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **_sliding(op))
     if layer == "avg_pool":
         window = list(op["window"])
-        return g.add("AveragePool", *xs, kernel_shape=window, count_include_pad=1, **given)
-    groups = int(node.args[0].shape[1] // node.args[1].shape[1])
-    y = g.add("Conv", *xs, dilations=list(op["dilations"]), group=groups, **given)
+        return g.add("AveragePool", *xs, kernel_shape=window, count_include_pad=1, **_sliding(op))
+    if layer == "conv2d_transpose":
+        y = g.add("ConvTranspose", *xs, strides=list(op["strides"]))
+    else:
+        y = g.add("Conv", *xs, **convolving(node))
     return activated(g, op.params.get("activation"), y)
 
 
@@ -75,8 +85,24 @@ def _attention(g: Graph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
     return g.add("Attention", q, k, v, *bias, scale=node.op["scale"])
 
 
+def _rotary_by_gather(g: Graph, op: Op, x: str, cos: str, sin: str) -> str:
+    """Four nodes where the model has ten, which counts in a step of one token."""
+    half, channels = op.shape[3] // 2, np.arange(op.shape[3])
+    angle, side = np.divmod(channels, 2) if op["interleaved"] else np.divmod(channels, half)[::-1]
+    if (key := ("angles", cos, sin, op["heads_axis"], op["interleaved"])) not in g.tensors:
+        wide = (g.add("Gather", table, g.constant(angle), axis=2) for table in (cos, sin))
+        cos, sin = (g.add("Unsqueeze", table, g.constant([op["heads_axis"]])) for table in wide)
+        g.tensors[key] = cos
+        g.tensors[key, "sin"] = g.add("Mul", sin, g.constant(2 * side - 1, FLOAT32))
+    partners = channels ^ 1 if op["interleaved"] else np.roll(channels, half)
+    turned = g.add("Mul", g.add("Gather", x, g.constant(partners), axis=3), g.tensors[key, "sin"])
+    return g.add("Add", g.add("Mul", x, g.tensors[key]), turned)
+
+
 def _rotary(g: Graph, node: Node, x: str, cos: str, sin: str) -> str:
     op, interleaved = node.op, int(node.op["interleaved"])
+    if g.opset < 23:
+        return _rotary_by_gather(g, op, x, cos, sin)
     if op["heads_axis"] == 1:
         return g.add("RotaryEmbedding", x, cos, sin, interleaved=interleaved)
     heads, depth = op.shape[2:]

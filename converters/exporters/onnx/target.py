@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
 from jaxcross.converters.ir.graph import Node, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import channels, guards, tidying, views
-from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes import caches, channels, guards, tidying, views
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 BOOL = dtypes("bool")
@@ -60,7 +61,7 @@ def _attention(g: Rewriter, node: Node) -> Value | None:
     return g.apply(node.op, [q, k, v, raised])[0]
 
 
-_MENDS = {
+MENDS = {
     "attention": _attention,
     "pad_edges": _pad_edges,
     "max_pool": guards.max_pool,
@@ -70,12 +71,19 @@ _MENDS = {
 
 
 @functools.cache
-def recipe(opset: int) -> Recipe:
+def pipeline(opset: int) -> Pipeline:
     """For one operator set, from 16 on."""
     kernels = table(*_ALWAYS, *(row for since, row in _SINCE.items() if opset >= since))
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
-    return Recipe(
+    return Pipeline(
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
-        stepping("mend for ONNX Runtime", _MENDS),
+        stepping("mend for ONNX Runtime", MENDS),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
     )
+
+
+def stateful_pipeline(opset: int) -> Pipeline:
+    """For the entry points of a model with state."""
+    usual = pipeline(opset).having("update_slice set_at", FLOAT | INT)
+    usual = usual.having("cached_attention rotary", FLOAT)
+    return replace(usual, caches=(caches.CACHED,), layout=(caches.SCATTER, *usual.layout))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.exporters.onnx import file
+from jaxcross.converters.exporters.onnx import file, quantised
 from jaxcross.converters.exporters.onnx.graph import Graph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value
@@ -19,6 +19,16 @@ from jaxcross.converters.signature import unused
 
 def write(model: Model, path: Path, opset: int) -> None:
     """Writes the model, and its weights beside it if they are past what one file holds."""
+    file.save(*_built(model, opset), path)
+
+
+def write_entries(models: Mapping[str, Model], folder: Path, opset: int) -> None:
+    """Writes a graph for each entry point, over one file of weights."""
+    built = {folder / f"{name}.onnx": _built(model, opset) for name, model in models.items()}
+    file.save_together(built, folder / file.SHARED_WEIGHTS)
+
+
+def _built(model: Model, opset: int) -> tuple[Any, dict[str, Any]]:
     block, names = model.block, list(model.input_names)
     for name in model.output_names:  # ONNX has one set of names for both.
         names.append(unused(name, names))
@@ -30,13 +40,21 @@ def write(model: Model, path: Path, opset: int) -> None:
     imports = [helper.make_opsetid("", opset)]
     proto = helper.make_model(
         helper.make_graph(g.nodes, "model", inputs, outputs),
-        opset_imports=imports,
+        opset_imports=[*imports, *(helper.make_opsetid(d, 1) for d in sorted(g.domains) if d)],
         ir_version=helper.find_min_ir_version_for(imports),
         producer_name="jaxcross",
     )
     if model.dtypes.differ:
         helper.set_model_props(proto, {"jaxcross": model.dtypes.to_json()})
-    file.save(proto, g.weights, path)
+    read = set(_operands(g.nodes))  # ONNX Runtime warns of each other weight, at every load.
+    return proto, {name: array for name, array in g.weights.items() if name in read}
+
+
+def _operands(nodes: Sequence[Any]) -> Iterator[str]:
+    for node in nodes:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _operands(attribute.g.node)
 
 
 def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
@@ -46,9 +64,11 @@ def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
 def _run(g: Graph, block: Block, params: Sequence[str]) -> list[str]:
     g.tensors.update(zip(block.params, params, strict=True))
     for node in block.nodes:
-        g.origin, args = node, [g.read(arg) for arg in node.args]
+        g.origin, args = node, map(g.read, node.args)
         if node.blocks:
-            results = (_loop if node.op.name == "while" else _branch)(g, node, args)
+            results = (_loop if node.op.name == "while" else _branch)(g, node, list(args))
+        elif node.op.name in quantised.KERNELS:
+            results = [quantised.KERNELS[node.op.name](g, node)]
         else:
             results = [KERNELS[node.op.name](g, node, *args)]
         g.tensors.update(zip(node.outs, results, strict=True))

@@ -13,7 +13,11 @@ import tensorflow as tf
 
 from jaxcross.converters.exporters.tensorflow.call import Tensor
 from jaxcross.converters.exporters.tensorflow.emit import emit
-from jaxcross.converters.exporters.tensorflow.targets import carrier_dtype, recipe_named, to_carrier
+from jaxcross.converters.exporters.tensorflow.targets import (
+    carrier_dtype,
+    pipeline_named,
+    to_carrier,
+)
 from jaxcross.converters.ir.graph import is_key
 from jaxcross.converters.jax_compat import as_function, spec
 from jaxcross.converters.passes.pipeline import compile_jaxpr
@@ -44,7 +48,7 @@ def lower(
 
 def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
     """As `lower`, for a function that is already traced."""
-    block = compile_jaxpr(jaxpr, recipe_named(target)).block
+    block = compile_jaxpr(jaxpr, pipeline_named(target)).block
     return lambda *tensors: emit(target, block, tensors)
 
 
@@ -82,7 +86,7 @@ def to_tensorflow(
     """
     if enable_xla:
         raise ValueError("to_tensorflow never uses XLA. For enable_xla=True, use jax2tf.convert.")
-    recipe_named(target)
+    pipeline_named(target)
     scope = jax.export.SymbolicScope(tuple(polymorphic_constraints))
     traces: dict[Hashable, _Trace] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jaxcross.converters.ir.graph import Node, Op, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
-from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 BOOL = dtypes("bool")
@@ -51,4 +51,4 @@ def _max_pool(g: Rewriter, node: Node) -> Value:
 
 _MENDS = {"broadcast": guards.broadcast_by_axis, "max_pool": _max_pool}
 
-RECIPE = Recipe(TARGET, stepping("mend for TensorFlow", _MENDS))
+PIPELINE = Pipeline(TARGET, stepping("mend for TensorFlow", _MENDS))

@@ -15,27 +15,29 @@ from jaxcross.converters.exporters.tensorflow import target as tensorflow
 from jaxcross.converters.exporters.tfjs import target as tfjs
 from jaxcross.converters.ir.graph import Type, is_key
 from jaxcross.converters.lowering.interface import carrier_type
-from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.signature import restored
 
 # Each with the ops that its format has, and that its converter does not reach from TensorFlow's.
 _TARGETS = {
-    "tensorflow": (tensorflow.RECIPE, ()),
-    "tfjs": (tfjs.RECIPE, ()),
-    "litert": (litert.RECIPE, ("complex",)),
-    "onnx": (onnx.recipe(18), ("gelu", "layer_norm", "rms_norm")),
+    "tensorflow": (tensorflow.PIPELINE, ()),
+    "tfjs": (tfjs.PIPELINE, ()),
+    "litert": (litert.PIPELINE, ("complex",)),
+    "onnx": (onnx.pipeline(18), ("gelu", "layer_norm", "rms_norm")),
 }
 
 
 @functools.cache
-def recipe_named(name: str) -> Recipe:
+def pipeline_named(name: str) -> Pipeline:
     """Finds a target."""
     if name not in _TARGETS:
         raise ValueError(f"There is no target {name!r}. Choose from: {', '.join(_TARGETS)}.")
-    recipe, unreached = _TARGETS[name]
-    kernels = {op: kinds for op, kinds in recipe.target.kernels.items() if op not in unreached}
-    rank = min(recipe.target.max_rank, tensorflow.TARGET.max_rank)
-    return Recipe(replace(recipe.target, kernels=kernels, max_rank=rank, pairs=False), recipe.mends)
+    pipeline, unreached = _TARGETS[name]
+    kernels = {op: kinds for op, kinds in pipeline.target.kernels.items() if op not in unreached}
+    rank = min(pipeline.target.max_rank, tensorflow.TARGET.max_rank)
+    return Pipeline(
+        replace(pipeline.target, kernels=kernels, max_rank=rank, pairs=False), pipeline.mends
+    )
 
 
 def carrier_dtype(target: str, dtype: DTypeLike) -> np.dtype[Any]:
@@ -48,7 +50,7 @@ def carrier_dtype(target: str, dtype: DTypeLike) -> np.dtype[Any]:
     if is_key(dtype):
         raise TypeError("A typed random key has no tensor dtype. Pass jax.random.key_data(key).")
     carrier: np.dtype[Any] = carrier_type(
-        recipe_named(target).target, Type((), np.dtype(dtype))
+        pipeline_named(target).target, Type((), np.dtype(dtype))
     ).dtype
     return carrier
 

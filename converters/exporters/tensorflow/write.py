@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,25 @@ from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.tensorflow.emit import emit, static_shape, weights_of
 from jaxcross.converters.weights import MIN_LARGE_BYTES
 
+_LEAST_SHARED = 2048  # Bytes. A variable costs about that much in the graphs.
 
-def write(model: Model, folder: Path) -> None:
-    """The large weights become variables, since TensorFlow copies a graph many times over."""
-    block = model.block
-    large = [x for x in weights_of(block) if x.size * x.dtype.itemsize >= MIN_LARGE_BYTES]
 
-    def apply(*tensors: Any) -> list[Any]:
-        variables = dict(zip(large, tensors, strict=False))
-        return emit("tensorflow", block, tensors[len(large) :], variables)
+def write(models: Mapping[str, Model], folder: Path) -> None:
+    """A signature for each. The large weights become variables, which all of them share."""
+    weights = {x: None for model in models.values() for x in weights_of(model.block)}
+    least = MIN_LARGE_BYTES if len(models) == 1 else _LEAST_SHARED
+    large = [x for x in weights if x.size * x.dtype.itemsize >= least]
 
-    specs = [
-        tf.TensorSpec(static_shape(x.type), tf.as_dtype(x.dtype), name)
-        for x, name in zip(block.params, model.input_names, strict=True)
-    ]
-    saved_model.save(apply, specs, folder, [x.const for x in large], model.output_names)
+    def served(model: Model) -> saved_model.Served:
+        def apply(*tensors: Any) -> list[Any]:
+            variables = dict(zip(large, tensors, strict=False))
+            return emit("tensorflow", model.block, tensors[len(large) :], variables)
+
+        specs = [
+            tf.TensorSpec(static_shape(x.type), tf.as_dtype(x.dtype), name)
+            for x, name in zip(model.block.params, model.input_names, strict=True)
+        ]
+        return saved_model.Served(apply, specs, model.output_names)
+
+    signatures = {name: served(model) for name, model in models.items()}
+    saved_model.save(signatures, folder, [x.const for x in large])

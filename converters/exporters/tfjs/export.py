@@ -11,7 +11,7 @@ import jax
 
 from jaxcross.converters.exporters.model import prepare
 from jaxcross.converters.exporters.tfjs import write
-from jaxcross.converters.exporters.tfjs.target import RECIPE
+from jaxcross.converters.exporters.tfjs.target import PIPELINE
 from jaxcross.converters.folders import replacing
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names, argument_names, parameter_names, result_names
@@ -70,7 +70,7 @@ def to_tfjs(
     names = Names(argument_names(parameter_names(fn), specs), output_names)
     destination = Path(output_dir).expanduser().resolve()
     with replacing(destination) as folder:
-        model = prepare(Program("to_tfjs", apply, (), flat_specs), RECIPE, lambda: names)
+        model = prepare(Program("to_tfjs", apply, (), flat_specs), PIPELINE, lambda: names)
         write.write(model, folder)
         model.dtypes.write(folder)
     return destination / write.MODEL_FILE

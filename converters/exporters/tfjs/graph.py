@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.model import node_name
-from jaxcross.converters.ir.graph import INT32, Node, Op, Source, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Op, Source, Value
 from jaxcross.converters.signature import unused
 
 DTYPES = {
@@ -21,6 +21,7 @@ DTYPES = {
     "float32": "DT_FLOAT",
     "complex64": "DT_COMPLEX64",
 }
+UNPACKING = ("unpack", "dequantise")
 
 
 def attribute(value: Any) -> dict[str, Any]:
@@ -43,12 +44,16 @@ class Parts:
 
     Attributes:
         weights: By name. They are not copied.
+        packings: For the weights that are stored in fewer bits, what the manifest says of that.
+        with_lines: Whether each node says its `source`.
     """
 
     functions: list[dict[str, Any]] = field(default_factory=list)
     weights: dict[str, NDArray[Any]] = field(default_factory=dict)
     weight_names: dict[Hashable, str] = field(default_factory=dict)
+    packings: dict[str, dict[str, Any]] = field(default_factory=dict)
     taken: set[str] = field(default_factory=set)
+    with_lines: bool = False
 
     def name(self, wanted: str) -> str:
         """A name that no node has. A colon would start an index, and a dash a loop's frame."""
@@ -75,23 +80,41 @@ class Graph:
         name = name or self.parts.name(node_name(self.origin, op, len(self.parts.taken)))
         attr = {key: attribute(value) for key, value in attributes.items()}
         self.nodes.append({"name": name, "op": op, "input": list(inputs), "attr": attr})
+        if self.parts.with_lines and op != "Const" and (line := self.origin.source.line):
+            self.nodes[-1]["source"] = line
         return name
 
     def read(self, value: Value) -> str:
         """The tensor of a value."""
+        if node := value.made_by(*UNPACKING):
+            return self._packed(node)
         return self.tensors[value] if value.const is None else self._weight(value, value.const)
+
+    def given(self, value: Value) -> str:
+        """Sizes or a setting. A constant is kept apart from equal operands, which a GPU takes."""
+        return self.read(value) if value.const is None else self.constant(value.const, value.dtype)
 
     def constant(self, elements: Any, dtype: Any = INT32) -> str:
         """A small constant."""
         array = np.asarray(elements, dtype)
         return self._weight((array.dtype, array.shape, array.tobytes()), array)
 
-    def _weight(self, key: Hashable, array: NDArray[Any]) -> str:
+    def _packed(self, node: Node) -> str:
+        """TensorFlow.js widens it as it loads."""
+        (stored,), grid = node.args, node.op.params.get("grid")
+        name = self._weight(stored, np.asarray(stored.const), FLOAT32)
+        affine = {"min": -grid.zero * grid.scale, "scale": grid.scale} if grid else {}
+        self.parts.packings[name] = {"dtype": stored.dtype.name, **affine}
+        return name
+
+    def _weight(self, key: Hashable, array: NDArray[Any], dtype: Any = None) -> str:
         """Functions look their constants up by name, among the model's weights."""
         parts = self.parts
         if key not in parts.weight_names:
             parts.weight_names[key] = parts.name(f"const_{len(parts.weights)}")
             parts.weights[parts.weight_names[key]] = array
         if key not in self.tensors:
-            self.tensors[key] = self.add("Const", name=parts.weight_names[key], dtype=array.dtype)
+            self.tensors[key] = self.add(
+                "Const", name=parts.weight_names[key], dtype=dtype or array.dtype
+            )
         return self.tensors[key]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxcross.converters.exporters.tfjs.graph import Graph
+from jaxcross.converters.exporters.tfjs.graph import UNPACKING, Graph
 from jaxcross.converters.ir.graph import INT32, Node, Op, Value
 
 Kernel = Callable[..., str]
@@ -48,7 +48,7 @@ def _plain(op: str) -> Kernel:
 
 
 def _sized(op: str) -> Kernel:
-    return lambda g, node, *xs: g.add(op, *xs, *map(g.read, node.sizes))
+    return lambda g, node, *xs: g.add(op, *xs, *map(g.given, node.sizes))
 
 
 def _reduction(op: str) -> Kernel:
@@ -74,7 +74,7 @@ def _in_shape(g: Graph, vector: Value, shape: Sequence[int]) -> str:
 def _slice(g: Graph, node: Node, x: str) -> str:
     masks = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     unset: dict[str, Any] = dict.fromkeys(masks, 0)
-    return g.add("StridedSlice", x, *map(g.read, node.sizes), **unset)
+    return g.add("StridedSlice", x, *map(g.given, node.sizes), **unset)
 
 
 def _sliding(op: Op) -> dict[str, Any]:
@@ -102,7 +102,9 @@ def _matmul(g: Graph, node: Node, *xs: str) -> str:
     if len(node.op.shape) > 2:
         return g.add("BatchMatMulV2", *xs, adj_x=a, adj_y=b)
     # wasm's fused product takes no notice of the flags, and keeps the first weights that it sees.
-    fuses = not (a or b) and all(x.const is not None for x in node.args[1:])
+    fuses = not (a or b) and all(
+        x.const is not None or x.made_by(*UNPACKING) for x in node.args[1:]
+    )
     return _layer(g, node, "MatMul", xs, fuses, transpose_a=a, transpose_b=b)
 
 
@@ -111,7 +113,7 @@ def _convolution(op: str) -> Kernel:
 
 
 def _conv2d_transpose(g: Graph, node: Node, x: str, kernel: str, *bias: str) -> str:
-    xs = [g.read(*node.sizes), kernel, x, *bias]
+    xs = [g.given(*node.sizes), kernel, x, *bias]
     return _layer(g, node, "Conv2DBackpropInput", xs, False, **_sliding(node.op))
 
 
@@ -130,14 +132,14 @@ KERNELS: dict[str, Kernel] = {
     "cumprod": _cumulative("Cumprod"),
     "first_largest": lambda g, node, x: g.add("ArgMax", x, g.constant(node.op["axis"])),
     "largest_indices": lambda g, node, x: (
-        g.add("TopKV2", x, g.read(*node.sizes), sorted=True) + ":1"
+        g.add("TopKV2", x, g.given(*node.sizes), sorted=True) + ":1"
     ),
     "dim_as_value": lambda g, node: _in_shape(g, node.sizes[0], ()),
     "size_of": lambda g, node, x: g.add(
         "Slice", g.add("Shape", x), g.constant([node.op["axis"]]), g.constant([1])
     ),
     "range": lambda g, node: g.add(
-        "Range", g.constant(0), g.read(*node.sizes), g.constant(1), Tidx=INT32
+        "Range", g.constant(0), g.given(*node.sizes), g.constant(1), Tidx=INT32
     ),
     "broadcast": _sized("BroadcastTo"),
     "reshape": _sized("Reshape"),
@@ -149,10 +151,10 @@ KERNELS: dict[str, Kernel] = {
     "slice": _slice,
     "slice_at": _sized("Slice"),
     "pad_edges": lambda g, node, x, value: g.add(
-        "PadV2", x, _in_shape(g, node.sizes[0], (len(node.op.shape), 2)), value
+        "PadV2", x, _in_shape(g, node.sizes[0], (len(node.op.shape), 2)), g.given(node.args[1])
     ),
     "take": lambda g, node, x, at: g.add("GatherV2", x, at, g.constant(node.op["axis"])),
-    "sum_rows": lambda g, node, rows, at: g.add("ScatterNd", at, rows, g.read(*node.sizes)),
+    "sum_rows": lambda g, node, rows, at: g.add("ScatterNd", at, rows, g.given(*node.sizes)),
     "matmul": _matmul,
     "conv2d": _convolution("Conv2D"),
     "depthwise_conv2d": _convolution("DepthwiseConv2dNative"),

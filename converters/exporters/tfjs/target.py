@@ -7,6 +7,7 @@ BitwiseAnd is listed by the converter, but the graph executor cannot find its op
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.channels import padded
 from jaxcross.converters.passes.emptiness import never_empty
-from jaxcross.converters.passes.pipeline import Recipe
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 BOOL = dtypes("bool")
@@ -77,13 +78,13 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
-def _convolution(g: Rewriter, node: Node) -> Value | None:
+def convolution(g: Rewriter, node: Node, pad: Callable[..., Value] = padded) -> Value | None:
     """wasm gives zeros for SAME padding if the window skips elements along one axis."""
     op, (x, kernel, *bias) = node.op, node.args
     window = kernel.shape[:-2]
     if op["padding"] == "VALID" or not may_skip_elements(op, window):
         return None
-    x = padded(g, x, padding_of(op, x.shape[1:-1], window), 0)
+    x = pad(g, x, padding_of(op, x.shape[1:-1], window), 0)
     return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]
 
 
@@ -115,9 +116,9 @@ TARGET = Target(
     ),
 )
 
-_MENDS = {
+MENDS = {
     "broadcast": guards.broadcast_by_axis,
-    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), _convolution),
+    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), convolution),
     "floor_div": _floor_div,
     "max": guards.keep_nan,
     "max_pool": guards.max_pool,
@@ -134,4 +135,4 @@ _NEVER_EMPTY = never_empty(
     *("cumsum", "cumprod", "first_largest", "largest_indices", *WINDOWS),
 )
 
-RECIPE = Recipe(TARGET, stepping("mend for TensorFlow.js", _MENDS), (_NEVER_EMPTY,), closed=True)
+PIPELINE = Pipeline(TARGET, stepping("mend for TensorFlow.js", MENDS), (_NEVER_EMPTY,), closed=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.arrays import pieces
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.exporters.tfjs.graph import DTYPES, Graph, Parts
+from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, Graph, Parts
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS
 from jaxcross.converters.ir.graph import Block, Node, Value, is_static
 from jaxcross.converters.weights import WASM_LIMIT, check_size
@@ -21,9 +21,32 @@ MODEL_FILE = "model.json"
 _SHARD_BYTES = 2**22
 
 
-def write(model: Model, folder: Path) -> None:
+def write(model: Model, folder: Path, with_lines: bool = False) -> None:
     """Writes `model.json` and its shards of weights."""
-    block, parts = model.block, Parts()
+    write_graphs({"": model}, folder, with_lines)
+
+
+def write_graphs(models: Mapping[str, Model], folder: Path, with_lines: bool) -> None:
+    """Writes each one's `model.json` in a folder of its name, and their shards above those."""
+    parts = Parts(with_lines=with_lines)
+    contents = {name: _content(model, parts) for name, model in models.items()}
+    size = sum(array.nbytes for array in parts.weights.values())
+    check_size(size, *WASM_LIMIT)
+    shards = _shards(parts.weights.values(), size, folder)
+    weights = [
+        {"name": n, "shape": x.shape, "dtype": x.dtype.name}
+        | ({"dtype": "float32", "quantization": parts.packings[n]} if n in parts.packings else {})
+        for n, x in parts.weights.items()
+    ]
+    for name, content in contents.items():
+        paths = [f"../{shard}" if name else shard for shard in shards]
+        content["weightsManifest"] = [{"paths": paths, "weights": weights}]
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
+
+
+def _content(model: Model, parts: Parts) -> dict[str, Any]:
+    block, parts.functions, parts.taken = model.block, [], set(parts.weights)
     g = Graph(parts)
     inputs, outputs = (
         [parts.name(n) for n in ns] for ns in (model.input_names, model.output_names)
@@ -31,8 +54,6 @@ def write(model: Model, folder: Path) -> None:
     for name, x in zip(inputs, block.params, strict=True):
         g.add("Placeholder", name=name, dtype=x.dtype, shape={"shape": _shape(x)})
     _run(g, block, inputs, outputs)
-    size = sum(array.nbytes for array in parts.weights.values())
-    check_size(size, *WASM_LIMIT)
     sides = {
         "inputs": list(
             zip(model.input_names, inputs, block.params, model.dtypes.inputs, strict=True)
@@ -54,10 +75,7 @@ def write(model: Model, folder: Path) -> None:
         ]
         for side, tensors in sides.items()
     }
-    weights = [
-        {"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in parts.weights.items()
-    ]
-    content = {
+    return {
         "format": "graph-model",
         "generatedBy": "jaxcross",
         "convertedBy": "jaxcross",
@@ -69,11 +87,7 @@ def write(model: Model, folder: Path) -> None:
             "library": {"function": parts.functions},
             "versions": {"producer": 0, "minConsumer": 0},
         },
-        "weightsManifest": [
-            {"paths": _shards(parts.weights.values(), size, folder), "weights": weights}
-        ],
     }
-    (folder / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
 
 
 def _shape(x: Value) -> dict[str, Any]:
@@ -82,7 +96,7 @@ def _shape(x: Value) -> dict[str, Any]:
 
 def _run(g: Graph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     g.tensors.update(zip(block.params, inputs, strict=True))
-    for node in block.nodes:
+    for node in (each for each in block.nodes if each.op.name not in UNPACKING):
         g.origin, args = node, [g.read(arg) for arg in node.args]
         if node.blocks:
             name = _control_flow(g, node, args)

@@ -47,7 +47,7 @@ def _slid(op: Op, x: Type, window: Sequence[Dim], channels: Dim) -> Type:
     return Type((x.shape[0], *space, channels), x.dtype)
 
 
-def _windows(op: Op, x: Array, window: Sequence[int], fill: float) -> Array:
+def windows(op: Op, x: Array, window: Sequence[int], fill: float) -> Array:
     """[batch, space..., channels, window...]."""
     steps = op.params.get("dilations") or (1,) * len(window)
     x = np.pad(x, [(0, 0), *padding_of(op, x.shape[1:-1], window), (0, 0)], constant_values=fill)
@@ -61,9 +61,10 @@ def _convolve(op: Op, x: Array, kernel: Array) -> Any:
         kernel = kernel.reshape(*kernel.shape[:2], 1, -1)
     *window, ins, _ = kernel.shape
     groups, taps = x.shape[-1] // ins, math.prod(window)
-    rows = _windows(op, x, window, 0).reshape(-1, groups, ins * taps).swapaxes(0, 1)
-    columns = kernel.reshape(taps, ins, groups, -1).transpose(2, 1, 0, 3)
-    return (rows @ columns.reshape(groups, ins * taps, -1)).swapaxes(0, 1).reshape(op.shape)
+    patches = np.moveaxis(windows(op, x, window, 0), x.ndim - 1, -1)
+    rows = patches.reshape(-1, taps, groups, ins).transpose(2, 0, 1, 3)
+    columns = kernel.reshape(taps * ins, groups, -1).swapaxes(0, 1)
+    return (rows.reshape(groups, -1, taps * ins) @ columns).swapaxes(0, 1).reshape(op.shape)
 
 
 def _spread(op: Op, x: Array, kernel: Array) -> Any:
@@ -121,7 +122,7 @@ def _pool(name: str, reduce: Callable[..., Any], fill: float) -> None:
         name,
         "f",
         lambda op, x: _slid(op, x, op["window"], x.shape[-1]),
-        lambda op, x: reduce(_windows(op, x, op["window"], fill), (-2, -1)),
+        lambda op, x: reduce(windows(op, x, op["window"], fill), (-2, -1)),
     )
 
 

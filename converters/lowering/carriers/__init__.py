@@ -1,8 +1,8 @@
 """Arrays of a dtype in which the target does not compute, held in arrays in which it does.
 
 Narrow floats are float32 values, rounded after every op. Narrow integers are int32 values.
-uint32 and uint64 are the same bits in int32 and int64. Complex numbers are two real arrays, and a
-random key is one array for each of its words.
+uint32 and uint64 are the same bits in int32 and int64, or for WebGL two halves. Complex numbers are
+two real arrays, and a random key is one array for each of its words.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcross.converters.ir.graph import SMALL, Op, Type, Value, is_key
-from jaxcross.converters.lowering.carriers import complex_pairs, keys, narrow
+from jaxcross.converters.ir.graph import INT32, SMALL, Op, Type, Value, is_key
+from jaxcross.converters.lowering.carriers import complex_pairs, halves, keys, narrow
 from jaxcross.converters.lowering.carriers.layout import part_dtypes
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.families import ELEMENTWISE, MOVES
@@ -32,9 +32,16 @@ def part_types(target: Target, whole: Type) -> tuple[Type, ...]:
     """The arrays that carry one of this type. None if it needs none, or can have none."""
     if target.computes_in(whole.dtype):
         return ()
+    if in_halves(target, whole.dtype):
+        return (Type(whole.shape, INT32),) * 2
     parts = tuple(Type(whole.shape, dtype) for dtype in part_dtypes(whole.dtype))
     held = all(target.computes_in(part.dtype) or part_types(target, part) for part in parts)
     return parts if held else ()
+
+
+def in_halves(target: Target, dtype: Any) -> bool:
+    """Whether `halves.py` carries it."""
+    return target.halves and dtype == halves.UINT32
 
 
 def lacking(dtype: Any) -> str:
@@ -58,6 +65,8 @@ def parts(builder: Builder, value: Value) -> tuple[Value, ...]:
         # Weights stay as narrow in the file as they are in JAX.
         return tuple(builder.add_node(Op("cast", types), [value]))
     arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
+    if in_halves(builder.target, value.dtype):
+        arrays = np.divmod(value.const, 2**16)
     return tuple(builder.constant(x.astype(types[0].dtype), types[0].dtype) for x in arrays)
 
 
@@ -80,6 +89,8 @@ def apply(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
         return [exact]
     if any(is_key(whole.dtype) for whole in carried):
         return builder.expand(keys.rule, op, args)
+    if any(in_halves(target, whole.dtype) for whole in carried):
+        return builder.expand(halves.rule, op, args)
     if all(whole.dtype.kind == "c" for whole in carried):
         return builder.expand(complex_pairs.rule, op, args)
     return builder.expand(narrow.rule, op, args)

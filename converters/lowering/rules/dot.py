@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcross.converters.ir.graph import Dim, Op
+from jaxcross.converters.ir.graph import Dim, Op, Type
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.registry import Takes, rule
@@ -85,6 +85,19 @@ def _dot_general(op: Op, x: Array, y: Array) -> Array:
         shape = (*stack, a.shape[-1 if flip_a else -2], b.shape[-2 if flip_b else -1])
         product = k.call("matmul", shape, dtype, a, b, transpose_a=flip_a, transpose_b=flip_b)
     return k.reshape(product, op.shape).astype(rounded or dtype).astype(op.dtype)
+
+
+def is_of_bytes(op: Op, operands: Sequence[Type]) -> bool:
+    """Whether this multiplies 8-bit integers, and sums them in 32 bits."""
+    is_product = op.name in ("dot_general", "conv_general_dilated") and op.dtype == np.int32
+    return is_product and all(x.dtype in (np.int8, np.uint8) for x in operands)
+
+
+def in_floats(op: Op, x: Array, y: Array) -> Array:
+    """Such a product, computed in float32."""
+    params = {**op.params, "preferred_element_type": np.dtype(np.float32)}
+    sums = op.primitive.bind(x.astype(np.float32), y.astype(np.float32), **params)
+    return k.call("cast", op.shape, op.dtype, sums, exact=True)
 
 
 @rule("matmul")

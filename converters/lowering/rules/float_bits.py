@@ -27,10 +27,16 @@ def _layout(dtype: Any) -> tuple[int, int, Any]:
 
 def decode(bits: Array, dtype: Any) -> Array:
     """The float32 values of the `dtype` whose bits stand at the low end of these int32s."""
-    width, top, powers = _layout(dtype)
+    width = _layout(dtype)[0]
     head = bits >> width
+    return from_fields(head, bits - (head << width), dtype)
+
+
+def from_fields(head: Array, mantissa: Array, dtype: Any) -> Array:
+    """Likewise, with the sign and the exponent in `head`."""
+    width, top, powers = _layout(dtype)
     exponent = head - ((head >> top.bit_length()) << top.bit_length())
-    fraction = (bits - (head << width)).astype(np.float32) * 2.0**-width
+    fraction = mantissa.astype(np.float32) * 2.0**-width
     size = k.choose(exponent == 0, fraction, fraction + 1) * k.lookup(powers, exponent)
     special = k.choose(fraction == 0, np.float32(np.inf), np.nan)
     size = k.choose(exponent == top, special, size)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcross.converters.ir.graph import Dim, Op, is_key
+from jaxcross.converters.ir.graph import Dim, Op, Type, is_key
+from jaxcross.converters.lowering.families import SAFE_RANK
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.registry import Takes, rule
 
@@ -149,3 +150,16 @@ def _dynamic_update_slice(op: Op, x: Array, update: Array, *starts: Array) -> Ar
             if size != 1:
                 update = k.take(update, jnp.asarray(nearest), axis)
     return k.choose(inside, update, x)
+
+
+def is_partial_update(op: Op, operands: Sequence[Type]) -> bool:
+    """Whether this writes over some of an array of at most four axes, and not over all."""
+    if op.name != "dynamic_update_slice" or len(op.shape) > SAFE_RANK:
+        return False
+    return operands[1].shape != op.shape and 0 not in operands[1].shape
+
+
+def in_place(op: Op, x: Array, update: Array, *starts: Array) -> Array:
+    """Such an update, as the one op that a runtime can do without copying x."""
+    vector = [jnp.asarray(at, np.int32)[None] for at in _starts(x.shape, update.shape, starts)]
+    return k.like("update_slice", x, update, k.concatenate(vector, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,16 +15,17 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from jaxcross.harness.checkpoints.dtypes import kind
+from jaxcross.harness.checkpoints.formats import mapped
 from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name
 from jaxcross.harness.checkpoints.names import Name, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError
 
-NPY_MAGIC = b"\x93NUMPY"
-ZIP_MAGIC = b"PK"
 
+def read_npz(path: Path, scratch: Path | None = None) -> Stored:
+    """Reads an npz. Arrays saved without names, `arr_0` and so on, are named by position.
 
-def read_npz(path: Path) -> Stored:
-    """Reads an npz. Arrays saved without names, `arr_0` and so on, are named by position."""
+    With a `scratch` folder, large arrays are mapped from files there.
+    """
     with zipfile.ZipFile(path) as archive:
         if others := [member for member in archive.namelist() if not member.endswith(".npy")]:
             raise WrongFormatError(
@@ -43,38 +45,52 @@ def read_npz(path: Path) -> Stored:
         with zipfile.ZipFile(path) as archive:
             for name in names:
                 with archive.open(members[name]) as file:
-                    yield name, _array(file)
+                    yield name, _array(file, scratch)
 
     return Stored({name: leaf for name, leaf in leaves.items() if kind(leaf.dtype)}, load)
 
 
-def read_npy_sequence(path: Path) -> list[NDArray[Any]]:
+def read_npy_sequence(path: Path, scratch: Path | None = None) -> list[NDArray[Any]]:
     """The arrays in a file, in order."""
     arrays = []
     with path.open("rb") as file:
         if file.peek(1).startswith(b"{"):  # Equinox's manual puts hyperparameters on a first line.
             file.readline()
         while file.peek(1):
-            arrays.append(_array(file))
+            arrays.append(_array(file, scratch))
     return arrays
 
 
 def _header(file: IO[bytes]) -> Leaf:
+    shape, _, dtype = _raw_header(file)
+    return Leaf(shape, _dtype(dtype))
+
+
+def _raw_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     is_first_version = npy.read_magic(file) == (1, 0)
     read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read(file)
+    shape, by_column, dtype = read(file)
     if dtype.hasobject:
         raise WrongFormatError(
             "it holds pickled objects, which jaxcross never loads because they can run code. "
             "Save each array under its own name, such as params/Dense_0/kernel"
         )
-    # NumPy does not know bfloat16, and saves it as two opaque bytes.
-    return Leaf(shape, np.dtype(ml_dtypes.bfloat16) if dtype == "V2" else dtype.newbyteorder("="))
+    return shape, by_column, dtype
 
 
-def _array(file: IO[bytes]) -> NDArray[Any]:
+def _dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy does not know bfloat16, and saves it as two opaque bytes."""
+    return np.dtype(ml_dtypes.bfloat16) if stored == "V2" else stored.newbyteorder("=")
+
+
+def _array(file: IO[bytes], scratch: Path | None) -> NDArray[Any]:
     start = file.tell()
-    dtype = _header(file).dtype
+    shape, by_column, stored = _raw_header(file)
+    dtype = _dtype(stored)
+    if scratch and not by_column and math.prod(shape) * dtype.itemsize > mapped.LARGE_BYTES:
+        large = mapped.empty_in(scratch, shape, dtype)
+        mapped.read_into(large, file, dtype if stored == "V2" else stored)
+        return large
     file.seek(start)
     array = npy.read_array(file, allow_pickle=False)
     return array.view(dtype) if array.dtype == "V2" else array.astype(dtype, copy=False)

@@ -8,6 +8,7 @@ many elements share moves them all together.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -63,18 +64,23 @@ _STAND_INS = (0.75, -1e4)
 
 def disturbed_runs(
     function: Callable[..., Sequence[Any]],
-) -> Callable[[Sequence[Any]], DisturbedRuns]:
-    """From a function of flat arrays, one that gives its disturbed results on such arrays."""
+) -> Callable[..., DisturbedRuns]:
+    """From a function of flat arrays, one that gives its disturbed results on such arrays.
+
+    That may also be given `tails`: for each run in turn, further arrays of its own.
+    """
 
     @jax.jit
     def run(arrays: Any, *settings: jax.Array) -> list[Any]:
         traced = jax.make_jaxpr(lambda *flat: function(*flat))(*arrays)
         return _Disturber(*settings).run(traced, arrays)
 
-    def runs(arrays: Sequence[Any]) -> DisturbedRuns:
+    def runs(arrays: Sequence[Any], tails: Sequence[Sequence[Any]] = ((),)) -> DisturbedRuns:
+        own = itertools.cycle(tails)
+
         def once(seed: int, strength: float, stand_in: float = 0.0) -> Arrays:
             settings = np.uint32(seed), np.float32(strength), np.float32(stand_in)
-            return [np.asarray(y) for y in run(list(arrays), *settings)]
+            return [np.asarray(y) for y in run([*arrays, *next(own)], *settings)]
 
         try:
             return DisturbedRuns(

@@ -10,3 +10,7 @@ EXAMPLES = tuple(
         ("distilgpt2", ["(b, t)"]),
     )
 )
+EXAMPLES += tuple(
+    Example(f"pretrained/{name}", f"{__name__}.{name}:build", default=False)
+    for name in ("smollm2", "whisper_tiny")
+)

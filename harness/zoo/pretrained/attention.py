@@ -1,7 +1,8 @@
-"""Attention as BERT and GPT-2 compute it."""
+"""Attention as the published models compute it."""
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 
 def attend(
@@ -12,3 +13,16 @@ def attend(
     q, k, v = (x.reshape(batch, length, heads, features // heads) for x in (query, key, value))
     attended: jax.Array = nn.dot_product_attention(q, k, v, mask=mask)
     return attended.reshape(query.shape)
+
+
+def attend_to_cache(
+    module: nn.Module, q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, length: int
+) -> jax.Array:
+    """Adds `(1, tokens, heads, depth)` keys and values to a module's cache, and attends to that."""
+    kept = []
+    for name, new in (("keys", k), ("values", v)):
+        cache = module.variable("cache", name, jnp.zeros, (1, length, *new.shape[2:]))
+        cache.value = jax.lax.dynamic_update_slice_in_dim(cache.value, new, positions[0], axis=1)
+        kept.append(cache.value)
+    mask = jnp.arange(length) <= positions[:, None]
+    return jax.nn.dot_product_attention(q, kept[0], kept[1], mask=mask)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcross.harness.models import metrics
 from jaxcross.harness.models.model import Dims, ModelHarness
 from jaxcross.harness.zoo.pretrained import hub
 from jaxcross.harness.zoo.pretrained.attention import attend
@@ -46,11 +47,11 @@ class Gpt2(nn.Module):
 
 
 def build() -> ModelHarness:
-    prose = hub.load_tokenizer(REPOSITORY)(hub.PROSE)
+    prose, corpus = map(hub.load_tokenizer(REPOSITORY), (hub.PROSE, hub.corpus()))
 
     def sample(rng: np.random.Generator, dims: Dims) -> list[Any]:
         batch, length = dims.shapes[0]
-        return [np.array([hub.stretch(rng, prose, length) for _ in range(batch)], np.int32)]
+        return [np.array([hub.stretch(rng, corpus, length) for _ in range(batch)], np.int32)]
 
     inputs = [np.array(prose[:16], np.int32).reshape(2, 8)]
     return ModelHarness(
@@ -59,4 +60,5 @@ def build() -> ModelHarness:
         inputs,
         polymorphic_constraints=[f"t <= {POSITIONS}"],
         sample=sample,
+        metric=metrics.perplexity(max_drop=0.05, samples=500),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,6 @@ _INSTALL = "pip install 'jaxcross[pretrained]'"
 HUB = Backend("huggingface_hub", "huggingface-hub", _INSTALL)
 TOKENIZERS = Backend("tokenizers", "tokenizers", _INSTALL)
 
-# Trials are stretches of this, since random ids are nothing that a trained model will meet.
 PROSE = (
     "The ferry left the harbour at dawn, and by noon the islands were a thin line behind us. "
     "Nobody on deck spoke much. A cook brought soup, bread and very strong coffee. When the wind "
@@ -33,6 +33,19 @@ _TORCH_NAMES = {
     "mean": "running_mean",
     "var": "running_var",
 }
+
+
+def corpus() -> str:
+    """Some 13,000 words of English: the plain paragraphs of the reference that Python ships with.
+
+    Trials are stretches of it, since random ids are nothing that a trained model will meet. It is
+    long enough that those for calibration seldom overlap those for a verdict.
+    """
+    from pydoc_data.topics import topics
+
+    paragraphs = (" ".join(p.split()) for text in topics.values() for p in text.split("\n\n"))
+    plain = (re.sub(r'["*]', "", p) for p in paragraphs if re.fullmatch(r"[A-Z][^_={}]{200,}\.", p))
+    return " ".join(dict.fromkeys(plain))
 
 
 def download(repository: str, name: str) -> Path:
@@ -58,7 +71,10 @@ def load_tokenizer(repository: str) -> Callable[[str], list[int]]:
         encoded = tokenizer.encode(text, add_special_tokens=False)
         return [i for i, real in zip(encoded.ids, encoded.attention_mask, strict=True) if real]
 
-    return encode
+    # Piece by piece, since a tokenizer may cut a long text short.
+    return lambda text: [
+        i for piece in re.findall(r"(?:\s*\S+){1,30}", text) for i in encode(piece)
+    ]
 
 
 def stretch(rng: np.random.Generator, ids: Sequence[int], length: int) -> list[int]:
@@ -78,7 +94,9 @@ def load_variables(
     stored = read_safetensors(download(repository, "model.safetensors"))
 
     def load(path: Sequence[Any], expected: jax.ShapeDtypeStruct) -> jax.Array:
-        _, *layer, role = name_of_path(path)
+        collection, *layer, role = name_of_path(path)
+        if collection == "cache":
+            return jax.numpy.zeros(expected.shape, expected.dtype)
         [(name, array)] = stored.load([(*layer, _TORCH_NAMES.get(role, role))])
         if role == "kernel" and transpose:
             array = array.transpose(*range(2, array.ndim), 1, 0)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcross.harness.models import metrics
 from jaxcross.harness.models.model import Dims, ModelHarness
 from jaxcross.harness.zoo.pretrained import hub
 from jaxcross.harness.zoo.pretrained.attention import attend
@@ -64,12 +65,12 @@ def as_inputs(sentences: Sequence[Sequence[int]], length: int) -> list[Any]:
 
 
 def build() -> ModelHarness:
-    prose = hub.load_tokenizer(REPOSITORY)(hub.PROSE)
+    prose, corpus = map(hub.load_tokenizer(REPOSITORY), (hub.PROSE, hub.corpus()))
 
     def sample(rng: np.random.Generator, dims: Dims) -> list[Any]:
         batch, length = dims.shapes[0]
         counts = rng.integers(length // 3, length, batch)
-        return as_inputs([hub.stretch(rng, prose, count) for count in counts], length)
+        return as_inputs([hub.stretch(rng, corpus, count) for count in counts], length)
 
     inputs = as_inputs([prose[:14], prose[20:27]], 16)
     return ModelHarness(
@@ -78,4 +79,5 @@ def build() -> ModelHarness:
         inputs,
         polymorphic_constraints=[f"t <= {POSITIONS}"],
         sample=sample,
+        metric=metrics.cosine(max_drop=0.005),
     )

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxcross.harness.models import metrics
 from jaxcross.harness.models.model import Dims, ModelHarness
 from jaxcross.harness.zoo.pooling import max_pool
 from jaxcross.harness.zoo.pretrained import hub
@@ -69,4 +70,5 @@ def build() -> ModelHarness:
 
     inputs = sample(np.random.default_rng(0), Dims({}, [(2, SIZE, SIZE, 3)]))
     variables = hub.load_variables(REPOSITORY, ResNet18(), inputs)
-    return ModelHarness(ResNet18().apply, variables, inputs, sample=sample)
+    metric = metrics.top1_agreement(max_drop=0.1, samples=300)
+    return ModelHarness(ResNet18().apply, variables, inputs, sample=sample, metric=metric)

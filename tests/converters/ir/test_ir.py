@@ -8,11 +8,11 @@ import pytest
 from jax import lax
 
 from jaxcross.converters.exporters.litert.kernels import KERNELS as LITERT_KERNELS
-from jaxcross.converters.exporters.litert.target import RECIPE as LITERT
-from jaxcross.converters.exporters.onnx.target import recipe
-from jaxcross.converters.exporters.tensorflow.target import RECIPE as TENSORFLOW
+from jaxcross.converters.exporters.litert.target import PIPELINE as LITERT
+from jaxcross.converters.exporters.onnx.target import pipeline
+from jaxcross.converters.exporters.tensorflow.target import PIPELINE as TENSORFLOW
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS as TFJS_KERNELS
-from jaxcross.converters.exporters.tfjs.target import RECIPE as TFJS
+from jaxcross.converters.exporters.tfjs.target import PIPELINE as TFJS
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Op, Type, Value
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.ops import InvalidError
@@ -85,7 +85,7 @@ def net():
     return jaxpr, x, jax.jit(Net().apply)(variables, x), variables
 
 
-@pytest.mark.parametrize("chosen", [recipe(17), recipe(23), LITERT, TFJS, TENSORFLOW])
+@pytest.mark.parametrize("chosen", [pipeline(17), pipeline(23), LITERT, TFJS, TENSORFLOW])
 def test_the_interpreter_agrees_with_jax_after_every_pass(chosen, net):
     jaxpr, x, expected, _ = net
     names = []

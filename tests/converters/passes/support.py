@@ -5,14 +5,14 @@ from collections import Counter
 import jax
 import numpy as np
 
-from jaxcross.converters.exporters.onnx.target import recipe
+from jaxcross.converters.exporters.onnx.target import pipeline
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.verify import verify
 from jaxcross.converters.lowering.tracing import lower_jaxpr
 from jaxcross.converters.passes import tidying
 from jaxcross.converters.passes.legalising import permissive
 
-TARGET = recipe(23).target
+TARGET = pipeline(23).target
 
 
 def after(passes, fn, *inputs, shapes=None):

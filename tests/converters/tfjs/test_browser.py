@@ -12,7 +12,7 @@ import threading
 import psutil
 import pytest
 
-from jaxcross.converters.runtimes.tfjs import install
+from jaxcross.converters.runtimes.web import servers
 from tests.converters.programs import started
 from tests.support import ROOT
 
@@ -62,7 +62,7 @@ def test_the_page_agrees_with_jax_and_would_say_if_it_did_not(tmp_path):
     started("jax2tfjs")
     ignored = shutil.ignore_patterns("node_modules", "model")
     site = shutil.copytree(ROOT / "examples/browser", tmp_path / "site", ignore=ignored)
-    (site / "node_modules").symlink_to(install.packages_dir() / "node_modules")
+    (site / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
     (site / "watcher.html").write_text(WATCHER)
     runpy.run_path(str(site / "export.py"), run_name="__main__")
     assert status_in_browser(site, tmp_path / "profile").startswith("Agrees with JAX")

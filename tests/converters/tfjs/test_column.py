@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from jaxcross.converters.base import SelfTimed
-from jaxcross.converters.runtimes.tfjs import node
+from jaxcross.converters.runtimes.remote.server import RemoteError
+from jaxcross.converters.runtimes.web import servers
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import wait_for
 
@@ -33,7 +34,7 @@ def test_falls_back_to_cpu_only_when_allowed_and_says_why(tmp_path):
     (note,) = converter.notes
     assert note.startswith("Ran on the cpu back end, as wasm cannot: Kernel 'Complex'")
     converter.backend = "wasm"
-    with pytest.raises(node.TfjsError, match="not registered for backend 'wasm'"):
+    with pytest.raises(RemoteError, match="not registered for backend 'wasm'"):
         converter.load(tmp_path)([X])
     converter.close()
 
@@ -43,11 +44,11 @@ def test_a_cell_leaves_no_tensor_behind(tmp_path):
         return list(jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), h), x, length=20))
 
     converter, program = started("jax2tfjs"), program_of(model, [X], [floats(8, 8) / 4])
-    before = node.warm_node().request("status")
+    before = converter.server().request("start", settings=converter.settings())
     with loaded(converter, program, tmp_path) as run:
         assert_agrees(run, program, [X])
-        assert node.warm_node().request("status") != before
-    assert node.warm_node().request("status") == before
+        assert converter.server().request("start", settings=converter.settings()) != before
+    assert converter.server().request("start", settings=converter.settings()) == before
 
 
 def test_a_loop_reads_its_weights_and_unused_ones_are_left_out(tmp_path):
@@ -70,12 +71,12 @@ def test_an_input_may_be_empty(tmp_path):
 
 def test_node_stays_warm_and_is_replaced_when_it_dies(tmp_path):
     with loaded(started("jax2tfjs"), DENSE, tmp_path) as run:
-        first = node.warm_node()
+        first = servers.node()
         assert_agrees(run, DENSE, [X])
-        assert node.warm_node() is first
+        assert servers.node() is first
         first.process.kill()
-        with pytest.raises(node.TfjsError, match="Node ended by signal 9"):
-            first.request("status")
+        with pytest.raises(RemoteError, match="Node ended by signal 9"):
+            first.request("start", settings={})
         assert_agrees(run, DENSE, [X])
 
 
@@ -84,10 +85,13 @@ def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     started("jax2tfjs").convert(forever, tmp_path)
     code = """if True:
         import pathlib, sys, numpy
-        from jaxcross.converters.runtimes.tfjs import node
-        model = node.GraphModel(pathlib.Path(sys.argv[1]), "cpu")
-        node.warm_node()._send({"command": "run", "id": 0}, [numpy.zeros((2, 8), "float32")])
-        print(node.warm_node().process.pid, flush=True)
+        from jaxcross.converters.columns.tfjs import Tfjs
+        from jaxcross.converters.runtimes.side.guest import wire
+        column = Tfjs()
+        column.load(pathlib.Path(sys.argv[1]))
+        call = dict(command="run", id=0, entry="serving_default", count=1, reads=[], writes=[])
+        wire.send(column.server()._requests, call, [numpy.zeros((2, 8), "float32")])
+        print(column.server().process.pid, flush=True)
         input()
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

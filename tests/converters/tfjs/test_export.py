@@ -9,8 +9,7 @@ import pytest
 
 from jaxcross.converters.exporters.tfjs.export import to_tfjs
 from jaxcross.converters.plain_tf import UnsupportedError
-from jaxcross.converters.runtimes.tfjs import install
-from jaxcross.converters.runtimes.tfjs.node import GraphModel
+from jaxcross.converters.runtimes.web import servers
 from tests.converters.programs import floats, started
 
 PREDICT = """
@@ -46,7 +45,9 @@ def test_predict_takes_and_returns_tensors_by_their_pytree_names(tmp_path):
 
     batch = {"x": jax.ShapeDtypeStruct((2, 1), np.float32)}
     path = to_tfjs(model, [batch, 1.0], tmp_path / "model", ["(b, _)", None])
-    printed = subprocess.check_output(["node", "-e", PREDICT, path], cwd=install.packages_dir())
+    printed = subprocess.check_output(
+        ["node", "-e", PREDICT, path], cwd=servers.NODE_PACKAGES.folder
+    )
     assert json.loads(printed) == {
         "scaled": [10, 20, 30],
         "extra.up": [2, 3, 4],
@@ -59,8 +60,8 @@ def test_predict_takes_and_returns_tensors_by_their_pytree_names(tmp_path):
 def test_a_typed_key_goes_in_as_its_bits(tmp_path):
     key = jax.random.key(5)
     path = to_tfjs(lambda key: jax.random.uniform(key, (3,)), [key], tmp_path)
-    model = GraphModel(tmp_path, "wasm")
-    (found,) = model([np.asarray(jax.random.key_data(key)).view(np.int32)])
+    model = started("tfjs", backend="wasm").opened(tmp_path, None)
+    (found,), _ = model.run([np.asarray(jax.random.key_data(key)).view(np.int32)])
     model.dispose()
     np.testing.assert_array_equal(found, jax.random.uniform(key, (3,)))
     assert json.loads(path.read_text())["userDefinedMetadata"]["jaxcross"] == {

@@ -3,12 +3,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcross.harness.checkpoints.inputs import read_inputs
+from jaxcross.harness.checkpoints import inputs
+from jaxcross.harness.checkpoints.formats import mapped
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models import store
 
 PATHS = ["inputs[0]['image']", "inputs[0]['text'].ids"]
 IMAGE = np.arange(15.0).reshape(5, 3)
 IDS = np.arange(5)
+
+
+def read_inputs(*args):
+    return [arrays for arrays, _, _ in inputs.read_inputs(*args)]
 
 
 def specs(*shapes, constraints=()):
@@ -106,3 +112,32 @@ def test_pickles_and_other_files_are_refused(npz, tmp_path):
     (tmp_path / "x.csv").write_text("1,2,3\n")
     with pytest.raises(UsageError, match="neither npz nor npy"):
         read_inputs(tmp_path / "x.csv", PATHS, specs("5, 3", "5"))
+
+
+def test_labels_are_cut_with_their_rows(npz):
+    found = inputs.read_inputs(npz(x=IMAGE, Labels=IDS), ["inputs[0]"], specs("2, 3"))
+    assert [(y.tolist(), overlaps) for _, y, overlaps in found] == [
+        ([0, 1], False),
+        ([2, 3], False),
+        ([3, 4], True),
+    ]
+    with pytest.raises(UsageError, match=r"labels .* int64\[4\], and the inputs have 5 rows"):
+        read_inputs(npz(x=IMAGE, labels=IDS[:4]), ["inputs[0]"], specs("2, 3"))
+
+
+def test_a_long_symbolic_batch_is_cut_into_multiples_of_the_examples(npz):
+    found = read_inputs(npz(np.zeros((60, 3))), ["inputs[0]"], specs("2*b, 3"), None, 4)
+    assert [len(x) for (x,) in found] == [60]
+    found = read_inputs(npz(np.zeros((60, 3))), ["inputs[0]"], specs("b, 3"), None, 3)
+    assert [len(x) for (x,) in found] == [6] * 10
+
+
+def test_a_large_set_is_mapped_and_never_copied_for_other_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "LARGE_BYTES", 1000)
+    whole = np.arange(60_000.0).reshape(-1, 300)
+    np.savez_compressed(tmp_path / "x.npz", whole)
+    batches = read_inputs(tmp_path / "x.npz", ["inputs[0]"], specs("10, 300"), tmp_path)
+    store.save(batches, tmp_path / "kept.pickle")
+    assert (tmp_path / "kept.arrays").stat().st_size < 100
+    found = np.concatenate([x for (x,) in store.load(tmp_path / "kept.pickle")])
+    np.testing.assert_array_equal(found, whole.astype(np.float32), strict=True)

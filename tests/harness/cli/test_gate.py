@@ -148,4 +148,5 @@ def test_the_example_workflow(tmp_path):
     assert (run("check", first), run("gate")) == (0, 1)
     assert [*(run("check", shard) for shard in others), run("gate")] == [0] * (len(others) + 1)
     assert "The gate passes:** 0 changes" in (tmp_path / "summary.md").read_text()
-    assert ElementTree.parse(tmp_path / "jaxcross-report/junit.xml").getroot().get("skipped") == "2"
+    junit = ElementTree.parse(tmp_path / "jaxcross-report/junit.xml")
+    assert len(junit.findall("testsuite/testcase/skipped")) == 2

@@ -11,7 +11,7 @@ from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.sizes import MAX_VALUE_BYTES, memory_bound
-from jaxcross.harness.models.trials import outline_trials
+from jaxcross.harness.models.trials import Batch, outline_trials
 from jaxcross.harness.models.untrained import untrained
 
 pytestmark = pytest.mark.quick
@@ -26,7 +26,7 @@ def chooser(inputs, shapes=None, fn=None, seed=0, count=3, name="m", batches=(),
     model = FlatModel.of(ModelHarness(apply, weights, inputs, **options))
     program = model.program(Row(name, name, shapes))
     bound = memory_bound(jax.make_jaxpr(program.fn)(*program.input_specs))
-    outline = outline_trials(model, program, seed, count, batches, bound)
+    outline = outline_trials(model, program, seed, count, [*map(Batch, batches)], bound)
     return Chooser(Original(model), program, outline, lambda _: None)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jaxcross import ModelHarness
-from jaxcross.converters.runtimes.tfjs import install
+from jaxcross.converters.runtimes.web import servers
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
@@ -113,7 +113,7 @@ def test_replays_with_only_its_runtime(name, tmp_path_factory, tmp_path):
 @pytest.mark.quick
 def test_tfjs_package_replays_and_can_fail(tmp_path_factory, tmp_path):
     write_package(spec_of("jax2tfjs", tmp_path_factory.mktemp("artifact")), tmp_path)
-    (tmp_path / "node_modules").symlink_to(install.packages_dir() / "node_modules")
+    (tmp_path / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
     needs = json.loads((tmp_path / "package.json").read_text())["dependencies"]
     assert all(name.startswith("@tensorflow/tfjs-") for name in needs)
     subprocess.run(["node", "replay.test.js"], cwd=tmp_path, check=True)
@@ -179,6 +179,24 @@ def test_a_dtype_that_numpy_lacks_adds_its_library(tmp_path_factory, tmp_path):
     write_package(PackageSpec("a", "b", "onnx", folder, *sides, trials), tmp_path)
     assert replay(tmp_path).returncode == 0
     assert '"ml-dtypes"' in (tmp_path / "pyproject.toml").read_text()
+
+
+def test_stablehlo_needs_neither_x64_nor_the_cpu_as_jaxs_default(tmp_path_factory, tmp_path):
+    x, folder = np.array([1 + 2**-40, -3]), tmp_path_factory.mktemp("artifact")
+    with jax.enable_x64(True):
+        program = FlatModel.of(ModelHarness(lambda _, x: x * 2, None, [x])).program(Row("a", "a"))
+        started("stablehlo").convert(program, folder)
+    sides = [[Tensor(path, (2,), "float64")] for path in ("inputs[0]", "output")]
+    trials = Reference.of(["output"], [("trial 1", [x], [x + x])]).trials
+    write_package(PackageSpec("a", "b", "stablehlo", folder, *sides, trials), tmp_path)
+    code = """
+import jax, unittest
+jax.config.update("jax_default_device", "gpu")
+assert unittest.main("test_replay", exit=False).result.wasSuccessful()
+assert not jax.config.jax_enable_x64
+"""
+    done = python(code, tmp_path, banned=("jaxcross",))
+    assert done.returncode == 0, done.stderr
 
 
 def test_readme_has_the_facts_and_an_awkward_name_stays_text(onnx_spec, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import zipfile
@@ -9,7 +10,7 @@ from jaxcross.harness.catalog.sources import HarnessFile
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import requirements
 from jaxcross.harness.packaging.rendering import write_files
-from jaxcross.harness.packaging.source_package import SourceSpec, collect
+from jaxcross.harness.packaging.source_package import SourceSpec, collect, write_source_package
 from tests.support import write
 
 
@@ -115,4 +116,35 @@ def test_pins_are_the_installed_closure_and_jaxcross_comes_as_a_wheel(tmp_path, 
     name, wheel = requirements.own_wheel()
     (tmp_path / name).write_bytes(wheel)
     held = zipfile.ZipFile(tmp_path / name).namelist()
-    assert {"jaxcross/harness/main.py", "jaxcross/converters/runtimes/tfjs/server.cjs"} <= set(held)
+    assert {"jaxcross/harness/main.py", "jaxcross/converters/runtimes/web/page.js"} <= set(held)
+
+
+def test_the_package_asks_pip_only_for_what_pip_can_give(spec, tmp_path, monkeypatch):
+    git = {"url": "https://example.com/r.git", "vcs_info": {"vcs": "git", "commit_id": "c0ffee"}}
+    installed = {
+        "backport": ("1.3", "Requires-Python: >=3.8,<3.11", None),
+        "build": ("2.1+cpu", "Requires-Python: >=3.8", None),
+        "cloned": ("1", "", git | {"subdirectory": "libs/a"}),
+        "beside": ("1", "", {"url": "file:///work/beside", "dir_info": {}}),
+        "branched": ("1", "Requires-Dist: cloned @ git+https://example.com/r.git@main", None),
+        "user": ("1", "Requires-Dist: branched", None),
+    }
+    for name, (version, more, origin) in installed.items():
+        folder = tmp_path / f"site/{name}-{version}.dist-info"
+        write(folder / "METADATA", f"Name: {name}\nVersion: {version}\n{more}\n")
+        if origin:
+            write(folder / "direct_url.json", json.dumps(origin))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    whole = spec(distributions=list(installed), flags=["--checkpoint=s3://bucket/run"])
+    write_source_package(whole, tmp_path / "out")
+
+    def lines(name):
+        return (tmp_path / "out" / name).read_text().splitlines()
+
+    cloned = "cloned @ git+https://example.com/r.git@c0ffee#subdirectory=libs/a"
+    assert {"backport", "build==2.1", cloned} <= set(lines("requirements.txt"))
+    assert any(line.startswith("s3fs==") for line in lines("requirements.txt"))
+    assert lines("requirements-no-deps.txt")[1:] == ["branched==1", "user==1"]
+    assert "- `beside @ file:///work/beside`" in lines("README.md")
+    assert "export JAX_ENABLE_X64=1" in lines("run.sh")

@@ -102,6 +102,17 @@ def test_tolerances_follow_the_dtype():
     assert fault(X + 1j * X, X - 1j * X)
 
 
+@pytest.mark.parametrize("floor", [None, 60])
+def test_a_mismatch_keeps_its_worst_elements(floor):
+    ones = np.ones((2, 4), np.float32)
+    worst = judge(reference([ones]), [[ones + np.arange(8, dtype="f").reshape(2, 4)]], floor).worst
+    assert [each.index for each in worst] == [(1, 3), (1, 2), (1, 1), (1, 0), (0, 3)]
+    assert (worst[0].output, worst[0].expected, worst[0].found) == ("output[0]", "1.0", "8.0")
+    (nan,) = judge(reference([ones]), [[with_value(ones, (0, 1), np.nan)]], floor).worst
+    assert (nan.index, nan.found, nan.error_ratio) == ((0, 1), "nan", None)
+    assert judge(reference([ones]), [[ones]], floor).worst == ()
+
+
 def test_a_mismatch_says_where_and_what_would_pass():
     wrong = with_value(X, (3, 5), X[3, 5] + 0.25)
     message = judge(reference([X], [X]), [[X], [wrong]]).fault

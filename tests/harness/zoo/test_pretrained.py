@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from jaxcross import UnavailableError
-from jaxcross.harness.zoo.pretrained import distilgpt2, hub, minilm, resnet18
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.tasks.stateful.timing import JaxSession
+from jaxcross.harness.zoo.pretrained import distilgpt2, hub, minilm, resnet18, smollm2, whisper_tiny
 
 
 def built(port):
@@ -52,3 +54,34 @@ def test_resnet18_sees_what_the_portrait_shows():
     suit, bow_tie, military_uniform = 834, 457, 652  # Of ImageNet's 1,000 classes.
     for logits in classify(*model.inputs):
         assert set(np.argsort(-logits)[:2]) <= {suit, bow_tie, military_uniform}
+
+
+def assert_as_published(port, calls, tokens, logits):
+    """The figures are the likeliest token and its logit at each place, in transformers 5.27."""
+    session = JaxSession(FlatStateful.of(built(port)[0]))
+    found = np.concatenate([y for entry, x in calls for y in session.call(entry, [x])])
+    assert found.argmax(1).tolist() == tokens
+    np.testing.assert_allclose(found.max(1), logits, atol=5e-4)
+
+
+@pytest.mark.slow
+def test_smollm2_gives_the_publishers_logits_through_its_cache():
+    ids = np.array([504, 3575, 282, 4649, 314, 7042, 30, 657], np.int32)
+    assert_as_published(
+        smollm2,
+        [("prefill", ids[:5]), *(("decode", token) for token in ids[5:, None])],
+        [198, 282, 260, 28, 7042, 30, 7042, 314],
+        [23.2009, 20.4314, 11.3461, 25.5102, 15.9655, 26.9806, 17.2272, 29.2214],
+    )
+
+
+@pytest.mark.slow
+def test_whisper_gives_the_publishers_logits_through_its_cache():
+    ids = np.array([*whisper_tiny.START, 440, 1002], np.int32)
+    frames = whisper_tiny.voice(np.random.default_rng(0))
+    assert_as_published(
+        whisper_tiny,
+        [("encode", frames), *(("decode", token) for token in ids[:, None])],
+        [50362, 50359, 50363, 522, 50257, 307],
+        [13.5395, 18.0569, 30.7963, -0.5332, -8.5958, 3.3094],
+    )

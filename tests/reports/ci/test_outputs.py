@@ -12,7 +12,7 @@ from jaxcross.reports.errors import ReportError
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.results import Gate, Status
-from tests.reports.samples import Page, cell, expect, run_of, varied
+from tests.reports.samples import Page, cell, doubted, expect, run_of, varied
 
 EVERY_STATUS = run_of(*(cell(s.value, status=s, artifact=f"artifacts/{s}") for s in Status))
 
@@ -24,7 +24,8 @@ def gated(results, text):
 def outcomes(results):
     root = ElementTree.fromstring(junit_xml(results).encode())
     found = {case.get("name"): "".join(c.tag for c in case) for case in root.iter("testcase")}
-    totals = [root.get(name) for name in ("tests", "failures", "errors", "skipped")]
+    totals = [root.get(name) for name in ("tests", "failures", "errors")]
+    totals.append(str(sum(int(suite.get("skipped")) for suite in root)))
     tags = list(found.values())
     assert totals == [
         str(n) for n in (len(tags), *map(tags.count, ("failure", "error", "skipped")))
@@ -50,6 +51,26 @@ def test_junit_of_an_incomplete_run_is_not_green():
     assert outcomes(results) == {"m": "", "n": "error", "the run": "error"}
 
 
+def test_junit_has_only_what_jenkins_schema_allows():
+    # Of what junit-10.xsd in Jenkins' xUnit plugin allows: attributes, and then children.
+    totals, outcome = "name time tests failures errors", ("type message", "")
+    allowed = {
+        "testsuites": (totals, "testsuite"),
+        "testsuite": (f"{totals} skipped", "properties testcase"),
+        "properties": ("", "property"),
+        "property": ("name value", ""),
+        "testcase": ("name classname time", "skipped error failure system-out"),
+        **dict.fromkeys(("skipped", "error", "failure"), outcome),
+        "system-out": ("", ""),
+    }
+    root = ElementTree.fromstring(junit_xml(run_of(*EVERY_STATUS.cells, doubted())).encode())
+    assert {element.tag for element in root.iter()} == set(allowed)
+    for element in root.iter():
+        attributes, children = (set(names.split()) for names in allowed[element.tag])
+        assert set(element.attrib) <= attributes
+        assert {child.tag for child in element} <= children
+
+
 def test_junit_is_valid_whatever_a_log_holds():
     wild = "".join(map(chr, range(160))) + "\ud800\uffff]]>\x1b[31m"
     xml = junit_xml(run_of(cell(wild, wild, "crash", message=wild, traceback=wild, log=wild)))
@@ -59,7 +80,7 @@ def test_junit_is_valid_whatever_a_log_holds():
 def test_the_job_summary_has_no_links_that_github_cannot_follow():
     page = Page(job_summary.job_summary(gated(varied(), "")))
     assert page.texts("h2") == ["jaxcross: 72 of 96 cells pass"]
-    assert all(page.rows(head) for head in ("Change", "Example", "Converter", "Cause"))
+    assert all(page.rows(head) for head in ("Change", "Model", "Example", "Format", "Cause"))
     assert not page.attributes("a", "href")
 
 

@@ -12,7 +12,7 @@ from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.markdown import page, tables
 from jaxcross.reports.rerun import rerun_command
 from jaxcross.reports.results import ConverterInfo, Culprit, ExampleInfo, Finding, RunInfo, Status
-from tests.reports.samples import DOZEN, HOSTILE, Page, cell, expect, run_of, timing, varied
+from tests.reports.samples import DOZEN, HOSTILE, Page, cell, expect, run_of, varied
 
 
 def markdown(results):
@@ -36,9 +36,14 @@ def test_each_status_has_its_mark():
     assert {row["Example"]: row["c"] for row in rows} == {s: marks.get(s, "NO") for s in Status}
 
 
-def test_a_dozen_columns_make_two_tables(full):
-    first, second = full.rows("Example", DOZEN[0])[0], full.rows("Example", DOZEN[6])[0]
-    assert [*first, *second] == ["Example", *DOZEN[:6], "Example", *DOZEN[6:]]
+def test_a_dozen_columns_make_two_tables_by_format(full):
+    first, second = full.rows("Example", DOZEN[0])[0], full.rows("Example", DOZEN[5])[0]
+    assert [*first, *second] == ["Example", *DOZEN[:5], *DOZEN[10:], "Example", *DOZEN[5:10]]
+    assert "TensorFlow · TF.js · LiteRT" in full.texts("strong")
+
+
+def test_a_cached_cell_has_no_mark_of_its_own():
+    assert markdown(run_of(cell(cached=True))) == markdown(run_of(cell()))
 
 
 @pytest.mark.parametrize(
@@ -51,8 +56,7 @@ def test_a_dozen_columns_make_two_tables(full):
         "coreml: coremltools is not installed.",
         "Runs in iree.",
         "opset=17: The ONNX opset.",
-        "YES L C",
-        "cached: reused",
+        "YES L",
         "Weak check",
         "s3://b/c",
         "scatter-add at gnn.py:31 in Net/Pool_0: f32[8,4]",
@@ -63,8 +67,8 @@ def test_the_report_states(full, fact):
 
 
 def test_its_figures_and_links(full):
-    assert full.rows("Converter", "Passes")[5]["Passes"] == "7 of 8"
-    assert full.rows("Example", "Runtime")[0]["Median"] == "1\N{NO-BREAK SPACE}ms"
+    assert [r["Passes"] for r in full.rows("Format") if r["Converter"] == "stablehlo"] == ["7 of 8"]
+    assert full.rows("Example", "Runtime")[0]["Median"] == "1 ms"
     assert full.rows("Example", "Converter", "Status")[0]["Top-1"] == "100.0%"
     assert {"logs/1-1.log", "repro/a/repro.py"} <= set(full.attributes("a", "href"))
     assert full.text.count("TypeError: bad shapes") == 1
@@ -75,7 +79,8 @@ def test_each_no_leads_to_its_own_error_though_names_differ_only_in_punctuation(
     names = ["m_[(b _) (_)]", "m_[(_ _) (b)]", "m_[(_ b) (_)]", "M_[(b _) (_)]", "summary"]
     text = markdown(run_of(*(cell(n, status="crash", message=f"<{n}>") for n in names)))
     Page(text).check_anchors()
-    links = [link for link in Page(text).attributes("a", "href") if link.startswith("#cell")]
+    table = Page(text.partition("## Summary")[2])
+    links = [link for link in table.attributes("a", "href") if link.startswith("#cause")]
     for name, link in zip(names, links, strict=True):
         assert Page(text.partition(f'id="{link[1:]}"></a>')[2]).texts("pre")[0] == f"<{name}>\n"
 
@@ -93,7 +98,7 @@ def test_names_and_messages_stay_text():
     assert message.replace("\x07", "\\x07") + "\n" in shown.texts("pre")
     assert not shown.texts("b") + shown.texts("script") + shown.texts("h1")[1:]
     files = {link for link in shown.attributes("a", "href") if link[0] != "#"}
-    assert files == {"logs/a%20b%29.log", "javascript%3Ax"}
+    assert files == {"logs/a%20b%29.log", "javascript%3Ax", "convert_models_results.html"}
     assert shown.texts("h2")[-1] == "Environment"
 
 
@@ -113,14 +118,26 @@ def test_failures_with_one_cause_stand_together():
         cell("b", "y", "run_error", message="Node 7 (GATHER) failed."),
         *(cell(row, "z", "mismatch", message="3 of 9 differ.") for row in "ab"),
     )
-    (cause,) = shown.rows("Cause")
-    assert (cause["Cells"], cause["Converters"], cause["Examples"]) == ("3", "x, y", "a, b")
-    assert "x, y: run_error" in shown.texts("h4")
+    assert shown.texts("h4") == [
+        "x and y cannot run 2 models",
+        "z differs from JAX on a",
+        "y cannot run b",
+        "z differs from JAX on b",
+    ]
+    assert shown.text.count("Node 12 (SCATTER)") == 1
+    assert [
+        tuple(row.values()) for row in shown.rows("Example", "Converter", "Its own message")
+    ] == [
+        ("a", "x", ""),
+        ("a", "y", ""),
+        ("b", "x", "In trial 2 (b=1): Node 7 (SCATTER) failed."),
+    ]
 
 
 def test_pages_of_error_are_cut_and_keep_both_ends():
     message = "\n".join(["start", *["%0 = stablehlo.add " * 500] * 500, "end"])
-    shown = rendered(cell(status="crash", message=message)).texts("pre")[0]
+    first, shown, _ = rendered(cell(status="crash", message=message)).texts("pre")
+    assert first == "start\n"
     assert (shown[:5], shown[-4:], len(shown) < 10_000) == ("start", "end\n", True)
     assert max(map(len, shown.splitlines())) <= 120
 
@@ -135,29 +152,19 @@ def test_the_rerun_command_survives_a_shell():
     assert shlex.split(rerun_command(stepped, cell()))[1:3] == ["--examples=n", "--step=3"]
 
 
-def test_only_cells_that_pass_are_ranked_and_only_beyond_the_spread():
-    def line(second_median):
-        return rendered(
-            cell("m", "a", timing=timing(1e-3), artifact_bytes=3000),
-            cell("m", "b", timing=timing(second_median), artifact_bytes=2000),
-            cell("m", "c", "mismatch", timing=timing(1e-6), artifact_bytes=1),
-        ).texts("li")[0]
-
-    assert line(2e-3) == "m: fastest a (1 ms); smallest b (2 kB)."
-    assert line(1.05e-3) == "m: fastest a (1 ms) or b (1.05 ms), tied; smallest b (2 kB)."
-
-
 def test_an_incomplete_run_says_so_first():
     shown = rendered(cell("a", "x"), cell("b", "y"), complete=False, incomplete_reason="Stopped.")
     assert shown.texts("p")[0] == "This report is incomplete. Stopped."
     assert shown.rows("Example")[0]["y"] == "no result"
 
 
-def test_with_a_baseline_the_report_opens_with_the_changes():
+def test_with_a_baseline_the_report_opens_with_the_gate():
     results = run_of(cell(status="crash"), cell("n", status="timeout"))
     gate = judge(results, parse_baseline(expect(reason='"Theirs."')), update_command=["x", "a b"])
     shown = Page(markdown(replace(results, gate=gate)))
-    assert shown.texts("h2")[0] == "Changes from the baseline"
+    assert "The gate fails: new failure (1). See the changes." in shown.texts("p")[:3]
+    assert shown.texts("h4")[:2] == ["New: c times out on n", "c crashes on m"]
+    shown.check_anchors()
     assert [(row["Change"], row["Example"]) for row in shown.rows("Change")] == [
         ("new failure", "n")
     ]

@@ -1,0 +1,266 @@
+"""The spellings that LiteRT's GPU delegate takes, in ai-edge-litert 2.4 and LiteRT.js 2.5.
+
+One op that it refuses cuts the graph in two, and only the larger part stays on the GPU. What keeps
+NaN on the CPU is left out, since a GPU promises nothing of it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from jaxcross.converters.exporters.litert import target
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Shape, Type, Value
+from jaxcross.converters.ir.ops import ELEMENTWISE
+from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.lowering.families import COMPARISONS
+from jaxcross.converters.passes import extremes, guards, shaders, tidying
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+_RANK = 4
+_COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
+_MOST_REPEATED = 2**14  # A constant of more elements is not written out.
+_MOST_LOOKED_UP = 2**17
+_POOL_LIMIT = 1e4  # Its pooling starts from minus this.
+
+
+def _compare(g: Rewriter, node: Node) -> Value | None:
+    """It compares integers as floats, and refuses one tensor on both sides."""
+    name, (x, y) = node.op.name, node.args
+    if x is y and x.dtype == FLOAT32 and name in ("eq", "ne"):
+        is_number = g.each("or", g.each("le", x, 0), g.each("gt", x, 0))
+        return is_number if name == "eq" else g.each("not", is_number)
+    if x.dtype != INT32 or shaders.is_small(x) or shaders.is_small(y):
+        return None
+    gap = g.each("sub", x, y)
+    if name not in ("eq", "ne"):  # That may wrap round, and the gap between their halves cannot.
+        rough = g.each("sub", *(g.each("shift_right", each, 1) for each in (x, y)))
+        gap = g.each("choose", gap, rough, g.each("eq", rough, 0))
+    return g.each(name, gap, 0)
+
+
+def _rev(g: Rewriter, node: Node) -> Value:
+    """REVERSE_V2 is wrong along the last axis."""
+    (x,) = node.args
+    for axis in node.op["dimensions"]:
+        x = shaders.reversed_by_index(g, x, axis)
+    return x
+
+
+def _cumsum(g: Rewriter, node: Node) -> Value:
+    """CUMSUM takes no notice of `reverse`, and does nothing along the first axis."""
+    (x,), axis, reverse = node.args, node.op["axis"], node.op["reverse"]
+    x = g.reshape(x, (1, math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+    x = shaders.reversed_by_index(g, x, 2) if reverse else x
+    (y,) = g.apply(node.op.changed(x.shape, axis=2, reverse=False), [x])
+    return g.reshape(shaders.reversed_by_index(g, y, 2) if reverse else y, node.op.shape)
+
+
+def _with_axes(g: Rewriter, x: Value, rank: int) -> Value:
+    shape = (1,) * (rank - len(x.shape)) + x.shape
+    return g.reshape(x, shape) if x.const is None else g.dense(x.const.reshape(shape), x.dtype)
+
+
+def _spread(g: Rewriter, x: Value, shape: Shape) -> Value:
+    """It has TILE and no BROADCAST_TO, and takes neither bool nor a constant there."""
+    whole = Type(shape, x.dtype)
+    if x.shape == shape:
+        return x
+    if x.const is not None and math.prod(shape) <= _MOST_REPEATED:
+        return g.dense(np.broadcast_to(x.const, shape), x.dtype)
+    if x.dtype == BOOL:
+        numbers = _spread(g, g.each("cast", _with_axes(g, x, len(shape)), dtype=FLOAT32), shape)
+        return g.shared(Op("gt", (whole,)), [numbers, g.constant(0, FLOAT32)])[0]
+    return g.shared(Op("broadcast", (whole,), {"tiles": True}), [_with_axes(g, x, len(shape))])[0]
+
+
+def _broadcast(g: Rewriter, node: Node) -> Value | None:
+    shape = node.op.shape
+    return _spread(g, node.args[0], shape) if len(shape) <= _RANK and all(shape) else None
+
+
+def _elementwise(g: Rewriter, node: Node) -> Value:
+    """It has no computed scalars, and misreads a constant unless that is a row or has four axes."""
+    op = node.op
+    if op.name == "choose" and node.args[0] is node.args[1]:
+        return _spread(g, node.args[0], op.shape)
+    constants = [x.shape for x in node.args if x.const is not None and x.shape]
+    rank = _RANK if any(len(op.shape) == 1 or math.prod(s[:-1]) > 1 for s in constants) else 1
+    shape = (1,) * (rank - len(op.shape)) + op.shape
+    args = [
+        x if x.const is not None and not x.shape else _with_axes(g, x, len(shape))
+        for x in node.args
+    ]
+    args = [_as_tensor(g, x, shape) for x in args]
+    if op.name == "choose":
+        args = [
+            *(x if not x.shape else _spread(g, x, shape) for x in args[:2]),
+            _spread(g, args[2], shape),
+        ]
+    elif op.name not in _COMMUTATIVE and _is_integer_tensor(args[0]) and len(args) == 2:
+        (zeros,) = g.shared(Op("mul", (args[1].type,)), [args[1], g.constant(0, INT32)])
+        (args[0],) = g.shared(Op("add", (Type(shape, INT32),)), [zeros, args[0]])
+    elif op.name == "atan2":
+        args = [_spread(g, x, shape) for x in args]
+    return g.reshape(g.shared(op.changed(shape), args)[0], op.shape)
+
+
+def _is_integer_tensor(x: Value) -> bool:
+    """It takes such a constant for the second operand, wherever it stands."""
+    return x.const is not None and bool(x.shape) and x.dtype == INT32
+
+
+def _softmax(g: Rewriter, node: Node) -> Value | None:
+    """It takes a vector for a batch of single elements."""
+    if len(shape := node.op.shape) > 1:
+        return None
+    return g.reshape(
+        g.shared(node.op.changed((1, *shape)), [_with_axes(g, node.args[0], 2)])[0], shape
+    )
+
+
+def _as_tensor(g: Rewriter, x: Value, shape: Shape) -> Value:
+    """A scalar goes into the shader's text as a finite float, so others become a row."""
+    if (
+        x.const is None
+        or x.shape
+        or (np.isfinite(x.const) and (x.dtype != INT32 or shaders.is_small(x)))
+    ):
+        return x
+    return _spread(g, x, (*(1,) * (len(shape) - 1), shape[-1]))
+
+
+def _computed_indices(g: Rewriter, node: Node) -> Value | None:
+    """LiteRT.js cannot compile constant indices, so they gain a zero that comes from the array.
+
+    From a constant, as for a relative position's bias, the result is written out.
+    """
+    x, indices = node.args
+    if indices.const is None or not x.size:
+        return None
+    if x.const is not None:
+        fits = math.prod(node.op.shape) <= _MOST_LOOKED_UP
+        return g.dense(np.take(x.const, indices.const, node.op["axis"]), x.dtype) if fits else None
+    one, bounds = (1,) * _RANK, {"start_indices": (0,) * _RANK, "strides": None}
+    first = g.call(
+        "slice", Type(one, x.dtype), _with_axes(g, x, _RANK), limit_indices=one, **bounds
+    )
+    flag = first if x.dtype == BOOL else g.each("gt", first, 0)
+    zero = g.each("min", g.each("cast", flag, dtype=INT32), 0)
+    given = g.each("add", zero, g.dense(indices.const.reshape(1, 1, 1, -1), INT32))
+    return g.apply(node.op, [x, g.reshape(given, indices.shape)])[0]
+
+
+def _take(g: Rewriter, node: Node) -> Value:
+    """Indices must be a vector, and in LiteRT.js the result's first axis must have size 1."""
+    (x, indices), axis = node.args, node.op["axis"]
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    operands = g.reshape(x, (1, before, x.shape[axis], after)), g.reshape(indices, (indices.size,))
+    (y,) = g.shared(node.op.changed((1, before, indices.size, after), axis=2), operands)
+    return g.reshape(y, node.op.shape)
+
+
+def _padded_by_index(g: Rewriter, node: Node) -> Value | None:
+    """The shader of PAD compiles only for floats, and in LiteRT.js is wrong along the batch."""
+    (x, value), widths = node.args, node.op["widths"]
+    along_batch = len(widths) == _RANK and any(widths[0])
+    if (x.dtype == FLOAT32 and not along_batch) or not x.size:
+        return shaders.padded_by_choice(g, node)
+    inside = np.pad(np.ones(x.shape, np.float32), widths)
+    for axis, (size, (low, high)) in enumerate(zip(x.shape, widths, strict=True)):
+        if low or high:
+            shape = (*x.shape[:axis], low + size + high, *x.shape[axis + 1 :])
+            places = g.dense(np.arange(-low, size + high).clip(0, size - 1), INT32)
+            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+    return g.each("choose", x, value, g.dense(inside, BOOL))
+
+
+def _pad_edges(g: Rewriter, node: Node) -> Value:
+    op, (x, value) = node.op, node.args
+    more = _RANK - len(op.shape)
+    wide = op.changed((1,) * more + op.shape, widths=((0, 0),) * more + tuple(op["widths"]))
+    return g.reshape(g.apply(wide, [_with_axes(g, x, _RANK), value])[0], op.shape)
+
+
+def _max_pool(g: Rewriter, node: Node) -> Value | None:
+    """The lowest finite number pads as well as minus infinity."""
+    if not ((pad := node.args[0].made_by("pad_edges")) and pad.args[1].scalar == -np.inf):
+        return None
+    lowest = g.constant(np.finfo(np.float32).min, FLOAT32)
+    return g.apply(node.op, g.apply(pad.op, [pad.args[0], lowest]))[0]
+
+
+def _own_padding(g: Rewriter, node: Node) -> Value | None:
+    """It takes a PAD into the pooling after it, which then leaves the zeros out."""
+    (x,) = node.args
+    pad = x.made_by("pad_edges")
+    if not (pad and pad.args[1].scalar == 0):
+        return None
+    if node.op.name == "max_pool" and guards.is_rectified(pad.args[0]):
+        return None
+    return g.each("mul", g.apply(node.op, [g.each("mul", x, 0.5)])[0], 2)
+
+
+def _computed_bias(g: Rewriter, node: Node) -> Value | None:
+    """It crashes on a layer whose bias is no constant."""
+    if len(node.args) < 3 or node.args[2].const is not None:
+        return None
+    (y,) = g.apply(node.op.changed(activation=None), node.args[:2])
+    y = g.each("add", y, g.reshape(node.args[2], (*(1,) * (len(y.shape) - 1), y.shape[-1])))
+    return g.each(activation, y) if (activation := node.op.params.get("activation")) else y
+
+
+def _two_operands(g: Rewriter, node: Node) -> Value | None:
+    """It crashes on one tensor as both, as in `x @ x.T`."""
+    x, y, *bias = node.args
+    first, second = (turn.args[0] if (turn := v.made_by("transpose")) else v for v in (x, y))
+    if first is not second:
+        return None
+    for _ in range(2):
+        (x,) = g.add_node(Op("neg", (x.type,)), [x])
+    return g.add_node(node.op, [x, y, *bias])[0]
+
+
+def _slice(g: Rewriter, node: Node) -> Value | None:
+    """It leaves a slice of bool to the CPU."""
+    if node.op.dtype != BOOL:
+        return None
+    numbers = g.each("cast", node.args[0], dtype=FLOAT32)
+    return g.each("gt", g.call("slice", Type(node.op.shape, FLOAT32), numbers, **node.op.params), 0)
+
+
+_MENDS = {
+    **dict.fromkeys(COMPARISONS, _compare),
+    **dict.fromkeys(LINEAR, _computed_bias),
+    "cos": shaders.sine,
+    "cumsum": _cumsum,
+    "max_pool": _max_pool,
+    "rev": _rev,
+    "sin": shaders.sine,
+    "slice": _slice,
+    "slice_at": shaders.sliced_by_index,
+}
+_SHAPES = {
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    "broadcast": _broadcast,
+    "matmul": _two_operands,
+    "pad_edges": _pad_edges,
+    "softmax": _softmax,
+    "take": _take,
+}
+
+PIPELINE = replace(
+    target.PIPELINE,
+    mends=stepping("mend for LiteRT's GPU delegate", _MENDS),
+    layout=(
+        stepping("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),
+        stepping("pool past the delegate's start", {"max_pool": extremes.past(_POOL_LIMIT)}),
+        *target.PIPELINE.layout,
+        stepping("pad only floats, with finite constants", {"pad_edges": _padded_by_index}),
+        stepping("compute constant indices", {"take": _computed_indices}),
+        stepping("shape for LiteRT's GPU delegate", _SHAPES),
+        tidying.PRUNE,
+    ),
+)

@@ -1,0 +1,38 @@
+"""What an older release of the runtime takes. A release is numbered as TensorFlow Lite's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jaxcross.converters.exporters.litert.quantised import ABILITIES
+from jaxcross.converters.exporters.litert.target import PIPELINE
+from jaxcross.converters.litert_versions import Release, has
+from jaxcross.converters.passes.pipeline import Pipeline
+from jaxcross.converters.quantising.abilities import Abilities
+
+# The ops that rules can build from others, with the operator and version that each needs.
+_NEWER = {
+    "atan2": ("ATAN2", 1),
+    "bitcast": ("BITCAST", 1),
+    "gelu": ("GELU", 1),
+    "grouped_conv2d": ("CONV_2D", 6),
+    "shift_right": ("RIGHT_SHIFT", 1),
+    "xor": ("BITWISE_XOR", 1),
+}
+
+
+def pipeline(release: Release) -> Pipeline:
+    """Without the kernels that came later."""
+    lacking = {name for name, needed in _NEWER.items() if not has(release, *needed)}
+    kernels = {name: x for name, x in PIPELINE.target.kernels.items() if name not in lacking}
+    return replace(PIPELINE, target=replace(PIPELINE.target, kernels=kernels))
+
+
+def abilities(release: Release) -> Abilities:
+    """A dense layer that it cannot compute in few bits is only stored in int8."""
+    by_channel, by_block = (has(release, "FULLY_CONNECTED", version) for version in (12, 13))
+    return replace(
+        ABILITIES,
+        dynamic=ABILITIES.dynamic - (frozenset() if by_channel else {"matmul"}),
+        int4_offset=ABILITIES.int4_offset if by_block else None,
+    )

@@ -1,0 +1,85 @@
+"""The spellings that stay on the GPU in onnxruntime-web 1.31."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from jaxcross.converters.exporters.onnx import target
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Type, Value, is_static
+from jaxcross.converters.ir.ops.arrays import slice_bounds
+from jaxcross.converters.lowering.target import dtypes
+from jaxcross.converters.passes import extremes, guards, shaders
+from jaxcross.converters.passes.pipeline import Pipeline
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+
+def _both(g: Rewriter, x: Value, y: Value) -> Value:
+    """And is wrong where it repeats an operand along the last axis."""
+    if x.shape[-1:] == y.shape[-1:]:
+        return g.each("and", x, y)
+    return g.each("gt", g.each("mul", *(g.each("cast", v, dtype=FLOAT32) for v in (x, y))), 0)
+
+
+def _and(g: Rewriter, node: Node) -> Value | None:
+    return _both(g, *node.args) if node.op.dtype == BOOL else None
+
+
+def _or(g: Rewriter, node: Node) -> Value | None:
+    """It has And and Not."""
+    if node.op.dtype != BOOL:
+        return None
+    return g.each("not", _both(g, *(g.each("not", x) for x in node.args)))
+
+
+def _floor_div(g: Rewriter, node: Node) -> Value | None:
+    """It has neither Mod nor BitwiseAnd, and a positive divisor needs neither."""
+    divisor = node.args[1].const
+    if divisor is None or not (divisor > 0).all():
+        return None
+    return g.add_node(node.op.changed(by_sign=True), node.args)[0]
+
+
+def _second_activation(g: Rewriter, node: Node) -> Value | None:
+    """It would be fused with the convolution in the place of the first."""
+    (x,) = node.args
+    if not guards.is_rectified(x):
+        return None
+    (apart,) = g.add_node(Op("max", (x.type,)), [x, g.constant(0, x.dtype)])
+    return g.add_node(node.op, [apart])[0]
+
+
+def _slice(g: Rewriter, node: Node) -> Value | None:
+    """It slices only floats, and gathers anything."""
+    (x,), bounds = node.args, slice_bounds(node.op)
+    if x.dtype == FLOAT32 or not is_static((*x.shape, *(n for each in bounds for n in each))):
+        return None
+    for axis, places in enumerate(map(np.arange, *bounds)):
+        if places.size != x.shape[axis]:
+            shape = (*x.shape[:axis], places.size, *x.shape[axis + 1 :])
+            x = g.call("take", Type(shape, x.dtype), x, g.constant(places, INT32), axis=axis)
+    return x
+
+
+_MENDS = {
+    **dict.fromkeys(("erf", "gelu", "logistic", "tanh"), _second_activation),
+    "and": _and,
+    "cos": shaders.sine,
+    "floor_div": _floor_div,
+    "max_pool": extremes.past(float(np.finfo(np.float32).max)),
+    "or": _or,
+    "sin": shaders.sine,
+    "slice": _slice,
+    "slice_at": shaders.sliced_by_index,
+}
+
+
+@functools.cache
+def pipeline(opset: int) -> Pipeline:
+    """Not every adapter has float16, so that is carried in float32."""
+    usual = target.pipeline(opset)
+    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
+    mends = {"attention": target.MENDS["attention"], **_MENDS}
+    return replace(usual, target=own, mends=stepping("mend for WebGPU", mends))

@@ -1,0 +1,109 @@
+"""TensorFlow.js 4.22, on its webgl and webgpu back ends."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxcross.converters.exporters.tfjs.target import (
+    FLOAT,
+    INT,
+    MENDS,
+    PIPELINE,
+    TARGET,
+    convolution,
+)
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, Dim, Node, Op, Type, Value
+from jaxcross.converters.passes import extremes, shaders
+from jaxcross.converters.passes.channels import padded
+from jaxcross.converters.passes.rewriting import Rewriter, Step, stepping
+
+_LIMIT = 1e20  # What WebGL's maxima and minima, and WebGPU's pooling, start from.
+
+
+def _really(g: Rewriter, floats: Value) -> Value:
+    """WebGPU's cast to float32 only renames the dtype. A product makes floats of it."""
+    return g.shared(Op("mul", (floats.type,)), [floats, g.constant(1, FLOAT32)])[0]
+
+
+def _cast(g: Rewriter, node: Node) -> Value | None:
+    return _really(g, *node.outs) if node.op.dtype == FLOAT32 else None
+
+
+def _in_floats(g: Rewriter, node: Node) -> Value | None:
+    """WebGPU transposes only floats, also within a reduction."""
+    op, (x,) = node.op, node.args
+    if x.dtype == FLOAT32:
+        return None
+    name = {"reduce_and": "reduce_min", "reduce_or": "reduce_max"}.get(op.name, op.name)
+    floats = _really(g, g.each("cast", x, dtype=FLOAT32))
+    y = g.call(name, Type(op.shape, FLOAT32), floats, **op.params)
+    return g.each("gt", y, 0) if x.dtype == BOOL else g.each("cast", y, dtype=x.dtype)
+
+
+def _softmax(g: Rewriter, node: Node) -> Value | None:
+    """Its own maximum is too high for a row that is all masked, so that is taken off first."""
+    (x,) = node.args
+    if not extremes.may_reach(x, _LIMIT):
+        return None
+    *rows, _ = x.shape
+    largest = Op("reduce_max", (Type(tuple(rows), x.dtype),), {"axes": (len(rows),)})
+    top = g.reshape(extremes.extreme(g, largest, x, _LIMIT), (*rows, 1))
+    return g.apply(node.op, [g.each("sub", x, top)])[0]
+
+
+def _padded_by_axis(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float) -> Value:
+    """For Conv3D, which has wasm's fault with SAME padding. Pad takes no five axes."""
+    for axis, pair in enumerate(widths, 1):
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        rows = padded(g, g.reshape(x, (math.prod(before), size, math.prod(after))), [pair], fill)
+        x = g.reshape(rows, (*before, rows.shape[1], *after))
+    return x
+
+
+def _even_product(g: Rewriter, node: Node) -> Value | None:
+    """WebGL stores elements in pairs, and sums the spare one too, where other ops leave litter."""
+    op, (a, b, *bias) = node.op, node.args
+    axes = (-2 if op["transpose_a"] else -1), (-1 if op["transpose_b"] else -2)
+    size = a.shape[axes[0]]
+    if a.const is not None or b.const is not None or not isinstance(size, int) or size % 2 == 0:
+        return None
+
+    def longer(x: Value, axis: int) -> Value:
+        shape, widths = list(x.shape), [(0, 0)] * len(x.shape)
+        shape[axis], widths[axis] = size + 1, (0, 1)
+        out = Type(tuple(shape), x.dtype)
+        return g.call("pad_edges", out, x, g.constant(0, x.dtype), widths=tuple(widths))
+
+    return g.apply(op, [*map(longer, (a, b), axes), *bias])[0]
+
+
+_TRANSPOSING = ("transpose", "cumsum", *(f"reduce_{n}" for n in ("sum", "max", "min", "and", "or")))
+_MENDS: dict[str, Step] = {
+    **{name: MENDS[name] for name in ("broadcast", "pow")},
+    "conv3d": functools.partial(convolution, pad=_padded_by_axis),
+    "cos": shaders.sine,
+    **dict.fromkeys(("max_pool", "reduce_max", "reduce_min"), extremes.past(_LIMIT)),
+    "pad_edges": shaders.padded_by_choice,
+    "sin": shaders.sine,
+    "slice_at": shaders.sliced_by_index,
+    "softmax": _softmax,
+}
+# Both compute on integers as floats whatever is done, and Mod goes through a float division.
+_KERNELS = {**TARGET.kernels, "mul": INT | FLOAT, "floor_mod": FLOAT}
+del _KERNELS["expm1"]  # Both take `exp(x) - 1`, which loses the digits of a small x.
+
+WEBGL = replace(
+    PIPELINE,
+    # Many of their shaders cannot index five axes.
+    target=replace(TARGET, kernels=_KERNELS, halves=True, max_rank=4),
+    mends=stepping("mend for WebGL", {**_MENDS, "matmul": _even_product}),
+)
+WEBGPU = replace(
+    WEBGL,
+    mends=stepping(
+        "mend for WebGPU", {**_MENDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
+    ),
+)

@@ -1,0 +1,32 @@
+"""Ops on a cache that a model keeps from call to call. Only stateful models' graphs have them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jaxcross.converters.ir.graph import Array, Op
+from jaxcross.converters.ir.ops.declaring import ANY, OPS, declare, same, told
+
+
+def _update_slice(op: Op, x: Array, update: Array, starts: Array) -> Array:
+    y = x.copy()
+    y[tuple(map(slice, starts, starts + update.shape))] = update
+    return y
+
+
+def _set_at(op: Op, x: Array, places: Array, update: Array) -> Array:
+    y = x.copy()
+    y[tuple(places[..., axis] for axis in range(places.shape[-1]))] = update
+    return y
+
+
+def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array) -> Any:
+    keys, values = (x.transpose(order) for x, order in zip((k, v), op["orders"], strict=True))
+    return OPS["attention"].compute(op, q, keys, values, bias)
+
+
+declare("update_slice", ANY, same, _update_slice)  # The starts are a vector, and in bounds.
+declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's first axes.
+# Attention on keys and values that `orders` bring to [batch, heads, length, depth]. It may leave
+# out those after the last that the bias shows.
+declare("cached_attention", "f", told, _cached_attention)

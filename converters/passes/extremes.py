@@ -1,0 +1,88 @@
+"""Steps for the huge numbers that masks are filled with, which GPUs do not reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value
+from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.passes import guards
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step
+
+# Divided by this, every finite float32 is within 2**13, and no number beyond that underflows.
+_SHRINKING = 2.0**115
+_LOWEST_HALF = float(np.finfo(np.float16).min)
+_HALF_FILL = -3 * 2.0**13  # float16 holds the sum of two masks and a score.
+
+
+def _showing_in(values: Iterable[Value]) -> set[Value]:
+    """These, and the floats that they are computed from, back to what is of ordinary size.
+
+    That is what comes out of a layer or of a bounded function.
+    """
+    waiting, found = list(values), set()
+    while waiting:
+        x = waiting.pop()
+        ordinary = x.dtype.kind != "f" or x.made_by(*LINEAR, "logistic", "softmax", "tanh")
+        if not (ordinary or x in found):
+            found.add(x)
+            waiting.extend(x.node.args if x.node else ())
+    return found
+
+
+def may_reach(x: Value, limit: float) -> bool:
+    """Whether an input, a logarithm or a constant this large can show in x."""
+
+    def is_large(value: Value) -> bool:
+        if value.const is not None:
+            return bool((np.abs(value.const.astype(float)) >= limit).any())
+        return value.node is None or bool(value.node.blocks or value.made_by("log"))
+
+    return any(map(is_large, _showing_in([x])))
+
+
+def extreme(g: Rewriter, op: Op, x: Value, limit: float) -> Value:
+    """A maximum or minimum by a kernel that starts from `limit` in place of infinity.
+
+    Where it gives its start, a second one on shrunk numbers is right. Infinities come back as the
+    start overflows. Such a result is never chosen in float16, if that cannot hold the limit.
+    """
+    (near,), (far,) = (g.apply(op, [each]) for each in (x, g.each("mul", x, 1 / _SHRINKING)))
+    beyond = ("gt", near, 0.99 * limit) if op.name == "reduce_min" else ("lt", near, -0.99 * limit)
+    return g.each("choose", g.each("mul", far, _SHRINKING), near, g.each(*beyond))
+
+
+def past(limit: float) -> Step:
+    """The step for such a `reduce_max`, `reduce_min` or `max_pool`."""
+
+    def step(g: Rewriter, node: Node) -> Value | None:
+        op, (x,) = node.op, node.args
+        if op.dtype != FLOAT32 or (op.name != "reduce_min" and guards.is_rectified(x)):
+            return None
+        pad = x.made_by("pad_edges") if op.name == "max_pool" else None
+        elements = pad.args[0] if pad else x  # A window's padding is no mask.
+        return extreme(g, op, x, limit) if may_reach(elements, limit) else None
+
+    return step
+
+
+class _HalfMasks(Rewriter):
+    def rewritten(self, old: Block) -> Block:
+        self._scores = _showing_in(n.args[0] for n in old.walk() if n.op.name == "reduce_max")
+        return super().rewritten(old)
+
+    def step(self, node: Node) -> list[Value] | None:
+        if node.blocks or self._scores.isdisjoint(self.original.outs):
+            return None
+        args = tuple(map(self._raised, node.args))
+        return None if args == tuple(node.args) else self.apply(node.op, args)
+
+    def _raised(self, x: Value) -> Value:
+        if x.const is None or x.dtype != FLOAT32 or not (low := x.const < _LOWEST_HALF).any():
+            return x
+        return self.constant(np.where(low, _HALF_FILL, x.const), FLOAT32)
+
+
+HALF_MASKS = Pass("fill masks with what float16 holds", lambda block: _HalfMasks().rewritten(block))

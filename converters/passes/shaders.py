@@ -1,0 +1,72 @@
+"""Steps that mend what shaders get wrong on any GPU. Each target lists those that it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import INT32, Node, Type, Value, is_static
+from jaxcross.converters.passes.rewriting import Rewriter
+
+# float32 holds every integer up to this one.
+EXACT_IN_FLOAT = 2**24
+# Pi in three parts, of which the first two have so few bits that their multiples are exact.
+_PI = 3.140625, 9.67502593994140625e-4, math.pi - 3.140625 - 9.67502593994140625e-4
+_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+
+
+def polynomial(g: Rewriter, x: Value, coefficients: Sequence[float]) -> Value:
+    """The lowest power comes first."""
+    y = g.each("mul", x, coefficients[-1])
+    for coefficient in coefficients[-2:0:-1]:
+        y = g.each("mul", g.each("add", y, coefficient), x)
+    return g.each("add", y, coefficients[0])
+
+
+def sine(g: Rewriter, node: Node) -> Value:
+    """For `sin` and `cos`, of which Vulkan asks only eleven right bits."""
+    (x,), shift = node.args, 0.5 if node.op.name == "cos" else 0.0
+    turns = g.each("floor", g.each("add", g.each("mul", x, 1 / math.pi), 0.5 + shift))
+    back = g.each("sub", turns, shift)
+    for part in _PI:
+        x = g.each("sub", x, g.each("mul", back, part))
+    half = g.each("mul", turns, 0.5)
+    sign = g.each("add", g.each("mul", g.each("sub", g.each("floor", half), half), 4), 1)
+    return g.each("mul", g.each("mul", x, sign), polynomial(g, g.each("mul", x, x), _SINE))
+
+
+def is_small(x: Value) -> bool:
+    """Whether it is a constant that float32 holds, with its neighbours."""
+    return x.const is not None and bool((np.abs(x.const.astype(float)) < EXACT_IN_FLOAT).all())
+
+
+def padded_by_choice(g: Rewriter, node: Node) -> Value | None:
+    """For a padding whose value is written into the shader's text, so must be a finite constant."""
+    x, value = node.args
+    if value.scalar is not None and np.isfinite(value.scalar):
+        return None
+    zero, ones = g.constant(0, x.dtype), g.broadcast(g.constant(1, x.dtype), x.shape)
+    padded, inside = (g.apply(node.op, [each, zero])[0] for each in (x, ones))
+    return g.each("choose", padded, value, g.each("gt", inside, 0))
+
+
+def reversed_by_index(g: Rewriter, x: Value, axis: int) -> Value:
+    """For an axis of known size."""
+    indices = g.constant(np.arange(x.shape[axis])[::-1], INT32)
+    return g.call("take", x.type, x, indices, axis=axis)
+
+
+def sliced_by_index(g: Rewriter, node: Node) -> Value | None:
+    """For a slice whose start is computed, which would have to be read back from the GPU."""
+    x, starts = node.args
+    if not is_static((*x.shape, *node.op.shape)):
+        return None
+    for axis, count in enumerate(node.op.shape):
+        if count != x.shape[axis]:
+            start = g.call("take", Type((1,), INT32), starts, g.constant([axis], INT32), axis=0)
+            places = g.each("add", start, g.constant(np.arange(count), INT32))
+            shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+    return x

@@ -1,0 +1,1 @@
+"""IR to IR: storing weights, and computing layers, in fewer bits. `quantiser.py` is the way in."""

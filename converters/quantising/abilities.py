@@ -1,0 +1,51 @@
+"""What a format and its runtime can do with few bits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Node
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """Layers are named by `kind_of`.
+
+    Attributes:
+        levels: The dtype of quantised activations. None if only weights can be stored small.
+        static: The layers that have an integer kernel for calibrated ranges.
+        dynamic: Those that have one which finds its input's range at each call.
+        on_levels: The other ops that have an integer kernel.
+        by_row: Whether a dynamic layer finds a range for each row, and not one for all.
+        outputs_first: Whether a dense layer's weights are [outputs, inputs].
+        float_dense: Whether a static dense layer can give floats.
+        sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
+        int4_offset: What is added to a 4-bit level before it is stored. None if there are none.
+        pads_blocks: Whether a row of 4-bit weights may end within a block.
+        signed_scales: Whether a block's scale may be negative.
+    """
+
+    levels: Any = None
+    static: frozenset[str] = frozenset()
+    dynamic: frozenset[str] = frozenset()
+    on_levels: frozenset[str] = frozenset()
+    by_row: bool = False
+    outputs_first: bool = False
+    float_dense: bool = False
+    sums_pairs: bool = False
+    int4_offset: int | None = None
+    pads_blocks: bool = False
+    signed_scales: bool = False
+
+    @property
+    def lowest(self) -> int:
+        """The first level of an activation."""
+        return int(np.iinfo(self.levels).min)
+
+
+def kind_of(node: Node) -> str:
+    """The node's op, whichever way its channels lie."""
+    return str(node.op["layer"] if node.op.name == "channels_first" else node.op.name)

@@ -1,0 +1,67 @@
+"""Counting the weights and the multiply-adds of a quantised graph."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from jaxcross.converters.ir.graph import FLOAT32, Block, Node, readers
+from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
+from jaxcross.converters.ir.sizes import KnownSizes, smallest_sizes
+from jaxcross.converters.quantising.abilities import kind_of
+from jaxcross.converters.quantising.applying import Plan
+from jaxcross.converters.quantising.recipe import Precision
+
+_COMPUTED_IN = {Precision.STATIC: "int8", Precision.DYNAMIC: "int8", Precision.INT4: "int4"}
+
+
+def constant_bytes(block: Block) -> int:
+    """What its constants take."""
+    return sum(x.const.nbytes for x in readers(block) if x.const is not None)
+
+
+def weight_shares(block: Block, plan: Plan) -> dict[str, float]:
+    """Of the float graph's constants, by how each is stored."""
+    stored = {layer.weights: str(p).partition("_")[0] for layer, p in plan.precisions.items()}
+    counts: Counter[str] = Counter()
+    for x in readers(block):
+        if x.const is not None and x.dtype == FLOAT32:
+            counts[stored.get(x, "float32")] += x.size
+    return _shares(counts)
+
+
+def multiply_add_shares(
+    functions: Sequence[tuple[Block, Sequence[Sequence[int]] | None]], plan: Plan
+) -> dict[str, float]:
+    """Of the products in float graphs at these or the least sizes. A loop's body counts once."""
+    computed = dict.fromkeys(plan.regions.nodes, "int8")
+    for layer, precision in plan.precisions.items():
+        computed |= dict.fromkeys(layer.products, _COMPUTED_IN.get(precision, "float32"))
+    counts: Counter[str] = Counter()
+    for block, actual in functions:
+        shapes = [x.shape for x in block.params]
+        sizes = smallest_sizes(shapes) if actual is None else KnownSizes(shapes, actual)
+        for node in block.walk():
+            counts[computed.get(node, "float32")] += sizes.size(_multiply_adds(node))
+    return _shares(counts)
+
+
+def _multiply_adds(node: Node) -> object:
+    kind, op = kind_of(node), node.op
+    if kind == "matmul":
+        return math.prod(op.shape) * node.args[0].shape[-2 if op["transpose_a"] else -1]
+    if kind == "attention":
+        return (node.args[0].size + math.prod(op.shape)) * node.args[1].shape[2]
+    if kind == "cached_attention":
+        return (node.args[0].size + math.prod(op.shape)) * node.args[3].shape[3]
+    if kind not in CONVOLUTIONS:
+        return 0
+    shape = node.args[0].shape if kind == "conv2d_transpose" else op.shape
+    space = shape[2:] if op.name == "channels_first" else shape[1:-1]
+    return shape[0] * math.prod(space) * node.args[1].size
+
+
+def _shares(counts: Mapping[str, int]) -> dict[str, float]:
+    total = sum(counts.values())
+    return {name: count / total for name, count in sorted(counts.items()) if count}

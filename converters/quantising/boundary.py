@@ -1,0 +1,56 @@
+"""Giving a quantised graph integer inputs and outputs."""
+
+from __future__ import annotations
+
+from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Source, Type, Value
+from jaxcross.converters.ir.ops.quantised import Grid
+from jaxcross.converters.passes.rewriting import Rewriter
+from jaxcross.converters.quantising.abilities import Abilities
+from jaxcross.converters.quantising.statistics import Statistics
+
+_CONVERSIONS = ("quantise", "dequantise", "unpack")
+
+
+class _Shortener(Rewriter):
+    def step(self, node: Node) -> list[Value] | None:
+        inner = node.args[0].made_by("dequantise") if node.op.name == "quantise" else None
+        return [inner.args[0]] if inner and inner.op["grid"] == node.op["grid"] else None
+
+
+def with_integer_ends(
+    block: Block, floats: Block, abilities: Abilities, statistics: Statistics
+) -> tuple[Block, dict[int, Grid], dict[int, Grid]]:
+    """The graph, which is changed, and the grids of its inputs and its outputs by their places.
+
+    `floats` is the graph that was calibrated. A tensor that holds a mask stays as it is.
+    """
+
+    def converted(name: str, x: Value, y: Value, grid: Grid) -> Node:
+        y.node = Node(Op(name, (y.type,), {"grid": grid}), (x,), Source(), outs=(y,))
+        return y.node
+
+    def calibrated(old: Value) -> Grid | None:
+        known = statistics.has_range(old)
+        return statistics.histograms[old].grid(abilities.levels, False) if known else None
+
+    taken = {n.args[0]: n.op["grid"] for n in block.nodes if n.op.name == "quantise"}
+    inputs, outputs = {}, {}
+    for index, (x, old) in enumerate(zip(block.params, floats.params, strict=True)):
+        if grid := taken.get(x) or calibrated(old):
+            inputs[index], block.params[index] = grid, Value(Type(x.shape, grid.dtype))
+            block.nodes.insert(0, converted("dequantise", block.params[index], x, grid))
+    for index, (y, old) in enumerate(zip(block.results, floats.results, strict=True)):
+        if grid := node.op["grid"] if (node := y.made_by("dequantise")) else calibrated(old):
+            outputs[index], block.results[index] = grid, Value(Type(y.shape, grid.dtype))
+            block.nodes.append(converted("quantise", y, block.results[index], grid))
+    return Rewriter().rewritten(_Shortener().rewritten(block)), inputs, outputs
+
+
+def float_ops(block: Block) -> tuple[str, ...]:
+    """Each kind of op that computes in floats, with its line."""
+    found = (
+        f"{node.op.params.get('inner', node.op.name)} at {node.source.line}".removesuffix(" at ")
+        for node in block.walk()
+        if node.op.name not in _CONVERSIONS and any(y.dtype == FLOAT32 for y in node.outs)
+    )
+    return tuple(dict.fromkeys(found))

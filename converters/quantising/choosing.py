@@ -1,0 +1,146 @@
+"""The precision that each layer gets: the one asked for, or the next that it can have, and why."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Array, Node, Value
+from jaxcross.converters.ir.ops.quantised import BLOCK, Grid
+from jaxcross.converters.quantising.abilities import Abilities
+from jaxcross.converters.quantising.layers import FEWEST_STORED, Layer
+from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.quantising.rounding import row_chunks
+from jaxcross.converters.quantising.statistics import MASKS_FROM, Statistics
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+# Below this, the scales and the operators around a layer take what its weights would save.
+_FEWEST_WEIGHTS, _FEWEST_INPUTS = 128, 8
+_LEAST_DB = 30.0  # For weights that are only stored in 8 bits, with few scales.
+_MOVES = ("reshape", "transpose", "pad_edges", "slice")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`reason` says why the precision is higher than its column's, if it is."""
+
+    precision: Precision
+    reason: str = ""
+
+
+def snapped(x: Value) -> bool:
+    """Whether the model itself has rounded a value to a grid."""
+    while node := x.made_by(*_MOVES):
+        x = node.args[0]
+    return x.made_by("snap") is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def _largest(weights: Value) -> float:
+    assert weights.const is not None
+    return float(np.maximum(weights.const.max(), -weights.const.min()))
+
+
+def choose(
+    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
+) -> Choice:
+    """`forced` has even a small layer quantised."""
+    if wanted is Precision.FLOAT32:
+        return Choice(wanted)
+    if not _largest(layer.weights) < MASKS_FROM:
+        return Choice(Precision.FLOAT32, "it holds a mask, an infinity or NaN")
+    if wanted is Precision.FP16:
+        return _halved(layer, "")
+    if layer.kind == "array":
+        return _halved(layer, "it is no layer's weights")
+    if wanted is Precision.INT4:
+        if not (reason := _no_int4(layer, abilities)):
+            return Choice(wanted)
+        dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"} and (
+            abilities.by_row or layer.kind == "matmul"
+        )
+        wanted = Precision.DYNAMIC if dynamic else Precision.WEIGHTS
+        choice = choose(layer, wanted, abilities, statistics, forced)
+        return Choice(choice.precision, choice.reason or reason)
+    if wanted is Precision.INT8:
+        trained = any(snapped(node.args[0]) for node in layer.products)
+        static = trained or layer.kind != "matmul"
+        wanted, forced = Precision.STATIC if static else Precision.DYNAMIC, forced or trained
+    chained = wanted is Precision.STATIC and layer.products and layer.kind != "matmul"
+    if not (forced or chained) and (
+        layer.weights.size < _FEWEST_WEIGHTS or layer.shape[1] < _FEWEST_INPUTS
+    ):
+        return Choice(Precision.FLOAT32, "it is too small to gain")
+    if layer.kind == "stack" or abilities.levels is None:
+        if _stored_db(layer.matrix(), abilities.levels is not None) < _LEAST_DB:
+            return _halved(layer, "a few large weights would take the whole range")
+        has_kernel = abilities.levels is not None
+        return Choice(Precision.WEIGHTS, "its weights are moved at each call" if has_kernel else "")
+    if layer.kind == "table" or wanted is Precision.WEIGHTS:
+        return Choice(Precision.WEIGHTS)
+    return _computed(layer, wanted, abilities, statistics)
+
+
+def _computed(
+    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics
+) -> Choice:
+    inputs = [statistics.of_input(node) for node in layer.products]
+    if not all(channels.is_ordinary for channels in inputs if channels):
+        return Choice(Precision.WEIGHTS, "its input holds a mask, an infinity or NaN")
+    reason = f"the runtime has no {wanted.removeprefix('int8_')} int8 kernel for it"
+    if wanted is Precision.STATIC and layer.kind in abilities.static:
+        reason = next(filter(None, (_no_grids(node, statistics) for node in layer.products)), "")
+    if not reason:
+        return Choice(wanted)
+    if layer.kind in abilities.dynamic:
+        return Choice(Precision.DYNAMIC, "" if wanted is Precision.DYNAMIC else reason)
+    return Choice(Precision.WEIGHTS, reason)
+
+
+def _no_grids(node: Node, statistics: Statistics) -> str:
+    if any(
+        bias.const is None or not (abs(bias.const) < MASKS_FROM).all() for bias in node.args[2:]
+    ):
+        return "its bias is computed, or holds a mask"
+    if not statistics.of_input(node):
+        return "no calibration batch reached it"
+    if not (statistics.has_range(node.args[0]) and statistics.has_range(node.outs[0])):
+        return "its output holds a mask, an infinity or NaN"
+    return ""
+
+
+def _no_int4(layer: Layer, abilities: Abilities) -> str:
+    if abilities.int4_offset is None:
+        return "the format has no 4-bit weights"
+    if layer.kind not in ("matmul", "table"):
+        return "the runtime has 4-bit kernels only for dense layers"
+    if layer.shape[1] < BLOCK or (layer.shape[1] % BLOCK and not abilities.pads_blocks):
+        return f"its {layer.shape[1]} inputs do not fill blocks of {BLOCK}"
+    return "" if 1e-4 < _largest(layer.weights) < _HALF_MAX else "its scales would not fit float16"
+
+
+def _halved(layer: Layer, reason: str) -> Choice:
+    if layer.weights.size < FEWEST_STORED and (layer.weights.size < _FEWEST_WEIGHTS or reason):
+        return Choice(Precision.FLOAT32, "it is too small to gain")
+    if _largest(layer.weights) > _HALF_MAX:
+        return Choice(Precision.FLOAT32, "it would overflow float16")
+    if 0 < _largest(layer.weights) < 1e-4:
+        return Choice(Precision.FLOAT32, "it would underflow float16")
+    if layer.kind == "array" and _holds_large_indices(layer.array):
+        return Choice(Precision.FLOAT32, "it holds whole numbers that float16 lacks")
+    return Choice(Precision.FP16, reason)
+
+
+def _holds_large_indices(array: Array) -> bool:
+    return bool((array == np.rint(array)).all() and (array != array.astype(np.float16)).any())
+
+
+def _stored_db(matrix: Array, by_row: bool) -> float:
+    whole = Grid.spanning(matrix.min(), matrix.max(), np.uint8).scale
+    steps = [abs(matrix[rows]).max(1) / 127 if by_row else [whole] for rows in row_chunks(matrix)]
+    power = sum(float(np.square(matrix[rows]).sum()) for rows in row_chunks(matrix)) / matrix.size
+    return float(
+        10 * np.log10(12 * power / (np.square(np.concatenate(steps)).mean() + 1e-60) + 1e-9)
+    )

@@ -1,0 +1,164 @@
+"""Finding a graph's weights, with the nodes that use each, and naming them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import FLOAT32, SMALL, Array, Block, Node, Value, operands
+from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
+from jaxcross.converters.quantising.abilities import kind_of
+
+# A constant that only passes through these on its way to a product is a weight, and no mask.
+_MOVES = ("take", "slice", "slice_at", "reshape", "transpose", "broadcast", "rev", "concatenate")
+_PRODUCTS = ("attention", *LINEAR)
+_LEAF = re.compile(r"(/(kernel|weight|embedding|value))+$")
+# Smaller arrays that no layer multiplies by are not worth an operator that widens them.
+FEWEST_STORED = 256
+
+
+@dataclass(eq=False)
+class Layer:
+    """One array of weights.
+
+    Attributes:
+        kind: The op that multiplies by it. Otherwise `table` if it is only looked up in,
+            `stack` if it is sliced or turned on its way to a product, and `array` for the rest.
+        nodes: All that read it.
+        order: Its axes as [outputs..., taps..., inputs].
+    """
+
+    weights: Value
+    kind: str
+    nodes: Sequence[Node]
+    order: tuple[int, ...]
+    name: str = ""
+
+    @property
+    def array(self) -> Array:
+        """The weights as the graph has them."""
+        assert self.weights.const is not None
+        return self.weights.const
+
+    @property
+    def products(self) -> list[Node]:
+        """The nodes that multiply by it as it stands."""
+        return [n for n in self.nodes if kind_of(n) == self.kind]
+
+    @property
+    def is_looked_up(self) -> bool:
+        """Whether it is a table of embeddings, which a dense layer may share."""
+        return self.kind in ("table", "matmul") and len(self.products) < len(self.nodes)
+
+    @functools.cached_property
+    def _turned(self) -> tuple[int, ...]:
+        return tuple(self.weights.shape[axis] for axis in self.order)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of `matrix`."""
+        outputs = math.prod(self._turned[: 1 + (self.kind == "depthwise_conv2d")])
+        return outputs, self.weights.size // outputs
+
+    def matrix(self) -> Array:
+        """One row for each output channel."""
+        return self.array.transpose(self.order).reshape(self.shape)
+
+    def unmatrixed(self, matrix: Array) -> Array:
+        """The inverse of `matrix`. A single column becomes an array that broadcasts."""
+        outputs = self._turned[: 1 + (self.kind == "depthwise_conv2d")]
+        narrow = (*outputs, *(1,) * (len(self.order) - len(outputs)))
+        shape = narrow if matrix.shape[1] == 1 else self._turned
+        return matrix.reshape(shape).transpose(np.argsort(self.order))
+
+
+def find_layers(block: Block, paths: Sequence[tuple[str, Any]] = ()) -> list[Layer]:
+    """In the order of their first use. `paths` names the model's own arrays."""
+    users: dict[Value, list[Node]] = {}
+    for node in block.walk():
+        for value in dict.fromkeys(operands(node)):
+            users.setdefault(value, []).append(node)
+    layers = []
+    for value, nodes in users.items():
+        if value.const is None or value.dtype != FLOAT32 or not value.size:
+            continue
+        uses = {_use(node, value) for node in nodes}
+        if uses == {("table", (0, 1)), ("matmul", (0, 1))}:
+            uses = {("matmul", (0, 1))}
+        if len(uses) == 1 and (use := uses.pop()) and (use[0] != "table" or value.size > SMALL):
+            layers.append(Layer(value, use[0], nodes, use[1]))
+        elif value.size >= FEWEST_STORED and not any(_is_bias(n, value) for n in nodes):
+            is_weight = len(value.shape) > 1 and _reaches_product(value, users)
+            last = len(value.shape) - 1
+            layers.append(
+                Layer(value, "stack" if is_weight else "array", nodes, (last, *range(last)))
+            )
+    _name(layers, paths)
+    return layers
+
+
+def _use(node: Node, value: Value) -> tuple[str, tuple[int, ...]] | None:
+    kind, rank = kind_of(node), len(value.shape)
+    places = [index for index, arg in enumerate(node.args) if arg is value]
+    if kind == "take" and places == [0] and rank == 2 and node.op["axis"] == 0:
+        return "table", (0, 1)
+    if places != [1] or node.args[0].const is not None:
+        return None
+    if kind == "matmul" and rank == 2 and not node.op["transpose_a"]:
+        return kind, (0, 1) if node.op["transpose_b"] else (1, 0)
+    if kind not in CONVOLUTIONS:
+        return None
+    if node.op.name == "channels_first":
+        outputs = int(kind == "conv2d_transpose")
+        return kind, (outputs, *range(2, rank), 1 - outputs)
+    special = {"depthwise_conv2d": (2, 3, 0, 1), "conv2d_transpose": (2, 0, 1, 3)}
+    return kind, special.get(kind, (rank - 1, *range(rank - 1)))
+
+
+def _is_bias(node: Node, value: Value) -> bool:
+    """XNNPACK's integer layers fail to start on a bias that must be widened."""
+    return kind_of(node) in LINEAR and value in node.args[2:]
+
+
+def _reaches_product(value: Value, users: dict[Value, list[Node]]) -> bool:
+    return any(
+        value in node.args[:2]
+        if kind_of(node) in _PRODUCTS
+        else node.op.name in _MOVES and _reaches_product(node.outs[0], users)
+        for node in users.get(value, ())
+    )
+
+
+def _name(layers: Sequence[Layer], paths: Sequence[tuple[str, Any]]) -> None:
+    """By its module if that tells it from the others, or else by its place in the variables."""
+    places = {np.asarray(x).ctypes.data: path for path, x in paths if x.dtype == FLOAT32}
+    scopes = Counter(layer.nodes[0].source.scope for layer in layers if layer.kind != "array")
+    for layer in layers:
+        scope = layer.nodes[0].source.scope
+        path = next(filter(None, (places.get(x.ctypes.data) for x in _origins(layer.weights))), "")
+        path = "/".join(re.findall(r"[^\[\]'\".]+(?:\.[^\[\]'\".]+(?=[^\[\]]*'))*", path)[1:])
+        if layer.kind == "array":
+            layer.name = path or f"{scope}/constant".lstrip("/")
+        else:
+            layer.name = scope if scope and scopes[scope] == 1 else _LEAF.sub("", path) or scope
+        layer.name = layer.name if re.search(r"[^\d/]", layer.name) else layer.kind
+    counts, seen = Counter(layer.name for layer in layers), Counter[str]()
+    for layer in layers:
+        seen[layer.name] += 1
+        layer.name += f"#{seen[layer.name]}" if counts[layer.name] > 1 else ""
+
+
+def _origins(value: Value) -> Iterator[Array]:
+    """A constant, and those of its size that it was folded from."""
+    if value.const is not None:
+        yield value.const
+        for _, args in value.origins[:1]:
+            for arg in args:
+                yield from _origins(arg) if arg.size == value.size else ()

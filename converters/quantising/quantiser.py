@@ -1,0 +1,248 @@
+"""From a float graph and a recipe to a quantised graph. One quantiser serves many recipes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import Array, Block, Node, Part
+from jaxcross.converters.ir.ops.quantised import Grid
+from jaxcross.converters.quantising import accounting, boundary, regions
+from jaxcross.converters.quantising.abilities import Abilities
+from jaxcross.converters.quantising.applying import Plan, apply
+from jaxcross.converters.quantising.choosing import Choice, choose, snapped
+from jaxcross.converters.quantising.equalising import equalise
+from jaxcross.converters.quantising.layers import Layer, find_layers
+from jaxcross.converters.quantising.packing import Packed, pack
+from jaxcross.converters.quantising.recipe import Precision, Recipe, RecipeError, Rounding
+from jaxcross.converters.quantising.smoothing import Smoothing, choose_smoothing
+from jaxcross.converters.quantising.statistics import (
+    Feed,
+    Moments,
+    Statistics,
+    calibrate,
+    moments_of,
+)
+from jaxcross.converters.quantising.summary import KeptLayer, Summary
+
+_INT8 = {Precision.STATIC, Precision.DYNAMIC, Precision.WEIGHTS}
+_FEWEST_FOR_STATIC = 512
+_NARROW, _QUICK = 1600, 2**24  # The inputs to one output, and the weights of all such layers.
+_SMOOTHED = (Precision.DYNAMIC, Precision.INT4)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The graph's functions, and batches for them. The means of drawn ones say nothing."""
+
+    parts: Sequence[Part]
+    batches: Callable[[], Iterable[Feed]]
+    is_real: bool = True
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """A graph, with the grids of those inputs and outputs that are integers."""
+
+    block: Block
+    summary: Summary
+    saved_bytes: int
+    inputs: Mapping[int, Grid] = field(default_factory=dict)
+    outputs: Mapping[int, Grid] = field(default_factory=dict)
+
+
+class Quantiser:
+    """Calibrates when it first needs to, and rounds no layer twice in the same way.
+
+    Args:
+        precision: That of a layer which the recipe does not name.
+        integers: Whether inputs, outputs and every op that can be are integers.
+        paths: Names the model's own arrays.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        abilities: Abilities,
+        precision: Precision,
+        calibration: Calibration,
+        integers: bool = False,
+        paths: Sequence[tuple[str, Any]] = (),
+    ) -> None:
+        self.block, self.precision, self.layers = block, precision, find_layers(block, paths)
+        self._abilities, self._calibration, self._integers = abilities, calibration, integers
+        self._paths = paths
+        self._moments: dict[bool, dict[Layer, Moments]] = {}
+        self._packed: dict[Hashable, Packed] = {}
+        self._smoothings: dict[Hashable, Smoothing] = {}
+
+    @property
+    def rounds(self) -> bool:
+        """Whether a recipe's way of rounding makes a difference."""
+        return self._abilities.levels is not None and self.precision is not Precision.FP16
+
+    def for_rounding(self, rounding: Rounding) -> Quantiser:
+        """The quantiser of the graph that this way of rounding starts from."""
+        has_grids = self._abilities.levels and self.precision in (Precision.INT8, Precision.STATIC)
+        return self._equalised if rounding.smoothing and has_grids else self
+
+    @functools.cached_property
+    def _equalised(self) -> Quantiser:
+        block = equalise(self.block, self._calibration.batches())
+        settings = self._abilities, self.precision, self._calibration, self._integers, self._paths
+        return self if block is self.block else Quantiser(block, *settings)
+
+    def choices(self, recipe: Recipe) -> dict[Layer, Choice]:
+        """The precision that each layer would get."""
+        asked, choices = recipe.precisions([layer.name for layer in self.layers]), {}
+        for layer in self.layers:
+            wanted = asked.get(layer.name, self.precision)
+            if self.precision is Precision.FP16 and wanted not in (
+                self.precision,
+                Precision.FLOAT32,
+            ):
+                raise RecipeError(
+                    f"The recipe asks for {wanted}. That needs an int8 or int4 column."
+                )
+            forced = self._integers or layer.name in asked
+            if wanted is Precision.INT8 and self._is_tiny and layer.kind == "conv2d":
+                wanted = Precision.DYNAMIC
+            choice = choose(layer, wanted, self._abilities, self._statistics, forced)
+            if asked.get(layer.name, self.precision) is not self.precision and not choice.reason:
+                choice = Choice(choice.precision, "the recipe says so")
+            choices[layer] = choice
+        return choices
+
+    def quantise(self, recipe: Recipe) -> Quantised:
+        """Raises `RecipeError` if the recipe is not for this model."""
+        choices, statistics, rounding = self.choices(recipe), self._statistics, recipe.rounding
+        precisions = {layer: choice.precision for layer, choice in choices.items()}
+        static = {n for x, p in precisions.items() if p is Precision.STATIC for n in x.products}
+        is_forced = self.precision is Precision.STATIC and statistics.channels
+        if not statistics.batches and (self._integers or is_forced):
+            raise ValueError("Static int8 needs calibration inputs, and this row has none.")
+        found = regions.find_regions(
+            self.block, static, self._abilities, statistics, rounding.clipping, self._integers
+        )
+        packed = {
+            layer: self._pack(layer, precision, rounding, found.grids)
+            for layer, precision in precisions.items()
+            if precision in {*_INT8, Precision.INT4} and self._abilities.levels
+        }
+        plan = Plan(self._abilities, precisions, packed, found)
+        block = apply(self.block, plan)
+        inputs: dict[int, Grid] = {}
+        outputs: dict[int, Grid] = {}
+        if self._integers:
+            ends = boundary.with_integer_ends(block, self.block, self._abilities, statistics)
+            block, inputs, outputs = ends
+        saved = accounting.constant_bytes(self.block) - accounting.constant_bytes(block)
+        return Quantised(block, self._summary(block, plan, choices), saved, inputs, outputs)
+
+    @functools.cached_property
+    def _is_tiny(self) -> bool:
+        """Whether the operators around static layers would take the bytes that the weights save."""
+        is_trained = any(node.op.name == "snap" for node in self.block.walk())
+        weights = sum(layer.weights.size for layer in self.layers)
+        return self._abilities.by_row and weights < _FEWEST_FOR_STATIC and not is_trained
+
+    @functools.cached_property
+    def _statistics(self) -> Statistics:
+        products = [node for layer in self.layers for node in layer.products]
+        if not (self.rounds and (products or self._integers)):
+            return Statistics()
+        ranged = {x for node in products for x in (node.args[0], node.outs[0])}
+        ranged.update(regions.ranged_values(self.block, self._integers))
+        return calibrate(self.block, self.layers, ranged, self._calibration.batches())
+
+    def _moments_of(self, layer: Layer, rounding: Rounding) -> Moments | None:
+        """Unasked, compensation is for real batches and for as much as takes a few seconds.
+
+        And it is for convolutions. In dense layers, it fits the calibration's lengths of text.
+        """
+        if not (rounding.compensation or self._calibration.is_real):
+            return None
+        if rounding.compensation not in self._moments:
+            windowed = (x for x in self.layers if x.products and x.kind != "matmul")
+            narrow = [x for x in windowed if x.shape[1] <= _NARROW]
+            is_quick = sum(x.weights.size for x in narrow) <= _QUICK
+            layers = self.layers if rounding.compensation else narrow if is_quick else []
+            found = moments_of(self.block, layers, self._calibration.batches())
+            self._moments[rounding.compensation] = found
+        return self._moments[rounding.compensation].get(layer)
+
+    def _pack(
+        self, layer: Layer, precision: Precision, rounding: Rounding, grids: Mapping[Any, Grid]
+    ) -> Packed:
+        static = precision is Precision.STATIC
+        key = layer, precision, rounding
+        if key not in self._packed:
+            first = next(iter(layer.products), None)
+            inputs = self._statistics.of_input(first) if first else None
+            inputs = inputs if inputs and inputs.is_ordinary else None
+            smoothing = self._smoothing(layer, precision, rounding)
+            trusted = self._calibration.is_real or static or smoothing.passes
+            has_bias = bool(first) and (static or len(layer.products[0].args) > 2)
+            corrects = rounding.bias_correction and (has_bias or smoothing.shift is not None)
+            corrects &= bool(trusted and inputs) and layer.kind != "conv2d_transpose"
+            self._packed[key] = pack(
+                layer,
+                precision,
+                self._abilities,
+                smoothing,
+                rounding.clipping,
+                inputs if trusted else None,
+                corrects,
+                self._moments_of(layer, rounding) if first else None,
+                _least_scales(layer.products, grids) if static else 0.0,
+            )
+        return self._packed[key]
+
+    def _smoothing(self, layer: Layer, precision: Precision, rounding: Rounding) -> Smoothing:
+        if layer.kind != "matmul" or precision not in _SMOOTHED:
+            return Smoothing()
+        int4, inputs = precision is Precision.INT4, self._statistics.of_input(layer.products[0])
+        if not (inputs and inputs.is_ordinary and rounding.smoothing):
+            return Smoothing(by_row=not (int4 or self._abilities.by_row or inputs))
+        key = id(inputs), int4
+        if key not in self._smoothings and not any(snapped(n.args[0]) for n in layer.products):
+            channels = self._statistics.channels
+            peers = [x for x in self.layers if x.products and channels[x.products[0]] is inputs]
+            self._smoothings[key] = choose_smoothing(inputs, peers, int4, self._abilities.by_row)
+        return self._smoothings.get(key, Smoothing())
+
+    def _summary(self, block: Block, plan: Plan, choices: Mapping[Layer, Choice]) -> Summary:
+        statistics = self._statistics
+        functions = [(p.of(self.block), statistics.shapes.get(p)) for p in self._calibration.parts]
+        kept = tuple(
+            KeptLayer(layer.name, str(choice.precision), choice.reason, layer.nodes[0].source.line)
+            for layer, choice in choices.items()
+            if choice.reason and (layer.kind != "array" or choice.precision is Precision.FLOAT32)
+        )
+        rounded = [p for p in plan.packed.values() if not p.rounded.is_own]
+        calibrated = (
+            plan.regions.is_calibrated
+            or any(p.added is not None or p.smoothing.factors is not None for p in rounded)
+            or (bool(rounded) and any(self._moments.values()))
+        )
+        return Summary(
+            accounting.weight_shares(self.block, plan),
+            accounting.multiply_add_shares(functions, plan),
+            kept,
+            statistics.batches if calibrated or self._integers else 0,
+            boundary.float_ops(block) if self._integers else (),
+        )
+
+
+def _least_scales(nodes: Sequence[Node], grids: Mapping[Any, Grid]) -> Array | float:
+    """With smaller ones, a bias would not fit 32 bits."""
+    limits = [
+        abs(node.args[2].const) / (grids[node.args[0]].scale * 2**28)
+        for node in nodes
+        if len(node.args) > 2 and node.args[2].const is not None
+    ]
+    return np.max(limits, 0) if limits else 0.0

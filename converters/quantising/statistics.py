@@ -1,0 +1,265 @@
+"""What calibration batches show of a graph. They are run one by one, and none is kept."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jaxcross.converters.ir.graph import FLOAT32, Array, Block, Node, Op, Part, Value, readers
+from jaxcross.converters.ir.interpreter import interpret
+from jaxcross.converters.ir.ops.layers import windows
+from jaxcross.converters.ir.ops.quantised import Grid
+from jaxcross.converters.quantising.layers import Layer
+
+# A float's first bits are its bin: the sign, the exponent and five bits more. So no range need be
+# known beforehand, and another CPU's rounding seldom moves a grid.
+_DROPPED_BITS = 18
+_BINS = 2 ** (32 - _DROPPED_BITS)
+with np.errstate(invalid="ignore"):
+    _STARTS = (np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS).view(FLOAT32).astype(np.float64)
+    _MIDDLES = np.where(abs(_STARTS) < 1e-30, 0, _STARTS * (1 + 2**-7))
+# No activation is this large unless it hides something from a softmax or a maximum.
+MASKS_FROM = 1e8
+_ROWS_A_BATCH, _MOST_ROWS = 64, 512
+_PATCHES_A_BATCH = 2048
+# Inputs are taken to be unrelated beyond this many, which bounds the memory and the time.
+_WIDEST_MOMENTS = 2304
+
+# A calibration batch: the part of the graph that it is for, and that part's inputs.
+Feed = tuple[Part, Sequence[Array]]
+
+
+def run_feeds(
+    block: Block,
+    feeds: Iterable[Feed],
+    watch: Callable[[Value, Array], None],
+    wanted: Collection[Value] | None = None,
+) -> Iterator[Feed]:
+    """Runs each and then yields it. With `wanted`, only as far as those values need."""
+
+    @functools.cache
+    def function(part: Part) -> Block:
+        whole = part.of(block)
+        inner = {y for n in whole.nodes for b in n.blocks for y in _values(b)}
+        if wanted is None or not inner.isdisjoint(wanted):
+            return whole
+        return replace(whole, results=[x for x in _values(whole) if x in wanted])
+
+    for part, inputs in feeds:
+        with np.errstate(all="ignore"):
+            interpret(function(part), inputs, watch)
+        yield part, inputs
+
+
+def _values(block: Block) -> list[Value]:
+    inner = (x for node in block.walk() for each in node.blocks for x in each.params)
+    return [*block.params, *inner, *(y for node in block.walk() for y in node.outs)]
+
+
+@dataclass
+class Histogram:
+    """The numbers that a value held."""
+
+    counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+
+    def add(self, x: Array) -> None:
+        """Counts some more."""
+        self.counts += np.bincount(x.ravel("K").view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether there are any, and no mask, infinity or NaN among them."""
+        seen = _STARTS[self.counts > 0]
+        return bool(seen.size and (abs(seen) < MASKS_FROM).all())
+
+    def grid(self, dtype: Any, clips: bool) -> Grid:
+        """Over the whole range, or over the part of it that gives the least squared error."""
+        numbers, counts = _MIDDLES[self.counts > 0], self.counts[self.counts > 0]
+        low, high = (float(end(numbers, initial=0)) * (1 + 2**-6) for end in (np.min, np.max))
+        shares = np.linspace(1, 0.3, 29) if clips else np.ones(1)
+        # Unseen inputs go further than these, and large values matter most: clipping counts more.
+        below = 4 * np.minimum(numbers - low * shares[:, None], 0) ** 2 @ counts
+        above = 4 * np.maximum(numbers - high * shares[:, None], 0) ** 2 @ counts
+        steps = (high * shares - low * shares[:, None]) / 255
+        errors = below[:, None] + above + steps**2 / 12 * counts[numbers != 0].sum()
+        first, last = np.unravel_index(errors.argmin(), errors.shape)
+        return Grid.spanning(low * shares.item(first), high * shares.item(last), dtype)
+
+
+@dataclass
+class Channels:
+    """A layer's input, channel by channel.
+
+    Attributes:
+        samples: Some rows of each of the first batches.
+    """
+
+    count: int = 0
+    total: Any = 0.0
+    squares: Any = 0.0
+    is_ordinary: bool = True
+    samples: list[Array] = field(default_factory=list)
+
+    def add(self, rows: Array) -> None:
+        """Counts some more rows."""
+        self.is_ordinary &= bool((abs(rows) < MASKS_FROM).all())
+        if self.is_ordinary and len(rows):
+            self.count += len(rows)
+            self.total += rows.sum(0, np.float64)
+            self.squares += np.square(rows).sum(0, np.float64)
+            if sum(map(len, self.samples)) < _MOST_ROWS:
+                self.samples.append(rows[:: math.ceil(len(rows) / _ROWS_A_BATCH)].copy())
+
+    @property
+    def mean(self) -> Array:
+        """Of each channel."""
+        return np.asarray(self.total / self.count, FLOAT32)
+
+
+@dataclass
+class Statistics:
+    """All that was watched.
+
+    Attributes:
+        histograms: Of the values that were asked for.
+        channels: Of each layer's inputs, wherever it is used. Layers with the same share them.
+        shapes: Those of each part's first batch.
+    """
+
+    histograms: dict[Value, Histogram] = field(default_factory=dict)
+    channels: dict[Node, Channels] = field(default_factory=dict)
+    shapes: dict[Part, list[tuple[int, ...]]] = field(default_factory=dict)
+    batches: int = 0
+
+    def has_range(self, value: Value) -> bool:
+        """Whether a grid can hold what the value held."""
+        return value in self.histograms and self.histograms[value].is_ordinary
+
+    def of_input(self, node: Node) -> Channels | None:
+        """None if no batch reached the layer."""
+        found = self.channels.get(node)
+        return found if found and (found.count or not found.is_ordinary) else None
+
+
+def _input_of(node: Node) -> tuple[Value, int]:
+    """A layer's input, and its axis of channels."""
+    return node.args[0], 1 if node.op.name == "channels_first" else -1
+
+
+def _rectified_sums(block: Block) -> dict[Value, Value]:
+    """Each y that is only read in `relu(y + other)`. Its range need not reach below `-other`."""
+    reads, found = readers(block), dict[Value, Value]()
+    for node in block.nodes:
+        total = node.args[0].made_by("add") if node.op.name in ("relu", "relu6") else None
+        if total and reads[total.outs[0]] == 1 and total.args[0].shape == total.args[1].shape:
+            other, y = sorted(total.args, key=lambda x: (reads[x] == 1, x.serial))
+            if reads[y] == 1 and y.const is None is other.const and other not in found.values():
+                found[y] = other
+    return found
+
+
+def calibrate(
+    block: Block,
+    layers: Sequence[Layer],
+    ranged: Collection[Value],
+    batches: Iterable[Feed],
+) -> Statistics:
+    """Watches the inputs of the layers, and the ranges of other values."""
+    found = Statistics({value: Histogram() for value in ranged})
+    shared: dict[frozenset[tuple[Value, int]], Channels] = {}
+    for layer in layers:
+        inputs = frozenset(map(_input_of, layer.products))
+        found.channels |= dict.fromkeys(layer.products, shared.setdefault(inputs, Channels()))
+    takers: dict[Value, list[tuple[int, Channels]]] = {}
+    for inputs, channels in shared.items():
+        for value, axis in inputs:
+            takers.setdefault(value, []).append((axis, channels))
+    sums, waiting = _rectified_sums(block), dict[Value, Array]()
+
+    def watch(value: Value, array: Array) -> None:
+        if value in sums.values() or value in sums:
+            waiting[value] = array
+        for y, other in sums.items():
+            if y in waiting and other in waiting and y in found.histograms:
+                found.histograms[y].add(np.maximum(waiting.pop(y), -waiting.pop(other)))
+        if value in found.histograms and value not in sums:
+            found.histograms[value].add(array)
+        for axis, channels in takers.get(value, ()):
+            channels.add(np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis]))
+
+    for part, batch in run_feeds(block, batches, watch):
+        found.shapes.setdefault(part, [x.shape for x in batch])
+        found.batches += 1
+    return found
+
+
+@dataclass
+class Moments:
+    """The sums of a layer's rows of inputs, and of their products, in chunks of columns."""
+
+    count: int = 0
+    total: Any = 0.0
+    products: dict[tuple[int, int], Array] = field(default_factory=dict)
+    waiting: list[Array] = field(default_factory=list)
+
+    def add(self, rows: Array) -> None:
+        """Counts some more rows. A few wait for more, as each sum passes over the products."""
+        self.waiting.append(rows.copy())
+        if sum(map(len, self.waiting)) >= _ROWS_A_BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        """Counts those that wait."""
+        if not self.waiting:
+            return
+        rows, self.waiting = np.concatenate(self.waiting), []
+        self.count, self.total = self.count + len(rows), self.total + rows.sum(0, np.float64)
+        chunks = math.ceil(rows.shape[1] / _WIDEST_MOMENTS)
+        width = 32 * math.ceil(rows.shape[1] / chunks / 32)
+        for start in range(0, rows.shape[1], width):
+            part = np.ascontiguousarray(rows[:, start : start + width])
+            span = start, start + part.shape[1]
+            self.products[span] = part.T @ part + self.products.get(span, 0)
+
+
+def moments_of(
+    block: Block, layers: Sequence[Layer], batches: Iterable[Feed]
+) -> dict[Layer, Moments]:
+    """For dense layers and plain convolutions. Dense layers with one input share theirs."""
+    shared: dict[object, Moments] = {}
+    takers: dict[Value, dict[int, tuple[Moments, Node]]] = {}
+    found = {}
+    for layer in (each for each in layers if each.kind in ("matmul", "conv2d", "conv3d")):
+        key = tuple(node.args[0] for node in layer.products) if layer.kind == "matmul" else layer
+        found[layer] = moments = shared.setdefault(key, Moments())
+        for node in layer.products:
+            takers.setdefault(node.args[0], {})[id(moments)] = moments, node
+
+    def watch(value: Value, array: Array) -> None:
+        for moments, node in takers.get(value, {}).values():
+            if array.size:
+                moments.add(array if node.op.name == "matmul" else _patches(node, array))
+
+    for _ in run_feeds(block, batches if takers else (), watch, takers):
+        pass
+    for moments in shared.values():
+        moments.flush()
+    return {layer: moments for layer, moments in found.items() if moments.count}
+
+
+def _patches(node: Node, x: Array) -> Array:
+    """Some of the windows that a convolution sees, each as a row of [taps..., channels]."""
+    op: Op = node.op
+    first = op.name == "channels_first"
+    window = node.args[1].shape[2:] if first else node.args[1].shape[:-2]
+    views = np.moveaxis(
+        windows(op, np.moveaxis(x, 1, -1) if first else x, window, 0), x.ndim - 1, -1
+    )
+    places = views.shape[: x.ndim - 1]
+    chosen = np.unique(np.linspace(0, math.prod(places) - 1, _PATCHES_A_BATCH).astype(int))
+    return np.asarray(views[np.unravel_index(chosen, places)].reshape(len(chosen), -1))

@@ -1,0 +1,36 @@
+"""What a quantiser did, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class KeptLayer:
+    """A layer, or an op, that is stored or computed in more bits than its column's."""
+
+    name: str
+    precision: str
+    reason: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What was done to one model.
+
+    Attributes:
+        weights: The share of the weights that is stored in each precision.
+        multiply_adds: The share that is computed in each.
+        float_bytes: The size of the float file, once a column has written this one.
+        calibration_batches: On how many the file depends.
+        float_ops: With integer inputs and outputs, the ops that still compute in floats.
+    """
+
+    weights: Mapping[str, float]
+    multiply_adds: Mapping[str, float]
+    kept: tuple[KeptLayer, ...]
+    calibration_batches: int = 0
+    float_ops: tuple[str, ...] = ()
+    float_bytes: int = 0

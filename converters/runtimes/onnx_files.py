@@ -1,0 +1,81 @@
+"""What an ONNX file says of itself, and what each release of ONNX Runtime takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.backends import ONNX
+from jaxcross.converters.placement import FileOp
+
+Release = tuple[int, ...]
+
+# The first release that takes each operator set, and each version of the format.
+_OPSETS = {15: 9, 16: 11, 17: 12, 18: 14, 19: 15, 20: 17, 21: 18, 22: 21, 23: 23, 24: 24}
+_FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
+_OPERATORS = {"MatMulNBits": 17}
+
+
+def newest_opset(release: Release) -> int:
+    """The last that a release takes, of those that are known here."""
+    return max((n for n, minor in _OPSETS.items() if (1, minor) <= release), default=0)
+
+
+def graphs_in(folder: Path) -> list[Any]:
+    """The models of an artifact, without the weights that stand beside them."""
+    return [ONNX.load().load(x, load_external_data=False) for x in sorted(folder.glob("*.onnx"))]
+
+
+def nodes_of(graph: Any) -> Iterator[Any]:
+    """Those in loops and branches too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g) if attribute.HasField("g") else ()
+
+
+def oldest_runtime(models: Iterable[Any]) -> str:
+    """The first release with what they declare. Empty if that is newer than any known here."""
+    needs: list[int | None] = []
+    for model in models:
+        opsets = [x.version for x in model.opset_import if x.domain in ("", "ai.onnx")]
+        needs += [_OPSETS.get(max(opset, min(_OPSETS))) for opset in opsets]
+        needs.append(_FORMATS.get(max(model.ir_version, min(_FORMATS))))
+        needs += [_OPERATORS.get(node.op_type, 0) for node in nodes_of(model.graph)]
+    return f"onnxruntime 1.{max(filter(None, needs))}" if needs and None not in needs else ""
+
+
+def left_to_cpu(models: Sequence[Any], log: Iterable[str]) -> tuple[float | None, list[FileOp]]:
+    """The share of nodes that a verbose log puts on the GPU, and the others.
+
+    Those that only compute sizes are on the CPU by design, and do not count.
+    """
+    nodes = {node.name: node for model in models for node in nodes_of(model.graph) if node.name}
+    of_sizes = {name for model in models for name in _of_sizes(model.graph)}
+    on_gpu, on_cpu, provider = 0, list[FileOp](), ""
+    for line in log:
+        if found := re.search(r"(All nodes|Node\(s\)) placed on \[(\w+)\].*: (\d+)", line):
+            provider = found[2]
+            on_gpu += 0 if provider.startswith("CPU") else int(found[3])
+            if provider.startswith("CPU") and found[1] == "All nodes":
+                on_cpu += [_op(x.op_type, x) for x in nodes.values() if x.name not in of_sizes]
+        elif provider.startswith("CPU") and (found := re.search(r"\]   (\w+) \((.*)\)", line)):
+            on_cpu += [] if found[2] in of_sizes else [_op(found[1], nodes.get(found[2]))]
+    return (on_gpu / max(1, on_gpu + len(on_cpu)) if provider else None), on_cpu
+
+
+def _op(kind: str, node: Any) -> FileOp:
+    """The runtime's own fused nodes are not in the file."""
+    return FileOp(kind, node.doc_string, node.name.rpartition("/")[0]) if node else FileOp(kind)
+
+
+def _of_sizes(graph: Any) -> Iterator[str]:
+    known, sizes = {x.name for x in graph.initializer}, set[str]()
+    for node in nodes_of(graph):
+        given = set(node.input) - known
+        is_vector = node.op_type not in ("Expand", "Range", "Loop", "If")
+        if node.op_type == "Shape" or (given and given <= sizes and is_vector):
+            sizes.update(node.output)
+            yield node.name

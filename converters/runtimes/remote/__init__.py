@@ -1,0 +1,1 @@
+"""Runtimes in other processes: Node, a browser, or another Python."""

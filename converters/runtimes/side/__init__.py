@@ -1,0 +1,1 @@
+"""Runtimes in a Python process of their own."""

@@ -1,0 +1,1 @@
+"""What runs in that process. It needs only NumPy and the runtime, and nothing of jaxcross."""

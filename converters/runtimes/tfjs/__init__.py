@@ -1,1 +1,0 @@
-"""TensorFlow.js: writing a graph model, and running it in Node."""

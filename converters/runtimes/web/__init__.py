@@ -1,0 +1,1 @@
+"""The JavaScript that runs files in Node and in a browser, and the Python that starts it."""

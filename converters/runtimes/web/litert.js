@@ -1,0 +1,40 @@
+// LiteRT.js in a page. `modules` is the address of the folder node_modules.
+import { Tensor, getWebGpuDevice, loadAndCompile, loadLiteRt } from "@litertjs/core";
+
+let loading;
+
+export async function start({ backend, modules }) {
+  // Only with JSPI can it leave some ops to the CPU. Without, it moves the whole model there.
+  const jspi = backend === "webgpu" && "Suspending" in WebAssembly;
+  await (loading ??= loadLiteRt(`${modules}@litertjs/core/wasm/`, { jspi }));
+  if (backend === "webgpu" && !getWebGpuDevice()) {
+    throw new Error("This browser has no WebGPU adapter.");
+  }
+}
+
+export async function open(read, entries, { backend, float16 }) {
+  const model = await loadAndCompile(await read(Object.values(entries)[0].file), {
+    accelerator: backend,
+    gpuOptions: { precision: float16 ? "fp16" : "fp32" },
+  });
+  return {
+    whole: model.options.accelerator === backend && model.isFullyAccelerated,
+    async run(entry, tensors) {
+      const { inputs, outputs } = entries[entry];
+      const feed = Object.fromEntries(tensors.map((x, i) => [inputs[i], new Tensor(x.data, x.shape)]));
+      let found = {};
+      try {
+        found = await model.run(entry, feed);
+        const results = [];
+        for (const y of outputs.map((name) => found[name])) {
+          const shape = [...y.type.layout.dimensions];
+          results.push({ dtype: y.type.dtype, shape, data: await y.data() });
+        }
+        return results;
+      } finally {
+        for (const tensor of [...Object.values(feed), ...Object.values(found)]) tensor.delete();
+      }
+    },
+    dispose: () => model.delete(),
+  };
+}

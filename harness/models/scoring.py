@@ -1,0 +1,159 @@
+"""Calling a model's metric on batches, and how far its value can be trusted."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.metric import Metric
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.tracebacks import summarize
+from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
+from jaxcross.reports.results import MetricResult
+
+_Z = 1.96  # For an interval of 95%.
+
+
+class MetricError(UsageError):
+    """The metric raised, or gave no finite number."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Those of one batch. A lone mean stands for `count` samples."""
+
+    values: Array
+    count: int
+
+
+class Scorer:
+    """Gives a metric the model's own pytrees."""
+
+    def __init__(self, metric: Metric, trees: Mapping[str, tuple[Any, Any]]) -> None:
+        """`trees` has each entry point's example arguments and result. A plain model's is ""."""
+        self.metric = metric
+        self._trees: dict[str, Any] = {
+            entry: [jax.tree.structure(tree) for tree in pair] for entry, pair in trees.items()
+        }
+
+    @staticmethod
+    def of(model: FlatModel, metric: Metric) -> Scorer:
+        """For a model with no state."""
+        result = jax.eval_shape(model.structured, model.weights, *model.inputs)
+        return Scorer(metric, {"": (list(model.harness.inputs), result)})
+
+    @staticmethod
+    def of_stateful(model: FlatStateful, metric: Metric) -> Scorer:
+        """For one with."""
+        entries = model.harness.entries.items()
+        return Scorer(metric, {n: (list(entry.inputs), model.results[n]) for n, entry in entries})
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it cannot be called without."""
+        return any(what == "labels" and needed for _, what, needed in _wants(self.metric.fn))
+
+    def scores(self, trial: Expectation, outputs: Sequence[Array]) -> Scores:
+        """Raises `MetricError`."""
+        values = self._call(self.metric.fn, trial, outputs)
+        rows = next((len(y) for y in outputs if y.ndim), 1)
+        return Scores(values.ravel(), values.size if values.ndim else rows)
+
+    def distance(self, trial: Expectation, outputs: Sequence[Array]) -> float:
+        """A smooth error against JAX, for a search to rank by."""
+        if self.metric.distance:
+            values = self._call(self.metric.distance, trial, outputs)
+            return float(values.mean()) if values.size else 0.0
+        pairs = [pair for pair in zip(trial.outputs, outputs, strict=True) if pair[0].size]
+        errors = [_noise(widen(own), widen(found)) for own, found in pairs if is_float(own.dtype)]
+        return float(np.mean(errors or [np.mean(own != found) for own, found in pairs] or 0))
+
+    def result(self, pairs: Iterable[tuple[Expectation, Sequence[Array]]]) -> MetricResult:
+        """JAX's value and the file's, from each batch with the file's outputs."""
+        both = [(self.scores(t, t.outputs), self.scores(t, outputs)) for t, outputs in pairs]
+        return compare(self.metric, both)
+
+    def _call(self, fn: Callable[..., Any], trial: Expectation, outputs: Sequence[Array]) -> Array:
+        if not outputs:  # The call only changes the state.
+            return np.zeros(0)
+        arguments, result = self._trees[trial.entry]
+        given: dict[str, Callable[[], Any]] = {  # Copies, since a metric may change what it gets.
+            "reference": lambda: result.unflatten(map(np.array, trial.outputs)),
+            "inputs": lambda: arguments.unflatten(map(np.array, trial.inputs)),
+            "labels": lambda: np.array(trial.labels),
+        }
+        wanted = (w for w in _wants(fn) if w[1] != "labels" or trial.labels is not None)
+        named = {name: given[what]() for name, what, _ in wanted}
+        whose = "JAX's" if outputs is trial.outputs else "the file's"
+        opening = f"On {whose} outputs in {trial.label}, the metric {self.metric.title}"
+        try:
+            returned = fn(result.unflatten(map(np.array, outputs)), **named)
+        except Exception as error:
+            raise MetricError(f"{opening} raised {summarize(error)}") from error
+        if not isinstance(
+            returned, Sequence | jax.Array | np.ndarray | np.generic | float | int
+        ) or (not np.can_cast(np.asarray(returned).dtype, np.float64, "same_kind")):
+            raise MetricError(f"{opening} gave {returned!r:.60}. It must return real numbers.")
+        values = np.asarray(returned, np.float64)
+        if not np.isfinite(values).all():
+            raise MetricError(f"{opening} gave NaN or an infinity. It must return finite numbers.")
+        return values
+
+
+def _wants(fn: Callable[..., Any]) -> list[tuple[str, str, bool]]:
+    """For each parameter after the outputs: its name, what it gets, and whether it must."""
+    found = []
+    for name, parameter in list(inspect.signature(fn).parameters.items())[1:]:
+        needed = parameter.default is parameter.empty
+        if name in ("reference", "inputs", "labels"):
+            found.append((name, name, needed))
+        elif needed and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            found.append((name, "labels", True))
+    return found
+
+
+def _noise(own: Array, found: Array) -> float:
+    plain = np.isfinite(own) & ~masked(np.nan_to_num(own))
+    error = np.square(abs(found[plain] - own[plain])).sum() / (
+        np.square(abs(own[plain])).sum() + 1e-30
+    )
+    return float(error) if np.isfinite(error) else math.inf
+
+
+def compare(metric: Metric, batches: Sequence[tuple[Scores, Scores]]) -> MetricResult:
+    """From JAX's scores and the file's. The margin is that of their paired differences."""
+    batches = [(a, b) for a, b in batches if a.values.size and b.values.size]
+    if not batches:
+        raise MetricError(f"The metric {metric.title} gave no score on any batch.")
+    counts = np.array([own.count for own, _ in batches])
+    means = np.array([[side.values.mean() for side in batch] for batch in batches])
+    own, found = np.average(means, 0, counts)
+    spreads = []
+    if len(batches) > 1:  # The samples of a batch, such as a text's tokens, may go together.
+        deviations = (means[:, 1] - means[:, 0] - (found - own)) * counts / counts.sum()
+        spreads.append(
+            _Z * math.sqrt(np.square(deviations).sum() * len(counts) / (len(counts) - 1))
+        )
+    if all(a.values.size == b.values.size == a.count for a, b in batches) and counts.sum() > 1:
+        pairs = np.concatenate([[a.values, b.values] for a, b in batches], 1)
+        spreads.append(_Z * (pairs[1] - pairs[0]).std(ddof=1) / math.sqrt(counts.sum()))
+        if np.isin(pairs, (0, 1)).all():  # That no sample flipped does not show that none will.
+            spreads.append(min(1.0, 3 / counts.sum()))
+    try:
+        reference, value = float(metric.finish(own)), float(metric.finish(found))
+        margin = float(metric.finish(found + max(spreads))) - value if spreads else None
+    except (ArithmeticError, ValueError) as error:
+        raise MetricError(f"The metric {metric.title} has no value: {error}.") from error
+    limit = metric.worst_allowed(reference)
+    return MetricResult(
+        metric.title, reference, value, limit, int(counts.sum()), margin, metric.higher_is_better
+    )

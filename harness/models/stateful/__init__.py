@@ -1,0 +1,1 @@
+"""Models with state and several entry points."""

@@ -1,0 +1,127 @@
+"""`StatefulHarness`: a model with state and several entry points."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from jaxcross.harness.models.metric import Metric
+from jaxcross.harness.models.model import ModelHarness
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """One way to call a model.
+
+    Attributes:
+        fn: `fn(variables, state, *inputs)` returns `(state, outputs)`. For the constructors of
+            `StatefulHarness`, a method of the module, or its name.
+        inputs: Example arguments, each any pytree of arrays.
+        polymorphic_shapes: A `jax.export` shape spec, or None, for each.
+    """
+
+    fn: Callable[..., Any] | str
+    inputs: Sequence[Any] = ()
+    polymorphic_shapes: Sequence[Any] | None = None
+    polymorphic_constraints: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not (callable(self.fn) or isinstance(self.fn, str)):
+            raise TypeError("An entry point needs a function: fn(variables, state, *inputs).")
+        ModelHarness(print, None, self.inputs, polymorphic_constraints=self.polymorphic_constraints)
+        shapes = self.polymorphic_shapes
+        if shapes is not None and (
+            not isinstance(shapes, list | tuple) or len(shapes) != len(self.inputs)
+        ):
+            raise ValueError(
+                "`polymorphic_shapes` must be a list with one entry for each of the "
+                f'{len(self.inputs)} inputs, such as ["(t,)"].'
+            )
+
+
+# For the constructors. A list stands for the example inputs of the method of that name.
+Methods = Mapping[str, EntryPoint | Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class StatefulHarness:
+    """A model that carries state from call to call. It is one row.
+
+    Example:
+        StatefulHarness(
+            variables=weights,
+            state=empty_cache,
+            entries={"prefill": EntryPoint(extend, [prompt], ["(t,)"]),
+                     "decode": EntryPoint(extend, [token])},
+            scenario=chat,
+        )
+
+    Attributes:
+        state: The initial state: any pytree of arrays. No call may change a shape or a dtype.
+        scenario: `scenario(model, rng)` makes one trial's calls, as `model.decode(token)`, and
+            gets their outputs. Without it, each entry point is called on drawn inputs.
+        metric: Is computed on the outputs of each call that has any.
+
+    The other attributes are as for `ModelHarness`.
+    """
+
+    variables: Any = None
+    state: Any = None
+    entries: Mapping[str, EntryPoint] = field(default_factory=dict)
+    scenario: Callable[[Any, np.random.Generator], Any] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    metric: Metric | None = None
+
+    def __post_init__(self) -> None:
+        ModelHarness(print, rtol=self.rtol, atol=self.atol, metric=self.metric)
+        if not isinstance(self.entries, Mapping) or not self.entries:
+            raise TypeError('`entries` must name some: {"step": jaxcross.EntryPoint(fn, [x])}.')
+        for name, entry in self.entries.items():
+            if not (isinstance(entry, EntryPoint) and callable(entry.fn)):
+                raise TypeError(f"The entry point {name!r} must be EntryPoint(function, inputs).")
+            is_plain = isinstance(name, str) and name.isascii() and name.isidentifier()
+            if not is_plain or name[0] == "_" or keyword.iskeyword(name) or name in _TAKEN:
+                raise ValueError(
+                    f"{name!r} cannot name an entry point, which becomes a method and a file. Use "
+                    f"letters, digits and underscores, and none of {', '.join(_TAKEN)}."
+                )
+        if len({name.lower() for name in self.entries}) < len(self.entries):
+            raise ValueError("The names of entry points must differ in more than their case.")
+        if self.scenario is not None and not callable(self.scenario):
+            raise TypeError("`scenario` must be a function, called as scenario(model, rng).")
+
+    @staticmethod
+    def from_linen(
+        module: Any, variables: Any, entries: Methods, **options: Any
+    ) -> StatefulHarness:
+        """A Flax Linen module. Its state is the collections in `mutable`, by default `cache`.
+
+        Also takes `apply_kwargs`, and the optional attributes above.
+        """
+        from jaxcross.harness.models.stateful import libraries
+
+        return libraries.from_linen(module, variables, entries, **options)
+
+    @staticmethod
+    def from_nnx(module: Any, entries: Methods, **options: Any) -> StatefulHarness:
+        """A Flax NNX module, in eval mode. Its state is the variables that any method updates."""
+        from jaxcross.harness.models.stateful import libraries
+
+        return libraries.from_nnx(module, entries, **options)
+
+    @staticmethod
+    def from_equinox(module: Any, entries: Methods, **options: Any) -> StatefulHarness:
+        """An Equinox module. With `state=`, methods take it last and return `(outputs, state)`."""
+        from jaxcross.harness.models.stateful import libraries
+
+        return libraries.from_equinox(module, entries, **options)
+
+
+# What a package's session object, in Python or JavaScript, has already.
+_TAKEN = ("reset", "dispose", "constructor", "then")

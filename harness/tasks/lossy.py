@@ -1,0 +1,154 @@
+"""What a lossy cell gets beyond the trials: more batches, the model's metric, and its record."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from jaxcross.converters.base import Arrays, Converter
+from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.harness.models.metric import Metric
+from jaxcross.harness.models.scoring import MetricError, Scorer
+from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.attempt import Attempt, judged, run_trials
+from jaxcross.harness.tasks.specs import CellSpec
+from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.workers.child import stage
+from jaxcross.reports import words
+from jaxcross.reports.results import (
+    Caveat,
+    CaveatKind,
+    CellResult,
+    KeptLayer,
+    Quantisation,
+    Status,
+)
+
+HARDLY_SHRANK = 0.8  # Of the float file's size.
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """Whether a converter read the calibration batches, and what kind they were."""
+
+    was_read: bool
+    is_real: bool
+    has_the_trials: bool
+
+
+def metric_of(spec: CellSpec, metric: Metric | None) -> Metric | None:
+    """The model's, with the limit that a search was given."""
+    search = spec.column.search
+    if metric and search and search.max_drop is not None:
+        return replace(metric, max_drop=search.max_drop, limit=None)
+    return metric
+
+
+def held_out_verdict(
+    spec: CellSpec, converter: Converter, done: Attempt, reference: Reference
+) -> tuple[Attempt, Reference]:
+    """Judges a model that has run its trials on only what it has not seen, and on more of that."""
+    row, is_lossy = loaded.load_row(spec.row), converter.min_snr_db is not None
+    metric = metric_of(spec, row.model.harness.metric) if is_lossy else None
+    outputs = list(done.outputs)
+    if row.calibration_reads or metric:
+        unseen = [index for index, trial in enumerate(row.trials.trials) if trial.after_calibration]
+        reference, outputs = reference.only(unseen), [outputs[index] for index in unseen]
+    further = loaded.load_held_out(spec.row)[0] if is_lossy else []
+    if further and done.runner:
+        more = run_trials(
+            converter, done.runner, replace(reference, trials=further), spec.artifact_dir
+        )
+        if not more.outputs:
+            failure = {
+                name: getattr(more.result, name) for name in ("status", "message", "traceback")
+            }
+            return Attempt(replace(done.result, accuracy=None, **failure)), reference
+        reference = replace(reference, trials=[*reference.trials, *further])
+        outputs += more.outputs
+    done = judged(converter, replace(done, outputs=outputs), reference, by_metric=bool(metric))
+    if metric and done.result.status is Status.PASS:
+        stage("computing the metric")
+        scorer = Scorer.of(row.model, metric)
+        pairs = _scored(row, list(zip(reference.trials, outputs, strict=True)))
+        done = replace(done, result=by_metric(done.result, scorer, pairs))
+    return done, reference
+
+
+def _scored(
+    row: loaded.LoadedRow, pairs: Sequence[tuple[Expectation, Arrays]]
+) -> Sequence[tuple[Expectation, Arrays]]:
+    """With real batches, a metric is of those alone."""
+    given = {trial.label for trial in row.trials.trials if trial.batch}
+    return [pair for pair in pairs if pair[0].label in given] or pairs
+
+
+def by_metric(
+    result: CellResult, scorer: Scorer, pairs: Sequence[tuple[Expectation, Arrays]]
+) -> CellResult:
+    """The cell as its metric decides it."""
+    try:
+        metric = scorer.result(pairs)
+    except MetricError as error:
+        return replace(result, status=Status.MISMATCH, message=str(error))
+    result = replace(result, metric=metric)
+    if metric.room < 0:
+        return replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
+    if metric.margin is None or metric.room < metric.margin:
+        message = (
+            f"{words.metric_line(metric)} So few samples do not show that it keeps to the limit. "
+            "Give more with --inputs, or raise the metric's `samples`."
+        )
+        return replace(result, caveats=(*result.caveats, Caveat(CaveatKind.SAMPLES, message)))
+    return result
+
+
+def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> CellResult:
+    """Adds what a quantiser did, and the caveats that follow from it."""
+    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    result = with_summary(converter, result)
+    calibrated = summary.calibration_batches if summary else fit.was_read
+    caveats = [*result.caveats, *(_of_calibration(fit) if calibrated else ())]
+    if (record := result.quantisation) and result.artifact_bytes:
+        caveats += _of_file(record, result.artifact_bytes)
+    return replace(result, caveats=tuple(caveats) if result.status is Status.PASS else ())
+
+
+def with_summary(converter: Converter, result: CellResult) -> CellResult:
+    """Adds what one of jaxcross's own quantisers did."""
+    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    if summary is None or result.artifact_bytes is None:
+        return result
+    record = Quantisation(
+        dict(summary.weights),
+        dict(summary.multiply_adds),
+        tuple(KeptLayer(**dataclasses.asdict(layer)) for layer in summary.kept),
+        summary.float_bytes,
+        summary.calibration_batches,
+        summary.float_ops,
+    )
+    return replace(result, quantisation=record)
+
+
+def _of_calibration(fit: Calibrated) -> Iterator[Caveat]:
+    remedy = "Pass real batches with --inputs, or give the harness a `sample` or a `scenario`."
+    if fit.has_the_trials:
+        message = "Every trial is among the calibration batches, so the verdict flatters the file."
+        yield Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {remedy}")
+    elif not fit.is_real:
+        message = "It was calibrated on drawn inputs, and real ones may have other ranges."
+        yield Caveat(CaveatKind.CALIBRATION, f"{message} {remedy}")
+
+
+def _of_file(record: Quantisation, size: int) -> Iterator[Caveat]:
+    if size > HARDLY_SHRANK * record.float_bytes:
+        kept = words.some([f"{layer.name} ({layer.reason})" for layer in record.kept], 3)
+        why = f"Kept in more bits: {kept}." if kept else "Little of the file is weights."
+        sizes = f"{words.size(size)}, against about {words.size(record.float_bytes)} in float32"
+        yield Caveat(CaveatKind.SIZE, f"The file hardly shrank: {sizes}. {why}")
+    if record.float_ops:
+        message = (
+            f"It is not all integers. These compute in floats: {words.some(record.float_ops)}."
+        )
+        yield Caveat(CaveatKind.FLOAT_OPS, message)

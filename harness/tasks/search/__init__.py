@@ -1,0 +1,1 @@
+"""The search for the recipe of the smallest file that keeps a model's metric."""

@@ -1,0 +1,106 @@
+"""Searching in a cell, before its file is written."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.program import Program
+from jaxcross.converters.stateful import StatefulProgram
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.scoring import Scorer
+from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.lossy import HARDLY_SHRANK, metric_of
+from jaxcross.harness.tasks.search.bench import Bench, Tried, Tuning
+from jaxcross.harness.tasks.search.steps import Search
+from jaxcross.harness.tasks.specs import CellSpec, SearchSpec
+from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.workers.child import stage
+from jaxcross.reports.results import Candidate, CellResult, SearchResult, Sensitivity, Status
+
+_MOST_LISTED = 10
+
+
+def search(
+    spec: CellSpec,
+    asked: SearchSpec,
+    column: LossyColumn,
+    program: Program | StatefulProgram,
+    tuning: Tuning,
+) -> SearchResult:
+    """Leaves the best recipe with the column, for its `convert`."""
+    started, scorer = time.monotonic(), tuning.scorer
+    if scorer is None:
+        raise UsageError(
+            f"A search needs a metric, and {spec.row.name} has none. Give its harness one, such as "
+            "metric=jaxcross.metrics.top1_agreement(max_drop=0.02)."
+        )
+    if not tuning.batches:
+        raise UsageError(
+            "No batch is left to tune on. A search needs --inputs of at least four batches, or "
+            "inputs that vary when they are drawn."
+        )
+    stage("searching", asked.seconds + spec.timeout)
+    draft, folder = column.draft(program), spec.folder / "candidate"
+    bench = Bench(column, draft, scorer, tuning, folder, started + asked.seconds)
+
+    def fits(tried: Tried) -> bool:
+        usual = max(HARDLY_SHRANK * tried.float_size, 1.01 * bench.tried[0].size)
+        return tried.size <= (asked.max_bytes or usual)
+
+    found = Search(bench, draft.quantiser, fits)
+    name = f"{column.format}+{column.precision}"
+    found.run(replace(column.recipe_for(program), example=spec.row.model.example, column=name))
+    column.close()
+    shutil.rmtree(folder, ignore_errors=True)
+    best = found.best()
+    column.searched = draft, best.recipe
+    errors = {layer: min(error, 1e30) for layer, error in found.errors.items()}
+    choices, total = draft.quantiser.choices(best.recipe), sum(errors.values()) or 1
+    sensitive = [
+        Sensitivity(x.name, x.nodes[0].source.line, errors[x] / total, str(choices[x].precision))
+        for x in sorted(errors, key=lambda x: -errors[x])[:_MOST_LISTED]
+    ]
+    candidates = [
+        Candidate(t.title, t.size, t.seconds, t.metric.value, bench.meets(t) and fits(t), t is best)
+        for t in bench.tried
+        if t.metric
+    ]
+    stage("converting", spec.timeout)
+    return SearchResult(
+        best.recipe.to_toml(),
+        tuple(candidates),
+        tuple(sensitive),
+        time.monotonic() - started,
+        found.cut_short,
+    )
+
+
+def plain_tuning(spec: CellSpec, column: LossyColumn) -> Tuning:
+    """For a row with no state."""
+    model = loaded.load_row(spec.row).model
+    metric = metric_of(spec, model.harness.metric)
+
+    def load(folder: Path) -> Callable[[Expectation], Arrays]:
+        runner = column.load(folder)
+        return lambda batch: [np.array(y) for y in runner([x.copy() for x in batch.inputs])]
+
+    return Tuning(
+        Scorer.of(model, metric) if metric else None, loaded.load_held_out(spec.row)[1], load
+    )
+
+
+def within_size(spec: CellSpec, result: CellResult) -> CellResult:
+    """A file that is larger than a search was allowed does not pass."""
+    most = spec.column.search.max_bytes if spec.column.search else None
+    if most is None or result.status is not Status.PASS or (result.artifact_bytes or 0) <= most:
+        return result
+    message = f"The smallest file has {result.artifact_bytes:,} bytes, and the limit is {most:,}."
+    return replace(result, status=Status.MISMATCH, message=message, caveats=())

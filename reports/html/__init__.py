@@ -1,0 +1,1 @@
+"""The HTML page: one file, with its data, style and script inside."""

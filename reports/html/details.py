@@ -1,0 +1,145 @@
+"""What the HTML page shows of one cell.
+
+It is a list of blocks, each `[kind, title, content]` with nothing but text in it. The page's
+script lays each kind out, and knows nothing of the records.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from jaxcross.reports import escape, ranking, remedies, words
+from jaxcross.reports.causes import Case, Cause
+from jaxcross.reports.rerun import command_for, explain_words
+from jaxcross.reports.results import CellResult, Change, ExampleInfo, Finding, Results, Status
+
+Texts: TypeAlias = "str | Sequence[Texts]"
+Block: TypeAlias = tuple[str, str, Texts]
+
+_MAX_ROWS = 100
+
+
+def blocks(
+    results: Results,
+    row: ExampleInfo,
+    cell: CellResult,
+    causes: Sequence[tuple[Cause, Case]],
+    changes: Sequence[Change],
+) -> list[Block]:
+    """The blocks that have something to say: what is wrong first, and the figures last."""
+    found: list[Block] = [("text", f"Baseline: {c.kind.label}", c.detail) for c in changes]
+    for cause, case in causes:
+        title = f"Caveat: {cause.kind}" if cause.is_caveat else "Error"
+        found.append(("message", title, words.abridged(case.message)))
+        found.append(("phrase", "To do", remedies.in_words(case.steps)))
+    known = (case.reason for _, case in causes if case.reason is not None)
+    found += [("text", "The baseline expects this", r or "It gives no reason.") for r in known]
+    found.append(_worst(cell))
+    found += [block for finding in cell.findings for block in _finding(finding)]
+    found.append(_fallbacks(cell))
+    if not cell.search:  # Its command would run without the recipe.
+        found.append(("command", "Run it again", command_for(results, row, cell.converter)))
+    if cell.caveats or (cell.status.blames_converter and not cell.findings):
+        command = shlex.join(explain_words(results, row, [cell.converter]))
+        found.append(("command", "Find the operation and its line", command))
+    files = (("Full log", cell.log), ("Converted file", cell.artifact))
+    found += [
+        ("links", "", [(label, escape.url(path)) for label, path in files if path]),
+        *(("text", "Note", note) for note in cell.notes),
+        ("facts", "Measurements", [fact for fact in _measurements(cell) if fact[1]]),
+        ("facts", "Where it ran", [fact for fact in _placement(cell) if fact[1]]),
+        *_lossy(cell),
+        ("folded", "Traceback", words.abridged(cell.traceback)),
+    ]
+    return [block for block in found if block[2]]
+
+
+def _table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> Block:
+    cut = f" (the first {_MAX_ROWS} of {len(rows):,})" if len(rows) > _MAX_ROWS else ""
+    return "table", title + cut, [heads, *rows[:_MAX_ROWS]] if rows else []
+
+
+def _worst(cell: CellResult) -> Block:
+    rows = [
+        (
+            each.output,
+            str(list(each.index)),
+            each.expected,
+            each.found,
+            words.number(each.error_ratio),
+        )
+        for each in cell.worst_elements
+    ]
+    heads = ("Output", "At", "JAX", "Converted", "Error over tolerance")
+    return _table("The worst elements", heads, rows)
+
+
+def _finding(finding: Finding) -> Iterator[Block]:
+    yield "text", "What explain found", finding.summary
+    culprits = [(c.primitive, c.source, c.module, c.signature) for c in finding.culprits]
+    yield _table("", ("Operation", "Source line", "Module", "Signature"), culprits)
+    layers = [(name, words.number(error)) for name, error in finding.layer_errors]
+    yield _table("The error along the layers", ("Layer", "Error over tolerance"), layers)
+    yield "links", "", [("Reproducer", escape.url(finding.repro))] if finding.repro else []
+
+
+def _fallbacks(cell: CellResult) -> Block:
+    found = cell.placement.fallbacks if cell.placement else ()
+    rows = [(each.op, str(each.count), each.source, each.module) for each in found]
+    return _table("Ops that fell back", ("Op", "Count", "Source line", "Module"), rows)
+
+
+def _placement(cell: CellResult) -> Iterator[tuple[str, str]]:
+    if placement := cell.placement:
+        yield "Adapter", words.adapter(placement)
+        yield "Its share of the ops", words.share(placement.delegated)
+        yield "Oldest runtime", placement.oldest_runtime
+
+
+def _measurements(cell: CellResult) -> Iterator[tuple[str, str]]:
+    yield "Size", words.size(cell.artifact_bytes)
+    if timing := ranking.true_timing(cell):
+        spread = " to ".join(map(words.duration, (timing.p25_seconds, timing.p75_seconds)))
+        yield "Latency", f"{words.duration(timing.median_seconds)} ({spread})"
+        yield "Over jitted JAX", words.number(timing.jax_ratio, "\N{MULTIPLICATION SIGN}")
+        yield "Load", words.duration(timing.load_seconds)
+        yield "First call", words.duration(timing.first_call_seconds)
+        yield "Peak memory", words.size(timing.peak_memory_bytes)
+        yield "To the first output", words.duration(timing.first_output_seconds)
+        for entry in timing.entries:
+            yield f"A call of {entry.name}", words.duration(entry.median_seconds)
+    if accuracy := cell.accuracy:
+        yield "Largest error", words.number(accuracy.max_abs_error)
+        yield "Error over tolerance", words.number(accuracy.error_ratio)
+        yield "Signal to noise", words.number(accuracy.snr_db, " dB")
+        yield "Floor", "" if cell.metric else words.number(accuracy.min_snr_db, " dB")
+        yield "Cosine", "" if accuracy.cosine is None else f"{accuracy.cosine:.6f}"
+        for name, share in (("Same top-1", accuracy.top1), ("Equal integers", accuracy.agreement)):
+            yield name, "" if share is None else f"{share:.1%}"
+    yield "Conversion", words.duration(cell.convert_seconds)
+    yield "Result", "from the cache" if cell.cached else ""
+
+
+def _lossy(cell: CellResult) -> Iterator[Block]:
+    yield "text", "Metric", words.metric_line(cell.metric) if cell.metric else ""
+    if record := cell.quantisation:
+        shares = (("Weights", record.weights), ("Multiply-adds", record.multiply_adds))
+        facts = [(name, words.shares(found)) for name, found in shares if found]
+        yield "facts", "Quantised", [*facts, ("The float file", words.size(record.float_bytes))]
+        kept = [(each.name, each.precision, each.reason, each.source) for each in record.kept]
+        yield _table("Kept in more bits", ("Layer", "Kept as", "Why", "Source line"), kept)
+    if search := cell.search:
+        title = "The recipe" if cell.status == Status.PASS else "The closest recipe"
+        yield "command", title, search.recipe
+        tried = [
+            (
+                c.title,
+                words.size(c.artifact_bytes),
+                words.duration(c.seconds),
+                words.precise(c.value),
+            )
+            for c in search.candidates
+        ]
+        yield _table("The recipes that were tried", ("Recipe", "Size", "A batch", "Metric"), tried)

@@ -1,0 +1,198 @@
+"""What the exporters write for GPUs and old releases, checked with no such runtime."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxcross.converters.ir.interpreter import interpret
+from jaxcross.converters.registry import built_in_class, is_built_in
+from jaxcross.converters.runtimes import litert_files, onnx_files
+from tests.converters.programs import floats, loaded, program_of, started
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.integers(0, 2**32, (2, 40), dtype=np.uint32)
+Y[:10] >>= 20
+Y[0], Y[11] = 0, X[11]
+N = np.arange(40, dtype=np.uint32)
+
+
+def interpreted(column, fn, inputs, watch=None, **settings):
+    converter = built_in_class(column)()
+    vars(converter).update(settings)
+    model = converter.prepared(program_of(fn, inputs), converter.pipeline())
+    return model.dtypes.restore(interpret(model.block, model.dtypes.carry(inputs), watch))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, y, n: [x + y, x - y, x * y, -x, ~x, x & y, x | y, x ^ y, x < y, lax.max(x, y)],
+        lambda x, y, n: [x << n, x >> n, x << 7, x >> 19, x >> 16, x << 32],
+        lambda x, y, n: [lax.div(x, y), lax.rem(x, y), x % 1000, x // 77],
+        lambda x, y, n: [x.astype("uint8"), x.astype(bool), x.astype("float32"), n.sum()],
+        lambda x, y, n: [(n.astype("int32") - 9).astype("uint32"), (n * 1e8).astype("uint32")],
+        lambda x, y, n: [jax.random.uniform(x[:2], (5,))],
+    ],
+)
+def test_uint32_in_halves_is_exact_where_integers_are_floats(fn):
+    def round_as_webgl(value, array):
+        if array.dtype == np.int32 and array.size and abs(array.astype(float)).max() > 2**24:
+            large.add(value.node.op.name)
+
+    large = set()
+    found = interpreted("tfjs@webgl", fn, [X, Y, N], round_as_webgl)
+    for ours, theirs in zip(found, jax.jit(fn)(X, Y, N), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert large <= {"add", "sub"}  # Of what a negative number would give, which is not chosen.
+
+
+def awkward(x, ids):
+    """One of each thing that some GPU gets wrong, or leaves to the CPU."""
+    return [
+        jnp.sin(40 * x) + jnp.cos(x / 100),
+        x[::-1, ::-1] * floats(4, 6),
+        lax.cumsum(x, 0, reverse=True),
+        jnp.pad(ids, 2, constant_values=-1)[1:-1],
+        jnp.where(jnp.isnan(x) | (ids[:4, None] > ids[None]), -jnp.inf, x),
+        lax.dynamic_slice(x, (ids[0], ids[1]), (2, 3)),
+        (ids[:, None] > ids).sum(0),
+        (ids - 3) // 2 + (ids - 3) % 4,
+        twice := x + x[::-1],
+        twice.sum(1),
+        x[0] + floats(6),
+        jax.nn.relu(x @ floats(6, 6) + x[1]),
+        (x > 0) & (x[:, :1] > 0) | (x[:, 1:2] > 1),
+        (x[:, :3] + 1) @ (x[:, :3] + 1).T,
+        jax.nn.softmax(x @ x.T) @ x,
+        *windowed(x),
+        *masked(x, jnp.arange(6) < ids[:4, None]),
+    ]
+
+
+def pooled(x):
+    return lax.reduce_window(x[None, :, :, None], -jnp.inf, lax.max, *[(1, 1, 2, 1)] * 2, "VALID")
+
+
+def windowed(x):
+    video, kernel = x.reshape(1, 2, 3, 4, 1), floats(2, 3, 1, 1, 2)
+    axes, window = ("NDHWC", "DHWIO", "NDHWC"), (1, 3, 3, 1)
+    return [
+        lax.reduce_window(x[None, ..., None], 0.0, lax.add, window, (1,) * 4, "SAME") / 9,
+        pooled(jnp.pad(-abs(x), 1)),
+        jnp.pad(x[None, None], 1),
+        jnp.tanh(jax.nn.relu(lax.conv(x[None, None], floats(4, 1, 3, 3), (1, 1), "SAME"))),
+        jax.nn.elu(lax.conv_general_dilated(video, kernel, (1, 1, 2), "SAME", None, None, axes)),
+    ]
+
+
+def masked(x, keep):
+    """With a row of which nothing is kept, which is past what some kernels start from."""
+    lowest, none = (jnp.where(keep, x, fill) for fill in (np.finfo(np.float32).min, -jnp.inf))
+    return [
+        jax.nn.softmax(lowest),
+        jax.nn.log_softmax(lowest),
+        none.max(1),
+        jnp.where(keep, x, 1e30).min(1),
+        pooled(none),
+        pooled(jnp.where(keep, x, -1e9)),
+    ]
+
+
+@pytest.mark.parametrize("column", ["litert@gpu", "onnx@webgpu", "tfjs@webgl", "tfjs@webgpu"])
+def test_a_gpus_spelling_computes_the_same(column):
+    inputs = [floats(4, 6), np.array([1, 2, 0, 5, 4, 3], np.int32)]
+    found = interpreted(column, awkward, inputs)
+    for ours, theirs in zip(found, jax.jit(awkward)(*inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-5, strict=True)
+
+
+@pytest.mark.parametrize("column", ["litert@gpu", "tfjs@webgl"])
+@pytest.mark.parametrize(("fill", "pools"), [(0.0, 1), (-np.inf, 2)])
+def test_only_what_may_be_masked_is_pooled_twice(column, fill, pools):
+    def fn(x):
+        return [pooled(jnp.where(x > 0, jax.nn.silu(x @ floats(6, 6)), fill))]
+
+    seen = []
+    interpreted(column, fn, [floats(4, 6)], lambda value, _: seen.append(value.made_by("max_pool")))
+    assert sum(map(bool, seen)) == pools
+
+
+def attending(x, keep):
+    """The usual ways to mask scores."""
+    q, lowest = x.reshape(1, 4, 2, 3), np.finfo(np.float32).min
+    return [
+        jax.nn.softmax(jnp.where(keep, x, lowest)),
+        jax.nn.softmax(jnp.where(keep, x, -jnp.inf)),
+        jax.nn.softmax(x + (1 - keep) * -1e9),
+        jax.nn.softmax(x + np.triu(np.full((4, 6), lowest), 1) + jnp.where(keep, 0, -1e9)),
+        jax.nn.dot_product_attention(q, q, q, mask=keep[None, None, :, :4]),
+    ]
+
+
+ATTENDED = [floats(4, 6), np.arange(6) < np.array([[1], [3], [6], [4]])]
+
+
+@pytest.mark.parametrize("column", ["litert@gpu", "tfjs@webgl"])
+def test_masks_stay_within_float16(column):
+    def watch(value, array):
+        assert array.dtype != np.float32 or abs(array).max() < np.finfo(np.float16).max
+
+    found = interpreted(column, attending, ATTENDED, watch, float16=True)
+    for ours, theirs in zip(found, jax.jit(attending)(*ATTENDED), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
+    program = program_of(lambda x: [x + 1], [floats(2, 3)], shapes=["(b, _)"])
+    with pytest.raises(ValueError, match=r"LiteRT\.js has no dynamic sizes\. Leave out `poly"):
+        built_in_class("litert+fp16@wasm")().convert(program, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("column", "oldest"),
+    [
+        ("onnx", "onnxruntime 1.17"),
+        ("onnx@1.15.1", "onnxruntime 1.15"),
+        ("litert", "TensorFlow Lite 2.9"),
+        ("litert@2.8.0", "TensorFlow Lite 2.7"),
+        ("litert+int8", "TensorFlow Lite 2.17"),
+        ("litert+int8@2.14.0", "TensorFlow Lite 2.9"),
+        ("litert+int4", "TensorFlow Lite 2.18"),
+        ("litert+int4@2.14.0", "TensorFlow Lite 2.9"),
+    ],
+)
+def test_a_file_is_written_for_its_release_and_declares_it(column, oldest, tmp_path):
+    program = program_of(lambda w, x: [jax.nn.gelu(x @ w)], [floats(2, 64)], [floats(64, 32)])
+    converter = built_in_class(column)()
+    converter.convert(program, tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == oldest
+
+
+def test_xnnpacks_share_leaves_out_what_it_lacks(tmp_path):
+    program = program_of(lambda w, x: [jnp.cumsum(x @ w, 1) + x], [floats(2, 8)], [floats(8, 8)])
+    with loaded(converter := started("litert"), program, tmp_path) as run:
+        run([floats(2, 8)])
+        where = converter.where(tmp_path)
+    assert (where.adapter, where.gpu, where.delegated) == ("XNNPACK", False, 2 / 3)
+    ops = list(litert_files.operators(litert_files.opened(tmp_path / "model.tflite")))
+    assert [op.kind for op in ops] == ["FULLY_CONNECTED", "CUMSUM", "ADD"]
+    assert ops[1].source.startswith("test_spellings.py:")
+
+
+def test_nodes_that_only_compute_sizes_are_no_fallback(tmp_path):
+    program = program_of(lambda x: [jnp.tile(x, (2, 1))], [floats(2, 8)], shapes=["(b, _)"])
+    built_in_class("onnx")().convert(program, tmp_path)
+    log = ["] All nodes placed on [CPUExecutionProvider]. Number of nodes: 9"]
+    share, on_cpu = onnx_files.left_to_cpu(graphs := onnx_files.graphs_in(tmp_path), log)
+    assert "Shape" in {node.op_type for node in graphs[0].graph.node}
+    assert share == 0
+    assert {op.kind for op in on_cpu} <= {"Reshape", "Expand", "Concat"}
+
+
+@pytest.mark.parametrize(
+    "name", ["tfjs@1.2.3", "onnx@gpu", "tfjs+int4@webgl", "onnx+int8@openvino", "onnx@1", "onnx@"]
+)
+def test_other_combinations_are_no_columns(name):
+    assert not is_built_in(name)
