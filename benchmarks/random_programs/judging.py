@@ -43,18 +43,19 @@ class Judge:
             sane: list[Any] = []
             return script.run(*arrays, each=lambda y: _noted(y, sane)), sane
 
-        for inputs in (trials := script.trials()):
+        jitted = jax.jit(with_flags, compiler_options=_QUICKLY)
+        for inputs in script.trials():
             with contextlib.suppress(
                 TypeError, ValueError, IndexError, ZeroDivisionError
             ):  # Such as a max of nothing.
-                traced = jax.jit(with_flags).trace(*inputs)
-                if len(trials) == 1 or not _window_outgrows_image(traced.jaxpr.jaxpr):
-                    outputs, sane = traced.lower().compile(_QUICKLY)(*inputs)
+                jaxpr = jitted.trace(*inputs).jaxpr.jaxpr
+                if not (script.is_symbolic and _window_outgrows_image(jaxpr)):
+                    outputs, sane = jitted(*inputs)
                     self.trials += [(inputs, list(map(np.asarray, outputs)))] if all(sane) else []
 
     def difference(self, run: Callable[[list[Array]], Sequence[Any]]) -> str | None:
-        """How a runner's outputs differ, if they do by more than rounding."""
-        for number, (inputs, outputs) in enumerate(self.trials):
+        """How a runner's outputs differ by more than rounding, in two rounds of the trials."""
+        for number, (inputs, outputs) in 2 * list(enumerate(self.trials)):
             found = [np.asarray(y) for y in run([x.copy() for x in inputs])]
             for index, (own, other) in enumerate(zip(outputs, found, strict=True)):
                 if (own.shape, own.dtype) != (other.shape, other.dtype):

@@ -60,16 +60,19 @@ class Script:
         """As a converter takes it."""
         return Program("random", lambda _, *xs: self.run(*xs), [], list(self.inputs.values()))
 
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether any size of an input is."""
+        return any(jax.export.is_symbolic_dim(d) for x in self.inputs.values() for d in x.shape)
+
     def trials(self) -> list[list[Array]]:
-        """Inputs: at three sizes, if any is symbolic."""
-        shapes = [x.shape for x in self.inputs.values()]
-        symbolic = any(jax.export.is_symbolic_dim(dim) for shape in shapes for dim in shape)
+        """Three sets of inputs, so that a loaded model takes other branches and other sizes."""
         return [
             [
-                drawn(self.seed + index, [size_at(dim, b, t) for dim in x.shape], x.dtype.name)
+                drawn(seed + index, [size_at(dim, b, t) for dim in x.shape], x.dtype.name)
                 for index, x in enumerate(self.inputs.values())
             ]
-            for b, t in ((2, 5), (1, 1), (5, 2))[: 3 if symbolic else 1]
+            for seed, b, t in ((self.seed, 2, 5), (self.seed + 99, 1, 1), (self.seed + 199, 5, 2))
         ]
 
     def pruned(self) -> Script:

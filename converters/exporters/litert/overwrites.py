@@ -8,18 +8,23 @@ and later readers of a get other numbers, with no error. A second reader of b pr
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from jaxcross.converters.exporters.litert.editing import (
+    UNDOING,
+    codes_of,
+    copy_to,
+    index_of,
+    twin_of,
+)
 from jaxcross.converters.exporters.litert.file import packed
 
 _OPS = schema.BuiltinOperator
 _VIEWS = {_OPS.RESHAPE, _OPS.SQUEEZE, _OPS.EXPAND_DIMS, _OPS.BITCAST}
 _OVERWRITING = {_OPS.ADD, _OPS.SUB, _OPS.MUL, _OPS.DIV, _OPS.SOFTMAX, _OPS.DYNAMIC_UPDATE_SLICE}
-_NEGATABLE = schema.TensorType.FLOAT32, schema.TensorType.INT32
 
 
 def without_overwrites(content: bytes) -> bytes:
@@ -33,26 +38,14 @@ def prevent(model: Any, for_gpu: bool = False) -> bool:
 
     The GPU delegate has no such op. For that, the tensor is negated twice, which copies it.
     """
-    codes = _codes(model)
+    codes = codes_of(model)
     at_risk = [(graph, tensor) for graph in model.subgraphs for tensor in _at_risk(graph, codes)]
     if not at_risk:
         return False
     for graph, tensor in at_risk:
-        copies = for_gpu and graph.tensors[tensor].type in _NEGATABLE
-        op = _OPS.NEG if copies else _OPS.SHAPE
-        (_add_copy if copies else _add_reader)(graph, tensor, index_of(model, op))
+        copies = for_gpu and graph.tensors[tensor].type in UNDOING
+        (_add_copy if copies else _add_reader)(model, graph, tensor)
     return True
-
-
-def _codes(model: Any) -> list[int]:
-    return [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
-
-
-def index_of(model: Any, op: int) -> int:
-    """Its place in the table of operators, to which it is added if need be."""
-    if op not in _codes(model):
-        model.operatorCodes.append(schema.OperatorCodeT(op, None, 1, op))
-    return _codes(model).index(op)
 
 
 def _at_risk(graph: Any, codes: list[int]) -> list[int]:
@@ -75,8 +68,8 @@ def _at_risk(graph: Any, codes: list[int]) -> list[int]:
     return [tensor for tensor in sorted(inputs) if readers[tensor] == 1 and hides_a_reader(tensor)]
 
 
-def _add_reader(graph: Any, tensor: int, shape_code: int) -> None:
-    dimensions = graph.tensors[tensor].shape
+def _add_reader(model: Any, graph: Any, tensor: int) -> None:
+    dimensions, shape_code = graph.tensors[tensor].shape, index_of(model, _OPS.SHAPE)
     sizes = schema.TensorT()
     sizes.name, sizes.type = f"keep_{tensor}", schema.TensorType.INT32
     sizes.shape = [0 if dimensions is None else len(dimensions)]
@@ -89,10 +82,8 @@ def _add_reader(graph: Any, tensor: int, shape_code: int) -> None:
     graph.operators.append(reader)
 
 
-def _add_copy(graph: Any, tensor: int, negation_code: int) -> None:
+def _add_copy(model: Any, graph: Any, tensor: int) -> None:
     place, reader = next((i, op) for i, op in enumerate(graph.operators) if tensor in op.inputs)
-    first, second = len(graph.tensors), len(graph.tensors) + 1
-    graph.tensors += [copy.copy(graph.tensors[tensor]) for _ in range(2)]
-    reader.inputs = [second if x == tensor else x for x in reader.inputs]
-    pairs = (tensor, first), (first, second)
-    graph.operators[place:place] = [schema.OperatorT(negation_code, [x], [y]) for x, y in pairs]
+    twin = twin_of(graph, tensor)
+    reader.inputs = [twin if x == tensor else x for x in reader.inputs]
+    graph.operators[place:place] = copy_to(model, graph, tensor, twin)

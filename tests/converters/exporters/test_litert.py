@@ -81,3 +81,18 @@ def test_a_dense_layer_is_fully_connected_at_batch_one_and_has_its_modules_name(
     assert list(versions(content)) == ["FULLY_CONNECTED", "NEG"]
     names = b" ".join(t.name for t in schema.ModelT.InitFromPackedBuf(content).subgraphs[0].tensors)
     assert b"Sequential/layers_0/fully_connected_" in names
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.bool_])
+@pytest.mark.parametrize("shapes", [None, [None, "(n,)"]])
+def test_a_branch_that_gives_a_constant_or_a_size_can_be_taken_again(shapes, dtype, tmp_path):
+    def model(flag, x):
+        fixed = jnp.arange(4).astype(dtype), jnp.asarray(x.shape[0], dtype)
+        rows, count = lax.cond(flag, lambda: fixed, lambda: (jnp.resize(x[0], 4), x[0]))
+        return [rows * x[0], count]
+
+    x = np.ones(3, dtype)
+    program = program_of(model, [np.array(True), x], shapes=shapes)
+    with loaded(started("litert"), program, tmp_path) as run:
+        for flag in (True, False, True, False, True):
+            assert_agrees(run, program, [np.array(flag), x])
