@@ -6,6 +6,7 @@ In an environment of its own, with PyTorch and transformers, for PRECISION in fp
         -o BUILT/PRECISION -p PRECISION -e cpu --extra_options hf_token=false
 
 Then: python -m benchmarks.language_model BUILT [--recipe RECIPE.toml]
+Without BUILT, it gives only the row for JAX.
 
 Tokens are timed in turns, on one thread, from position 128, and each side's cache is updated in
 place. The prose is the essay in Python's `heapq`, on which no file is calibrated.
@@ -77,7 +78,7 @@ def _scores(session: Any, texts: Sequence[Any]) -> Any:
     return log_softmax(np.concatenate(logits), axis=-1)
 
 
-def _rows(built: Path, recipe: str | None, scratch: Path) -> Iterator[list[str]]:
+def _rows(built: Path | None, recipe: str | None, scratch: Path) -> Iterator[list[str]]:
     harness, prose = smollm2.build(), " ".join(heapq.__about__.split())
     ids = np.array(hub.load_tokenizer(smollm2.REPOSITORY)(prose), np.int32)
     texts = ids[: STRETCHES * smollm2.LENGTH].reshape(STRETCHES, -1)
@@ -107,8 +108,10 @@ def _rows(built: Path, recipe: str | None, scratch: Path) -> Iterator[list[str]]
         *times, ratio = in_turns(next(calls), next(calls), TURNS)
         return [title, *(" / ".join(pair) for pair in (*figures, times)), ratio]
 
-    yield row("`onnx` / the builder's float32", "onnx", Theirs(built / "fp32"))
     yield row("`litert` / JAX", "litert", jax)
+    if built is None:
+        return
+    yield row("`onnx` / the builder's float32", "onnx", Theirs(built / "fp32"))
     yield row("`onnx+int4` / the builder's int4", "onnx+int4", Theirs(built / "int4"))
     if recipe:
         yield row("The same, searched", "onnx+int4", Theirs(built / "int4"), recipe=recipe)
@@ -126,7 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("built", type=Path, help="the folder with fp32/ and int4/")
+    parser.add_argument("built", type=Path, nargs="?", help="the folder with fp32/ and int4/")
     parser.add_argument("--recipe", help="one that a search found for onnx+int4")
     given = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # JAX has no other way to one thread.

@@ -57,6 +57,7 @@ class EntryLayout:
     Attributes:
         reads: The leaves that its last inputs take, by their places. `writes` likewise.
         in_place: The leaves whose input and output may be one buffer.
+        varying: The outputs that have a symbolic size.
         dtypes: The fields of `Dtypes`, for its own tensors.
     """
 
@@ -65,6 +66,7 @@ class EntryLayout:
     reads: Sequence[int]
     writes: Sequence[int]
     in_place: Sequence[int]
+    varying: Sequence[str]
     dtypes: Mapping[str, Any]
 
     @property

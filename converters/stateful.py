@@ -75,7 +75,7 @@ class KnowsState(abc.ABC):
 
 
 class FileSession(Session):
-    """Runs files that have a `Layout`. It holds the state as their tensors.
+    """Runs files that have a `Layout`. It holds the state as its runners return it.
 
     Attributes:
         runners: For each entry point, a function on the file's own tensors.
@@ -102,9 +102,11 @@ class FileSession(Session):
         self.state = [array.copy() for array in arrays]
 
     def get_state(self) -> Arrays:
+        import numpy as np
+
         return [
-            array.copy() if leaf.dtype == leaf.real_dtype else restored(array, leaf.real_dtype)
-            for leaf, array in zip(self.layout.state, self.state, strict=True)
+            array if leaf.dtype == leaf.real_dtype else restored(array, leaf.real_dtype)
+            for leaf, array in zip(self.layout.state, map(np.array, self.state), strict=True)
         ]
 
     def set_state(self, state: Sequence[NDArray[Any]]) -> None:

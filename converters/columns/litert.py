@@ -15,7 +15,7 @@ from jaxcross.converters.columns.remote import RemoteColumn
 from jaxcross.converters.layout import Layout
 from jaxcross.converters.placement import Placed, Where
 from jaxcross.converters.runtimes import litert, litert_files
-from jaxcross.converters.stateful import FileSession, Session
+from jaxcross.converters.stateful import Session
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
@@ -47,9 +47,9 @@ class LiteRt(OwnColumn, Placed):
         return self._interpreter.runner()
 
     def stateful_pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.litert.target import with_state
+        from jaxcross.converters.exporters.litert.target import cutting_caches, with_state
 
-        return with_state(self.pipeline())
+        return cutting_caches(with_state(self.pipeline()))
 
     def write_entries(self, models: Mapping[str, Model], layout: Layout, folder: Path) -> None:
         from jaxcross.converters.exporters.litert.write import write_signatures
@@ -58,9 +58,7 @@ class LiteRt(OwnColumn, Placed):
 
     def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
         self._interpreter = litert.Interpreter(artifact_dir / litert.MODEL_FILE, self.threads)
-        return FileSession(
-            layout, {name: self._interpreter.runner(name) for name in layout.entries}
-        )
+        return self._interpreter.session(layout)
 
     def where(self, artifact_dir: Path) -> Where:
         return litert.where(artifact_dir, self._interpreter)
@@ -74,6 +72,11 @@ class LiteRt(OwnColumn, Placed):
 
 class RemoteLiteRt(RemoteColumn, LiteRt):
     """For a runtime in another process."""
+
+    def stateful_pipeline(self) -> Pipeline:
+        from jaxcross.converters.exporters.litert.target import with_state
+
+        return with_state(self.pipeline())
 
     def entries(self, artifact_dir: Path, layout: Layout | None) -> dict[str, Any]:
         listed = litert_files.signatures(litert_files.opened(artifact_dir / litert.MODEL_FILE))

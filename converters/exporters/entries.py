@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.ir.graph import Block, Part, Value, readers
+from jaxcross.converters.ir.graph import Block, Part, Value, is_static, readers
 from jaxcross.converters.layout import EntryLayout, Layout, Leaf
 from jaxcross.converters.passes import tidying
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -73,10 +73,11 @@ class Joined:
             [model.input_names[i] for i in params],
             [model.output_names[i] for i in results],
         )
+        varying = [model.output_names[i] for i in results if not is_static(whole.results[i].shape)]
         kept = [dtypes.inputs[i] for i in params], [dtypes.outputs[i] for i in results]
         return (
             Model(block, inputs, outputs, replace(dtypes, inputs=kept[0], outputs=kept[1]), ()),
-            EntryLayout(inputs, outputs, reads, writes, in_place, dataclasses.asdict(own)),
+            EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),
         )
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from jaxcross.converters.ir.graph import INT32, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Dim, Node, Type, Value, is_static
 from jaxcross.converters.passes import axes
 from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
+
+# Reading a shorter cache whole costs less than cutting it.
+LONG = 128
 
 
 def _scatter(g: Rewriter, node: Node) -> Value:
@@ -26,34 +29,63 @@ def _scatter(g: Rewriter, node: Node) -> Value:
     )
 
 
-def _cached(g: Rewriter, node: Node) -> Value | None:
-    q, k, v, *bias = node.args
+def _reads_a_cache(node: Node) -> bool:
+    _, k, _, *bias = node.args
     is_cache = axes.views_before(k)[0].made_by("update_slice") and is_static(k.shape[1:])
-    if not (is_cache and bias and bias[0].shape[3:] == k.shape[2:3]):
-        return None
-    (keys, key_order), (values, value_order) = _as_stored(g, k), _as_stored(g, v)
+    return bool(is_cache and bias and bias[0].shape[3:] == k.shape[2:3])
+
+
+def _attend(g: Rewriter, node: Node, q: Value, bias: Value, batch_axis: int) -> Value:
+    (keys, key_order), (values, value_order) = (
+        _as_stored(g, x, batch_axis) for x in node.args[1:3]
+    )
     params = {"scale": node.op["scale"], "orders": (key_order, value_order)}
-    batch, heads, length, depth = q.shape
-    if length == 1 and bias[0].shape[1] == 1:  # Heads that share their keys are one's queries.
-        q = g.reshape(q, (batch, k.shape[1], heads // k.shape[1], depth))
-    out = Type((*q.shape[:3], v.shape[3]), q.dtype)
-    y = g.call("cached_attention", out, q, keys, values, *bias, **params)
+    out = Type((*q.shape[:3], node.op.shape[3]), q.dtype)
+    y = g.call("cached_attention", out, q, keys, values, bias, **params)
     return g.reshape(y, node.op.shape)
 
 
-def _as_stored(g: Rewriter, x: Value) -> tuple[Value, tuple[int, ...]]:
-    """The array behind a transposed one, and the permutation.
+def _grouped(g: Rewriter, x: Value, groups: Dim) -> Value:
+    """Heads that share their keys, as one head with more queries."""
+    batch, heads, length, last = x.shape
+    return g.reshape(x, (batch, groups, heads // groups * length, last))
 
-    A batch of one is put second. If the length is first, ONNX Runtime's products then need no copy.
-    """
+
+def _cached(g: Rewriter, node: Node) -> Value | None:
+    """A batch of one is put second. If the length is first, ONNX Runtime then needs no copy."""
+    if not _reads_a_cache(node):
+        return None
+    q, k, _, bias = node.args
+    if q.shape[2] == 1 and bias.shape[1] == 1:
+        q = _grouped(g, q, k.shape[1])
+    return _attend(g, node, q, bias, batch_axis=1)
+
+
+def _long_cache(g: Rewriter, node: Node) -> Value | None:
+    """Only for static sizes, and with as many heads of queries as of keys."""
+    static = all(is_static(x.shape) for x in node.args)
+    if not (static and _reads_a_cache(node) and node.args[1].shape[2] >= LONG):
+        return None
+    q, k, _, bias = node.args
+    if q.shape[1] != k.shape[1] and bias.shape[1:3] != (1, 1):
+        whole = g.broadcast(bias, (bias.shape[0], *q.shape[1:3], bias.shape[3]))
+        bias = _grouped(g, whole, k.shape[1])
+    return _attend(g, node, _grouped(g, q, k.shape[1]), bias, batch_axis=0)
+
+
+def _as_stored(g: Rewriter, x: Value, batch_axis: int) -> tuple[Value, tuple[int, ...]]:
+    """The array behind a transposed one, and the permutation. A batch of one gets that axis."""
     node = bare(x).made_by("transpose")
     if node and x.shape[0] == 1 and bare(x).shape == x.shape[1:]:
-        first, *rest = node.args[0].shape
-        order = (1, *(axis + (axis > 0) for axis in node.op["permutation"]))
-        return g.reshape(node.args[0], (first, 1, *rest)), order
+        shape = node.args[0].shape
+        order = (batch_axis, *(axis + (axis >= batch_axis) for axis in node.op["permutation"]))
+        return g.reshape(node.args[0], (*shape[:batch_axis], 1, *shape[batch_axis:])), order
     node = x.made_by("transpose")
     return (node.args[0], tuple(node.op["permutation"])) if node else (x, (0, 1, 2, 3))
 
 
 CACHED = stepping("recognise attention to a cache", {"attention": _cached}, ("update_slice",))
+LONG_CACHES = stepping(
+    "recognise attention to a long cache", {"attention": _long_cache}, ("update_slice",)
+)
 SCATTER = stepping("write slices by their places", {"update_slice": _scatter})

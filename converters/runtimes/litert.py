@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from pathlib import Path
 
 from jaxcross.converters.backends import LITERT
 from jaxcross.converters.base import NoRuntimeError, Runner
+from jaxcross.converters.layout import Layout
 from jaxcross.converters.messages import few
 from jaxcross.converters.placement import Where
 from jaxcross.converters.runtimes import litert_files
 from jaxcross.converters.signature import SIGNATURE, Names
+from jaxcross.converters.stateful import FileSession
 
 MODEL_FILE = "model.tflite"
 
@@ -26,6 +29,7 @@ class Interpreter:
                 + ", ".join(ops)
             )
         self._signatures = litert_files.signatures(model)
+        self._path, self._threads, self._stands_by = path, threads, False
         self.own = LITERT.load().Interpreter(str(path), num_threads=threads)
 
     def runner(self, signature: str = SIGNATURE, numbered: bool = False) -> Runner:
@@ -36,15 +40,33 @@ class Interpreter:
         names = Names() if numbered else Names(inputs, outputs)
         return signature_runner(self.own, signature, *names.filled(len(inputs), len(outputs)))
 
+    def session(self, layout: Layout) -> FileSession:
+        """For the entry points of a model with state."""
+        from jaxcross.converters.runtimes.litert_buffers import holding
+
+        copying = {name: self.runner(name) for name in layout.entries}
+        session, entries = FileSession(layout, copying), dataclasses.asdict(layout)["entries"]
+        session.runners = holding(self._path, entries, session.state, copying, self._threads)
+        self._stands_by = session.runners is not copying
+        return session
+
+    def delegated(self) -> float:
+        """XNNPACK's share of the file, once it has run."""
+        from jaxcross.converters.runtimes.side.guest.interpreter import delegated
+
+        if not self._stands_by:
+            return delegated(self.own)
+        other = LITERT.load().Interpreter(str(self._path))  # A `CompiledModel` does not tell.
+        other.allocate_tensors()
+        return delegated(other)
+
 
 def where(artifact_dir: Path, interpreter: Interpreter | None = None) -> Where:
     """What the file declares, and XNNPACK's share of it once it has run."""
-    from jaxcross.converters.runtimes.side.guest.interpreter import delegated
-
     oldest = litert_files.oldest_runtime(litert_files.opened(artifact_dir / MODEL_FILE))
     if interpreter is None:
         return Where(oldest_runtime=oldest)
-    return Where("XNNPACK", delegated=delegated(interpreter.own), oldest_runtime=oldest)
+    return Where("XNNPACK", delegated=interpreter.delegated(), oldest_runtime=oldest)
 
 
 def cause(error: BaseException) -> str | None:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from jaxcross.converters.layout import Layout
+from jaxcross.converters.runtimes import litert_buffers
 from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import recording, trees, web
@@ -49,6 +50,9 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
     if spec.entries:
         boundary = Dtypes(carriers=_carriers(spec))
         variables |= {"carriers": boundary.carriers, "entries": _entries(spec)}
+    # As it was checked: a column with a runtime in its name ran in the interpreter or on a GPU.
+    holds_state = bool(spec.entries) and spec.template == "litert" and "@" not in spec.converter
+    variables["holds_state"] = holds_state
     if is_web := bool(spec.settings):
         variables = {"entries": {}, "web": web.variables(spec, boundary), **variables}
     elif spec.entries:
@@ -62,6 +66,8 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
             x for x in lines if x and not x.startswith("#")
         ]
         files[f"module/{_RUNTIME}"] = files.pop(_RUNTIME)
+        if holds_state:
+            files["module/buffers.py"] = Path(litert_buffers.__file__).read_bytes()
         around = TEMPLATES / ("sessions/python" if spec.entries else "python")
         files = {
             f"{module}/{name.removeprefix('module/')}" if name.startswith("module/") else name: data

@@ -7,6 +7,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from jaxcross.converters.exporters.litert.caches import cached_attention
 from jaxcross.converters.exporters.litert.graph import Subgraph, tensor_type
 from jaxcross.converters.ir.graph import INT32, Node, Type, Value
 
@@ -147,6 +148,7 @@ KERNELS: dict[str, Kernel] = {
     "slice_at": _sized("SLICE"),
     "pad_edges": _pad_edges,
     "update_slice": _plain("DYNAMIC_UPDATE_SLICE"),
+    "cached_attention": cached_attention,
     "take": _plain("GATHER", lambda node: schema.GatherOptionsT(node.op["axis"])),
     "sum_rows": lambda g, node, rows, at: g.add("SCATTER_ND", at, rows, g.read(*node.sizes)),
 }

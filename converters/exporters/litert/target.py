@@ -9,7 +9,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import guards, weights
+from jaxcross.converters.passes import caches, guards, weights
 from jaxcross.converters.passes.emptiness import never_empty
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
@@ -96,6 +96,11 @@ PIPELINE = Pipeline(TARGET, stepping("mend for LiteRT", MENDS), _LAYOUT, closed=
 def with_state(pipeline: Pipeline) -> Pipeline:
     """For the entry points of a model with state."""
     return pipeline.having("update_slice", INT | FLOAT)
+
+
+def cutting_caches(pipeline: Pipeline) -> Pipeline:
+    """For a runtime in which XNNPACK takes sizes that change as the model runs."""
+    return replace(pipeline.having("cached_attention", FLOAT), caches=(caches.LONG_CACHES,))
 
 
 def for_the_web(pipeline: Pipeline) -> Pipeline:

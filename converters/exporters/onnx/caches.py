@@ -9,16 +9,14 @@ import numpy as np
 from jaxcross.converters.exporters.onnx import layers
 from jaxcross.converters.exporters.onnx.graph import Graph
 from jaxcross.converters.ir.graph import FLOAT32, Node
-
-# A key whose bias is this far below its row's largest gets a weight of exactly 0.
-_HIDDEN = 1e8
+from jaxcross.converters.ir.ops.caches import HIDDEN
 
 
 def _shown(g: Graph, bias: str, length: int) -> tuple[str, str]:
     """How many keys there are up to the last that any query sees, and the bias for those."""
     if ("shown", bias) not in g.tensors:
         least = g.add(
-            "Sub", layers.reduced(g, "ReduceMax", bias, [3], True), g.constant(_HIDDEN, FLOAT32)
+            "Sub", layers.reduced(g, "ReduceMax", bias, [3], True), g.constant(HIDDEN, FLOAT32)
         )
         seen = g.cast(g.add("Not", g.add("Less", bias, least)), FLOAT32)
         places = g.add("Mul", seen, g.constant(np.arange(1, length + 1), FLOAT32))

@@ -7,6 +7,9 @@ from typing import Any
 from jaxcross.converters.ir.graph import Array, Op
 from jaxcross.converters.ir.ops.declaring import ANY, OPS, declare, same, told
 
+# A key whose bias is this far below its row's largest gets a weight of exactly 0.
+HIDDEN = 1e8
+
 
 def _update_slice(op: Op, x: Array, update: Array, starts: Array) -> Array:
     y = x.copy()

@@ -103,7 +103,7 @@ def test_quantised_weights_stand_once_too(name, share, decibels, tmp_path):
 
 
 def test_the_layout_pairs_only_what_a_call_uses_and_onnx_writes_the_cache_in_place(tmp_path):
-    column = converted("onnx", tmp_path)
+    converted("onnx", tmp_path)
     layout = Layout.read(tmp_path)
     names, decode = [leaf.name for leaf in layout.state], layout.entries["decode"]
     assert [names[index] for index in decode.in_place] == ["state.keys", "state.values"]
@@ -117,39 +117,6 @@ def test_the_layout_pairs_only_what_a_call_uses_and_onnx_writes_the_cache_in_pla
     assert [node.op_type for node in graph.node].count("ScatterND") == 2
     read = {name for node in graph.node for name in node.input}
     assert {weight.name for weight in graph.initializer} <= read
-
-    # What lies beyond the tokens so far is never read, or NaN there would show.
-    (model, run), session = recorded(), column.load(tmp_path)
-    session.set_state([np.full_like(x, np.nan) if x.ndim == 4 else x for x in model.state])
-    np.testing.assert_allclose(
-        sessions.call(session, run.steps[0])[0], run.steps[0].outputs[0], atol=1e-4
-    )
-
-
-@pytest.mark.parametrize("order", ["blhd", "bhld", "lbhd", "bhdl"])
-@pytest.mark.parametrize("batch", [1, 2])
-def test_onnx_attends_to_a_cache_in_any_order_of_its_axes(batch, order, tmp_path):
-    def step(_, state, q, new):
-        at, axis = state["seen"], order.index("l")
-        new = jnp.einsum(f"blhd->{order}", new)
-        k, v = (
-            jax.lax.dynamic_update_slice_in_dim(state[name], new * gain, at, axis)
-            for name, gain in (("k", 1), ("v", 2))
-        )
-        scores = jnp.einsum(f"bhgd,{order}->bhgl", q, k)
-        shares = jax.nn.softmax(jnp.where(jnp.arange(12) <= at, scores, -1e9))
-        y = jnp.einsum(f"bhgl,{order}->bhgd", shares, v)
-        return {"k": k, "v": v, "seen": at + 1}, y
-
-    cache = np.einsum(f"blhd->{order}", np.zeros((batch, 12, 3, 8), np.float32))
-    entries = {"step": EntryPoint(step, [floats(batch, 3, 2, 8), floats(batch, 1, 3, 8)])}
-    model = FlatStateful.of(StatefulHarness((), {"k": cache, "v": cache, "seen": 0}, entries))
-    run = Recorder(model, model.program("m"), print).record("t", np.random.default_rng(0))
-    column = sessions.Column(lambda: started("onnx"), model.program("m"))
-    column.convert(tmp_path)
-    session = column.load(tmp_path)
-    for call in run.steps:
-        np.testing.assert_allclose(sessions.call(session, call)[0], call.outputs[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["onnx+int4", "litert+int4"])

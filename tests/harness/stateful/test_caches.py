@@ -1,0 +1,182 @@
+"""A cache is written where it lies, and read only as far as it is filled."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcross import EntryPoint, StatefulHarness
+from jaxcross.converters.runtimes.litert_buffers import FEWEST_BYTES, Held
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from tests.converters.programs import floats, started
+from tests.support import jaxcross, write
+
+LENGTH = 150
+COLUMNS = ("onnx", "litert")
+
+
+def opened(column, state, entries, folder):
+    model, converter = FlatStateful.of(StatefulHarness((), state, entries)), started(column)
+    converter.convert_stateful(model.program("m"), folder)
+    return converter, converter.load_stateful(folder)
+
+
+def follow(session, step, state, calls):
+    """Compares each call with JAX's, and returns JAX's state."""
+    step = jax.jit(step)
+    for inputs in calls:
+        state, y = step((), state, *inputs)
+        np.testing.assert_allclose(session.call("step", inputs)[0], y, atol=1e-5)
+    return state
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("order", ["blhd", "bhld", "lbhd", "bhdl"])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_attends_to_a_cache_in_any_order_of_its_axes(batch, order, column, tmp_path):
+    def step(_, state, q, new):
+        at, axis = state["seen"], order.index("l")
+        new = jnp.einsum(f"blhd->{order}", new)
+        k, v = (
+            jax.lax.dynamic_update_slice_in_dim(state[name], new * gain, at, axis)
+            for name, gain in (("k", 1), ("v", 2))
+        )
+        scores = jnp.einsum(f"bhgd,{order}->bhgl", q, k)
+        shares = jax.nn.softmax(jnp.where(jnp.arange(LENGTH) <= at, scores, -1e30))
+        y = jnp.einsum(f"bhgl,{order}->bhgd", shares, v)
+        return {"k": k, "v": v, "seen": at + 1}, y
+
+    cache = np.einsum(f"blhd->{order}", np.zeros((batch, LENGTH, 3, 8), np.float32))
+    calls = [
+        [floats(batch, 3, 2, 8, seed=i), floats(batch, 1, 3, 8, seed=i)] for i in range(LENGTH)
+    ]
+    state = {"k": cache, "v": cache, "seen": np.int32(0)}
+    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
+    follow(session, step, state, calls)
+
+    # NaN would show, if it were read.
+    unread = np.where(np.indices(cache.shape)[order.index("l")] < 64, cache, np.nan)
+    session.set_state([unread, np.array(0, np.int32), unread])
+    follow(session, step, state, calls[:64])
+
+
+MASKS = {
+    "causal": lambda keys, at: keys <= at,
+    "a window": lambda keys, at: (keys <= at) & (keys > at - 5),
+    "by head": lambda keys, at: keys <= at * jnp.arange(1, 5)[:, None, None] // 4,
+    "the far end too": lambda keys, at: (keys <= at) | (keys == LENGTH - 1),
+    "none shown at first": lambda keys, at: keys < at - 3,
+}
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("mask", MASKS)
+def test_several_queries_and_shared_keys_under_any_mask(mask, column, tmp_path):
+    def step(_, state, q, new):
+        cache = jax.lax.dynamic_update_slice_in_dim(state["cache"], new, state["seen"], 1)
+        shown = MASKS[mask](jnp.arange(LENGTH), state["seen"] + jnp.arange(3)[:, None])
+        y = jax.nn.dot_product_attention(q, cache, cache, mask=shown)
+        return {"cache": cache, "seen": state["seen"] + 3}, y
+
+    calls = [[floats(2, 3, 4, 8, seed=i), floats(2, 3, 2, 8, seed=i)] for i in range(LENGTH // 3)]
+    state = {"cache": floats(2, LENGTH, 2, 8), "seen": np.int32(0)}
+    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
+    follow(session, step, state, calls)
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_a_cache_for_each_layer_of_a_scan(column, tmp_path):
+    def step(_, state, x):
+        def layer(x, cache):
+            cache = jax.lax.dynamic_update_slice_in_dim(cache, x, state["seen"], 1)
+            shown = jnp.arange(LENGTH)[None] <= state["seen"]
+            return jnp.tanh(x + jax.nn.dot_product_attention(x, cache, cache, mask=shown)), cache
+
+        y, caches = jax.lax.scan(layer, x, state["caches"])
+        return {"caches": caches, "seen": state["seen"] + 1}, y
+
+    calls = [[floats(1, 1, 4, 64, seed=i)] for i in range(LENGTH)]
+    state = {"caches": np.zeros((8, 1, LENGTH, 4, 64), np.float32), "seen": np.int32(0)}
+    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
+    follow(session, step, state, calls)
+
+
+def log(_, state, x, result=lambda x, rows: rows[:40].sum(0) + x):
+    rows = jax.lax.dynamic_update_slice_in_dim(state["rows"], x, state["seen"], 0)
+    return {"rows": rows, "seen": state["seen"] + x.shape[0]}, result(x, rows)
+
+
+LARGE = {"rows": np.zeros((FEWEST_BYTES // 16, 4), np.float32), "seen": np.int32(0)}
+CHUNKS = [[floats(rows, 4, seed=rows)] for rows in (2, 2, 9, 1, 6)]
+
+
+def logging(step, folder):
+    entry = EntryPoint(step, CHUNKS[0], ["(t, _)"], ["t <= 99"])
+    return opened("litert", LARGE, {"step": entry}, folder)
+
+
+@pytest.mark.quick
+def test_litert_updates_a_large_state_in_one_buffer(tmp_path):
+    converter, session = logging(log, tmp_path)
+    for _ in range(2):
+        state = follow(session, log, LARGE, CHUNKS[:1])
+        first = session.state[0].buffer
+        state = follow(session, log, state, CHUNKS[1:])
+        assert session.state[0].buffer is first
+        np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
+        session.reset()
+    assert converter.where(tmp_path).delegated > 0
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda x, rows: x[::2] + rows[:40].sum(0),
+        lambda x, rows: jnp.broadcast_to(rows[:40].sum(0), (x.shape[0] // 2 + 1, 4)),
+        lambda x, rows: (rows[:40] * 99).astype(jnp.int16),
+    ],
+)
+def test_litert_copies_the_state_once_a_call_is_beyond_its_buffers(result, tmp_path):
+    def step(variables, state, x):
+        return log(variables, state, x, result)
+
+    _, session = logging(step, tmp_path)
+    state = follow(session, step, LARGE, CHUNKS)
+    assert not any(isinstance(leaf, Held) for leaf in session.state)
+    np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
+
+
+def test_a_package_keeps_a_large_state_in_litert_too(tmp_path):
+    source = """
+        import jax
+        import numpy as np
+
+        import jaxcross
+
+        def add(_, state, x):
+            rows = jax.lax.dynamic_update_slice_in_dim(state["rows"], x, state["seen"], 0)
+            return {"rows": rows, "seen": state["seen"] + 1}, rows[:9].sum(0)
+
+        state = {"rows": np.zeros((2**16, 4), np.float32), "seen": 0}
+        entries = {"add": jaxcross.EntryPoint(add, [np.ones((1, 4), np.float32)])}
+        jaxcross.example("log")(lambda: jaxcross.StatefulHarness((), state, entries))
+    """
+    write(tmp_path / "models.py", source)
+    done = jaxcross("package", "--harness_file=models.py", "--converters=litert", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    code = """if True:
+        import sys, unittest
+        sys.modules["jax"] = sys.modules["jaxcross"] = None
+        from log_litert import Session
+        session = Session()
+        assert [session.add([[1.0] * 4])[0] for _ in range(3)] == [1, 2, 3]
+        assert type(session._model._state[0]).__name__ == "Held"
+        session.reset()
+        assert session.add([[1.0] * 4])[0] == 1
+        unittest.main("test_replay")
+    """
+    (package,) = (tmp_path / "jaxcross-packages").iterdir()
+    subprocess.run([sys.executable, "-c", code], cwd=package, check=True)
