@@ -5,8 +5,6 @@ import pytest
 from tests.harness.planted import HEADER
 from tests.support import jaxcross, write
 
-pytestmark = pytest.mark.quick
-
 FAULTS = """
 def hog():
     held = []
