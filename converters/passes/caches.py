@@ -7,7 +7,7 @@ from jaxcross.converters.passes import axes
 from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
-# Reading a shorter cache whole costs less than cutting it.
+# LiteRT cuts a cache in steps of 64, so a shorter one has little to leave out.
 LONG = 128
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 Runner = Callable[[list[Any]], Sequence[Any]]
 
-# A smaller state is copied in less time than buffers take to set up.
+# Copying a smaller state costs little, and the interpreter takes more models and prints less.
 FEWEST_BYTES = 2**20
 
 
@@ -86,7 +86,8 @@ class _Model:
             tensor: x.buffer if isinstance(x, Held) else self._filled(name, tensor, x)
             for tensor, x in zip(entry["inputs"], inputs, strict=True)
         }
-        read = dict(zip(entry["reads"][::-1], entry["inputs"][::-1], strict=False))
+        own_inputs = len(entry["inputs"]) - len(entry["reads"])
+        read = dict(zip(entry["reads"], entry["inputs"][own_inputs:], strict=True))
         leaves = [None] * (len(entry["outputs"]) - len(entry["writes"])) + list(entry["writes"])
         taken = {
             tensor: given[read[leaf]]

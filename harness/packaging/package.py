@@ -50,8 +50,7 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
     if spec.entries:
         boundary = Dtypes(carriers=_carriers(spec))
         variables |= {"carriers": boundary.carriers, "entries": _entries(spec)}
-    # As it was checked: a column with a runtime in its name ran in the interpreter or on a GPU.
-    holds_state = bool(spec.entries) and spec.template == "litert" and "@" not in spec.converter
+    holds_state = bool(spec.entries) and spec.template == "litert" and not spec.is_remote
     variables["holds_state"] = holds_state
     if is_web := bool(spec.settings):
         variables = {"entries": {}, "web": web.variables(spec, boundary), **variables}

@@ -32,6 +32,7 @@ class PackageSpec:
             trials are then the calls of one run.
         requirements: For an old runtime, what stands in the place of the template's.
         settings: For a browser, how its runtime was started. `files` is what that opened.
+        is_remote: Whether it was checked in a runtime in another process.
     """
 
     row: str
@@ -52,3 +53,4 @@ class PackageSpec:
     requirements: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, Any] = field(default_factory=dict)
+    is_remote: bool = False

@@ -62,7 +62,7 @@ def package_cell(
         caveats=cell.caveats,
     )
     if issubclass(converter, RemoteColumn):
-        package = _for_runtime(make_converter(column), package)
+        package = _for_runtime(make_converter(column), replace(package, is_remote=True))
     if not isinstance(model := load_any(spec.model), FlatStateful):
         write_package(_plain(spec, converter, package), destination)
     elif issubclass(converter, OwnColumn):
