@@ -75,6 +75,12 @@ _BY_CAVEAT: dict[str, Step] = {
         "rewrite the ops that fell back",
         "Rewrite the ops that fell back, or time the file on the device and accept their cost.",
     ),
+    CaveatKind.UNCHECKED: _step(
+        "complete the check", "Supply what the caveat names, so that the check can be made."
+    ),
+    CaveatKind.RUNTIME: _step(
+        "check your data", "Decide whether your data can bring such values to that line."
+    ),
 }
 _OTHER_CAVEAT = _step("read the caveat", "Decide whether this matters where the model will run.")
 _FIXED_SIZES = _step("use fixed sizes", "Export with fixed sizes, with which it passes.")

@@ -302,6 +302,8 @@ class CaveatKind(enum.StrEnum):
     SAMPLES = "samples"  # The metric's margin reaches past its limit.
     FLOAT_OPS = "float_ops"  # A file that was to be all integers is not.
     FALLBACK = "fallback"  # A GPU left some ops to the CPU.
+    UNCHECKED = "unchecked"  # One of the checks could not be made.
+    RUNTIME = "runtime"  # The model has an op that this runtime computes otherwise on some values.
 
 
 @dataclass(frozen=True)
@@ -309,8 +311,7 @@ class Caveat:
     """A concrete reason not to rely on a cell that passed its trials.
 
     Attributes:
-        kind: `probe`, `weights`, `branch`, `calibration`, `size`, `samples`, `float_ops` or
-            `fallback`. Later releases may add kinds.
+        kind: One that the manual's page on verdicts lists. Later releases may add kinds.
     """
 
     kind: str
