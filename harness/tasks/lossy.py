@@ -8,12 +8,17 @@ from dataclasses import dataclass, replace
 
 from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.scoring import MetricError, Scorer
+from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import Attempt, judged, run_trials
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.tolerance import is_float
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports import words
 from jaxcross.reports.results import (
@@ -43,6 +48,38 @@ def metric_of(spec: CellSpec, metric: Metric | None) -> Metric | None:
     if metric and search and search.max_drop is not None:
         return replace(metric, max_drop=search.max_drop, limit=None)
     return metric
+
+
+def is_coarse(converter: Converter) -> bool:
+    """Whether it is one of jaxcross's own int8 or int4 columns."""
+    return isinstance(converter, LossyColumn) and converter.precision is not Precision.FP16
+
+
+def refuse_constant_example(
+    converter: Converter, model: FlatModel | FlatStateful, inputs: str | None
+) -> None:
+    """Raises a UsageError for int8 or int4 if nothing shows what real inputs are like.
+
+    Args:
+        inputs: The location of `--inputs`, if it was given.
+    """
+    if isinstance(model, FlatStateful):
+        entries, remedy = model.entries.values(), "the harness a `scenario`"
+        arrays = [x for each in entries for x in each.inputs[: len(each.inputs) - len(model.state)]]
+        has_data = model.harness.scenario is not None
+    else:
+        arrays, remedy = list(model.inputs), "--inputs (`data=` in Python) or a `sample`"
+        has_data = inputs is not None or model.harness.sample is not None
+    largest = max((x.size for x in arrays), default=0)
+    # Ids or a mask beside the features say nothing of the features' values.
+    telling = [x for x in arrays if x.size == largest or is_float(x.dtype)]
+    is_constant = largest > 1 and all((x == x.ravel()[:1]).all() for x in telling)
+    if is_coarse(converter) and is_constant and not has_data:
+        raise UsageError(
+            "The example's inputs are constant, so they do not show the values that the model "
+            "will meet, and a file in int8 or int4 can be neither calibrated nor judged. "
+            f"Use real inputs as the example, or give {remedy}."
+        )
 
 
 def held_out_verdict(

@@ -59,6 +59,7 @@ def check(spec: CellSpec, model: FlatStateful) -> CheckedCell:
     started, result = time.perf_counter(), CellResult(spec.row.name, spec.column.name, Status.PASS)
     try:
         column = sessions.Column(functools.partial(make_converter, spec.column), program)
+        lossy.refuse_constant_example(column.converter, model, None)
     except Exception as error:
         return CheckedCell(_failed(spec, None, result, Status.CONVERT_ERROR, error))
     try:
