@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,15 @@ from jaxcross.harness.checkpoints.dtypes import cast, kind
 from jaxcross.harness.checkpoints.formats import mapped, numpy_files
 from jaxcross.harness.checkpoints.names import Name, show, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError, reading
+from jaxcross.harness.checkpoints.shuffling import reordered, shuffled_order
 from jaxcross.harness.errors import UsageError
 
 Specs = Sequence[jax.ShapeDtypeStruct]
 
-
-LABELS = "labels"
+_LABEL_NAMES = (
+    *("labels", "label", "targets", "target", "y", "ys", "y_true", "y_test", "y_val", "y_train"),
+    *("classes", "class", "class_ids", "label_ids", "ground_truth", "truth", "gt"),
+)
 # A symbolic batch is cut into about eight, so that some can calibrate and others judge.
 _PARTS, _MOST_ROWS = 8, 32
 
@@ -36,17 +39,24 @@ def read_inputs(
     input_specs: Specs,
     scratch: Path | None = None,
     example_rows: int = 0,
+    file_names: Sequence[str] = (),
+    rows_are_samples: Callable[[Arrays, Sequence[int]], bool] | None = None,
 ) -> list[tuple[Arrays, NDArray[Any] | None, bool]]:
     """The batches in a file: flat inputs that fit the specs, labels, and whether they overlap.
 
     Args:
         scratch: A folder from which large arrays are mapped.
         example_rows: A symbolic batch is cut into multiples of this, unless it is 0.
+        file_names: What an exported file calls each input, such as `batch.tokens`.
+        rows_are_samples: If given, the data is shuffled. It gets a batch and the places of the
+            arrays that were cut, and tells whether the model treats each row on its own. If it
+            does not, as when the rows are steps in time, only whole batches change places.
 
     Raises:
         UsageError: The file cannot be read, or a name, shape or dtype is wrong.
     """
-    aliases = _aliases(input_paths)
+    found, exported = _read(location, scratch), list(map(split_name, file_names))
+    aliases = _with_exported(_aliases(input_paths), exported, found)
 
     def refuse(problems: Sequence[str]) -> None:
         if problems:
@@ -55,11 +65,11 @@ def read_inputs(
             lines.append("The model takes:" if input_paths else "The model takes no inputs.")
             for path, spec, names in zip(input_paths, input_specs, aliases, strict=True):
                 lines.append(f"  {path}: {_shown(spec)}, saved as {show(names[0])}")
+            if any(problem.startswith("unknown name") for problem in problems):
+                lines.append("Labels for a metric are saved as labels. Leave out any other array.")
             raise UsageError("\n".join(lines))
 
-    found, taken = _read(location, scratch), {name for names in aliases for name in names}
-    named = [n for n in found if show(n).strip().lower() == LABELS and n not in taken]
-    labels = found.pop(named[0]) if named else None
+    labels = _take_labels(found, aliases, input_paths)
     arrays, problems = _assign(found, input_paths, aliases)
     for index, array in arrays.items():
         path, spec = input_paths[index], input_specs[index]
@@ -76,7 +86,7 @@ def read_inputs(
     ordered = [arrays[index] for index in range(len(input_specs))]
     try:
         cut, spans = _cuts(ordered, input_specs, example_rows)
-        trials = [[x[span] if i in cut else x for i, x in enumerate(ordered)] for span in spans]
+        trials = [_batch(ordered, cut, span) for span in spans]
         _check_symbols(trials[0], input_specs)
     except ValueError as error:
         shapes = ", ".join(str(list(array.shape)) for array in ordered)
@@ -84,12 +94,39 @@ def read_inputs(
     rows = [len(x) for index, x in enumerate(ordered) if x.ndim and (index in cut or not cut)]
     if labels is not None and rows and (not labels.ndim or len(labels) not in rows):
         raise UsageError(
-            f"The {LABELS} in {location} are {_shown(labels)}, and the inputs have {rows[0]} rows. "
+            f"The labels in {location} are {_shown(labels)}, and the inputs have {rows[0]} rows. "
             "Give one for each row."
         )
     overlaps = [False, *(b.start < a.stop for a, b in itertools.pairwise(spans))]
+    if rows_are_samples and len(spans) > 1:
+        if spans[0].stop == 1 or rows_are_samples(trials[0], cut):
+            order = shuffled_order([ordered[index] for index in cut], labels)
+            ordered = [
+                reordered(x, order, scratch) if i in cut else x for i, x in enumerate(ordered)
+            ]
+            labels = None if labels is None else reordered(labels, order, scratch)
+        else:  # The last two stay together if they overlap, so that they serve one purpose.
+            free = len(spans) - 2 * overlaps[-1]
+            spans[:free] = [spans[index] for index in np.random.default_rng(0).permutation(free)]
+        trials = [_batch(ordered, cut, span) for span in spans]
     parts = [labels[span] if labels is not None and cut else labels for span in spans]
     return list(zip(trials, parts, overlaps, strict=True))
+
+
+def _batch(arrays: Arrays, cut: Sequence[int], rows: slice) -> Arrays:
+    return [x[rows] if index in cut else x for index, x in enumerate(arrays)]
+
+
+def _take_labels(
+    found: dict[Name, NDArray[Any]], aliases: list[list[Name]], input_paths: Sequence[str]
+) -> NDArray[Any] | None:
+    """Removes the labels from `found`. A second such array stays, and is then an unknown name."""
+    taken = {name for names in aliases for name in names}
+    spelled = {show(name).strip().lower(): name for name in found if name not in taken}
+    usual = [word for word in _LABEL_NAMES if word in spelled]
+    if list(input_paths) == ["inputs[0]"] and len(found) == 1 and usual != ["labels"]:
+        return None  # A model's only input may have any name, such as `y`.
+    return found.pop(spelled[usual[0]]) if usual else None
 
 
 def _cast(array: NDArray[Any], dtype: Any, scratch: Path | None) -> NDArray[Any]:
@@ -108,7 +145,7 @@ def _read(location: storage.Location, scratch: Path | None) -> dict[Name, NDArra
             with path.open("rb") as file:
                 head = file.read(len(magic.NPY))
         if head.startswith(magic.ZIP):
-            stored = numpy_files.read_npz(path, scratch)
+            stored = numpy_files.read_npz(path, scratch, only_numbers=False)
             return dict(stored.load(list(stored.leaves)))
         if head == magic.NPY:
             return {
@@ -128,6 +165,28 @@ def _aliases(input_paths: Sequence[str]) -> list[list[Name]]:
     return [
         [name for name in names if sum(name in other for other in candidates) == 1] or names[-1:]
         for names in candidates
+    ]
+
+
+def _with_exported(
+    aliases: list[list[Name]], exported: Sequence[Name], found: Mapping[Name, Any]
+) -> list[list[Name]]:
+    """Adds the name that an exported file has for each input.
+
+    Such a name may also be another input's alias, or the usual name of labels. So it decides only
+    if the data has all of those names, or has no other name for its input.
+    """
+    if len(exported) != len(aliases) or len(set(exported)) < len(exported):
+        return aliases
+    if all(name in found for name in exported):
+        return [
+            [own, *(name for name in names if name not in exported)]
+            for own, names in zip(exported, aliases, strict=True)
+        ]
+    taken = {name for names in aliases for name in names}
+    return [
+        names if own in taken or any(name in found for name in names) else [own, *names]
+        for own, names in zip(exported, aliases, strict=True)
     ]
 
 

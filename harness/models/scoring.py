@@ -109,6 +109,11 @@ class Scorer:
         return values
 
 
+def takes_labels(metric: Metric) -> bool:
+    """Whether the metric's function has a parameter for labels."""
+    return any(what == "labels" for _, what, _ in _wants(metric.fn))
+
+
 def _wants(fn: Callable[..., Any]) -> list[tuple[str, str, bool]]:
     """For each parameter after the outputs: its name, what it gets, and whether it must."""
     found = []

@@ -223,8 +223,7 @@ def checked_calibration(model: FlatModel, batches: Sequence[Arrays]) -> list[Arr
         for path, x, own in zip(model.input_paths, batch, model.inputs, strict=True):
             if is_float(x.dtype) and np.isnan(x).any() and not np.isnan(own).any():
                 raise UsageError(
-                    f"Calibration batch {number} has NaN in {path}, in row "
-                    f"{np.argwhere(np.isnan(np.atleast_1d(x)))[0, 0]}, and no range can be taken "
+                    f"Calibration batch {number} has NaN in {path}, and no range can be taken "
                     "from that. Remove such rows from --inputs, or from what `sample` gives."
                 )
     return list(batches)

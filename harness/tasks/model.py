@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jax
+import numpy as np
 
+from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.digests import digest_of
 from jaxcross.harness.models import store
@@ -18,6 +21,7 @@ from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
 from jaxcross.harness.models.held_out import held_out
 from jaxcross.harness.models.run import Original
+from jaxcross.harness.models.scoring import takes_labels
 from jaxcross.harness.models.sizes import memory_bound
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.models.trials import Batch, checked_calibration, outline_trials
@@ -26,6 +30,9 @@ from jaxcross.harness.tasks.identity import identify_model, identify_row
 from jaxcross.harness.tasks.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
 from jaxcross.harness.tasks.stateful import row as stateful
 from jaxcross.harness.tracebacks import is_users_file
+from jaxcross.harness.verdicts.judge import judge
+from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.verdicts.tolerance import Array
 from jaxcross.harness.workers.child import stage
 
 _OUTLINE_FILE = "outline.pickle"
@@ -65,8 +72,9 @@ def trace(spec: RowSpec) -> TracedRow:
     summary = fingerprint(jaxpr)
     if not paths:
         raise ValueError("The model returns no array, so there is nothing to compare.")
-    batches = _users_batches(model, program, spec.inputs, spec.folder)
+    batches = _users_batches(model, program, spec.inputs, spec.folder, spec.lossy)
     outline = outline_trials(model, program, spec.seed, spec.trials, batches, memory_bound(jaxpr))
+    outline = replace(outline, notes=(*outline.notes, *_unused_labels(model, batches)))
     store.save((outline, paths), spec.folder / _OUTLINE_FILE)
     labels = tuple(drafts[0].label(n) for n, drafts in enumerate(outline.drafts, 1))
     # What is still to be drawn follows from these, and from the weights.
@@ -113,7 +121,8 @@ def with_calibration(
     model: FlatModel, program: Program, inputs: str | None, scratch: Path
 ) -> Program:
     """The program with the calibration batches that a run would give it, and no trial run."""
-    outline = outline_trials(model, program, 0, 1, _users_batches(model, program, inputs, scratch))
+    given = _users_batches(model, program, inputs, scratch, shuffles=True)
+    outline = outline_trials(model, program, 0, 1, given)
     batches = functools.cache(Chooser(Original(model), program, outline, stage).calibration)
     return replace(
         program,
@@ -123,7 +132,7 @@ def with_calibration(
 
 
 def _users_batches(
-    model: FlatModel, program: Program, location: str | None, scratch: Path
+    model: FlatModel, program: Program, location: str | None, scratch: Path, shuffles: bool
 ) -> list[Batch]:
     """Those of `--inputs`. Large ones are mapped from files in `scratch`."""
     if location is None:
@@ -131,5 +140,38 @@ def _users_batches(
     from jaxcross.harness.checkpoints.inputs import read_inputs
 
     rows = next((len(x) for x in model.inputs if x.ndim), 0)
-    found = read_inputs(location, program.input_paths, program.input_specs, scratch, rows)
+    found = read_inputs(
+        location,
+        program.input_paths,
+        program.input_specs,
+        scratch,
+        rows,
+        model.names().inputs or (),
+        functools.partial(_rows_are_samples, model) if shuffles else None,
+    )
     return [Batch(*batch) for batch in found]
+
+
+def _rows_are_samples(model: FlatModel, batch: Arrays, cut: Sequence[int]) -> bool:
+    """Whether reordering a batch's rows at most reorders the model's outputs."""
+    stage("running a batch of --inputs in two orders")
+    count, run = len(batch[cut[0]]), _original(model).run
+    order = np.roll(np.r_[0:count:2, 1:count:2], 1)
+    before, after = run(batch), run([x[order] if i in cut else x for i, x in enumerate(batch)])
+
+    def follows(own: Array, other: Array) -> bool:
+        moved = [own.take(order, axis) for axis, size in enumerate(own.shape) if size == count]
+        runs = ([("", [], [each])] for each in (own, *moved))
+        return any(not judge(Reference.of([""], run), [[other]]).fault for run in runs)
+
+    return all(map(follows, before, after))
+
+
+def _unused_labels(model: FlatModel, batches: Sequence[Batch]) -> Iterator[str]:
+    metric = model.harness.metric
+    if batches and batches[0].labels is not None and not (metric and takes_labels(metric)):
+        cause = f"the metric {metric.title} takes none" if metric else "the model has no metric"
+        yield (
+            f"The labels among the inputs are not used, since {cause}. A metric such as "
+            "jaxcross.metrics.top1_accuracy would judge lossy files by them."
+        )

@@ -21,10 +21,11 @@ from jaxcross.harness.checkpoints.names import Name, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError
 
 
-def read_npz(path: Path, scratch: Path | None = None) -> Stored:
+def read_npz(path: Path, scratch: Path | None = None, only_numbers: bool = True) -> Stored:
     """Reads an npz. Arrays saved without names, `arr_0` and so on, are named by position.
 
-    With a `scratch` folder, large arrays are mapped from files there.
+    With a `scratch` folder, large arrays are mapped from files there. Unless `only_numbers` is
+    false, other arrays, such as strings, are left out.
     """
     with zipfile.ZipFile(path) as archive:
         if others := [member for member in archive.namelist() if not member.endswith(".npy")]:
@@ -47,7 +48,7 @@ def read_npz(path: Path, scratch: Path | None = None) -> Stored:
                 with archive.open(members[name]) as file:
                     yield name, _array(file, scratch)
 
-    return Stored({name: leaf for name, leaf in leaves.items() if kind(leaf.dtype)}, load)
+    return Stored({n: x for n, x in leaves.items() if kind(x.dtype) or not only_numbers}, load)
 
 
 def read_npy_sequence(path: Path, scratch: Path | None = None) -> list[NDArray[Any]]:

@@ -141,3 +141,59 @@ def test_a_large_set_is_mapped_and_never_copied_for_other_workers(tmp_path, monk
     assert (tmp_path / "kept.arrays").stat().st_size < 100
     found = np.concatenate([x for (x,) in store.load(tmp_path / "kept.pickle")])
     np.testing.assert_array_equal(found, whole.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("paths", "exported", "keys"),
+    [
+        (["inputs[0]", "inputs[1]"], ["image", "ids"], ["image", "ids"]),
+        (["inputs[0]", "inputs[1]"], ["x", "y"], ["x", "y"]),
+        (["inputs[0]", "inputs[1]"], ["image", "ids"], ["arr_0", "ids"]),
+        (PATHS, ["batch.image", "batch.text.ids"], ["batch.image", "batch.text.ids"]),
+        (["inputs[0]", "inputs[1]['a']"], ["a", "b.a"], ["a", "b.a"]),
+        (["inputs[0]", "inputs[1]['a']"], ["a", "b.a"], ["arr_0", "a"]),
+    ],
+)
+def test_inputs_are_found_by_the_names_of_an_exported_file(npz, paths, exported, keys):
+    path = npz(**{keys[1]: IDS, keys[0]: IMAGE})
+    [(arrays, labels, _)] = inputs.read_inputs(path, paths, specs("5, 3", "5"), None, 0, exported)
+    assert (arrays[0].shape, arrays[1].shape, labels) == ((5, 3), (5,), None)
+
+
+@pytest.mark.parametrize("name", ["labels", "y", "Target", "y_true"])
+@pytest.mark.parametrize("values", [IDS, np.array(list("abcde"))])
+def test_labels_under_a_usual_name_are_used_even_as_strings(npz, name, values):
+    [(_, labels, _)] = inputs.read_inputs(
+        npz(X=IMAGE, **{name: values}), ["inputs[0]"], specs("5, 3")
+    )
+    np.testing.assert_array_equal(labels, values)
+
+
+@pytest.mark.parametrize("more", [{"species": np.array(list("abcde"))}, {"labels": IDS, "y": IDS}])
+def test_no_array_is_dropped_in_silence(npz, more):
+    with pytest.raises(UsageError, match=r"(?s)unknown name: (species|y),.*saved as labels"):
+        inputs.read_inputs(npz(x=IMAGE, **more), ["inputs[0]"], specs("5, 3"), None, 0, ["x"])
+
+
+def shuffled(path, rows_are_samples):
+    found = inputs.read_inputs(
+        path, ["inputs[0]"], specs("50, 1"), rows_are_samples=lambda *_: rows_are_samples
+    )
+    return np.stack([x[:, 0] for (x,), _, _ in found]), np.stack([y for _, y, _ in found])
+
+
+def test_shuffled_rows_keep_their_labels_whatever_the_files_order(npz):
+    values = np.maximum(np.arange(-100, 100), 0)  # Half of the rows are equal.
+    x, labels = shuffled(npz(x=values[:, None] / 1, labels=values), True)
+    np.testing.assert_array_equal(x, labels)
+    np.testing.assert_array_equal(np.sort(x, None), values)
+    assert all(15 < count < 35 for count in (x == 0).sum(1))
+    backwards, _ = shuffled(npz(x=values[::-1, None] / 1, labels=values), True)
+    np.testing.assert_array_equal(backwards, x)
+
+
+def test_rows_that_belong_together_are_shuffled_as_whole_batches(npz):
+    x, labels = shuffled(npz(x=np.arange(400.0)[:, None], labels=np.arange(400)), False)
+    np.testing.assert_array_equal(x, labels)
+    assert (np.diff(x) == 1).all()
+    assert sorted(x[:, 0]) == list(range(0, 400, 50)) != list(x[:, 0])

@@ -122,11 +122,13 @@ def test_a_metric_decides_and_classes_are_judged_by_agreement(folder):
 
 def test_real_batches_are_dealt_apart_and_bring_their_labels(folder):
     x = np.random.default_rng(2).normal(size=(64, 64))
-    x[:, 0] = np.arange(64) // 8
+    x[:, 0] = np.arange(64)
     np.savez(folder / "real.npz", x=x, labels=np.arange(64) % 10)
     flags = [*FLAGS, "--examples=labelled", "--inputs=real.npz"]
     cells = jaxcross(*flags, "--converters=spy,litert+int8", cwd=folder).cells
-    assert cells["labelled", "spy"]["notes"][0] == "calibration [4, 6]"
+    firsts = json.loads(cells["labelled", "spy"]["notes"][0].removeprefix("calibration "))
+    assert len(firsts) == 2
+    assert firsts != [32, 48]  # As they would be in the file's own order.
     for cell in cells.values():
         assert (cell["status"], cell["metric"]["samples"], kinds(cell)) == ("pass", 32, [])
 
@@ -139,13 +141,13 @@ def test_real_batches_are_dealt_apart_and_bring_their_labels(folder):
         (["--examples=labelled", "--inputs=short.npz"], 2, "inputs have 32 rows"),
         (["--examples=loose", "--converter_option=onnx+int8.recipe=r.toml"], 1, "nearest are Net/"),
         (["--examples=loose", "--converter_option=onnx+int8.recipe=none.toml"], 2, "No such file"),
-        (["--examples=classes", "--inputs=nan.npz"], 1, "Calibration batch 2 has NaN in inputs[0]"),
+        (["--examples=classes", "--inputs=nan.npz"], 1, "has NaN in inputs[0]"),
     ],
 )
 def test_bad_input_gets_a_clear_error_and_leaves_no_file(flags, code, cause, folder):
     x = np.ones((32, 64))
     np.savez(folder / "short.npz", x=x, labels=np.arange(9))
-    x[-1, 3] = np.nan
+    x[::2, 3] = np.nan
     np.savez(folder / "nan.npz", x, np.arange(32))
     write(folder / "r.toml", '[layers]\n"Net/frist" = "fp16"')
     done = jaxcross("export", "m.onnx", "--precision=int8", FLAGS[0], *flags, cwd=folder)
