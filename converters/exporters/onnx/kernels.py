@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx import caches, layers
+from jaxcross.converters.exporters.onnx import caches, layers, scatter
 from jaxcross.converters.exporters.onnx.graph import Graph
 from jaxcross.converters.ir.graph import BOOL, INT32, Node
 
@@ -26,7 +26,6 @@ _SAME = {
     "ge": "GreaterOrEqual",
     "gt": "Greater",
     "le": "LessOrEqual",
-    "logistic": "Sigmoid",
     "lt": "Less",
     "round_even": "Round",
     "small_mul": "Mul",
@@ -127,17 +126,19 @@ def _set_row(g: Graph, node: Node, x: str, row: str, index: str) -> str:
     return g.add("ScatterND", x, place, g.add("Unsqueeze", row, g.constant([0])))
 
 
-def _sum_rows(g: Graph, node: Node, rows: str, indices: str) -> str:
-    zeros = g.add("Expand", g.constant(0, node.op.dtype), g.wide(*node.sizes))
-    return g.add("ScatterND", zeros, g.wide(node.args[1]), rows, reduction="add")
-
-
 def _cumsum(g: Graph, node: Node, x: str) -> str:
     return g.add("CumSum", x, g.constant(node.op["axis"]), reverse=int(node.op["reverse"]))
 
 
 def _number(g: Graph, node: Node, value: Any) -> str:
     return g.constant(value, node.op.dtype)
+
+
+def _logistic(g: Graph, node: Node, x: str) -> str:
+    """Between two grids it is always Sigmoid, of which ONNX Runtime makes a table."""
+    if not node.op.params.get("by_exp") or "grid" in node.op.params:
+        return g.add("Sigmoid", x)
+    return g.add("Reciprocal", g.add("Add", g.add("Exp", g.add("Neg", x)), _number(g, node, 1)))
 
 
 def _gelu(g: Graph, node: Node, x: str) -> str:
@@ -163,6 +164,7 @@ KERNELS: dict[str, Kernel] = {
     "rsqrt": lambda g, node, x: g.add("Reciprocal", g.add("Sqrt", x)),
     "relu6": lambda g, node, x: layers.activated(g, "relu6", x),
     "gelu": _gelu,
+    "logistic": _logistic,
     "floor_div": _floor_div,
     # The lowering takes the remainder this way only of floats that are not negative.
     "floor_mod": lambda g, node, x, y: g.add("Mod", x, y, fmod=1),
@@ -195,5 +197,5 @@ KERNELS: dict[str, Kernel] = {
     "pad_edges": _pad_edges,
     "take": lambda g, node, x, indices: g.add("Gather", x, indices, axis=node.op["axis"]),
     "set_row": _set_row,
-    "sum_rows": _sum_rows,
+    "sum_rows": scatter.sum_rows,
 }

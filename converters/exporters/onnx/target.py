@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Node, Value
+from jaxcross.converters.ir.graph import Block, Node, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, channels, guards, tidying, views
+from jaxcross.converters.passes import caches, channels, guards, tails, tidying, views
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -67,7 +67,20 @@ MENDS = {
     "max_pool": guards.max_pool,
     "reduce_max": guards.reduce_extreme,
     "reduce_min": guards.reduce_extreme,
+    "sum_rows": lambda g, node: g.add_node(node.op.changed(on_cpu=True), node.args)[0],
 }
+
+
+def _mend(block: Block) -> Block:
+    inexact = tails.gates_into_convolutions(block)
+
+    def logistic(g: Rewriter, node: Node) -> Value | None:
+        """ONNX Runtime's Sigmoid is right only to 6e-8, which is 17% of its value at -15."""
+        if g.original in inexact:
+            return None
+        return g.add_node(node.op.changed(by_exp=True), node.args)[0]
+
+    return stepping("", {**MENDS, "logistic": logistic}).run(block)
 
 
 @functools.cache
@@ -77,7 +90,7 @@ def pipeline(opset: int) -> Pipeline:
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
     return Pipeline(
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
-        stepping("mend for ONNX Runtime", MENDS),
+        Pass("mend for ONNX Runtime", _mend),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
     )
 

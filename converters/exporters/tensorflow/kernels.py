@@ -54,6 +54,11 @@ def _sum_rows(call: Call, rows: Tensor, indices: Tensor) -> Tensor:
     return tf.tensor_scatter_nd_add(tf.zeros(*call.sizes, call.dtype), indices, rows)
 
 
+def _logistic(call: Call, x: Tensor) -> Tensor:
+    """The ONNX target marks those for which ONNX Runtime's Sigmoid is too coarse."""
+    return 1 / (1 + tf.exp(-x)) if call.op.params.get("by_exp") else tf.sigmoid(x)
+
+
 def _convolution(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
     """ONNX Runtime cannot work out SAME padding for a dilated kernel and a symbolic size."""
     dilations = call["dilations"]
@@ -71,5 +76,7 @@ KERNELS: Mapping[str, Mapping[str, Kernel]] = {
     "tensorflow": _KERNELS | {"depthwise_conv2d": _depthwise},
     "tfjs": _KERNELS,
     "litert": _KERNELS | dict.fromkeys(_SHAPED, _with_shape) | {"matmul": _matmul, "mul": _mul},
-    "onnx": _KERNELS | dict.fromkeys(_CONVOLUTIONS, _convolution) | {"sum_rows": _sum_rows},
+    "onnx": _KERNELS
+    | dict.fromkeys(_CONVOLUTIONS, _convolution)
+    | {"logistic": _logistic, "sum_rows": _sum_rows},
 }

@@ -1,0 +1,127 @@
+"""Adding rows up by their indices, in operators that cannot race.
+
+ONNX Runtime's ScatterND splits the indices among its threads, which then lose each other's sums
+where an index repeats. ScatterElements is safe, and takes twenty times as long on wide rows. So
+wide rows are first added up in other ways, and it is given only what those leave.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import helper
+
+from jaxcross.converters.exporters.onnx.graph import Graph, described
+from jaxcross.converters.ir.graph import Dim, Node, is_static
+
+_FEW_ELEMENTS = (
+    8192  # ScatterElements adds this many in the time that other spellings need to start.
+)
+_NARROW = 24  # Sorting a row's index takes as long as scattering this many elements.
+_FEW_SUMS = 48  # Up to this many, a product with a one-hot matrix is faster than a sort.
+_CHUNK = 16  # How many of a long run's rows are added up before they are scattered.
+
+
+def sum_rows(g: Graph, node: Node, rows: str, indices: str) -> str:
+    """The kernel of `sum_rows`. On a GPU it is always ScatterElements."""
+    given, (count, *row) = node.args[0], node.op.shape
+    width: Dim = math.prod(row)
+    is_small = is_static(given.shape) and given.size <= _FEW_ELEMENTS
+    scatter = _Scatter(g, node, rows, indices)
+    if is_small or given.dtype.kind != "f" or len(row) != 1 or "on_cpu" not in node.op.params:
+        return scatter.by_element()
+    is_narrow = is_static([width]) and width <= _NARROW
+    if is_static([count, width]) and count <= min(_FEW_SUMS, 4 * width):
+        return scatter.by_product()
+    return scatter.by_element() if is_narrow else scatter.by_sorting()
+
+
+class _Scatter:
+    """The spellings of one node."""
+
+    def __init__(self, g: Graph, node: Node, rows: str, indices: str) -> None:
+        self._g, self._node, self._rows = g, node, rows
+        self._indices = g.add("Reshape", indices, g.constant([-1]))
+
+    def by_element(self) -> str:
+        """ONNX Runtime scatters twice as fast along the last axis as along the first."""
+        g, node = self._g, self._node
+        zeros = g.add("Expand", g.constant(0, node.op.dtype), g.wide(*node.sizes))
+        zeros, rows = (g.add("Transpose", x) for x in (zeros, self._rows))
+        indices = g.add("Expand", self._indices, g.add("Shape", rows))
+        sums = g.add("ScatterElements", zeros, indices, rows, axis=-1, reduction="add")
+        return g.add("Transpose", sums)
+
+    def by_product(self) -> str:
+        """A NaN or an infinity would get into every sum, so those take the plain spelling."""
+        g, (out,) = self._g, self._node.op.outs
+        one_hot = g.add("Gather", g.constant(np.eye(out.shape[0]), out.dtype), self._indices)
+        sums = g.add("Gemm", one_hot, self._rows, transA=1)
+        is_spoiled = g.add("IsNaN", g.add("ReduceSum", g.add("Sub", sums, sums), keepdims=0))
+        branches = {}
+        for name in ("then_branch", "else_branch"):
+            with g.inside() as nodes:
+                y = self.by_element() if name == "then_branch" else g.add("Identity", sums)
+            branches[name] = helper.make_graph(nodes, g.fresh(), [], [described(y, out)])
+        return g.add_many("If", [is_spoiled], 1, branches)[0]
+
+    def by_sorting(self) -> str:
+        """Sorts the indices, which puts the rows of each sum in one run.
+
+        Each sum gathers the start of its run, a little over the average length. The rest of a
+        longer run is gathered in chunks, and the sum of each chunk is scattered.
+        """
+        g, dtype = self._g, self._node.op.dtype
+        zero, one, chunk = (g.constant([number]) for number in (0, 1, _CHUNK))
+        indices, count = g.cast(self._indices, np.int64), self._size(0)
+        # One more row, of zeros, sorts last and fills the places that a run leaves empty.
+        last = g.add("Shape", indices)
+        zeros = g.add("Expand", g.constant(0, dtype), g.add("Concat", one, self._size(1), axis=0))
+        rows = g.add("Concat", self._rows, zeros, axis=0)
+        keys = g.cast(g.add("Concat", indices, count, axis=0), np.int32)
+        owners, order = g.add_many("TopK", [keys, g.add("Add", last, one)], 2, {"largest": 0})
+
+        def summed(starts: str, ends: str, most: str) -> str:
+            steps = g.add("Unsqueeze", self._range(most), one)
+            places = g.add("Add", steps, starts)
+            places = g.add("Where", g.add("Less", places, ends), places, last)
+            gathered = g.add("Gather", rows, g.add("Gather", order, places))
+            # ReduceSum is several times slower than this product, along a short first axis.
+            ones = g.add("Expand", g.constant(1, dtype), g.add("Concat", one, most, axis=0))
+            total = g.add("MatMul", ones, g.add("Flatten", gathered))
+            return g.add("Reshape", total, g.add("Shape", gathered, start=1))
+
+        ones = g.add("Expand", one, last)
+        lengths = g.add(
+            "ScatterElements", g.add("Expand", zero, count), indices, ones, reduction="add"
+        )
+        ends = g.add("CumSum", lengths, g.constant(0))
+        starts = g.add("Sub", ends, lengths)
+        head = g.add(
+            "Add", g.add("Div", g.add("Add", last, g.add("Div", last, g.constant([4]))), count), one
+        )
+        sums = summed(starts, ends, head)
+
+        # The row of zeros is always a chunk, since OpenVINO cannot take every empty array.
+        owners = g.add("Min", g.cast(owners, np.int64), g.add("Sub", count, one))
+        places = self._range(g.add("Add", last, one))
+        past = g.add("Sub", places, g.add("Gather", g.add("Add", starts, head), owners))
+        opens = g.add("Equal", past, g.add("Mul", g.add("Div", g.add("Abs", past), chunk), chunk))
+        opens = g.add("Or", opens, g.add("Equal", places, last))
+        firsts = g.add("Reshape", g.add("NonZero", opens), g.constant([-1]))
+        owners = g.add("Gather", owners, firsts)
+        chunks = summed(firsts, g.add("Gather", ends, owners), chunk)
+        owners = g.add("Expand", g.add("Unsqueeze", owners, one), g.add("Shape", chunks))
+        return g.add("ScatterElements", sums, owners, chunks, reduction="add")
+
+    def _size(self, axis: int) -> str:
+        """One of the result's sizes, as a vector."""
+        g, dim = self._g, self._node.op.shape[axis]
+        if is_static([dim]):
+            return g.constant([dim])
+        return g.add("Gather", g.wide(*self._node.sizes), g.constant([axis]))
+
+    def _range(self, length: str) -> str:
+        g = self._g
+        return g.add("Range", g.constant(0), g.add("Squeeze", length), g.constant(1))

@@ -1,0 +1,42 @@
+"""Scatters with repeated indices, in each of their spellings and on several threads."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import pytest
+
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
+
+
+def scatters(x, ids):
+    return [
+        jax.ops.segment_sum(x, ids, 5),  # By a product.
+        jax.ops.segment_sum(x[:, :2], ids, 90),  # By element.
+        jax.ops.segment_sum(x, ids, 90),  # By sorting, as are the next two.
+        jax.ops.segment_sum(x[1:], ids[1:], x.shape[0]),
+        jax.grad(lambda table: (table[ids % 7000] * x).sum())(jnp.ones((7000, 32))),
+        jax.ops.segment_max(x[:, 2:4], ids, 90),
+    ]
+
+
+def trials(count):
+    rng, x = np.random.default_rng(0), floats(count, 32).round()
+    spoiled = x.copy()
+    spoiled[0, 0], spoiled[-1, 1] = np.nan, np.inf
+    for rows, ids in [
+        (x, rng.integers(-3, 95, count)),
+        (spoiled, rng.zipf(1.5, count) % 90),
+        (x, np.full(count, 89)),
+    ]:
+        yield [rows, ids.astype(np.int32)]
+
+
+@pytest.mark.parametrize("column", ["onnx", "onnx@openvino"])
+@pytest.mark.parametrize("shapes", [None, ["n, _", "n"]])
+def test_repeated_indices_add_up_on_several_threads(column, shapes, tmp_path):
+    program = program_of(scatters, next(trials(6000)), shapes=shapes)
+    with loaded(started(column, threads=4), program, tmp_path) as run:
+        for inputs in [*trials(6000), *(trials(2) if shapes else ())]:
+            assert_agrees(run, program, inputs)
+    assert "ScatterND" not in {n.op_type for n in onnx.load(tmp_path / "model.onnx").graph.node}
