@@ -127,7 +127,7 @@ class LossyColumn(OwnColumn):
         from jaxcross.converters.passes.weights import LOOKUPS
         from jaxcross.converters.quantising.trained import for_trained_models
 
-        pipeline = replace(pipeline, first=(LOOKUPS,))
+        pipeline = replace(pipeline, first=(*pipeline.first, LOOKUPS))
         has_integers = self.abilities().levels is not None and self.precision is not Precision.FP16
         return for_trained_models(pipeline) if has_integers else pipeline
 

@@ -109,11 +109,9 @@ class OwnColumn(Converter, KnowsState):
     def prepared(self, program: Program, pipeline: Pipeline) -> Model:
         """The program's graph, with its tensors as the options say."""
         from jaxcross.converters.exporters.model import prepare
-        from jaxcross.converters.passes.extremes import HALF_MASKS
 
         self._check_sizes(program)
-        if self.halves:
-            pipeline = replace(pipeline, first=(*pipeline.first, HALF_MASKS))
+        pipeline = self._with_options(pipeline)
         first = _ChannelsFirst(str(getattr(self, "channels_first", "false")))
         model = prepare(program, pipeline, lambda: self.names(program), first, self.narrows)
         first.check([*model.input_names, *model.output_names])
@@ -137,7 +135,7 @@ class OwnColumn(Converter, KnowsState):
         for option in ("channels_first", "integer_io"):
             if str(getattr(self, option, False)).strip().lower() != "false":
                 raise ValueError(f"The option {option} is not for a stateful model.")
-        models, unfinished = {}, replace(pipeline, finishes=False)
+        models, unfinished = {}, replace(self._with_options(pipeline), finishes=False)
         for name, entry in program.entries.items():
             names = functools.partial(self.names, replace(entry, given_names=entry.names()))
             try:
@@ -167,6 +165,12 @@ class OwnColumn(Converter, KnowsState):
     def load(self, artifact_dir: Path) -> Runner:
         run, dtypes = self.open(artifact_dir), Dtypes.read(artifact_dir)
         return lambda inputs: dtypes.restore(run(dtypes.carry(inputs)))
+
+    def _with_options(self, pipeline: Pipeline) -> Pipeline:
+        """Adds the passes that the column's options ask for, with state or without."""
+        from jaxcross.converters.passes.extremes import HALF_MASKS
+
+        return replace(pipeline, first=(*pipeline.first, HALF_MASKS)) if self.halves else pipeline
 
     def _check_sizes(self, program: Program) -> None:
         if self.static_only and program.is_symbolic:

@@ -33,9 +33,9 @@ class TfjsFiles(RemoteColumn):
     requires = (JAX,)
     float64 = FLOAT64
 
-    def convert(self, program: Program, artifact_dir: Path) -> None:
+    def _check_sizes(self, program: Program) -> None:
+        super()._check_sizes(program)
         check_weight_size(program, *WASM_LIMIT)
-        super().convert(program, artifact_dir)
 
     def pipeline(self) -> Pipeline:
         from jaxcross.converters.exporters.tfjs.target import PIPELINE

@@ -9,6 +9,7 @@ from jax import lax
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.registry import built_in_class, is_built_in
 from jaxcross.converters.runtimes import litert_files, onnx_files
+from jaxcross.converters.stateful import StatefulProgram
 from tests.converters.programs import floats, loaded, program_of, started
 
 RNG = np.random.default_rng(0)
@@ -134,13 +135,28 @@ def attending(x, keep):
 ATTENDED = [floats(4, 6), np.arange(6) < np.array([[1], [3], [6], [4]])]
 
 
+def assert_fits_float16(value, array):
+    assert array.dtype != np.float32 or abs(array).max() < np.finfo(np.float16).max
+
+
 @pytest.mark.parametrize("column", ["litert@gpu", "tfjs@webgl"])
 def test_masks_stay_within_float16(column):
-    def watch(value, array):
-        assert array.dtype != np.float32 or abs(array).max() < np.finfo(np.float16).max
-
-    found = interpreted(column, attending, ATTENDED, watch, float16=True)
+    found = interpreted(column, attending, ATTENDED, assert_fits_float16, float16=True)
     for ours, theirs in zip(found, jax.jit(attending)(*ATTENDED), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["litert@gpu", "tfjs@webgl", "litert+int8@webgpu"])
+def test_masks_stay_within_float16_in_a_model_with_state(column, tmp_path, monkeypatch):
+    entry = program_of(lambda keep, x: [*attending(x, keep), x + 1], ATTENDED[::-1])
+    converter, written = built_in_class(column)(), {}
+    vars(converter).update(float16=True)
+    monkeypatch.setattr(converter, "write_entries", lambda models, *_: written.update(models))
+    program = StatefulProgram("test", {"step": entry}, ATTENDED[:1], ["x"])
+    converter.convert_stateful(program, tmp_path)
+    model = written["step"]
+    found = interpret(model.block, model.dtypes.carry(ATTENDED[::-1]), assert_fits_float16)
+    for ours, theirs in zip(found, entry.fn(*ATTENDED[::-1]), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
