@@ -47,6 +47,11 @@ class Layer:
         assert self.weights.const is not None
         return self.weights.const
 
+    @functools.cached_property
+    def largest(self) -> float:
+        """The largest absolute value among the weights, or NaN if they hold one."""
+        return float(np.maximum(self.array.max(), -self.array.min()))
+
     @property
     def products(self) -> list[Node]:
         """The nodes that multiply by it as it stands."""
