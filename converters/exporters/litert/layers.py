@@ -88,10 +88,20 @@ def _computed_weights(g: Subgraph, layer: Layer, weights: int) -> int:
     return g.add("TRANSPOSE", weights, g.constant(layer.order), out=out)
 
 
+def _scales_as_stored(layer: Layer, weights: Value, scales: NDArray[Any]) -> Any:
+    """Weights that layers share may be scaled along another axis than this one's outputs."""
+    if layer.op == "DEPTHWISE_CONV_2D":  # It has the last two axes as one.
+        scales = np.broadcast_to(scales, (1, 1, *weights.shape[2:]))
+    stored = layer.stored(scales)
+    return per_channel(
+        stored, int(np.argmax(stored.shape)) if stored.size > 1 else layer.outputs_axis
+    )
+
+
 def stored_levels(g: Subgraph, layer: Layer, weights: Value, *scales: Value) -> int:
     """A layer's constant weights, in any dtype. A table of embeddings may be these very bytes."""
     key = weights if layer.op == "FULLY_CONNECTED" else (weights, layer.op)
-    grid = (per_channel(np.asarray(x.const), layer.outputs_axis) for x in scales)
+    grid = (_scales_as_stored(layer, weights, np.asarray(x.const)) for x in scales)
     return g.weight(key, layer.stored(np.asarray(weights.const)), *grid)
 
 
