@@ -17,14 +17,17 @@ class Abilities:
     Attributes:
         levels: The dtype of quantised activations. None if only weights can be stored small.
         static: The layers that have an integer kernel for calibrated ranges.
-        dynamic: Those that have one which finds its input's range at each call.
+        dynamic: Those that have one which finds the range of each row or image at each call.
         on_levels: The other ops that have an integer kernel.
-        by_row: Whether a dynamic layer finds a range for each row, and not one for all.
+        fewest_dynamic: With fewer weights, a dynamic layer of several rows is only stored in int8,
+            since the operators that round its rows would cost more than it saves.
         outputs_first: Whether a dense layer's weights are [outputs, inputs].
         float_dense: Whether a static dense layer can give floats.
         sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
         int4_offset: What is added to a 4-bit level before it is stored. None if there are none.
         pads_blocks: Whether a row of 4-bit weights may end within a block.
+        fuses_across_moves: Whether the runtime carries a conversion from levels past reshapes,
+            transposes and slices as it loads.
         signed_scales: Whether a block's scale may be negative.
     """
 
@@ -32,12 +35,13 @@ class Abilities:
     static: frozenset[str] = frozenset()
     dynamic: frozenset[str] = frozenset()
     on_levels: frozenset[str] = frozenset()
-    by_row: bool = False
+    fewest_dynamic: int = 0
     outputs_first: bool = False
     float_dense: bool = False
     sums_pairs: bool = False
     int4_offset: int | None = None
     pads_blocks: bool = False
+    fuses_across_moves: bool = False
     signed_scales: bool = False
 
     @property

@@ -178,7 +178,6 @@ class _Applier(Rewriter):
             return self._new(
                 "int4_dense", op.outs[0], x, levels, scales, *bias, **params, offset=offset
             )
-        params["by_row"] = self._abilities.by_row or packed.smoothing.by_row
         return self._new("dynamic_layer", op.outs[0], x, levels, scales, *bias, **params)
 
     def _smoothed(self, x: Value, smoothing: Smoothing) -> Value:

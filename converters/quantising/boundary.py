@@ -1,10 +1,11 @@
-"""Giving a quantised graph integer inputs and outputs."""
+"""The borders of a quantised graph's integer part: its inputs, its outputs and its loops."""
 
 from __future__ import annotations
 
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Source, Type, Value
 from jaxcross.converters.ir.ops.quantised import Grid
-from jaxcross.converters.passes.rewriting import Rewriter
+from jaxcross.converters.passes import tidying
+from jaxcross.converters.passes.rewriting import Rewriter, stepping
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.statistics import Statistics
 
@@ -44,6 +45,17 @@ def with_integer_ends(
             outputs[index], block.results[index] = grid, Value(Type(y.shape, grid.dtype))
             block.nodes.append(converted("quantise", y, block.results[index], grid))
     return Rewriter().rewritten(_Shortener().rewritten(block)), inputs, outputs
+
+
+def _pinned(g: Rewriter, node: Node) -> Value:
+    return g.add_node(node.op.changed(pinned=True), node.args)[0]
+
+
+def pinned_beside_loops(block: Block) -> Block:
+    """Marks each `dequantise` as one that the runtime must not move, if there is control flow."""
+    if not any(node.blocks for node in block.nodes):
+        return block
+    return tidying.PRUNE.run(stepping("pin conversions", {"dequantise": _pinned}).run(block))
 
 
 def float_ops(block: Block) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,19 +36,13 @@ def snapped(x: Value) -> bool:
     return x.made_by("snap") is not None
 
 
-@functools.lru_cache(maxsize=4096)
-def _largest(weights: Value) -> float:
-    assert weights.const is not None
-    return float(np.maximum(weights.const.max(), -weights.const.min()))
-
-
 def choose(
     layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
 ) -> Choice:
     """`forced` has even a small layer quantised."""
     if wanted is Precision.FLOAT32:
         return Choice(wanted)
-    if not _largest(layer.weights) < MASKS_FROM:
+    if not layer.largest < MASKS_FROM:
         return Choice(Precision.FLOAT32, "it holds a mask, an infinity or NaN")
     if wanted is Precision.FP16:
         return _halved(layer, "")
@@ -58,9 +51,7 @@ def choose(
     if wanted is Precision.INT4:
         if not (reason := _no_int4(layer, abilities)):
             return Choice(wanted)
-        dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"} and (
-            abilities.by_row or layer.kind == "matmul"
-        )
+        dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"}
         wanted = Precision.DYNAMIC if dynamic else Precision.WEIGHTS
         choice = choose(layer, wanted, abilities, statistics, forced)
         return Choice(choice.precision, choice.reason or reason)
@@ -80,6 +71,9 @@ def choose(
         return Choice(Precision.WEIGHTS, "its weights are moved at each call" if has_kernel else "")
     if layer.kind == "table" or wanted is Precision.WEIGHTS:
         return Choice(Precision.WEIGHTS)
+    is_small = not forced and layer.weights.size < abilities.fewest_dynamic
+    if wanted is Precision.DYNAMIC and is_small and any(n.op.shape[0] != 1 for n in layer.products):
+        return Choice(Precision.WEIGHTS, "it is too small to gain from rounding its input")
     return _computed(layer, wanted, abilities, statistics)
 
 
@@ -118,15 +112,15 @@ def _no_int4(layer: Layer, abilities: Abilities) -> str:
         return "the runtime has 4-bit kernels only for dense layers"
     if layer.shape[1] < BLOCK or (layer.shape[1] % BLOCK and not abilities.pads_blocks):
         return f"its {layer.shape[1]} inputs do not fill blocks of {BLOCK}"
-    return "" if 1e-4 < _largest(layer.weights) < _HALF_MAX else "its scales would not fit float16"
+    return "" if 1e-4 < layer.largest < _HALF_MAX else "its scales would not fit float16"
 
 
 def _halved(layer: Layer, reason: str) -> Choice:
     if layer.weights.size < FEWEST_STORED and (layer.weights.size < _FEWEST_WEIGHTS or reason):
         return Choice(Precision.FLOAT32, "it is too small to gain")
-    if _largest(layer.weights) > _HALF_MAX:
+    if layer.largest > _HALF_MAX:
         return Choice(Precision.FLOAT32, "it would overflow float16")
-    if 0 < _largest(layer.weights) < 1e-4:
+    if 0 < layer.largest < 1e-4:
         return Choice(Precision.FLOAT32, "it would underflow float16")
     if layer.kind == "array" and _holds_large_indices(layer.array):
         return Choice(Precision.FLOAT32, "it holds whole numbers that float16 lacks")

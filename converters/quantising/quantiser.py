@@ -140,6 +140,8 @@ class Quantiser:
         if self._integers:
             ends = boundary.with_integer_ends(block, self.block, self._abilities, statistics)
             block, inputs, outputs = ends
+        if self._abilities.fuses_across_moves:
+            block = boundary.pinned_beside_loops(block)
         saved = accounting.constant_bytes(self.block) - accounting.constant_bytes(block)
         return Quantised(block, self._summary(block, plan, choices), saved, inputs, outputs)
 
@@ -148,7 +150,8 @@ class Quantiser:
         """Whether the operators around static layers would take the bytes that the weights save."""
         is_trained = any(node.op.name == "snap" for node in self.block.walk())
         weights = sum(layer.weights.size for layer in self.layers)
-        return self._abilities.by_row and weights < _FEWEST_FOR_STATIC and not is_trained
+        has_kernel = "conv2d" in self._abilities.dynamic
+        return has_kernel and weights < _FEWEST_FOR_STATIC and not is_trained
 
     @functools.cached_property
     def _statistics(self) -> Statistics:
@@ -207,12 +210,12 @@ class Quantiser:
             return Smoothing()
         int4, inputs = precision is Precision.INT4, self._statistics.of_input(layer.products[0])
         if not (inputs and inputs.is_ordinary and rounding.smoothing):
-            return Smoothing(by_row=not (int4 or self._abilities.by_row or inputs))
+            return Smoothing()
         key = id(inputs), int4
         if key not in self._smoothings and not any(snapped(n.args[0]) for n in layer.products):
             channels = self._statistics.channels
             peers = [x for x in self.layers if x.products and channels[x.products[0]] is inputs]
-            self._smoothings[key] = choose_smoothing(inputs, peers, int4, self._abilities.by_row)
+            self._smoothings[key] = choose_smoothing(inputs, peers, int4)
         return self._smoothings.get(key, Smoothing())
 
     def _summary(self, block: Block, plan: Plan, choices: Mapping[Layer, Choice]) -> Summary:

@@ -6,7 +6,6 @@ one is taken only if the noise that is predicted falls enough.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,26 +20,20 @@ from jaxcross.converters.quantising.statistics import Channels
 _GOOD_ENOUGH = 1e-4  # Noise over signal, which is 40 dB.
 # For each pass, the noise must fall by half in a layer of so many outputs, and by less in a wider.
 _PRICE = 330
-_PASSES_BY_ROW = 3
 _MOST_OUTPUTS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
-    """What is done to the input.
-
-    Attributes:
-        by_row: Whether each row is brought to one range first, for a kernel that has one for all.
-    """
+    """What is done to the input."""
 
     shift: Array | None = None
     factors: Array | None = None
-    by_row: bool = False
 
     @property
     def passes(self) -> int:
-        """How often it goes over the input or the output."""
-        return (self.shift is not None) + (self.factors is not None) + _PASSES_BY_ROW * self.by_row
+        """How often it goes over the input."""
+        return (self.shift is not None) + (self.factors is not None)
 
     def applied(self, x: Array) -> Array:
         """The input as the layer then gets it."""
@@ -48,10 +41,8 @@ class Smoothing:
         return x if self.factors is None else x / self.factors
 
 
-def choose_smoothing(
-    channels: Channels, layers: Sequence[Layer], int4: bool, by_row: bool
-) -> Smoothing:
-    """For the layers that share an input. `by_row` says that their kernel does so by itself."""
+def choose_smoothing(channels: Channels, layers: Sequence[Layer], int4: bool) -> Smoothing:
+    """For the layers that share an input. Their kernels round each row by its own range."""
     parts = [m[:: math.ceil(len(m) / _MOST_OUTPUTS)] for m in map(Layer.matrix, layers)]
     weights, rows = np.concatenate(parts), np.concatenate(channels.samples)
     signal = float(np.square((rows - channels.mean) @ weights.T).sum(1).mean())
@@ -59,13 +50,7 @@ def choose_smoothing(
     def noise(smoothing: Smoothing) -> float:
         scaled = weights if smoothing.factors is None else weights * smoothing.factors
         batches = list(map(smoothing.applied, channels.samples))
-        axis = 1 if by_row or int4 or smoothing.by_row else None
-        spans = [
-            2 * abs(x).max(1)
-            if smoothing.by_row
-            else x.max(axis, initial=0) - x.min(axis, initial=0)
-            for x in batches
-        ]
+        spans = [x.max(1, initial=0) - x.min(1, initial=0) for x in batches]
         of_inputs = np.mean([np.mean(np.square(span / 255)) for span in spans])
         variances = np.concatenate(batches).var(0)
         starts = np.arange(0, len(variances), BLOCK if int4 else len(variances))
@@ -76,7 +61,7 @@ def choose_smoothing(
     if len(rows) < 8 or noise(Smoothing()) <= _GOOD_ENOUGH * signal:
         return Smoothing()
     options = []
-    for shift, rowwise in itertools.product((None, channels.mean), {False, not (by_row or int4)}):
+    for shift in (None, channels.mean):
         centred = Smoothing(shift).applied(rows)
         sizes = centred.std(0) if int4 else abs(centred).max(0)
         relative = np.maximum(sizes / max(float(np.median(sizes)), sizes.max() / 1e3, 1e-20), 0.5)
@@ -84,6 +69,6 @@ def choose_smoothing(
         is_table = any(layer.is_looked_up for layer in layers)
         powers = (0.3, 0.5, 0.7)[: (0 if int4 else 2) if is_table else 3]
         factors = [None, *((relative**p).astype("e").astype(FLOAT32) for p in powers)]
-        options += [Smoothing(shift, each, rowwise) for each in factors]
+        options += [Smoothing(shift, each) for each in factors]
     price = 1.05 + min(1, _PRICE / sum(layer.shape[0] for layer in layers)) ** 2
     return min(options, key=lambda option: noise(option) * price**option.passes)

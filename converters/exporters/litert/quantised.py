@@ -27,7 +27,6 @@ ABILITIES = Abilities(
     static=_PLAIN | {"grouped_conv2d", "conv2d_transpose"},
     dynamic=_PLAIN,
     on_levels=frozenset(_ON_LEVELS.split()),
-    by_row=True,
     outputs_first=True,
     int4_offset=0,
 )

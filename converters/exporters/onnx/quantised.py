@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -21,12 +22,15 @@ _FUSED = {"add", "mul", "relu", "relu6", "avg_pool", "logistic", "softmax", "con
 ABILITIES = Abilities(
     levels=np.dtype(np.uint8),
     static=_CONVOLUTIONS | {"matmul"},
-    dynamic=_CONVOLUTIONS | {"matmul"},
+    # ConvInteger has one range for the whole batch, and is several times slower than a float Conv.
+    dynamic=frozenset({"matmul"}),
     on_levels=_MOVES | _FUSED | {"mean"},
+    fewest_dynamic=1024,
     float_dense=True,
     sums_pairs=True,
     int4_offset=8,
     pads_blocks=True,
+    fuses_across_moves=True,
     signed_scales=True,
 )
 
@@ -41,6 +45,20 @@ def _quantise(g: Graph, x: str, grid: Grid) -> str:
 
 def _dequantise(g: Graph, x: str, grid: Grid) -> str:
     return g.add("DequantizeLinear", x, *_of_grid(g, grid), named=False)
+
+
+def _to_floats(g: Graph, node: Node) -> str:
+    """Leaves the integer part of the graph.
+
+    ONNX Runtime 1.32 moves a DequantizeLinear past reshapes, transposes and slices, and aborts if
+    the body of a loop or branch reads their result. Plain arithmetic stays where it is.
+    """
+    x, grid = g.read(*node.args), node.op["grid"]
+    if not node.op.params.get("pinned"):
+        return _dequantise(g, x, grid)
+    wide = g.add("Cast", x, to=element_type(FLOAT32), named=False)
+    centred = g.add("Sub", wide, g.constant(grid.zero, FLOAT32), named=False)
+    return g.add("Mul", centred, g.constant(grid.scale, FLOAT32), named=False)
 
 
 def _weights(g: Graph, node: Node) -> tuple[str, str, str]:
@@ -83,26 +101,61 @@ def _static_layer(g: Graph, node: Node) -> str:
     return _rectified(g, node, _quantise(g, y, grid), grid)
 
 
-def _dynamic_layer(g: Graph, node: Node) -> str:
-    op, x, bias = node.op, g.read(node.args[0]), [g.read(each) for each in node.args[3:]]
-    levels, scales, zero = _weights(g, node)
-    if op["by_row"]:
-        largest = layers.reduced(g, "ReduceMax", g.add("Abs", x, named=False), [1], keep=True)
-        sizes = g.add("Max", largest, g.constant(1e-30, FLOAT32), named=False)
-        x = g.add("Div", x, sizes, named=False)
-    narrow, step, middle = g.add_many("DynamicQuantizeLinear", [x], 3, {}, named=False)
-    zeros = [middle, zero] if op["saturates"] else [middle]
-    if op["inner"] == "matmul":
-        sums = g.add("MatMulInteger", narrow, levels, *zeros)
-    else:
-        sums = g.add("ConvInteger", narrow, levels, *zeros, **layers.convolving(node))
-        along = g.constant([-1, *[1] * (len(op.shape) - 2)])
-        scales, *bias = (g.add("Reshape", vector, along, named=False) for vector in (scales, *bias))
+def _rounded_by_row(g: Graph, x: str) -> tuple[str, str, str]:
+    """Rounds each row of a matrix to a grid of its own. Layers that read one matrix share this.
+
+    Returns the levels, a column of each row's scale, and two columns: the number that level 0 of
+    the row stands for, and 1.
+    """
+    keys = [("rounded by row", x, index) for index in range(3)]
+    if keys[0] not in g.tensors:
+        add, axis = functools.partial(g.add, named=False), g.constant([1])
+        high, low = (layers.reduced(g, op, x, [1], keep=False) for op in ("ReduceMax", "ReduceMin"))
+        high = add("Max", high, g.constant(1e-30, FLOAT32))
+        low = add("Min", low, g.constant(0, FLOAT32))
+        scale = add("Div", add("Sub", high, low), g.constant(255, FLOAT32))
+        first = add("Round", add("Div", low, scale))
+        zero = add("Cast", add("Neg", first), to=element_type(np.uint8))
+        lowest = add("Unsqueeze", add("Mul", first, scale), axis)
+        parts = (
+            add("QuantizeLinear", x, scale, zero, axis=0),
+            add("Unsqueeze", scale, axis),
+            add("Pad", lowest, g.constant([0, 0, 0, 1]), g.constant(1, FLOAT32)),
+        )
+        g.tensors.update(zip(keys, parts, strict=True))
+    return g.tensors[keys[0]], g.tensors[keys[1]], g.tensors[keys[2]]
+
+
+def _integer_product(g: Graph, node: Node, x: str, scale: str, zero: str) -> str:
+    """Multiplies levels by a layer's weights, in the spelling that ONNX Runtime fuses."""
+    levels, scales, weights_zero = _weights(g, node)
+    sums = g.add(
+        "MatMulInteger", x, levels, zero, *([weights_zero] if node.op["saturates"] else [])
+    )
     floats = g.add("Cast", sums, to=element_type(FLOAT32), named=False)
-    y = g.add("Mul", floats, g.add("Mul", step, scales, named=False), named=False)
-    y = g.add("Mul", y, sizes, named=False) if op["by_row"] else y
-    y = g.add("Add", y, *bias, named=False) if bias else y
-    return layers.activated(g, op.params.get("activation"), y)
+    return g.add("Mul", floats, g.add("Mul", scale, scales, named=False), named=False)
+
+
+def _dynamic_layer(g: Graph, node: Node) -> str:
+    """A dense layer in which no row of the input has any effect on another.
+
+    DynamicQuantizeLinear finds one range for all rows, so it serves only a single row. For more,
+    MatMulInteger takes no zero point by row, so a Gemm adds what the zero points come to, along
+    with the bias. That must not be an Add: ONNX Runtime would fuse it in before the rows' scales.
+    """
+    x, levels, scales, *bias = node.args
+    if x.shape[0] == 1:
+        rounded = g.add_many("DynamicQuantizeLinear", [g.read(x)], 3, {}, named=False)
+        y = _integer_product(g, node, *rounded)
+    else:
+        narrow, scale, offsets = _rounded_by_row(g, g.read(x))
+        y = _integer_product(g, node, narrow, scale, g.constant(0, np.uint8))
+        totals = np.asarray(levels.const).sum(0) * np.asarray(scales.const).ravel()
+        known = bias.pop().const if bias and bias[0].const is not None else 0
+        added = g.constant(np.broadcast_arrays(totals, np.ravel(known)), FLOAT32)
+        y = g.add("Gemm", offsets, added, y, named=False)
+    y = g.add("Add", y, *map(g.read, bias), named=False) if bias else y
+    return layers.activated(g, node.op.params.get("activation"), y)
 
 
 def _int4_dense(g: Graph, node: Node) -> str:
@@ -145,7 +198,7 @@ def _unpack(g: Graph, node: Node) -> str:
 # Unlike a float kernel, each reads the operands that it needs.
 KERNELS: dict[str, Callable[[Graph, Node], str]] = {
     "quantise": lambda g, node: _quantise(g, g.read(*node.args), node.op["grid"]),
-    "dequantise": lambda g, node: _dequantise(g, g.read(*node.args), node.op["grid"]),
+    "dequantise": _to_floats,
     "clamp_levels": lambda g, node: g.add(
         "Clip", g.read(*node.args), *(g.constant(end, np.uint8) for end in node.op["ends"])
     ),

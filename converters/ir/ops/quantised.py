@@ -88,7 +88,7 @@ def _static_layer(op: Op, x: Array, levels: Array, scales: Array, bias: Array) -
 
 
 def _dynamic_layer(op: Op, x: Array, levels: Array, scales: Array, *bias: Array) -> Any:
-    axes = tuple(range(1 if op["by_row"] else 0, x.ndim))
+    axes = tuple(range(1, x.ndim))
     low, high = x.min(axes, initial=0, keepdims=True), x.max(axes, initial=0, keepdims=True)
     step = np.maximum(high - low, 1e-30) / 255
     first = np.rint(low / step)

@@ -53,11 +53,10 @@ def test_is_smaller_and_lossy_but_above_its_floor(name, share, tmp_path):
 @pytest.mark.parametrize(
     ("case", "name", "mode", "expected"),
     [
-        (mlp, "onnx+int8", "auto", {"DynamicQuantizeMatMul": 2}),
+        (mlp, "onnx+int8", "auto", {"MatMulIntegerToFloat": 2}),
         (mlp, "onnx+int8", "static", {"QGemm": 2}),
         (mlp, "onnx+int4", None, {"MatMulNBits": 2}),
         (resnet, "onnx+int8", "auto", {"QLinearConv": 4, "QLinearAdd": 1, "QuantizeLinear": 1}),
-        (resnet, "onnx+int8", "dynamic", {"ConvInteger": 4}),
         (mlp, "litert+int8", "auto", {"FULLY_CONNECTED float32 int8": 2}),
         (mlp, "litert+int8", "static", {"FULLY_CONNECTED int8 int8": 2}),
         (mlp, "litert+int4", None, {"FULLY_CONNECTED float32 int4": 2}),

@@ -1,0 +1,36 @@
+"""Graphs whose quantised files a runtime once refused, crashed on or got wrong."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+from tests.converters.quantising.support import Case, conv, drawn, weights
+
+INT8 = ["onnx+int8", "litert+int8"]
+
+
+@pytest.mark.parametrize("name", INT8)
+@pytest.mark.parametrize("flow", ["loop", "branch"])
+def test_a_body_reads_a_moved_result_of_a_static_layer(name, flow, tmp_path):
+    def model(kernel, x):
+        steps = jax.nn.relu(conv(x, kernel))[0, ::-1]
+        if flow == "branch":
+            return lax.cond(x.sum() > 0, lambda: steps * 2, lambda: jnp.tanh(steps))
+        return lax.scan(lambda h, row: (h / 2 + row, h), jnp.zeros_like(steps[0]), steps)[1]
+
+    case = Case(model, [weights(3, 3, 8, 16)], drawn(1, 40, 4, 8))
+    assert case.run(name, tmp_path) > 30
+    assert case.summary.multiply_adds == {"int8": 1}
+
+
+@pytest.mark.parametrize("name", [*INT8, "litert+int4"])
+@pytest.mark.parametrize(
+    ("shape", "stride", "groups"),
+    [((4, 4, 8, 32), 4, 1), ((3, 3, 8, 16), 1, 1), ((3, 3, 1, 32), 1, 8), ((3, 3, 4, 16), 2, 2)],
+)
+def test_a_convolution_and_its_gradient_share_weights(name, shape, stride, groups, tmp_path):
+    gradient = jax.grad(lambda w, x: (jnp.tanh(conv(x, w, stride, groups)) ** 2).sum(), 1)
+    case = Case(gradient, [weights(*shape)], drawn(1, 8, 8, 8))
+    assert case.run(name, tmp_path) > 25
+    assert case.summary.weights["int8"] > 0.9
