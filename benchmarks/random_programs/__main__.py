@@ -2,6 +2,7 @@
 
     python -m benchmarks.random_programs --count=3000
     python -m benchmarks.random_programs --start=17 --count=1 --columns=onnx:23,tfjs:cpu
+    python -m benchmarks.random_programs --layers
 
 Exits with 1 if any program gives other numbers, crashes, or fails to convert or to run.
 """
@@ -18,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from benchmarks.random_programs.generating import generate, shrink
-from benchmarks.random_programs.judging import Judge, culprit, fault
+from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault
 from benchmarks.random_programs.programs import Script
 from jaxcross.converters.passes.pipeline import VERIFY_VARIABLE
 
@@ -26,16 +27,25 @@ from jaxcross.converters.passes.pipeline import VERIFY_VARIABLE
 _BATCH = 150
 
 
-def _check(seed: int, columns: Sequence[str]) -> Counter[str]:
-    judge = Judge(generate(seed))
-    counts = Counter({"programs": int(bool(judge.trials))})
-    for column in columns if judge.trials else ():
-        if fault(judge, column):
-            small = Judge(shrink(judge.script, functools.partial(_fails, column)))
-            blamed = culprit(small, column)
-            print(f"# {column}, by {blamed}: {fault(small, column)}\n{small.script}\n", flush=True)
-            counts[column] += 1
-    return counts
+@functools.lru_cache(maxsize=1)
+def _judge(seed: int, layers: bool) -> Judge:
+    return Judge(generate(seed, layers))
+
+
+def _has_trials(seed: int, layers: bool) -> bool:
+    return bool(_judge(seed, layers).trials)
+
+
+def _check(seed: int, layers: bool, column: str, shrinks: bool) -> bool:
+    """Whether the program fails in the column. If so, it prints why."""
+    judge = _judge(seed, layers)
+    if not (why := fault(judge, column)):
+        return False
+    if shrinks:
+        small = Judge(shrink(judge.script, functools.partial(_fails, column)))
+        why = f"{fault(small, column)}, by {culprit(small, column)}\n{small.script}"
+    print(f"# Seed {seed} in {column}: {why}", flush=True)
+    return True
 
 
 def _fails(column: str, script: Script) -> bool:
@@ -43,18 +53,25 @@ def _fails(column: str, script: Script) -> bool:
     return bool(judge.trials and fault(judge, column))
 
 
-def _batch(seeds: Sequence[int], columns: Sequence[str]) -> Counter[str]:
+def _batch(seeds: Sequence[int], layers: bool, columns: Sequence[str]) -> Counter[str]:
+    """Runs the programs in another process. Each is cut down for its first failure only."""
     counts: Counter[str] = Counter()
-    left = list(seeds)
-    while left:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    process = start()
+    for seed in seeds:
+        if not process.submit(_has_trials, seed, layers).result():
+            continue
+        failed: list[str] = []
+        for column in columns:
             try:
-                while left:
-                    counts += process.submit(_check, left[0], columns).result()
-                    left.pop(0)
+                if process.submit(_check, seed, layers, column, not failed).result():
+                    failed.append(column)
             except BrokenProcessPool:
-                print(f"# A runtime crashed.\n{generate(left.pop(0))}\n", flush=True)
-                counts.update(["programs", "crashes"])
+                print(f"# Seed {seed} crashed {column}.\n{generate(seed, layers)}", flush=True)
+                failed.append("crashes")
+                process = start()
+        counts.update(["programs", *failed])
+    process.shutdown()
     return counts
 
 
@@ -65,15 +82,20 @@ def main() -> None:
     )
     parser.add_argument("--count", type=int, default=300, help="default: %(default)s")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
-    parser.add_argument("--columns", default="onnx,litert,tfjs", help="default: %(default)s")
+    parser.add_argument("--columns", help="default: each format, or with --layers each precision")
+    parser.add_argument("--layers", action="store_true", help="programs with weights to quantise")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     given = parser.parse_args()
     os.environ.update({VERIFY_VARIABLE: "1", "TF_CPP_MIN_LOG_LEVEL": "3"})
-    seeds, columns = range(given.start, given.start + given.count), given.columns.split(",")
+    seeds = range(given.start, given.start + given.count)
+    usual = LOSSY_COLUMNS if given.layers else ("onnx", "litert", "tfjs")
+    columns = given.columns.split(",") if given.columns else usual
     step = min(_BATCH, -(-len(seeds) // given.jobs))
     with ThreadPoolExecutor(given.jobs) as threads:
         batches = (seeds[at : at + step] for at in range(0, len(seeds), step))
-        counts = sum(threads.map(lambda some: _batch(some, columns), batches), Counter[str]())
+        counts = sum(
+            threads.map(lambda some: _batch(some, given.layers, columns), batches), Counter[str]()
+        )
     ran = counts.pop("programs", 0)
     print(f"{ran} programs ran. {len(seeds) - ran} had no trial that counts.")
     print(", ".join(f"{name}: {counts[name]}" for name in (*columns, "crashes")))

@@ -14,17 +14,22 @@ from typing import Any
 
 import jax
 
+from benchmarks.random_programs import networks
 from benchmarks.random_programs.grammar import DTYPES, FORMS, SIZES, WINDOWS, Blanks, kind_of
 from benchmarks.random_programs.programs import NAMESPACE, Script, size_at
 from jaxcross.converters.jax_compat import spec
 
 _MOST_ELEMENTS, _MOST_AXES = 4096, 6
 IMAGES = 0.2  # The share of programs that start from an image, and favour convolutions.
+_LAYERS = 0.7  # The share of layers among the expressions of a program that has them.
 SYMBOLS = (0, 0, 0, 0, 0, 0, 1, 2)
 
 
-def generate(seed: int) -> Script:
-    """A chain or a graph of up to 12 expressions. One in four has symbolic sizes."""
+def generate(seed: int, layers: bool = False) -> Script:
+    """A chain or a graph of up to 12 expressions. One in four has symbolic sizes.
+
+    With `layers`, most expressions are layers with weights that a quantiser takes.
+    """
     rng = random.Random(seed)
     inputs: dict[str, Any] = {}
     lines: dict[str, str] = {}
@@ -42,22 +47,29 @@ def generate(seed: int) -> Script:
     if is_image:
         space = [rng.randint(3, 8) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
         shape = [rng.choice(SIZES[:5]), *space, rng.choice(SIZES[:8])]
+    shape = networks.first_shape(rng) if layers else shape
     for symbol in jax.export.symbolic_shape("b, t")[: rng.choice(SYMBOLS)] if shape else ():
-        shape[rng.choice([0, rng.randrange(len(shape))])] = symbol
-    if shape and rng.random() < 0.03:
+        shape[rng.choice([0, rng.randrange(len(shape) - layers)])] = symbol
+    if shape and not layers and rng.random() < 0.03:
         shape[rng.randrange(len(shape))] = 0
-    first = last = new_input(shape, "float32" if is_image else rng.choice(DTYPES))
-    wanted = rng.randint(1, 12)
+    first = last = new_input(shape, "float32" if is_image or layers else rng.choice(DTYPES))
+    wanted = rng.randint(1, 6 if layers else 12)
     for _ in range(20 * wanted):
         operand = last if rng.random() < 0.75 else rng.choice([first, *lines])
         kind = kind_of(types[operand].dtype)
         form = rng.choice(
             WINDOWS if is_image and kind == "f" and rng.random() < 0.5 else FORMS[kind]
         )
-        blanks = Blanks(rng, operand, dict(types), new_input)
+        is_layer = layers and kind == "f" and rng.random() < _LAYERS
+        if is_layer:
+            has_space = 3 <= types[operand].ndim <= 5 and rng.random() < 0.7
+            form = rng.choice(networks.CONVOLUTIONS if has_space else networks.DENSE)
+        blanks = (networks.LayerBlanks if is_layer else Blanks)(
+            rng, operand, dict(types), new_input
+        )
         fill = functools.cache(lambda word, blanks=blanks: getattr(blanks, word.lower())())
         text = re.sub(r"(?<![\w.])[A-Z]+\b", lambda found, fill=fill: _term(fill(found[0])), form)  # type: ignore[misc]
-        if (result := _type_of(text, types)) is not None:
+        if (result := _type_of(text, types, _MOST_ELEMENTS * (4 if layers else 1))) is not None:
             last = f"v{len(types)}"
             lines[last], types[last] = text, result
         if len(lines) == wanted:
@@ -72,12 +84,12 @@ def _term(value: object) -> str:
     return f"({value})" if "%" in str(value) else str(value)
 
 
-def _type_of(text: str, types: dict[str, Any]) -> Any:
+def _type_of(text: str, types: dict[str, Any], most: int) -> Any:
     """None if JAX does not take the expression, or the result is too large to be quick."""
     used = {name: types[name] for name in re.findall(r"\bv\d+\b", text)}
     with contextlib.suppress(Exception), warnings.catch_warnings(action="error"):
         y = jax.eval_shape(lambda arrays: jax.numpy.asarray(eval(text, NAMESPACE | arrays)), used)
-        small = math.prod(size_at(dim, 5, 5) for dim in y.shape) <= _MOST_ELEMENTS
+        small = math.prod(size_at(dim, 5, 5) for dim in y.shape) <= most
         return spec(y.shape, y.dtype) if small and y.ndim <= _MOST_AXES else None
     return None
 

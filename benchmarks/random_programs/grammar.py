@@ -95,12 +95,14 @@ class Blanks:
         new_input: Adds an input of a shape and dtype, and gives its name.
     """
 
+    widths: tuple[int, ...] = SIZES
+
     def __init__(
         self, rng: random.Random, name: str, types: Mapping[str, Any], new_input: Callable[..., str]
     ) -> None:
         self.rng, self.name, self.types, self.new_input = rng, name, types, new_input
         self.shape, self.kind = types[name].shape, types[name].dtype.name
-        self.rank, self.width = len(self.shape), rng.choice(SIZES)
+        self.rank, self.width = len(self.shape), rng.choice(self.widths)
 
     def _array(self, shape: Sequence[Any], dtype: str | None = None) -> str:
         """An earlier value, a new input or a constant."""
@@ -111,6 +113,9 @@ class Blanks:
         if luck < 0.6 or any(map(jax.export.is_symbolic_dim, shape)):
             return self.new_input(*wanted)
         return f"drawn({self.rng.randrange(1000)},{wanted[0]},{wanted[1]!r})"
+
+    def _kernel(self, shape: tuple[Any, ...]) -> str:
+        return self._array(shape)
 
     def _broadcastable(self) -> list[Any]:
         tail = self.shape[self.rng.choice([0, 0, self.rng.randint(0, self.rank)]) :]
@@ -180,7 +185,7 @@ class Blanks:
         space, channels = "DHW"[-count:], (*self.shape, 1, 1)[1 if first else self.rank - 1]
         grouped = isinstance(channels, int) and channels and self.width % channels == 0
         groups = self.rng.choice([1, channels, 2 - channels % 2]) if grouped else 1
-        kernel = self._array((*self._some(count, 1, 2, 3, 3), channels // groups, self.width))
+        kernel = self._kernel((*self._some(count, 1, 2, 3, 3), channels // groups, self.width))
         layout, padding = f"NC{space}" if first else f"N{space}C", self._padding(count)
         spread = self._some(count, 1, 1, 2) if isinstance(padding, list) else None
         settings = (self._some(count, 1, 1, 2), padding, spread, self._some(count, 1, 1, 1, 2))

@@ -22,9 +22,20 @@ from jaxcross.converters.passes.pipeline import compile_jaxpr
 from jaxcross.converters.registry import built_in_class
 from jaxcross.converters.signature import Dtypes
 
+LOSSY_COLUMNS = (
+    *(
+        f"{name}+{precision}"
+        for name in ("onnx", "litert")
+        for precision in ("fp16", "int8", "int8:static", "int8:dynamic", "int8:integer_io", "int4")
+    ),
+    "tfjs+fp16",
+    "tfjs+int8",
+)
 RTOL = 1e-4
 # A difference is rounding if JAX itself moves a quarter as far when every line is off by this.
 _JITTER, _JITTERED_RUNS = 1e-5, 12
+# For each precision, the noise that one line may add, as a share of its root mean square.
+_NOISE = {"fp16": 1e-3, "int8": 0.015, "int4": 0.08}
 _QUICKLY = {"xla_backend_optimization_level": 0}
 
 
@@ -53,35 +64,59 @@ class Judge:
                     outputs, sane = jitted(*inputs)
                     self.trials += [(inputs, list(map(np.asarray, outputs)))] if all(sane) else []
 
-    def difference(self, run: Callable[[list[Array]], Sequence[Any]]) -> str | None:
-        """How a runner's outputs differ by more than rounding, in two rounds of the trials."""
+    def difference(
+        self, run: Callable[[list[Array]], Sequence[Any]], noise: float = 0.0
+    ) -> str | None:
+        """How a runner's outputs differ by more than rounding, in two rounds of the trials.
+
+        A lossy runner may add `noise` to each input and each line.
+        """
         for number, (inputs, outputs) in 2 * list(enumerate(self.trials)):
             found = [np.asarray(y) for y in run([x.copy() for x in inputs])]
             for index, (own, other) in enumerate(zip(outputs, found, strict=True)):
                 if (own.shape, own.dtype) != (other.shape, other.dtype):
                     return f"{other.dtype}{other.shape} for {own.dtype}{own.shape}"
                 error = abs(other.astype(float) - own)
+                if noise:
+                    if self._is_garbage(error, number, index, noise):
+                        sizes = f"{_rms(error):.3g} in numbers of {_rms(own):.3g}"
+                        return f"an error of {sizes} in output {index}"
+                    continue
                 allowed = RTOL * (abs(own) + 0.1) if own.dtype.kind == "f" else 0
                 if not (error <= allowed).all():
-                    wrong = ~(error <= allowed + 4 * self._movement(number)[index])
+                    wrong = ~(error <= allowed + 4 * self._movements(number, 0.0)[index].max(0))
                     if wrong.any():
                         return f"{other[wrong][:3]} for {own[wrong][:3]} in output {index}"
         return None
 
+    def _is_garbage(self, error: Array, trial: int, index: int, noise: float) -> bool:
+        allowed = 3 * noise * _rms(self.trials[trial][1][index]) + RTOL
+        if _rms(error) <= allowed:
+            return False
+        movement = max(map(_rms, self._movements(trial, noise)[index]))
+        return not _rms(error) <= allowed + 3 * movement
+
     @functools.cache  # noqa: B019 (a judge is short-lived, and this is seldom called)
-    def _movement(self, trial: int) -> list[Array]:
+    def _movements(self, trial: int, noise: float) -> list[Array]:
+        """How far each output of JAX moves in each of several disturbed runs."""
         inputs, outputs = self.trials[trial]
 
         def jittered(key: Any) -> list[Any]:
-            keys = iter(jax.random.split(key, len(self.script.lines)))
-            return self.script.run(*inputs, each=lambda y: _jittered(jnp.asarray(y), next(keys)))
+            keys = iter(jax.random.split(key, len(self.script.lines) + len(inputs)))
 
-        runs = jax.jit(lambda keys: jax.lax.map(jittered, keys))(
+            def each(y: Any) -> Any:
+                return _jittered(jnp.asarray(y), next(keys), noise)
+
+            return self.script.run(*(map(each, inputs) if noise else inputs), each=each)
+
+        runs = jax.jit(lambda keys: jax.lax.map(jittered, keys), compiler_options=_QUICKLY)(
             jax.random.split(jax.random.key(0), _JITTERED_RUNS)
         )
-        return [
-            abs(np.asarray(ys, float) - own).max(0) for ys, own in zip(runs, outputs, strict=True)
-        ]
+        return [abs(np.asarray(ys, float) - own) for ys, own in zip(runs, outputs, strict=True)]
+
+
+def _rms(x: Array) -> float:
+    return float(np.sqrt(np.square(x, dtype=float).sum() / max(1, x.size)))
 
 
 def _window_outgrows_image(jaxpr: Any) -> bool:
@@ -100,20 +135,31 @@ def _noted(y: Any, sane: list[Any]) -> Any:
     return jnp.asarray(y)
 
 
-def _jittered(y: Any, key: Any) -> Any:
+def _jittered(y: Any, key: Any, noise: float) -> Any:
     if not jnp.issubdtype(y.dtype, jnp.floating):
         return y
-    return y + (abs(y) + 0.1) * _JITTER * jax.random.normal(key, y.shape, y.dtype)
+    size = noise * jnp.sqrt(jnp.mean(y * y)) if noise else (abs(y) + 0.1) * _JITTER
+    moved = y + size * jax.random.normal(key, y.shape, y.dtype)
+    return jnp.where(abs(moved) < size, 0, moved) if noise else moved  # As rounding to a grid does.
+
+
+def noise_of(column: str) -> float:
+    """The noise that a column's precision may add to each line. It is 0 for float32."""
+    return next((noise for name, noise in _NOISE.items() if f"+{name}" in column), 0.0)
 
 
 @contextlib.contextmanager
 def _column(name: str) -> Iterator[OwnColumn]:
-    """`onnx:23` is `onnx` at that operator set, and `tfjs:cpu` that back end."""
+    """After a colon may come an operator set, a mode of int8, `integer_io`, or a TF.js back end."""
     column, _, option = name.partition(":")
     converter = built_in_class(column)()
     assert isinstance(converter, OwnColumn)
-    if option:
-        vars(converter).update({"opset": int(option)} if option.isdigit() else {"backend": option})
+    if option.isdigit():
+        vars(converter)["opset"] = int(option)
+    elif option == "integer_io":
+        vars(converter)[option] = True
+    elif option:
+        vars(converter)["mode" if "+int8" in column else "backend"] = option
     try:
         yield converter
     finally:
@@ -121,11 +167,15 @@ def _column(name: str) -> Iterator[OwnColumn]:
 
 
 def fault(judge: Judge, column: str) -> str | None:
-    """Why the program fails in a column, if it does."""
+    """Why the program fails in a column, if it does.
+
+    A quantiser calibrates on the trials themselves, so that no range is too narrow by chance.
+    """
+    program = judge.script.program([inputs for inputs, _ in judge.trials])
     with _column(column) as converter, tempfile.TemporaryDirectory() as folder:
         try:
-            converter.convert(judge.script.program(), Path(folder))
-            return judge.difference(converter.load(Path(folder)))
+            converter.convert(program, Path(folder))
+            return judge.difference(converter.load(Path(folder)), noise_of(column))
         except Exception as error:
             return converter.summarize(error) or f"{type(error).__name__}: {error}"
 
@@ -148,4 +198,8 @@ def culprit(judge: Judge, column: str) -> str:
             compile_jaxpr(jaxpr, converter.pipeline(), watch)
         except Exception:
             wrong.append("the lowering or a pass, which raises")
-    return wrong[0] if wrong else "the exporter or the runtime"
+    return (
+        wrong[0]
+        if wrong
+        else f"the {'quantiser, the ' if noise_of(column) else ''}exporter or the runtime"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +31,13 @@ def drawn(seed: int, shape: Sequence[int], dtype: str) -> Array:
     return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
 
 
-NAMESPACE = {"jax": jax, "jnp": jnp, "lax": lax, "np": np, "drawn": drawn}
+def weights(seed: int, shape: Sequence[int], inputs: int | None) -> jax.Array:
+    """A layer's weights, scaled by its number of inputs: by default, all axes but the last."""
+    fan_in = max(1, inputs or math.prod(shape[:-1]))
+    return jnp.asarray(drawn(seed, shape, "float32") / np.float32(math.sqrt(fan_in)))
+
+
+NAMESPACE = {"jax": jax, "jnp": jnp, "lax": lax, "np": np, "drawn": drawn, "weights": weights}
 
 
 @dataclass(frozen=True)
@@ -56,9 +63,12 @@ class Script:
             scope[name] = each(jnp.asarray(eval(expression, scope)))
         return [scope[name] for name in self.outputs]
 
-    def program(self) -> Program:
+    def program(self, calibration: Sequence[list[Array]] = ()) -> Program:
         """As a converter takes it."""
-        return Program("random", lambda _, *xs: self.run(*xs), [], list(self.inputs.values()))
+        specs = list(self.inputs.values())
+        return Program(
+            "random", lambda _, *xs: self.run(*xs), [], specs, calibration=lambda: calibration
+        )
 
     @property
     def is_symbolic(self) -> bool:
