@@ -26,8 +26,8 @@ class Abilities:
         sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
         int4_offset: What is added to a 4-bit level before it is stored. None if there are none.
         pads_blocks: Whether a row of 4-bit weights may end within a block.
-        fuses_across_moves: Whether the runtime carries a conversion from levels past reshapes,
-            transposes and slices as it loads.
+        moves_conversions: Whether the runtime moves and fuses conversions from levels as it loads.
+        fewest_int4_outputs: A dense layer with fewer has no 4-bit kernel.
         signed_scales: Whether a block's scale may be negative.
     """
 
@@ -41,7 +41,8 @@ class Abilities:
     sums_pairs: bool = False
     int4_offset: int | None = None
     pads_blocks: bool = False
-    fuses_across_moves: bool = False
+    moves_conversions: bool = False
+    fewest_int4_outputs: int = 1
     signed_scales: bool = False
 
     @property

@@ -1,14 +1,17 @@
-"""The borders of a quantised graph's integer part: its inputs, its outputs and its loops."""
+"""The borders of a quantised graph's integer part: its inputs, its outputs and its ways out."""
 
 from __future__ import annotations
 
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Source, Type, Value
+from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.passes import tidying
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
-from jaxcross.converters.quantising.abilities import Abilities
+from jaxcross.converters.quantising.abilities import Abilities, kind_of
+from jaxcross.converters.quantising.regions import KEEP_GRID
 from jaxcross.converters.quantising.statistics import Statistics
 
+_PASSED_THROUGH = KEEP_GRID | {"rev", "slice_at", "take", "broadcast", "relu", "relu6"}
 _CONVERSIONS = ("quantise", "dequantise", "unpack")
 
 
@@ -47,15 +50,26 @@ def with_integer_ends(
     return Rewriter().rewritten(_Shortener().rewritten(block)), inputs, outputs
 
 
-def _pinned(g: Rewriter, node: Node) -> Value:
-    return g.add_node(node.op.changed(pinned=True), node.args)[0]
+def _before_float_layers(block: Block) -> set[Value]:
+    """The inputs of products and convolutions in floats, and the values that are moved there."""
+    found = set()
+    for node in (each for each in block.walk() if kind_of(each) in LINEAR):
+        found.add(x := node.args[0])
+        while x.node and kind_of(x.node) in _PASSED_THROUGH:
+            found.add(x := x.node.args[0])
+    return found
 
 
-def pinned_beside_loops(block: Block) -> Block:
-    """Marks each `dequantise` as one that the runtime must not move, if there is control flow."""
-    if not any(node.blocks for node in block.nodes):
-        return block
-    return tidying.PRUNE.run(stepping("pin conversions", {"dequantise": _pinned}).run(block))
+def pinned(block: Block) -> Block:
+    """Marks each `dequantise` that the runtime must neither move nor fuse with what follows."""
+    has_bodies, inputs = any(node.blocks for node in block.nodes), _before_float_layers(block)
+
+    def pin(g: Rewriter, node: Node) -> Value | None:
+        if not (has_bodies or g.original.outs[0] in inputs):
+            return None
+        return g.add_node(node.op.changed(pinned=True), node.args)[0]
+
+    return tidying.PRUNE.run(stepping("pin conversions", {"dequantise": pin}).run(block))
 
 
 def float_ops(block: Block) -> tuple[str, ...]:

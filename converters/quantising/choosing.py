@@ -112,6 +112,8 @@ def _no_int4(layer: Layer, abilities: Abilities) -> str:
         return "the runtime has 4-bit kernels only for dense layers"
     if layer.shape[1] < BLOCK or (layer.shape[1] % BLOCK and not abilities.pads_blocks):
         return f"its {layer.shape[1]} inputs do not fill blocks of {BLOCK}"
+    if layer.products and layer.shape[0] < abilities.fewest_int4_outputs:
+        return f"the runtime's 4-bit kernel needs {abilities.fewest_int4_outputs} outputs"
     return "" if 1e-4 < layer.largest < _HALF_MAX else "its scales would not fit float16"
 
 

@@ -140,8 +140,8 @@ class Quantiser:
         if self._integers:
             ends = boundary.with_integer_ends(block, self.block, self._abilities, statistics)
             block, inputs, outputs = ends
-        if self._abilities.fuses_across_moves:
-            block = boundary.pinned_beside_loops(block)
+        if self._abilities.moves_conversions:
+            block = boundary.pinned(block)
         saved = accounting.constant_bytes(self.block) - accounting.constant_bytes(block)
         return Quantised(block, self._summary(block, plan, choices), saved, inputs, outputs)
 

@@ -29,6 +29,7 @@ ABILITIES = Abilities(
     on_levels=frozenset(_ON_LEVELS.split()),
     outputs_first=True,
     int4_offset=0,
+    fewest_int4_outputs=4,
 )
 
 

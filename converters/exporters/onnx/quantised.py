@@ -30,7 +30,7 @@ ABILITIES = Abilities(
     sums_pairs=True,
     int4_offset=8,
     pads_blocks=True,
-    fuses_across_moves=True,
+    moves_conversions=True,
     signed_scales=True,
 )
 
@@ -51,7 +51,8 @@ def _to_floats(g: Graph, node: Node) -> str:
     """Leaves the integer part of the graph.
 
     ONNX Runtime 1.32 moves a DequantizeLinear past reshapes, transposes and slices, and aborts if
-    the body of a loop or branch reads their result. Plain arithmetic stays where it is.
+    the body of a loop or branch reads their result. Before a layer that is to compute in floats,
+    it rounds the layer's weights itself, with sums that saturate. Plain arithmetic is left alone.
     """
     x, grid = g.read(*node.args), node.op["grid"]
     if not node.op.params.get("pinned"):

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from tests.converters.quantising.support import Case, conv, drawn, weights
+from jaxcross.converters.quantising.recipe import Precision, Recipe
+from tests.converters.quantising.support import Case, conv, drawn, kernels, weights
 
 INT8 = ["onnx+int8", "litert+int8"]
 
@@ -34,3 +35,17 @@ def test_a_convolution_and_its_gradient_share_weights(name, shape, stride, group
     case = Case(gradient, [weights(*shape)], drawn(1, 8, 8, 8))
     assert case.run(name, tmp_path) > 25
     assert case.summary.weights["int8"] > 0.9
+
+
+@pytest.mark.parametrize("precision", [Precision.FLOAT32, Precision.FP16, Precision.WEIGHTS])
+def test_onnx_runtime_leaves_a_float_layer_between_static_ones_alone(precision, tmp_path):
+    arrays = [weights(3, 3, 8, 8, seed=seed) for seed in range(3)]
+    case = Case(lambda a, b, c, x: conv(conv(conv(x, a), b), c), arrays, drawn(1, 8, 8, 8))
+    assert case.run("onnx+int8", tmp_path / "file", Recipe(layers={"conv2d#2": precision})) > 30
+    assert kernels(tmp_path / "file")["QLinearConv"] == 2
+
+
+@pytest.mark.parametrize("outputs", [2, 3, 4])
+def test_a_narrow_head_loads_in_int4(outputs, tmp_path):
+    case = Case(lambda w, x: x @ w, [weights(128, outputs)], drawn(8, 128))
+    assert case.run("litert+int4", tmp_path) > 15
