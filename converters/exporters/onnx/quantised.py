@@ -167,7 +167,7 @@ def _int4_dense(g: Graph, node: Node) -> str:
     scales = g.add("Cast", scales, to=element_type(FLOAT32), named=False)
     y = g.add(
         "MatMulNBits",
-        *(x, pairs, scales, *(["", "", *bias] if bias else [])),
+        *(x, pairs, scales),
         domain="com.microsoft",
         K=int(node.args[0].shape[1]),
         N=outputs,
@@ -175,6 +175,8 @@ def _int4_dense(g: Graph, node: Node) -> str:
         block_size=BLOCK,
         accuracy_level=4,  # The input is rounded to int8, block by block.
     )
+    # Before 1.19, MatMulNBits takes no bias. Later releases fuse this with it.
+    y = g.add("Add", y, *bias, named=False) if bias else y
     return layers.activated(g, node.op.params.get("activation"), y)
 
 
