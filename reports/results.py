@@ -607,6 +607,8 @@ class Results:
         converters: The selected columns, in order.
         left_out: The default columns that did not run, each with why its back end is missing.
         gate: The comparison with `--baseline`, if there was one.
+        written_files: The logs, and each file of the kept artifacts and reproducers, relative to
+            results.json. Only these are ever removed. If it is missing, all that the cells name is.
     """
 
     format_version: int = FORMAT_VERSION
@@ -620,3 +622,4 @@ class Results:
     left_out: dict[str, str] = field(default_factory=dict)
     cells: tuple[CellResult, ...] = ()
     gate: Gate | None = None
+    written_files: tuple[str, ...] | None = None
