@@ -149,6 +149,8 @@ def _integers(
         length = next((n for n in (kept.size, kept.shape[-1]) if n <= high - low + 1), 0)
         if length:
             rows = [rng.choice(high - low + 1, length, False) for _ in range(kept.size // length)]
+            if (end := (high - low) * (turn % 2)) not in rows[0]:  # The two ends take turns.
+                rows[0][rng.integers(length)] = end
             return np.reshape(rows, kept.shape) + low
     values = rng.integers(low, high, kept.size, wide, endpoint=True)
     special = [high, low, *(_marks(example, use, low, high) if freedom is Freedom.VALID else ())]

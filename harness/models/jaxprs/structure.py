@@ -20,6 +20,7 @@ CALLS = {
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
 }
 
 _T = TypeVar("_T")
@@ -91,4 +92,35 @@ def index_limits(equation: Any) -> dict[int, list[Any]]:
 def needs_unique_indices(equation: Any) -> bool:
     """Whether JAX leaves open what a scatter does with an index that repeats."""
     name = equation.primitive.name
-    return bool(name == "scatter" or equation.params.get("unique_indices"))
+    promised = name.startswith("scatter") and equation.params["unique_indices"]
+    return bool(name == "scatter" or promised) and _has_several_indices(equation)
+
+
+def needs_sorted_indices(equation: Any) -> bool:
+    """Whether a gather or a scatter was promised indices that rise within each batch."""
+    return bool(equation.params.get("indices_are_sorted")) and _has_several_indices(equation)
+
+
+def index_batch_axes(equation: Any) -> tuple[int, ...]:
+    """The axes of a gather's or a scatter's indices along which `vmap` stacks separate ones."""
+    numbers = equation.params["dimension_numbers"]
+    if equation.primitive.name == "gather":
+        return tuple(numbers.start_indices_batching_dims)
+    return tuple(numbers.scatter_indices_batching_dims)
+
+
+def colliding_scatters(jaxpr: Any) -> list[Any]:
+    """The scatters that may combine several updates in one element, as `segment_sum` does."""
+    return [
+        equation
+        for _, equation in sites(jaxpr)
+        if equation.primitive.name.startswith("scatter")
+        and _has_several_indices(equation)
+        and not needs_unique_indices(equation)
+    ]
+
+
+def _has_several_indices(equation: Any) -> bool:
+    """Whether one batch of a gather or a scatter has two indices that could repeat or fall."""
+    batch, shape = index_batch_axes(equation), equation.invars[1].aval.shape[:-1]
+    return any(size != 1 for axis, size in enumerate(shape) if axis not in batch)

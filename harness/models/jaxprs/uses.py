@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxcross.converters.jax_compat import is_literal, opened
@@ -186,7 +187,7 @@ class _Reader:
                 self._limit([link], 0, tops[link.column or 0] if in_column else min(tops))
                 use = self.uses[link.input]
                 use.unique |= structure.needs_unique_indices(equation)
-                use.ordered |= bool(params.get("indices_are_sorted"))
+                use.ordered |= structure.needs_sorted_indices(equation)
         for position, x in enumerate(operands):
             other = operands[1 - position] if len(operands) == 2 else _Value()
             for link in x.links if position not in limits else ():
@@ -278,6 +279,8 @@ def _span(value: Any) -> Span | None:
     """The range of a constant, unless it is large or holds no real numbers."""
     dtype = getattr(value, "dtype", None) or np.dtype(type(value))
     if not isinstance(dtype, np.dtype) or dtype.kind in "cO" or not hasattr(value, "real"):
+        return None
+    if dtype == jax.dtypes.float0:  # The gradient of an integer.
         return None
     if not 0 < np.size(value) <= _MAX_CONSTANT:
         return None

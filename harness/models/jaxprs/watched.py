@@ -176,8 +176,11 @@ def _bad_index(equation: Any, *operands: jax.Array) -> jax.Array:
     for position, highest in structure.index_limits(equation).items():
         index = operands[position].astype(jnp.int32)
         bad |= jnp.any((index < 0) | (index > np.array(highest, np.int32)))
-    if equation.params.get("indices_are_sorted") and operands[1].shape[-1] == 1:
-        bad |= jnp.any(jnp.diff(operands[1].ravel()) < 0)
+    if structure.needs_sorted_indices(equation) and operands[1].shape[-1] == 1:
+        batch = structure.index_batch_axes(equation)
+        rows = jnp.moveaxis(operands[1], batch, tuple(range(len(batch))))
+        rows = lax.collapse(rows, len(batch))
+        bad |= jnp.any(rows[..., 1:] < rows[..., :-1])
     if structure.needs_unique_indices(equation):
         target, indices, updates = operands
         zeros, ones = jnp.zeros(target.shape, jnp.int32), jnp.ones(updates.shape, jnp.int32)
