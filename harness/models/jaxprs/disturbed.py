@@ -38,10 +38,10 @@ _ROUNDED = {*_RING, "div", "sqrt", "square", "integer_pow"}
 # Sums of many terms, in an order that is the runtime's choice.
 _PRODUCTS = {"dot_general", "conv_general_dilated"}
 _SUMS = {*_PRODUCTS, "reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", "scatter_add"}
-# Approximated to a few units in the last place of their result or, for the first, of their range.
-_BOUNDED = {"logistic", "tanh", "erf", "erfc", "sin", "cos"}
-_FUNCTIONS = _BOUNDED | set(
+# Approximated to a few units in the last place of their result, however small that is.
+_FUNCTIONS = set(
     """
+    logistic tanh erf erfc sin cos
     exp exp2 expm1 log log2 log1p pow rsqrt cbrt tan asin acos atan atan2 sinh cosh asinh acosh
     atanh erf_inv lgamma digamma polygamma zeta igamma igammac regularized_incomplete_beta
     bessel_i0e bessel_i1e reduce_prod cumprod cumlogsumexp
@@ -58,8 +58,13 @@ _ALGORITHMS = set(
 # two honest roundings differ.
 _ROUNDING = 0.6
 _APPROXIMATION = 3.0
+# Many arguments give one result, and an approximation need not keep those results equal.
+_SATURATING = ("logistic", "tanh", "erf", "erfc", "sin", "cos")
 _VANISHING = ("exp", "exp2", "logistic")
 _STAND_INS = (0.75, -1e4)
+# A loop that runs until nothing changes would never end while it is disturbed. So each may take
+# some times the steps of the longest undisturbed loop, which is itself cut short at last.
+_STEPS_FACTOR, _SPARE_STEPS, _MOST_STEPS = 10, 200, 1_000_000
 
 
 def disturbed_runs(
@@ -71,18 +76,23 @@ def disturbed_runs(
     """
 
     @jax.jit
-    def run(arrays: Any, *settings: jax.Array) -> list[Any]:
+    def run(arrays: Any, *settings: jax.Array) -> tuple[list[Any], jax.Array]:
         traced = jax.make_jaxpr(lambda *flat: function(*flat))(*arrays)
-        return _Disturber(*settings).run(traced, arrays)
+        disturber = _Disturber(*settings)
+        return disturber.run(traced, arrays), disturber.state[1]
 
     def runs(arrays: Sequence[Any], tails: Sequence[Sequence[Any]] = ((),)) -> DisturbedRuns:
-        own = itertools.cycle(tails)
+        own, most_steps = itertools.cycle(tails), _MOST_STEPS
 
         def once(seed: int, strength: float, stand_in: float = 0.0) -> Arrays:
             settings = np.uint32(seed), np.float32(strength), np.float32(stand_in)
-            return [np.asarray(y) for y in run([*arrays, *next(own)], *settings)]
+            outputs, _ = run([*arrays, *next(own)], *settings, np.int32(most_steps))
+            return list(map(np.asarray, outputs))
 
         try:
+            plain = np.uint32(0), np.float32(0), np.float32(0), np.int32(most_steps)
+            _, longest = run([*arrays, *tails[0]], *plain)
+            most_steps = _STEPS_FACTOR * int(longest) + _SPARE_STEPS
             return DisturbedRuns(
                 [once(seed, STRENGTH) for seed in range(RUNS)],
                 [once(seed, ROUGH_STRENGTH) for seed in range(ROUGH_RUNS)],
@@ -96,19 +106,29 @@ def disturbed_runs(
 
 
 class _Disturber(Interpreter):
-    """Its state counts the bodies that it has entered.
+    """Its state is the steps of the innermost running loop, and those of the longest so far.
 
     Args:
         stand_in: Unless it is zero, takes the place of each overflow and each invalid result.
             Its sign says in which order underflows are ranked.
+        most_steps: Where each while loop is cut short.
     """
 
-    def __init__(self, seed: jax.Array, strength: jax.Array, stand_in: jax.Array) -> None:
+    def __init__(
+        self, seed: jax.Array, strength: jax.Array, stand_in: jax.Array, most_steps: jax.Array
+    ) -> None:
         self._seed, self._strength, self._stand_in = _mix(seed + 1), strength, stand_in
-        self.state = jnp.int32(0)
+        self._most_steps, self._loops = most_steps, set[Site]()
+        self.state = jnp.int32(0), jnp.int32(0)
 
     def step(self, site: Site, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name = equation.primitive.name
+        if name == "while":
+            self._loops.add((*site, 0))
+            outer, self.state = self.state[0], (jnp.int32(0), self.state[1])
+            last = super().step(site, equation, operands)
+            self.state = outer, jnp.maximum(*self.state)
+            return last
         if bodies(equation) or not any(map(_can_round, equation.outvars)):
             return super().step(site, equation, operands)
         operands = [
@@ -130,11 +150,10 @@ class _Disturber(Interpreter):
         return [_unless_overflowed(y, operands, self._stand_in) for y in results]
 
     def goes_on(self, wanted: jax.Array) -> jax.Array:
-        # A loop that runs until nothing changes would never end while it is disturbed.
-        return jnp.logical_and(wanted, self.state < 100_000)
+        return jnp.logical_and(wanted, self.state[0] < self._most_steps)
 
     def entered(self, site: Site) -> None:
-        self.state += 1
+        self.state = self.state[0] + (site in self._loops), self.state[1]
 
     def _cast(self, x: jax.Array, y: jax.Array) -> jax.Array:
         if not is_float(x.dtype) or _epsilon(y.dtype) <= _epsilon(x.dtype):
@@ -198,12 +217,10 @@ class _Disturber(Interpreter):
             size = abs(y).astype(_real(y.dtype))
             if name in _ALGORITHMS and y.ndim and y.size:
                 size = size.max(-1, keepdims=True) * ((size > 0) | (name == "fft"))
-            bits = _bits(operands[0] if name in _BOUNDED else y)
+            bits = _bits(operands[0] if name in _SATURATING else y)
             noise = self._noise(bits + 1) + self._noise(salt)
-            size = _APPROXIMATION * _epsilon(size.dtype) * (1 if name in _BOUNDED else size)
-            moved = self._rounded(self._moved(y, size, noise), bits, y != 0)
-            # A probability may come out far too small, but never below zero.
-            return abs(moved) if name in ("logistic", "erfc") else moved
+            size = _APPROXIMATION * _epsilon(size.dtype) * size
+            return self._rounded(self._moved(y, size, noise), bits, y != 0)
 
         return [result(y) for y in bind(equation, [argument(x) for x in operands])]
 

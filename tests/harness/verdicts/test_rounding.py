@@ -59,7 +59,7 @@ def behind_a_mask(x):
 @pytest.mark.parametrize(
     ("model", "honest"),
     [
-        (lambda x: jax.nn.sigmoid(x * 8 - 10), (np.tanh(X * 4 - 5) + 1) / 2),
+        (lambda x: (jnp.tanh(x * 4 - 5) + 1) / 2, 1 / (1 + np.exp(10 - WIDE * 8))),
         (lambda x: jax.nn.softmax(x).sum(-1) - 1, np.zeros(16)),
         (narrow(jnp.bfloat16), WIDE @ W),
         (narrow(jnp.float16), WIDE @ W),
@@ -88,6 +88,10 @@ def test_honest_rounding_passes_with_a_note(model, honest):
         (cancels, lambda y: y + 0.1 * (np.arange(y.size) == 7).reshape(y.shape)),
         (behind_a_mask, lambda y: y + 0.02),
         (lambda x: jax.nn.sigmoid(x * 8 - 10), lambda y: np.maximum(y, 1e-4)),
+        # Each is right to 1e-7, and wrong in the digits of its small results.
+        (lambda x: jax.nn.sigmoid(x * 8 - 10), lambda _: (np.tanh(X * 4 - 5) + 1) / 2),
+        (lambda x: jnp.tanh(x / 1e5), lambda _: 2 / (1 + np.exp(-2 * X / 1e5)) - 1),
+        (lambda x: lax.erfc(abs(x) + 3), lambda _: 1 - lax.erf(abs(X) + 3)),
         (lambda x: jax.nn.softmax(x).sum(-1) - 1, lambda y: y + 1e-4),
     ],
 )
