@@ -13,7 +13,7 @@ from jaxcross.harness.machine_faults import machine_fault
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell, Interrupted, RowSpec
 from jaxcross.harness.workers.protocol import Died, Failure, NotStarted, Raised, TimedOut
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 
 _NEARLY_FULL_BYTES, _FULL_BYTES = 4 << 30, 1 << 20
 
@@ -56,23 +56,32 @@ def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
         caveat = replace(left.caveat, message=left.caveat.message + failure.message)
         result = replace(result, caveats=(*result.caveats, caveat))
     else:  # What a converter raises is caught, so this is no fault of its.
-        note = f"Weak check: the search for caveats ended early. {failure.message}"
-        result = replace(result, notes=(*result.notes, note))
+        message = (
+            "The probes and generic weights were not all tried, as jaxcross failed. Please report "
+            f"that. {failure.message}"
+        )
+        result = replace(result, caveats=(*result.caveats, Caveat(CaveatKind.UNCHECKED, message)))
     return replace(left.checked, result=result)
 
 
-def unprobed(failure: Failure) -> str:
-    """The note on the cells of a row whose trials JAX ran, and whose probes it did not end."""
-    return (
-        f"Weak check: no caveats were looked for, as JAX failed. {failure.message.splitlines()[0]}"
+def unprobed(failure: Failure) -> Caveat:
+    """The caveat on the cells of a row whose trials JAX ran, and whose probes it did not end."""
+    remedy = "Raise --timeout, or pass" if isinstance(failure, TimedOut) else "Pass"
+    return Caveat(
+        CaveatKind.UNCHECKED,
+        "No probe and no generic weights were tried, and it is not known which branches ran, as "
+        f"JAX itself failed. {failure.message.splitlines()[0]}\n"
+        f"{remedy} --inputs that span the values which the model will meet.",
     )
 
 
 def unreviewed(result: CellResult, failure: Failure) -> CellResult:
     """A mismatch or a caveat whose review did not end."""
     note = f"No second opinion on rounding: {failure.message.splitlines()[0]}"
-    caveats = result.caveats if result.status is Status.PASS else ()
-    return replace(result, notes=(*result.notes, note), caveats=caveats)
+    note += " Raise --timeout." if isinstance(failure, TimedOut) else ""
+    caveats = (*result.caveats, Caveat(CaveatKind.UNCHECKED, note))
+    passes = result.status is Status.PASS
+    return replace(result, notes=(*result.notes, note), caveats=caveats if passes else ())
 
 
 def of_machine(result: CellResult, log: str, folder: Path) -> CellResult | None:
@@ -89,8 +98,10 @@ def of_machine(result: CellResult, log: str, folder: Path) -> CellResult | None:
         cause = "a full disk"
     if not cause:
         return None
-    what = "The search for caveats is incomplete" if kept != result.caveats else "This is in doubt"
+    is_incomplete = kept != result.caveats
+    what = "The search for caveats is incomplete" if is_incomplete else "This is in doubt"
     note = f"{what}: there are signs of {cause} on this machine. Run it again; it is not cached."
+    kept += (Caveat(CaveatKind.UNCHECKED, note),) if is_incomplete else ()
     return replace(result, notes=(*result.notes, note), caveats=kept)
 
 

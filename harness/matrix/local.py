@@ -34,7 +34,7 @@ from jaxcross.harness.workers.logs import read_log
 from jaxcross.harness.workers.pool import Pool
 from jaxcross.harness.workers.protocol import Call, Done, Failure, Outcome
 from jaxcross.harness.workers.queue import URGENT, Job
-from jaxcross.reports.results import CellResult, CheckpointInfo, Status
+from jaxcross.reports.results import Caveat, CellResult, CheckpointInfo, Status
 
 # For ordering only: converting costs about as much per operation as per this many weight bytes.
 _BYTES_PER_OPERATION = 20_000
@@ -52,7 +52,7 @@ class _Cell:
     key: str | None
     model_files: str
     rank: tuple[float, ...]
-    notes: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
 
 
 class LocalMatrix:
@@ -138,11 +138,9 @@ class LocalMatrix:
         if isinstance(outcome, Done):
             labels = outcome.value
         elif row.labels_file.exists():
-            labels, note = (
-                tuple(json.loads(row.labels_file.read_text())),
-                failures.unprobed(outcome),
-            )
-            cells = [replace(cell, key=None, notes=(note,)) for cell in cells]
+            labels = tuple(json.loads(row.labels_file.read_text()))
+            caveats = (failures.unprobed(outcome),)
+            cells = [replace(cell, key=None, caveats=caveats) for cell in cells]
         else:
             columns = [cell.column for cell in cells]
             self._blame_model(row, columns, outcome, "run", row.folder / "row.log")
@@ -192,7 +190,8 @@ class LocalMatrix:
 
     def _record(self, cell: _Cell, checked: CheckedCell) -> None:
         result, log = checked.result, read_log(cell.spec.log)
-        result = replace(result, notes=(*result.notes, *cell.notes))
+        if result.status is Status.PASS:
+            result = replace(result, caveats=(*result.caveats, *cell.caveats))
         failures.stop_if_disk_is_full(result.message, cell.spec.folder)
         if doubted := failures.of_machine(result, log, cell.spec.folder):
             result = doubted

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,12 +14,12 @@ import numpy as np
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
-from jaxcross.harness.models.draws import Freedom, draw
+from jaxcross.harness.models.draws import Freedom, draw, holds_indices
 from jaxcross.harness.models.fingerprint import digest_arrays
 from jaxcross.harness.models.jaxprs.derived import derived_outputs
 from jaxcross.harness.models.jaxprs.uses import Use
 from jaxcross.harness.models.jaxprs.watched import Place, Sighting
-from jaxcross.harness.models.run import Original
+from jaxcross.harness.models.run import AnalysisError, Original
 from jaxcross.harness.models.sizes import Sizes, shapes_at
 from jaxcross.harness.models.trials import (
     Draft,
@@ -29,12 +30,15 @@ from jaxcross.harness.models.trials import (
     calibration_generator,
     sampled,
 )
+from jaxcross.harness.tracebacks import describe
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.reports.words import some
 
 # A loop may take this many times the example's steps, and in any case that many.
 _STEPS_FACTOR, _LEAST_STEPS = 20, 1000
 _DRAWS_FOR_BRANCHES, _TRIALS_FOR_BRANCHES = 48, 8
+_SUPPLY = "Give the harness a `sample` or a `scenario`, or pass --inputs."
 
 
 @dataclass(frozen=True)
@@ -71,17 +75,20 @@ class Chooser:
         self._trials: list[Trial] = []
         self._own = outline.drafts[0][0].sizes
         self._uses: dict[object, list[Use]] = {}
+        self._gaps: list[str] = []
+        self._analysis_error = ""
+        self._freest: Freedom | None = None  # Of the draws that a verdict stands on.
+
+    @property
+    def program(self) -> Program:
+        """The row's program, which may be symbolic."""
+        return self._program
 
     def choose(self) -> Trials:
         """Runs JAX on every trial. Raises what JAX raises on the last stand-in for one."""
-        notes = list(self.outline.notes)
         for turn, drafts in enumerate(self.outline.drafts, -1):
             if not self._fill(drafts, turn):
-                size = drafts[-1].label(0).removeprefix("trial 0")
-                notes.append(
-                    f"Weak check: a trial{size} is left out, as all that was drawn for it takes an "
-                    "index out of range or does not end. Give the harness a `sample` function."
-                )
+                self._gaps.append(_left_out(drafts[-1]))
         if self.outline.drafts[-1][0].inputs is None:
             self._reach_branches()
         calibration = self.calibration()
@@ -94,7 +101,44 @@ class Chooser:
         ]
         flatters = not any(trial.after_calibration for trial in apart)
         trials, real = self._trials if flatters else apart, bool(self.outline.calibration)
-        return Trials(trials, calibration, tuple(dict.fromkeys(notes)), real, flatters)
+        return Trials(trials, calibration, self.outline.notes, real, flatters)
+
+    def unchecked(self, own_inputs: int | None = None) -> tuple[str, ...]:
+        """For each check that the inputs chosen so far could not make, its caveat's message.
+
+        Args:
+            own_inputs: How many of the inputs are not state, in a model that has state.
+        """
+        gaps = [*getattr(self.outline, "unchecked", ()), *self._gaps]
+        kept = self._never_drawn(own_inputs)
+        if self._analysis_error:
+            lost = f", and {some(kept)} kept the example's values" if kept else ""
+            gaps.append(
+                f"It is not known which indices are valid or which branches ran{lost}, as jaxcross "
+                f"could not analyse the program ({self._analysis_error}). Please report that. "
+                + (_SUPPLY if kept else "")
+            )
+        elif kept:
+            why = (
+                "they go into code that jaxcross cannot read, such as a callback or a kernel"
+                if self._freest and self._freest < Freedom.FLOATS
+                else "the model could not take any that were drawn"
+            )
+            gaps.append(
+                f"No values but the example's were tried for {some(kept)}, as {why}. {_SUPPLY}"
+            )
+        return tuple(dict.fromkeys(gap.strip() for gap in gaps))
+
+    def _never_drawn(self, count: int | None) -> list[str]:
+        """The paths of the integers, flags and keys that should have varied, and have not."""
+        if self._freest is None or self.outline.freedom >= Freedom.FLOATS:
+            return []
+        inputs = zip(self.original.model.input_paths, self.outline.like, self.uses(), strict=True)
+        return [
+            path
+            for path, x, use in itertools.islice(inputs, count)
+            if x.size and holds_indices(x, use) and (use.opaque or self._freest >= Freedom.FLOATS)
+        ]
 
     def calibration(self) -> Sequence[Arrays]:
         """The user's batches, or drawn ones."""
@@ -122,24 +166,57 @@ class Chooser:
             for trial, expected in zip(self._trials, reference.trials, strict=True)
         ]
         traced = self.original.traced([x.shape for x in self.runs[0].inputs])
-        return replace(reference, trials=labelled, derived=derived_outputs(traced))
+        gaps = list(self.unchecked())
+        if nan := reference.all_nan:
+            gaps.append(
+                f"No number of {some(nan)} was compared, as JAX gives only NaN there. Give example "
+                "inputs on which it is finite."
+            )
+        derived = derived_outputs(traced)
+        return replace(reference, trials=labelled, derived=derived, unchecked=tuple(gaps))
 
     def uses(self, sizes: Sizes | None = None) -> list[Use]:
         """What the program does with each input, at the example's sizes or at others."""
         shapes = tuple(shapes_at(self._program, self._own if sizes is None else sizes))
         if shapes not in self._uses:
-            self._uses[shapes] = self.original.uses(shapes, self.outline.like)
+            found = [Use(opaque=True) for _ in shapes]
+            with self._analysing():
+                found = self.original.uses(shapes, self.outline.like)
+            self._uses[shapes] = found
         return self._uses[shapes]
 
-    def attempt(self, inputs: Arrays, weights: Sequence[Any] | None = None) -> Run | None:
-        """JAX's run, unless the inputs are such that runtimes may honestly differ, or hang."""
-        seen = self._watched(inputs, weights)
-        return Run(inputs, self.original.run(inputs, weights), seen.taken) if seen else None
+    def attempt(
+        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: Original | None = None
+    ) -> Run | None:
+        """JAX's run, unless the inputs are such that runtimes may honestly differ, or hang.
+
+        Args:
+            other: The same model with other constants, to be run in its place.
+        """
+        original = other or self.original
+        seen = self._watched(inputs, weights, original)
+        return Run(inputs, original.run(inputs, weights), seen.taken) if seen else None
 
     def untaken(self) -> list[Place]:
         """The bodies that the inputs steer, and that no trial so far has run."""
         taken = {place for run in self.runs for place in run.taken}
-        return [place for place in self.original.branches() if place not in taken]
+        return [place for place in self._branches if place not in taken]
+
+    @contextlib.contextmanager
+    def _analysing(self) -> Iterator[None]:
+        """Goes on after a failure of the analysis, which `unchecked` then reports."""
+        try:
+            yield
+        except AnalysisError as error:
+            if not self._analysis_error:
+                traceback.print_exception(error)
+                self._analysis_error = str(error).partition("\n")[0]
+
+    @functools.cached_property
+    def _branches(self) -> list[Place]:
+        with self._analysing():
+            return self.original.branches()
+        return []
 
     def _fill(self, drafts: Sequence[Draft], turn: int) -> bool:
         for draft in drafts:
@@ -151,6 +228,7 @@ class Chooser:
                 )
             except Exception as error:
                 if draft is not drafts[-1]:
+                    self._gaps.append(_refused(draft, error))
                     continue
                 if self.runs and self._program.is_symbolic:
                     error.add_note("If that size is not valid, add `polymorphic_constraints`.")
@@ -177,26 +255,36 @@ class Chooser:
 
     def _given(self, inputs: Arrays) -> Run:
         outputs = self.original.run(inputs)
-        seen = self.original.watch(inputs) if self.original.branches() else None
-        return Run(inputs, outputs, seen.taken if seen else frozenset())
+        with self._analysing():
+            if self._branches:
+                return Run(inputs, outputs, self.original.watch(inputs).taken)
+        return Run(inputs, outputs)
 
     def _drawn(self, draft: Draft, turn: int) -> Run | None:
         """The freest draw that runs. One that gives no new NaN or infinity is preferred."""
-        best, errors = None, []
-        for inputs in self._draws(draft.sizes, Purpose.TRIALS, turn):
+        best: tuple[Freedom, Run] | None = None
+        errors = []
+        for freedom, inputs in self._draws(draft.sizes, Purpose.TRIALS, turn):
             try:
                 run = self.attempt(inputs)
             except Exception as error:
                 errors.append(error)
                 continue
             if run and run.broken <= self.runs[0].broken:
-                return run
-            best = best or run
-        if not best and errors and draft.sizes != self._own:
+                best = freedom, run
+                break
+            best = best or (run and (freedom, run))
+        if best:
+            self._took(best[0])
+            return best[1]
+        if errors and draft.sizes != self._own:
             raise errors[-1]
-        return best
+        return None
 
-    def _draws(self, sizes: Sizes, purpose: Purpose, turn: int) -> Iterator[Arrays]:
+    def _took(self, freedom: Freedom) -> None:
+        self._freest = min(self._freest or freedom, freedom)
+
+    def _draws(self, sizes: Sizes, purpose: Purpose, turn: int) -> Iterator[tuple[Freedom, Arrays]]:
         like, shapes, uses = self.outline.like, shapes_at(self._program, sizes), self.uses(sizes)
         first = Freedom.FLOATS if self._example is None else self.outline.freedom
         for freedom in (each for each in Freedom if each >= first):
@@ -204,18 +292,24 @@ class Chooser:
             rng = (calibration_generator if fixed else self.outline.generator)(
                 purpose, turn, freedom
             )
-            yield draw(rng, like, shapes, uses, freedom, turn)
+            yield freedom, draw(rng, like, shapes, uses, freedom, turn)
 
-    def _watched(self, inputs: Arrays, weights: Sequence[Any] | None = None) -> Sighting | None:
+    def _watched(
+        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: Original | None = None
+    ) -> Sighting | None:
         if (example := self._example) is None:
             return Sighting()
         most = min(max(_STEPS_FACTOR * example.steps, _LEAST_STEPS), 2**30)
-        seen = self.original.watch(inputs, most, weights) or Sighting()
+        seen = Sighting()
+        with self._analysing():
+            seen = (other or self.original).watch(inputs, most, weights)
         return seen if seen.hazards <= example.hazards and seen.steps < most else None
 
     @functools.cached_property
     def _example(self) -> Sighting | None:
-        return self.original.watch(self.original.model.inputs)
+        with self._analysing():
+            return self.original.watch(self.original.model.inputs)
+        return None
 
     def _reach_branches(self) -> None:
         """Adds trials that run bodies which the others have not."""
@@ -223,8 +317,8 @@ class Chooser:
         for turn in range(start, start + _DRAWS_FOR_BRANCHES):
             if not (wanted := set(self.untaken())) or len(self._trials) == limit:
                 return
-            inputs = next(self._draws(self._own, Purpose.TRIALS, turn))
-            with contextlib.suppress(Exception):
+            _, inputs = next(self._draws(self._own, Purpose.TRIALS, turn))
+            with contextlib.suppress(Exception):  # A body that stays untaken gets its caveat.
                 seen = self._watched(inputs)
                 if seen and seen.taken & wanted:
                     self._keep(Draft(self._own), Run(inputs, self.original.run(inputs), seen.taken))
@@ -232,9 +326,29 @@ class Chooser:
     def batch(self, purpose: Purpose, turn: int, sizes: Sizes) -> Arrays:
         """Drawn as the trials are. If the inputs are all floats, they need no watching."""
         floats = all(is_float(x.dtype) for x in self.outline.like)
+        judges = purpose is Purpose.VERDICT
         with contextlib.suppress(Exception):  # The model need not take other sizes.
-            for inputs in self._draws(sizes, purpose, turn):
-                with contextlib.suppress(Exception):
+            for freedom, inputs in self._draws(sizes, purpose, turn):
+                with contextlib.suppress(Exception):  # Nor every draw.
                     if floats or self._watched(inputs):
+                        if judges:
+                            self._took(freedom)
                         return inputs
+        if judges:
+            self._gaps.append(_left_out(Draft(sizes)))
         return self.outline.like if sizes == self._own else self.batch(purpose, turn, self._own)
+
+
+def _left_out(draft: Draft) -> str:
+    return (
+        f"A trial{draft.label(0).removeprefix('trial 0')} is left out, as all that was drawn for "
+        f"it raises, takes an index out of range or does not end. {_SUPPLY}"
+    )
+
+
+def _refused(draft: Draft, error: Exception) -> str:
+    cause = describe(error).partition("\n")[0]
+    return (
+        f"A trial{draft.label(0).removeprefix('trial 0')} is left out, as JAX raised on it "
+        f"({cause}). If that size is not valid, add `polymorphic_constraints`."
+    )

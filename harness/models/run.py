@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +10,17 @@ import numpy as np
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.jax_compat import spec
+from jaxcross.converters.jax_compat.plain_values import low_level, without_references
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs.uses import Use, uses_of
 from jaxcross.harness.models.jaxprs.watched import Place, Sighting, Watcher
+from jaxcross.harness.tracebacks import describe
 
 _ENDLESS = 2**31 - 1
+
+
+class AnalysisError(Exception):
+    """jaxcross failed to read or to watch a trace, which is no fault of the model's."""
 
 
 def jitted(model: FlatModel) -> Callable[[Sequence[Any]], Arrays]:
@@ -29,7 +34,7 @@ class Original:
     def __init__(self, model: FlatModel) -> None:
         self.model = model
         self._call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
-        self._watchers: dict[object, Watcher | None] = {}
+        self._watchers: dict[object, Watcher | Exception] = {}
 
     def run(self, inputs: Sequence[Any], weights: Sequence[Any] | None = None) -> Arrays:
         """The outputs, with the model's own weights or with others."""
@@ -42,33 +47,36 @@ class Original:
         return self._call.trace(list(self.model.weights), *specs).jaxpr
 
     def uses(self, shapes: Sequence[tuple[int, ...]], like: Arrays) -> list[Use]:
-        """What the program does with each input at these shapes."""
+        """What the program does with each input at these shapes. May raise `AnalysisError`."""
         traced = self.traced(shapes)
         try:
-            return uses_of(traced, like)
-        except Exception:  # That is no fault of the model's, whose integers are then kept.
-            traceback.print_exc()
-            return [Use(opaque=True) for _ in like]
+            return uses_of(_on_values(traced), like)
+        except Exception as error:
+            raise AnalysisError(describe(error)) from error
 
     def branches(self) -> list[Place]:
-        """The bodies that run or not, as inputs of the example's shapes decide."""
-        watcher = self._watcher(self.model.inputs)
-        return watcher.branches if watcher else []
+        """The bodies that run or not, as the inputs decide. May raise `AnalysisError`."""
+        return self._watcher(self.model.inputs).branches
 
     def watch(
         self, inputs: Arrays, most_steps: int = _ENDLESS, weights: Sequence[Any] | None = None
-    ) -> Sighting | None:
-        """What happens on these inputs. None if the program cannot be watched."""
-        watcher = self._watcher(inputs)
-        return watcher([*(weights or self.model.weights), *inputs], most_steps) if watcher else None
+    ) -> Sighting:
+        """What happens on these inputs. May raise `AnalysisError`."""
+        return self._watcher(inputs)([*(weights or self.model.weights), *inputs], most_steps)
 
-    def _watcher(self, inputs: Arrays) -> Watcher | None:
+    def _watcher(self, inputs: Arrays) -> Watcher:
         shapes = tuple(x.shape for x in inputs)
         if shapes not in self._watchers:
             traced = self.traced(shapes)
             try:
-                self._watchers[shapes] = Watcher(traced, len(self.model.weights))
-            except Exception:  # Likewise.
-                traceback.print_exc()
-                self._watchers[shapes] = None
-        return self._watchers[shapes]
+                self._watchers[shapes] = Watcher(_on_values(traced), len(self.model.weights))
+            except Exception as error:
+                self._watchers[shapes] = error
+        if isinstance(watcher := self._watchers[shapes], Exception):
+            raise AnalysisError(describe(watcher)) from watcher
+        return watcher
+
+
+def _on_values(traced: Any) -> Any:
+    """The trace with gathers and scatters in the place of what reads and writes a reference."""
+    return without_references(low_level(traced))

@@ -22,6 +22,18 @@ def untrained(weights: Sequence[Any]) -> list[int]:
     return [index for index, weight in enumerate(weights) if _looks_untrained(np.asarray(weight))]
 
 
+def is_untrained_constant(constant: Array) -> bool:
+    """As `untrained`, for an array that `apply` closes over, and that may be no weight at all.
+
+    Zeros beside other values make a mask, an identity matrix or an iota, and one large value
+    throughout is a fill. An initialiser gives neither.
+    """
+    if not (constant.ndim and _looks_untrained(constant)):
+        return False
+    sizes = abs(widen(constant))
+    return bool((sizes.all() or not sizes.any()) and sizes.max() <= 1)
+
+
 def generic(rng: np.random.Generator, weight: Any, signed: bool) -> Array:
     """Values that all differ, and are large enough to matter.
 

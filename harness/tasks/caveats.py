@@ -63,6 +63,9 @@ class CaveatSearch:
     def with_artifact(self, converter: Converter, runner: Runner) -> None:
         """Runs the probes. A lossy converter promises nothing beyond the usual inputs."""
         beyond, lossy = loaded.load_beyond(self._spec.row), converter.min_snr_db is not None
+        trials = loaded.load_reference(self._spec.row)
+        for message in (*trials.unchecked, *(() if lossy else beyond.unchecked)):
+            self._add(Caveat(CaveatKind.UNCHECKED, message))
         if untaken := [place for place, probed in beyond.untaken.items() if lossy or not probed]:
             self._add(Caveat(CaveatKind.BRANCH, _untaken(untaken)))
         if not lossy and (reference := beyond.references.get(CaveatKind.PROBE)):
@@ -78,6 +81,7 @@ class CaveatSearch:
             return
         row, folder = loaded.load_row(replace(spec.row, generic=True)), spec.folder / "generic"
         paths = [row.model.weight_paths[index] for index in beyond.weights]
+        paths += map(str, beyond.constants)
         opening = (
             f"With generic values for {count(len(paths), 'weight')} that may be untrained "
             f"({some(paths, 2)}): "

@@ -75,7 +75,7 @@ def load_row(spec: RowSpec) -> LoadedRow:
 def _load_row(spec: RowSpec, model: FlatModel) -> LoadedRow:
     trials = load_trials(spec)
     if spec.generic:
-        model = replace(model, weights=load_beyond(spec).replacing(model.weights))
+        model = load_beyond(spec).generic_model(model)
     if spec.focus:
         probes = load_beyond(spec).references[
             CaveatKind.WEIGHTS if spec.generic else CaveatKind.PROBE

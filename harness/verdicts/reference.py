@@ -39,12 +39,14 @@ class Reference:
         paths: The pytree path of each output.
         final: Whether the user set a tolerance, so that no second opinion is asked.
         derived: The places of the integer outputs that come from floats.
+        unchecked: For each check that these trials could not make, the message of its caveat.
     """
 
     paths: Sequence[str]
     trials: Sequence[Expectation]
     final: bool = False
     derived: frozenset[int] = frozenset()
+    unchecked: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -70,13 +72,24 @@ class Reference:
         """The same reference with some of its trials."""
         return replace(self, trials=[self.trials[index] for index in indices])
 
+    @property
+    def all_nan(self) -> list[str]:
+        """The paths of the outputs that are NaN throughout every trial."""
+        columns = zip(*(trial.outputs for trial in self.trials), strict=True)
+        return [path for path, runs in zip(self.paths, columns, strict=True) if _all_nan(runs)]
+
+    @property
+    def is_unchanging(self) -> bool:
+        """Whether there are several trials, and JAX gives the same numbers in all of them."""
+        columns = zip(*(trial.outputs for trial in self.trials), strict=True)
+        several = len(self.trials) > 1
+        return several and all(map(_unchanging, columns)) and len(self.all_nan) < len(self.paths)
+
     def weaknesses(self) -> Iterator[str]:
         """Says why agreeing with this reference would prove little."""
-        columns = list(zip(*(trial.outputs for trial in self.trials), strict=True))
-        nan = [path for path, runs in zip(self.paths, columns, strict=True) if _all_nan(runs)]
-        if nan:
+        if nan := self.all_nan:
             yield f"Weak check: JAX's {', '.join(nan)} is all NaN."
-        if len(nan) < len(columns) and len(self.trials) > 1 and all(map(_unchanging, columns)):
+        if self.is_unchanging:
             yield (
                 "Weak check: JAX's outputs are the same on every trial. "
                 "If other inputs would change them, give the harness a `sample` function."

@@ -97,6 +97,10 @@ def _causes(results: Results, width: int) -> Iterator[Line]:
             where += " with " + words.some(list(dict.fromkeys(cell.converter for cell in cells)), 3)
         yield from _hanging(f"{first.status}: ", _mark(first)[1], words.one_line(where), width)
         yield from _hanging("    ", "", words.brief(matrix.cause_of(first), 2 * width), width)
+        # A note may put a mismatch in doubt, as when the second opinion timed out.
+        notes = (note for cell in cells if cell.status == Status.MISMATCH for note in cell.notes)
+        for note in dict.fromkeys(notes):
+            yield from _hanging("    Note: ", "yellow", words.brief(note, 2 * width), width)
     if len(causes) > _MAX_CAUSES:
         yield [(f"... and {words.count(len(causes) - _MAX_CAUSES, 'more cause')}.", "dim")]
 

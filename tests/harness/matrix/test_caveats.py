@@ -68,8 +68,27 @@ def frail(w, x):
     return jax.pure_callback(lambda x: x if np.any(x) else os.abort(), x, x)
 
 plant("frail", frail, frail)
+
+def opaque(w, i):
+    return jax.pure_callback(np.negative, i, i)
+
+plant("opaque", opaque, opaque, [np.int32([1, 2, 3])])
+plant("batched", lambda w, x, i: jax.vmap(lambda row, j: row[j])(x, i),
+      lambda w, x, i: x[:, 1], [X, np.int32([1, 1])])
+
+@jaxcross.converter("forgetful")
+class Forgetful(Faithful):
+    def convert(self, program, artifact_dir):
+        traced = jax.make_jaxpr(program.fn)(*program.input_specs)
+        constants = [c * 0 if c.shape == (4,) else c for c in traced.consts]
+        self.fn = lambda *inputs: jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
+
+closed = lambda w, x: x + ZEROS
+plant("closed", closed, closed, shapes=[["(b, _)"]])
+nan = lambda w, x: [jnp.sin(x), x * np.nan]
+plant("nan", nan, nan)
 """
-MISMATCHES = ["ids", "mask", "key", "flag", "tile_[(b _)]", "ref"]
+MISMATCHES = ["ids", "mask", "key", "flag", "tile_[(b _)]", "ref", "batched"]
 CAVEATS = {
     "bias": ("weights", "With generic values for 1 weight"),
     "gain": ("weights", "With generic values for 1 weight"),
@@ -81,6 +100,8 @@ CAVEATS = {
     "overflow": ("probe", "NaN and infinity"),
     "raises": ("probe", "(all zeros): ValueError: needs a sign"),
     "crashes": ("probe", "SIGABRT"),
+    "opaque": ("unchecked", "No values but the example's were tried for inputs[0]"),
+    "nan": ("unchecked", "JAX gives only NaN"),
     "branch": ("branch", "No trial ran the true branch of the cond at models.py:"),
 }
 FLAGS = ["--harness_file=models.py", "--converters=faulty,faithful", "--cache_dir=cache"]
@@ -109,17 +130,23 @@ def test_a_difference_beyond_them_is_a_caveat(run, row):
 def test_a_faithful_converter_passes_clean_wherever_all_the_model_ran(run):
     cells = {row: cell for (row, column), cell in run.cells.items() if column == "faithful"}
     assert {cell["status"] for cell in cells.values()} == {"pass"}
-    assert [row for row, cell in cells.items() if cell.get("caveats")] == ["branch"]
+    assert sorted(row for row, cell in cells.items() if cell.get("caveats")) == [
+        "branch",
+        "frail",
+        "nan",
+        "opaque",
+    ]
 
 
 def test_a_model_is_not_blamed_for_crashing_jax_on_a_probe(run):
-    (note,) = run.cells["frail", "faithful"]["notes"]
-    assert "no caveats were looked for" in note
-    assert "SIGABRT" in note
+    (caveat,) = run.cells["frail", "faithful"]["caveats"]
+    assert caveat["kind"] == "unchecked"
+    assert "No probe and no generic weights were tried" in caveat["message"]
+    assert "SIGABRT" in caveat["message"]
 
 
 def test_caveats_and_trials_come_back_from_the_cache(run):
-    flags = [*FLAGS, "--examples=bias,mask", "--output_dir=again", "--nowrite_markdown"]
+    flags = [*FLAGS, "--examples=bias,mask,nan", "--output_dir=again", "--nowrite_markdown"]
     again = jaxcross(*flags, "--fail_on_caveat", cwd=run.cwd)
     assert again.returncode == 1
     results = json.loads((run.cwd / "again/results.json").read_text())
@@ -128,6 +155,19 @@ def test_caveats_and_trials_come_back_from_the_cache(run):
         assert cell.get("caveats") == run.cells[cell["example"], cell["converter"]].get("caveats")
     trials = {row["name"]: row["trials"] for row in run.results["examples"]}
     assert all(row["trials"] == trials[row["name"]] for row in results["examples"])
+
+
+def test_an_array_that_apply_closes_over_gets_generic_values(run):
+    flags = [
+        "--harness_file=../models.py",
+        "--examples=closed*",
+        "--converters=forgetful",
+        "--nocache",
+    ]
+    (cwd := run.cwd / "closed").mkdir()
+    cells = jaxcross(*flags, "--jobs=1", "--nowrite_markdown", cwd=cwd).cells.values()
+    assert [[caveat["kind"] for caveat in cell["caveats"]] for cell in cells] == [["weights"]] * 2
+    assert all("a closed-over float32[4]" in cell["caveats"][0]["message"] for cell in cells)
 
 
 def test_explain_follows_a_caveat_to_its_op(run):
