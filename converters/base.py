@@ -67,6 +67,9 @@ class Converter(abc.ABC):
         shared_file: Built-in columns with the same label start from the same file.
         shelf: Where that file is kept for the other columns. The harness sets it.
         threads: How many threads the runtime may use. The harness sets it, before `start`.
+            After the trials it calls `close`, raises this, and calls `load` once more.
+        takes_threads: If false, `load` has no use for `threads`, and the trial that is repeated
+            runs on the model as it was first loaded.
         borrowed_seconds: Set by a `convert` that reuses another cell's work: what that work
             took. It counts as conversion time.
     """
@@ -78,6 +81,7 @@ class Converter(abc.ABC):
     patches_jax: ClassVar[bool] = False
     package_template: ClassVar[str | Path | None] = None
     shared_file: ClassVar[str | None] = None
+    takes_threads: ClassVar[bool] = True
     shelf: Shelf | None = None
     threads: int = 1
     borrowed_seconds: float = 0.0
@@ -101,7 +105,7 @@ class Converter(abc.ABC):
             backend.load()
 
     def close(self) -> None:  # noqa: B027 (optional, so not abstract)
-        """Frees what `load` took. Called at the end of every cell."""
+        """Frees what `load` took. Called before `load` is again, and at the end of every cell."""
 
     def note(self, text: str) -> None:
         """Adds a remark to this cell's result, such as which device ran it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.base import Runner
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class RemoteColumn(OwnColumn):
     """`model` is the one that is loaded."""
 
+    takes_threads: ClassVar[bool] = False
     model: RemoteModel | None = None
 
     @abc.abstractmethod

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 class InRelease(RemoteColumn):
     """Runs in one release of the format's usual runtime."""
 
+    takes_threads = True
     environment: ClassVar[Environment]
     release: ClassVar[tuple[int, ...]]
 

@@ -17,6 +17,7 @@ class StableHlo(Converter):
 
     requires = (JAX,)
     package_template = "stablehlo"
+    takes_threads = False  # XLA sizes its thread pool once in a process.
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
         import jax

@@ -36,9 +36,7 @@ class ThroughTensorFlow(Converter):
 
     def open(self, artifact_dir: Path) -> Runner:
         """Loads a SavedModel."""
-        if TENSORFLOW.load().config.threading.get_intra_op_parallelism_threads() != self.threads:
-            self.note("TensorFlow had already started, and kept its own number of threads.")
-        return tensorflow.load(artifact_dir)
+        return tensorflow.load(artifact_dir, self.threads)
 
     def summarize(self, error: BaseException) -> str | None:
         return tensorflow_cause(error)
@@ -90,7 +88,7 @@ class TensorFlow(ThroughTensorFlow, OwnColumn):
 
     def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
         names = {name: Names(entry.inputs, entry.outputs) for name, entry in layout.entries.items()}
-        return FileSession(layout, tensorflow.load_signatures(artifact_dir, names))
+        return FileSession(layout, tensorflow.load_signatures(artifact_dir, names, self.threads))
 
 
 class Jax2TfNoXla(TensorFlow):

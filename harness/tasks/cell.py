@@ -22,6 +22,7 @@ from jaxcross.harness.tasks.search.task import plain_tuning, search, within_size
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tasks.stateful import cell as stateful_cell
+from jaxcross.harness.tasks.threads import repeat_trial
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Status
@@ -63,6 +64,8 @@ def check(spec: CellSpec) -> CheckedCell:
         caveats = CaveatSearch(spec, replace(checked, result=result))
         if may_pass and done.runner:
             caveats.with_artifact(converter, done.runner)
+            caveats.checked = repeat_trial(spec, converter, done.runner, caveats.checked)
+            may_pass = caveats.checked.result.status is Status.PASS or caveats.checked.needs_review
     if may_pass:
         caveats.with_generic_weights(converter)
     result = replace(caveats.checked.result, seconds=time.perf_counter() - started)

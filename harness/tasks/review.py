@@ -17,7 +17,7 @@ from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.models.run import jitted
 from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks import loaded, threads
 from jaxcross.harness.tasks.attempt import with_verdict
 from jaxcross.harness.tasks.caveats import Doubts, caveat_of, doubts_file
 from jaxcross.harness.tasks.cell import OUTPUTS_FILE
@@ -34,10 +34,16 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 
 def review(spec: CellSpec, result: CellResult) -> CellResult:
     """The final result of a cell that differs from JAX in a trial or in a probe."""
-    if isinstance(model := load_any(spec.row.model), FlatStateful):
-        return stateful_review.review(spec, model, result)
-    if result.status is Status.MISMATCH:
+    file = threads.doubts_file(spec)
+    repeats: threads.Doubts | None = pickle.loads(file.read_bytes()) if file.exists() else None
+    if repeats and repeats.trials_passed:
+        result = replace(result, status=Status.PASS, message="")
+    elif isinstance(model := load_any(spec.row.model), FlatStateful):
+        result = stateful_review.review(spec, model, result)
+    elif result.status is Status.MISMATCH:
         result = _trials(spec, result)
+    if repeats and result.status is Status.PASS:
+        result = _repeats(spec, repeats, result)
     if result.status is not Status.PASS:
         return replace(result, caveats=())
     caveats = [final for caveat in result.caveats for final in _caveat(spec, caveat)]
@@ -60,6 +66,20 @@ def _trials(spec: CellSpec, result: CellResult) -> CellResult:
     reference, outputs = store.load(spec.folder / OUTPUTS_FILE)
     disturbed = functools.partial(_disturbed, spec.row, reference, spec.timeout)
     return with_verdict(result, judge(reference, outputs, disturbed=disturbed))
+
+
+def _repeats(spec: CellSpec, doubts: threads.Doubts, result: CellResult) -> CellResult:
+    """Other threads may sum in another order, and that is rounding. A race is not."""
+    for difference in doubts.differences:
+        assert difference.doubted is not None
+        reference, outputs = difference.doubted
+        model = replace(spec.row.model, entry=reference.trials[0].entry or spec.row.model.entry)
+        row = replace(spec.row, model=model)
+        disturbed = functools.partial(_disturbed, row, reference, spec.timeout)
+        verdict = judge(reference, [outputs], disturbed=disturbed)
+        if verdict.fault:
+            return with_verdict(result, replace(verdict, fault=difference.opening + verdict.fault))
+    return result
 
 
 def _caveat(spec: CellSpec, caveat: Caveat) -> Iterator[Caveat]:
@@ -89,8 +109,11 @@ def _disturbed(row: RowSpec, reference: Reference, limit: float, index: int) -> 
         kept: DisturbedRuns = pickle.loads(file.read_bytes())
         return kept
     stage(f"running {trial.label} with its roundings disturbed", max(limit, MIN_MODEL_SECONDS))
-    weights = loaded.load_row(row).model.weights
-    runs = _compiled(load_model(row.model))([*weights, *trial.inputs])
+    own = load_model(row.model)
+    model = loaded.load_row(row).model if row.generic else own
+    # Weights are arguments of what is compiled, and constants are part of it.
+    program = model if row.generic and loaded.load_beyond(row).constants else own
+    runs = _compiled(program)([*model.weights, *trial.inputs])
     write_atomically(file, pickle.dumps(runs))
     return runs
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxcross.converters.base import Arrays, Converter, Runner
 from jaxcross.converters.stateful import KnowsState, Session, StatefulProgram
+from jaxcross.harness.tasks.threads import reset_threads
 from jaxcross.harness.verdicts.history import History
 from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.tolerance import Array
@@ -27,10 +28,12 @@ class Column:
 
     Attributes:
         converter: The first instance.
+        session: What it loaded last.
     """
 
     def __init__(self, make: Callable[[], Converter], program: StatefulProgram) -> None:
         self.converter, self._program = make(), program
+        self.session: Session | None = None
         first, *others = program.entries
         is_whole = isinstance(self.converter, KnowsState)
         self._each = {} if is_whole else {first: self.converter, **{n: make() for n in others}}
@@ -59,9 +62,17 @@ class Column:
     def load(self, folder: Path) -> Session:
         """In its initial state."""
         if isinstance(self.converter, KnowsState):
-            return self.converter.load_stateful(folder)
-        runners = {name: each.load(folder / name) for name, each in self._each.items()}
-        return _Carrier(runners, self._program.state)
+            self.session = self.converter.load_stateful(folder)
+        else:
+            runners = {name: each.load(folder / name) for name, each in self._each.items()}
+            self.session = _Carrier(runners, self._program.state)
+        return self.session
+
+    def load_again(self, folder: Path, threads: int) -> Session:
+        """Frees what was loaded, and loads it on this many threads."""
+        for converter in self._instances():
+            reset_threads(converter, threads)
+        return self.load(folder)
 
     def close(self) -> None:
         """Frees what `load` took."""
