@@ -33,6 +33,7 @@ class Program:
         given_names: Those of them that the harness states.
         weight_paths: Where each weight stands in the model's variables.
         real_calibration: Whether the calibration batches are the user's, and not drawn.
+        example: The model's example inputs, if it has any. They show where NaN is to be expected.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Program:
     given_names: Names = Names()  # noqa: RUF009 (it is frozen)
     weight_paths: Sequence[str] = ()
     real_calibration: bool = True
+    example: Sequence[NDArray[Any]] = ()
 
     def fn(self, *flat_inputs: Any) -> list[jax.Array]:
         """Runs the model with its weights bound."""

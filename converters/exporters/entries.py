@@ -75,8 +75,9 @@ class Joined:
         )
         varying = [model.output_names[i] for i in results if not is_static(whole.results[i].shape)]
         kept = [dtypes.inputs[i] for i in params], [dtypes.outputs[i] for i in results]
+        dtypes = replace(dtypes, inputs=kept[0], outputs=kept[1])
         return (
-            Model(block, inputs, outputs, replace(dtypes, inputs=kept[0], outputs=kept[1]), ()),
+            Model(block, inputs, outputs, dtypes, (), model.windows),
             EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),
         )
 

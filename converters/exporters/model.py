@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcross.converters.ir.conditions import Condition, shape_conditions, window_conditions
 from jaxcross.converters.ir.graph import Block, Node
 from jaxcross.converters.passes.pipeline import Pipeline, compile_jaxpr
 from jaxcross.converters.program import Program
@@ -24,6 +25,7 @@ class Model:
 
     Attributes:
         notes: What the user should know of the file.
+        windows: What its convolutions and pools ask of the symbolic sizes.
     """
 
     block: Block
@@ -31,6 +33,12 @@ class Model:
     output_names: Sequence[str]
     dtypes: Dtypes
     notes: tuple[str, ...]
+    windows: Sequence[Condition] = ()
+
+    def conditions(self) -> list[Condition]:
+        """All that the symbolic sizes of the inputs must meet."""
+        shapes = [x.shape for x in self.block.params]
+        return [*shape_conditions(shapes, self.input_names), *self.windows]
 
 
 def prepare(
@@ -65,7 +73,7 @@ def prepare(
     carriers = {real.dtype.name: x.dtype.name for real, x in pairs if real.dtype != x.dtype}
     inputs, outputs = ([x.dtype.name for x in side] for side in sides)
     dtypes = Dtypes(pipeline.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
-    return Model(block, input_names, output_names, dtypes, compiled.notes)
+    return Model(block, input_names, output_names, dtypes, compiled.notes, window_conditions(jaxpr))
 
 
 def _with_channels_first(jaxpr: Any, inputs: Sequence[int], outputs: Sequence[int]) -> Any:

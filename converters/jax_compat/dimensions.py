@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,23 +14,29 @@ from jaxcross.converters.jax_compat.jaxprs import shaped
 
 def solve_dimensions(
     shapes: Sequence[Sequence[Any]],
-) -> tuple[dict[str, Any], list[tuple[str, int, int]], list[tuple[Any, bool, Any]]]:
+) -> tuple[dict[str, Any], list[tuple[str, int, int]], list[str]]:
     """Expresses the dimension variables by the sizes of the inputs.
 
     Returns:
         Each variable as an expression in named sizes; each size's name, input and axis; and the
-        conditions on the sizes, as (left, whether it must equal rather than reach, right).
+        constraints of the dimensions' scope, as the user wrote them.
     """
-    if not any(jax.export.is_symbolic_dim(dim) for shape in shapes for dim in shape):
+    symbolic = [dim for shape in shapes for dim in shape if jax.export.is_symbolic_dim(dim)]
+    if not symbolic:
         return {}, [], []
     avals = tuple(shaped(tuple(shape), bool) for shape in shapes)
     tree = jax.tree.structure((tuple(0 for _ in avals), {}))
     with needed_for(Feature.SYMBOLIC_SIZES):
         solve = private("jax._src.export.shape_poly:solve_dim_vars")
-        solution, constraints, sizes = solve(avals, args_kwargs_tree=tree)
-        is_equality = {"EQ": True, "GEQ": False}
-        conditions = [(c.left, is_equality[c.comp.name], c.right) for c in constraints.constraints]
-    return dict(solution), list(sizes), conditions
+        solution, _, sizes = solve(avals, args_kwargs_tree=tree)
+        constraints = [each.debug_str for each in symbolic[0].scope._explicit_constraints]
+    # Before each `mod(a, n) == 0`, JAX puts `n*floordiv(a, n) == a`, which says the same.
+    written = [
+        text
+        for text, following in zip(constraints, [*constraints, ""][1:], strict=True)
+        if not (re.match(r"\d+\*floordiv\(.*==", text) and following.lstrip().startswith("mod("))
+    ]
+    return dict(solution), list(sizes), written
 
 
 def dimension_terms(dim: Any) -> list[tuple[int, list[str | tuple[str, Any, Any]]]]:

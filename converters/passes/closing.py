@@ -22,7 +22,7 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter
 _NAMES = {"mul": "small_mul", "floordiv": "floor_div"}
 
 
-class _SizeNodes(Sizes[Value]):
+class SizeNodes(Sizes[Value]):
     """Dimensions as int32 vectors of one element, computed before all else."""
 
     def __init__(self, params: Sequence[Value]) -> None:
@@ -50,7 +50,7 @@ class _SizeNodes(Sizes[Value]):
 
 def _compute_sizes(old: Block) -> Block:
     block = Rewriter().rewritten(old)
-    sizes = _SizeNodes(block.params)
+    sizes = SizeNodes(block.params)
 
     def fill(node: Node) -> None:
         if not node.blocks and (wanted := OPS[node.op.name].sizes):

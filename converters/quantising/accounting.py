@@ -6,9 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from jaxcross.converters.ir.conditions import smallest_sizes
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, readers
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
-from jaxcross.converters.ir.sizes import KnownSizes, smallest_sizes
+from jaxcross.converters.ir.sizes import KnownSizes
 from jaxcross.converters.quantising.abilities import kind_of
 from jaxcross.converters.quantising.applying import Plan
 from jaxcross.converters.quantising.recipe import Precision

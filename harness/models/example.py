@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxcross.harness.models.model import ModelHarness
@@ -21,11 +21,13 @@ class Row:
         name: The example's name, with the shape specs if there are any.
         example: The name of the example that builds its model.
         shapes: A `jax.export` shape spec (or None) for each input. None in a static row.
+        variants: The specs of all the example's variants, to which its constraints may refer.
     """
 
     name: str
     example: str
     shapes: tuple[Any, ...] | None = None
+    variants: Sequence[Sequence[Any]] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,12 @@ class Example:
 
     def rows(self) -> list[Row]:
         """The static row, then the variants."""
+        every = self.polymorphic_shapes
         variants = [
-            Row(f"{self.name}_{without_commas(str(list(shapes)))}", self.name, tuple(shapes))
-            for shapes in self.polymorphic_shapes
+            Row(f"{self.name}_{without_commas(str(list(shapes)))}", self.name, tuple(shapes), every)
+            for shapes in every
         ]
-        return [Row(self.name, self.name), *variants]
+        return [Row(self.name, self.name, None, every), *variants]
 
 
 def without_commas(specs: str) -> str:

@@ -11,12 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.ir.shape_specs import (
+    check_constraints,
+    symbols_in,
+    symbols_of,
+    with_unknowns_named,
+)
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names, argument_names, result_names
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.libraries import input_parameters
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.sizes import symbols_in
 
 
 def _is_key(leaf: Any) -> bool:
@@ -102,13 +107,11 @@ class FlatModel:
 
     def program(self, row: Row) -> Program:
         """The model as converters see it in one row."""
-        specs = self._spec_per_leaf(row)
-        symbols = symbols_in(", ".join(spec for spec in specs if spec))
-        constraints = tuple(
-            constraint
-            for constraint in self.harness.polymorphic_constraints or ()
-            if symbols and set(symbols_in(constraint)) <= set(symbols)
-        )
+        specs = with_unknowns_named(self._spec_per_leaf(row))
+        stated = self.harness.polymorphic_constraints
+        symbols = symbols_of(specs)
+        check_constraints(stated or (), [symbols, *map(symbols_of, row.variants)])
+        constraints = tuple(c for c in stated or () if symbols and set(symbols_in(c)) <= symbols)
         scope = jax.export.SymbolicScope(constraints)
         input_specs = []
         for spec, array in zip(specs, self.inputs, strict=True):
@@ -117,7 +120,11 @@ class FlatModel:
         given = Names(self.harness.input_names, self.harness.output_names)
         described = row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
         return Program(
-            *described, names=self.names, given_names=given, weight_paths=self.weight_paths
+            *described,
+            names=self.names,
+            given_names=given,
+            weight_paths=self.weight_paths,
+            example=self.inputs,
         )
 
     def _spec_per_leaf(self, row: Row) -> list[str | None]:

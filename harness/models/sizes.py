@@ -5,12 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import jax
+
+from jaxcross.converters.ir.conditions import window_conditions
+from jaxcross.converters.ir.shape_specs import SYMBOL
+from jaxcross.converters.ir.shape_specs import symbols_in as symbols_in
 from jaxcross.converters.jax_compat import opened
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.jaxprs.structure import sites
@@ -21,14 +25,8 @@ MIN_SIZES = 3
 # Kernels work in tiles of 8, 16 or 32 rows, and take another path for what is left over.
 LARGE_SIZES = (33, 17, 9)
 MAX_VALUE_BYTES, MAX_TOTAL_BYTES = 32 << 20, 512 << 20
-_SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
 _FUNCTIONS = {"mod": operator.mod, "floordiv": operator.floordiv, "max": max, "min": min}
 _SEARCH_STEPS = 200_000
-
-
-def symbols_in(text: str) -> list[str]:
-    """The symbols of shape specs or constraints, in order of first appearance."""
-    return [name for name in dict.fromkeys(_SYMBOL.findall(text)) if name != "_"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class _Formula:
 
     @classmethod
     def of(cls, text: str) -> _Formula:
-        python = _SYMBOL.sub(lambda name: f"sizes[{name[0]!r}]", text.strip()).replace("^", "**")
+        python = SYMBOL.sub(lambda name: f"sizes[{name[0]!r}]", text.strip()).replace("^", "**")
         return cls(frozenset(symbols_in(text)), compile(python, "<dimension>", "eval"))
 
     def __call__(self, sizes: Mapping[str, int]) -> int:
@@ -78,6 +76,8 @@ def trial_sizes(
     """
     dims = [dim for spec in program.input_specs for dim in spec.shape if not isinstance(dim, int)]
     rules = [*(f"{dim} >= 1" for dim in dims), *program.constraints]
+    windows = window_conditions(jax.make_jaxpr(program.fn)(*program.input_specs))
+    rules += [f"{each.left} >= {each.right}" for each in windows]
     distinct = [f"{a} != {b}" for a in example for b in example if a < b]
 
     def rising(symbol: str) -> Sequence[int]:

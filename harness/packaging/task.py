@@ -15,9 +15,10 @@ from jaxcross.converters.columns.remote import RemoteColumn
 from jaxcross.converters.columns.side import InRelease, LiteRtGpu
 from jaxcross.converters.layout import LAYOUT_FILE, Layout
 from jaxcross.converters.registry import converter_class
-from jaxcross.converters.signature import Names
+from jaxcross.converters.signature import SIGNATURE, Names
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.packaging.package import write_package
+from jaxcross.harness.packaging.size_checks import size_checks
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.handover import load_any
@@ -99,6 +100,7 @@ def _plain(spec: RowSpec, converter: type[Converter], package: PackageSpec) -> P
         outputs=tensors(trials.paths, output_specs),
         trials=trials.trials,
         constraints=program.constraints,
+        size_checks={SIGNATURE: size_checks(program)},
         names=converter.names(program) if issubclass(converter, OwnColumn) else Names(),
     )
 
@@ -111,4 +113,8 @@ def _stateful(spec: RowSpec, model: FlatStateful, package: PackageSpec) -> Packa
     )
     entries = {name: (sides[0][0], sides[1][0]) for name, sides in own.items()}
     steps = load_runs(spec).trials[0].steps[:_MOST_CALLS]
-    return replace(package, inputs=inputs, outputs=outputs, trials=steps, entries=entries)
+    programs = model.program(spec.registered).entries
+    checks = {name: size_checks(program) for name, program in programs.items()}
+    return replace(
+        package, inputs=inputs, outputs=outputs, trials=steps, entries=entries, size_checks=checks
+    )

@@ -91,6 +91,12 @@ def _largest_indices(g: Subgraph, node: Node, x: int) -> int:
     return outputs[1]
 
 
+def _require(g: Subgraph, node: Node, holds: int) -> int:
+    """An index past the end raises. LiteRT runs every operator, also one that nothing reads."""
+    index = g.add("SUB", g.constant([1]), holds, options=schema.SubOptionsT())
+    return g.add("GATHER", g.constant([1]), index, options=schema.GatherOptionsT(0))
+
+
 def _complex(g: Subgraph, node: Node, *parts: int) -> int:
     """No operator makes a complex number, but two floats side by side are the bits of one."""
     pairs = Type((*node.op.shape, 2), node.args[0].dtype)
@@ -137,6 +143,7 @@ KERNELS: dict[str, Kernel] = {
     "range": lambda g, node: g.add(
         "RANGE", g.constant(0), _in_shape(g, node.sizes[0], ()), g.constant(1)
     ),
+    "require": _require,
     "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": lambda g, node, x: g.add("TRANSPOSE", x, g.constant(node.op["permutation"])),

@@ -13,9 +13,10 @@ from jaxcross.converters.exporters.litert import file, layers, outputs, overwrit
 from jaxcross.converters.exporters.litert.graph import Parts, Subgraph
 from jaxcross.converters.exporters.litert.kernels import KERNELS
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.ir.graph import Block, Node
+from jaxcross.converters.ir.conditions import Axis, Condition, smallest_sizes
+from jaxcross.converters.ir.graph import Block, Node, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
-from jaxcross.converters.ir.sizes import smallest_sizes
+from jaxcross.converters.passes.requiring import with_requirements
 from jaxcross.converters.signature import SIGNATURE
 
 _SCHEMA_VERSION = 3
@@ -42,8 +43,8 @@ def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for
 
 
 def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
-    parts.sizes = smallest_sizes([param.shape for param in model.block.params])
-    g = _subgraph(parts, model.block, "main")
+    parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
+    g = _subgraph(parts, with_requirements(model.block, _conditions(model)), "main")
     main, sides = g.table, []
     for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
         sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])
@@ -55,6 +56,21 @@ def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
     for index, scale, zero, _ in model.dtypes.output_grids:
         quantised.on_grid(main.tensors[main.outputs[index]], scale, zero)
     return schema.SignatureDefT(*sides, key, g.index)
+
+
+def _conditions(model: Model) -> list[Condition]:
+    """A signature's runner resizes every axis to what it is given, so fixed ones are checked too.
+
+    A model with no symbolic size has no checks, which a GPU or a microcontroller could not run.
+    """
+    conditions, inputs = model.conditions(), zip(model.input_names, model.block.params, strict=True)
+    fixed = [
+        Condition(Axis(index, axis), dim, True, f"axis {axis} of {name} == {dim}")
+        for index, (name, x) in enumerate(inputs)
+        for axis, dim in enumerate(x.shape)
+        if is_static([dim])
+    ]
+    return [*fixed, *conditions] if conditions else []
 
 
 def _subgraph(parts: Parts, block: Block, name: str) -> Subgraph:

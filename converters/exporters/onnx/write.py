@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.exporters.onnx import file, quantised
+from jaxcross.converters.exporters.onnx import file, quantised, requiring
 from jaxcross.converters.exporters.onnx.graph import Graph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value
+from jaxcross.converters.passes.requiring import with_requirements
 from jaxcross.converters.signature import unused
 
 
@@ -34,7 +36,7 @@ def _built(model: Model, opset: int) -> tuple[Any, dict[str, Any]]:
         names.append(unused(name, names))
     output_names = names[len(block.params) :]
     g = Graph(opset, names)
-    results = _own(g, _run(g, block, model.input_names))
+    results = _own(g, _run_checked(g, model))
     _rename(g.nodes, dict(zip(results, output_names, strict=True)))
     inputs, outputs = _described(names, block.params), _described(output_names, block.results)
     imports = [helper.make_opsetid("", opset)]
@@ -59,6 +61,24 @@ def _operands(nodes: Sequence[Any]) -> Iterator[str]:
 
 def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
     return [described(name, value.type) for name, value in zip(names, values, strict=False)]
+
+
+def _run_checked(g: Graph, model: Model) -> list[str]:
+    """Writes the checks of the inputs' sizes, and then the model, which depends on them."""
+    block, params = model.block, list(model.input_names)
+    opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
+    if not opening:
+        return _run(g, block, params)
+    required = [node.outs[0] for node in opening if node.op.name == "require"]
+    checks = _run(g, Block(block.params, opening, required), params)
+    carrier = requiring.carrier_of(block)
+    if carrier in block.params:
+        index = block.params.index(carrier)
+        params[index] = requiring.after_checks(g, params[index], carrier, checks)
+        return _run(g, block, params)
+    results, index = _run(g, block, params), block.results.index(carrier)
+    results[index] = requiring.after_checks(g, results[index], carrier, checks)
+    return results
 
 
 def _run(g: Graph, block: Block, params: Sequence[str]) -> list[str]:

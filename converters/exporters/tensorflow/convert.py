@@ -18,7 +18,14 @@ from jaxcross.converters.exporters.tensorflow.targets import (
     pipeline_named,
     to_carrier,
 )
+from jaxcross.converters.ir.conditions import shape_conditions, window_conditions
 from jaxcross.converters.ir.graph import is_key
+from jaxcross.converters.ir.shape_specs import (
+    check_constraints,
+    spec_per_leaf,
+    symbols_of,
+    with_unknowns_named,
+)
 from jaxcross.converters.jax_compat import as_function, spec
 from jaxcross.converters.passes.pipeline import compile_jaxpr
 
@@ -49,7 +56,8 @@ def lower(
 def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
     """As `lower`, for a function that is already traced."""
     block = compile_jaxpr(jaxpr, pipeline_named(target)).block
-    return lambda *tensors: emit(target, block, tensors)
+    conditions = [*shape_conditions([x.shape for x in block.params]), *window_conditions(jaxpr)]
+    return lambda *tensors: emit(target, block, tensors, conditions)
 
 
 def to_tensorflow(
@@ -94,6 +102,8 @@ def to_tensorflow(
         tree: Any
         leaves, tree = jax.tree.flatten(_unwrapped((args, kwargs)))
         shapes = _per_leaf(polymorphic_shapes, *tree.unflatten(range(len(leaves))))
+        shapes = with_unknowns_named(shapes)
+        check_constraints(polymorphic_constraints, [symbols_of(shapes)])
         inputs = [_input(x, shape, scope, target) for x, shape in zip(leaves, shapes, strict=True)]
         key = (tree, tuple(described for described, _ in inputs))
         if key not in traces:
@@ -213,21 +223,13 @@ def _unwrapped(tree: Any) -> Any:
 
 
 def _per_leaf(shapes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str | None]:
-    prefix = tuple(shapes) if isinstance(shapes, list) else shapes
-    found: list[str | None] = []
     try:
-        jax.tree.map(
-            lambda shape, subtree: found.extend([shape] * len(jax.tree.leaves(subtree))),
-            (prefix, None),
-            (args, kwargs),
-            is_leaf=lambda shape: shape is None,
-        )
+        return [*spec_per_leaf(shapes, args), *spec_per_leaf(None, kwargs)]
     except ValueError as error:
         raise ValueError(
             f"polymorphic_shapes={shapes!r} does not match the {len(args)} positional arguments. "
             "Give a shape spec, None or a pytree of those for each."
         ) from error
-    return found
 
 
 def _input(leaf: Any, shape: str | None, scope: Any, target: str) -> tuple[_Input, Tensor]:

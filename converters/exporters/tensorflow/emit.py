@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from jaxcross.converters.exporters.tensorflow.call import Call, Kernel, Tensor
 from jaxcross.converters.exporters.tensorflow.kernels import KERNELS
+from jaxcross.converters.ir.conditions import Condition
 from jaxcross.converters.ir.graph import SMALL, Block, Node, Type, Value, is_static, readers
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.sizes import Sizes
@@ -27,7 +28,11 @@ def weights_of(block: Block) -> list[Value]:
 
 
 def emit(
-    target: str, block: Block, inputs: Sequence[Any], variables: Mapping[Value, Any] | None = None
+    target: str,
+    block: Block,
+    inputs: Sequence[Any],
+    conditions: Sequence[Condition],
+    variables: Mapping[Value, Any] | None = None,
 ) -> list[Tensor]:
     """Applies the block to tensors or variables. `variables` stand for some of its weights."""
     if len(inputs) != len(block.params):
@@ -36,8 +41,8 @@ def emit(
         _input(index, x, param.type)
         for index, (x, param) in enumerate(zip(inputs, block.params, strict=True))
     ]
-    if target == "tensorflow" and (checks := _Checks(block, tensors).assertions()):
-        with tf.control_dependencies(checks):
+    if target == "tensorflow" and conditions:
+        with tf.control_dependencies(list(map(_Checks(block, tensors).assertion, conditions))):
             tensors = [tf.identity(x) for x in tensors]
     weights = {
         x: tf.convert_to_tensor((variables or {}).get(x, x.const)) for x in weights_of(block)
@@ -75,18 +80,10 @@ class _Checks(Sizes[Tensor]):
     def combine(self, operation: str, left: Tensor, right: Tensor) -> Tensor:
         return getattr(tf.math, _OPERATIONS.get(operation, operation))(left, right)
 
-    def assertions(self) -> list[Any]:
-        """Ops that fail if the inputs' sizes do not fit the symbolic shapes."""
-        return [
-            tf.debugging.Assert(
-                (tf.equal if equal else tf.greater_equal)(self.size(left), self.size(right)),
-                [
-                    "The input shapes do not fit the polymorphic shapes: expected "
-                    f"{left} {'==' if equal else '>='} {right}"
-                ],
-            )
-            for left, equal, right in self.conditions
-        ]
+    def assertion(self, condition: Condition) -> Any:
+        """An op that fails unless the inputs' sizes meet the condition."""
+        compare = tf.equal if condition.is_equality else tf.greater_equal
+        return tf.debugging.Assert(compare(*condition.sides(self)), [condition.message])
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ def write(models: Mapping[str, Model], folder: Path) -> None:
     def served(model: Model) -> saved_model.Served:
         def apply(*tensors: Any) -> list[Any]:
             variables = dict(zip(large, tensors, strict=False))
-            return emit("tensorflow", model.block, tensors[len(large) :], variables)
+            return emit(
+                "tensorflow", model.block, tensors[len(large) :], model.conditions(), variables
+            )
 
         specs = [
             tf.TensorSpec(static_shape(x.type), tf.as_dtype(x.dtype), name)

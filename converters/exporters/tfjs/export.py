@@ -13,6 +13,12 @@ from jaxcross.converters.exporters.model import prepare
 from jaxcross.converters.exporters.tfjs import write
 from jaxcross.converters.exporters.tfjs.target import PIPELINE
 from jaxcross.converters.folders import replacing
+from jaxcross.converters.ir.shape_specs import (
+    check_constraints,
+    spec_per_leaf,
+    symbols_of,
+    with_unknowns_named,
+)
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names, argument_names, parameter_names, result_names
 
@@ -53,9 +59,12 @@ def to_tfjs(
             f"`polymorphic_shapes` must be a list with one entry for each of the {len(inputs)} "
             'arguments, such as ["(b, ...)"].'
         )
+    arguments = jax.eval_shape(list, list(inputs))
+    shapes = with_unknowns_named(spec_per_leaf(polymorphic_shapes, arguments))
+    check_constraints(polymorphic_constraints, [symbols_of(shapes)])
     specs = jax.export.symbolic_args_specs(
-        jax.eval_shape(list, list(inputs)),
-        None if polymorphic_shapes is None else list(polymorphic_shapes),
+        arguments,
+        jax.tree.unflatten(jax.tree.structure(arguments), shapes),
         constraints=tuple(polymorphic_constraints),
     )
     leaves, tree = jax.tree.flatten(list(specs))

@@ -141,6 +141,8 @@ KERNELS: dict[str, Kernel] = {
     "range": lambda g, node: g.add(
         "Range", g.constant(0), g.given(*node.sizes), g.constant(1), Tidx=INT32
     ),
+    # One element does not fit in the shape [0]. No other op raises on every back end.
+    "require": lambda g, node, holds: g.add("Reshape", g.constant([1]), holds),
     "broadcast": _sized("BroadcastTo"),
     "reshape": _sized("Reshape"),
     "transpose": lambda g, node, x: g.add("Transpose", x, g.constant(node.op["permutation"])),

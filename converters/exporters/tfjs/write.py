@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, Graph, Parts
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS
 from jaxcross.converters.ir.graph import Block, Node, Value, is_static
+from jaxcross.converters.passes.requiring import with_requirements
 from jaxcross.converters.weights import WASM_LIMIT, check_size
 
 MODEL_FILE = "model.json"
@@ -53,7 +55,7 @@ def _content(model: Model, parts: Parts) -> dict[str, Any]:
     )
     for name, x in zip(inputs, block.params, strict=True):
         g.add("Placeholder", name=name, dtype=x.dtype, shape={"shape": _shape(x)})
-    _run(g, block, inputs, outputs)
+    _run_checked(g, model, inputs, outputs)
     sides = {
         "inputs": list(
             zip(model.input_names, inputs, block.params, model.dtypes.inputs, strict=True)
@@ -92,6 +94,16 @@ def _content(model: Model, parts: Parts) -> dict[str, Any]:
 
 def _shape(x: Value) -> dict[str, Any]:
     return {"dim": [{"size": str(dim) if is_static([dim]) else "-1"} for dim in x.shape]}
+
+
+def _run_checked(g: Graph, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores."""
+    block = model.block
+    opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
+    _run(g, Block(block.params, opening), inputs, ())
+    if checks := [g.read(node.outs[0]) for node in opening if node.op.name == "require"]:
+        inputs = [g.add("Identity", name, *checks) for name in inputs]
+    _run(g, block, inputs, outputs)
 
 
 def _run(g: Graph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -100,6 +100,8 @@ def _sum_rows(op: Op, rows: Array, indices: Array) -> Array:
 
 declare("dim_as_value", "", told, lambda op: op["dim"], lambda op: [[op["dim"]]])
 declare("size_of", ANY, lambda op, x: Type((1,), INT32), lambda op, x: [x.shape[op["axis"]]])
+# Raises its `message` unless the operand, a vector of one element, is 1 and not 0.
+declare("require", "i", same, lambda op, holds: np.ones(1, INT32).reshape(holds))
 declare("range", "", told, lambda op: np.arange(op.shape[0]), _own_shape)
 declare("broadcast", ANY, _broadcast, lambda op, x: x, _own_shape)
 declare("reshape", ANY, _reshape, lambda op, x: x.reshape(op.shape), _new_shape)

@@ -13,12 +13,12 @@ from jaxcross.converters.exporters.onnx.target import pipeline
 from jaxcross.converters.exporters.tensorflow.target import PIPELINE as TENSORFLOW
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS as TFJS_KERNELS
 from jaxcross.converters.exporters.tfjs.target import PIPELINE as TFJS
+from jaxcross.converters.ir.conditions import smallest_sizes
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Op, Type, Value
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.ops import InvalidError
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.printer import text_of
-from jaxcross.converters.ir.sizes import smallest_sizes
 from jaxcross.converters.ir.verify import verify
 from jaxcross.converters.lowering.grower import Grower
 from jaxcross.converters.passes.pipeline import compile_jaxpr

@@ -18,6 +18,7 @@ from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
 from jaxcross.harness.packaging.names import module_name
 from jaxcross.harness.packaging.package import write_package
+from jaxcross.harness.packaging.size_checks import size_checks
 from jaxcross.harness.packaging.spec import PackageSpec, Tensor
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
@@ -168,6 +169,46 @@ for ids in ([1, 2, 255], [1, 2], [1, 2, 256]):
         "input_0['image'] has the shape (3, 4). It must be ('b', 4), with b=2.",
         "input_0['ids'] holds values that are not uint8.",
     ]
+
+
+@pytest.mark.parametrize("name", ["jax2onnx_noxla", "jax2tfjs"])
+def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, tmp_path):
+    def smooth(_, x):
+        return jax.lax.conv(x[:, None], jnp.ones((1, 1, 5)), (1,), "VALID")
+
+    harness = ModelHarness(smooth, None, [floats(2, 7)], polymorphic_constraints=["t <= b + 6"])
+    program = FlatModel.of(harness).program(Row("a", "a", ("(2*b, t)",)))
+    converter, folder = started(name), tmp_path_factory.mktemp("artifact")
+    converter.convert(program, folder)
+    sides = [Tensor("inputs[0]", ("2*b", "t"), "float32")], [Tensor("output", (), "float32")]
+    trials = Reference.of(["output"], [("trial 1", [floats(2, 7)], [floats(2, 1, 3)])]).trials
+    spec = PackageSpec("a", "b", converter.package_template, folder, *sides, trials)
+    write_package(replace(spec, size_checks={"serving_default": size_checks(program)}), tmp_path)
+    outcomes = {"2*b": [3, 7], "b >= 1": [0, 7], "t <= b + 6": [2, 8], "t >= 5": [2, 4]}
+    outcomes |= {"It must be": [2, 7, 1], "ran": [4, 8]}
+    if name == "jax2tfjs":
+        (tmp_path / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
+        code = f"""
+import * as tf from "@tensorflow/tfjs-core";
+import {{ load, predict }} from "./index.js";
+await load();
+for (const shape of {list(outcomes.values())})
+  console.log(await predict(tf.ones(shape)).then(() => "ran", (error) => error.message));
+"""
+        command = ["node", "--input-type=module", "-e", code]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    else:
+        code = f"""
+import numpy, a_b
+for shape in {list(outcomes.values())}:
+    try:
+        print("ran", a_b.predict(numpy.ones(shape)).shape)
+    except ValueError as error:
+        print(error)
+"""
+        done = python(code.replace("a_b", module_name("a", "b")), tmp_path)
+    for expected, line in zip(outcomes, done.stdout.splitlines(), strict=True):
+        assert expected in line, done.stderr
 
 
 def test_a_dtype_that_numpy_lacks_adds_its_library(tmp_path_factory, tmp_path):
