@@ -22,6 +22,10 @@ class UsageError(ValueError):
     """The user asked for something that cannot be done. The message names cause and remedy."""
 
 
+class UnusableModelError(UsageError):
+    """One model cannot be converted as it was given. A run goes on, with a `model_error`."""
+
+
 @contextlib.contextmanager
 def writing_to(destination: Path) -> Iterator[None]:
     """Tells a place that cannot be written to as wrong use."""

@@ -1,21 +1,21 @@
 """Makes a `ModelHarness` from a model of each JAX library, importing that library only then.
 
-Every `apply` made here survives cloudpickle, which carries models between workers.
+Every `apply` made here survives cloudpickle, which carries models between workers. Each refuses a
+model whose calls update variables that its outputs read: that one needs a `StatefulHarness`.
 """
 
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
-
 from jaxcross.converters.signature import parameter_names
-from jaxcross.harness.errors import UsageError
+from jaxcross.harness.errors import UnusableModelError, UsageError
+from jaxcross.harness.models import keras_calls
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.updates import Call, UpdateGuard, Variables, named_leaves, with_leaves
 
 Method = str | Callable[..., Any] | None
 Keywords = Mapping[str, Any] | None
@@ -59,9 +59,26 @@ def from_linen(
         ModelHarness.from_linen(net, variables, [x], apply_kwargs={"train": False})
     """
     import flax.linen as nn
+    from flax.errors import ModifyScopeVariableError
 
     require_module(module, nn.Module, "flax.linen.Module")
-    apply = functools.partial(module.apply, method=method)
+    guard = UpdateGuard("jaxcross.StatefulHarness.from_linen(module, variables, entries)")
+
+    def apply(variables: Any, *xs: Any, **kw: Any) -> Any:
+        def call(values: Variables) -> tuple[Any, Variables]:
+            outputs, changed = module.apply(
+                with_leaves(variables, values), *xs, method=method, **kw
+            )
+            return outputs, named_leaves(changed)
+
+        try:
+            result = module.apply(variables, *xs, method=method, **kw)
+        except ModifyScopeVariableError as error:
+            raise UnusableModelError(f"{guard.message('a variable')}\n{error}") from error
+        if kw.get("mutable", False) is not False:
+            guard.check(call, named_leaves(variables), named_leaves(result[1]))
+        return result
+
     return _harness(
         apply, variables, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
     )
@@ -87,14 +104,32 @@ def from_nnx(
     copy.eval()
     graph, *states = nnx.split(copy, nnx.RngState, ...)
     streams, state = states
+    guard = UpdateGuard("jaxcross.StatefulHarness.from_nnx(module, entries)")
 
     def apply(state: Any, *xs: Any, **kw: Any) -> Any:
-        # With copies, a module that draws or counts as it runs starts afresh at every call.
-        return bound_method(nnx.merge(graph, streams, state, copy=True), method)(*xs, **kw)
+        whole = nnx.merge_state(streams, state)
+        call = nnx_call(graph, whole, method, xs, kw)
+        outputs, after = call({})
+        guard.check(call, named_leaves(whole), after)
+        return outputs
 
     return _harness(
         apply, state, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
     )
+
+
+def nnx_call(
+    graph: Any, state: Any, method: Method, inputs: Sequence[Any], keywords: Mapping[str, Any]
+) -> Call:
+    """One call of an NNX module, made on a copy of its state."""
+    from flax import nnx
+
+    def call(values: Variables) -> tuple[Any, Variables]:
+        merged = nnx.merge(graph, with_leaves(state, values), copy=True)
+        outputs = bound_method(merged, method)(*inputs, **keywords)
+        return outputs, named_leaves(nnx.state(merged))
+
+    return call
 
 
 def from_equinox(
@@ -114,7 +149,7 @@ def from_equinox(
 
     Args:
         state: The `eqx.nn.State` of a stateful module. It is passed after the inputs, and the
-            new state that the module returns beside its output is dropped.
+            module returns it beside its output, with nothing changed that the output reads.
         vmap: Whether to map the module, written for one item, over the inputs' first axis.
     """
     import equinox as eqx
@@ -122,12 +157,21 @@ def from_equinox(
 
     require_module(module, eqx.Module, "equinox.Module")
     stateful = state is not None
+    guard = UpdateGuard("jaxcross.StatefulHarness.from_equinox(module, entries, state=state)")
 
     def apply(variables: Any, *xs: Any, **kw: Any) -> Any:
         def call(*items: Any) -> Any:
-            if stateful:
-                return bound_method(variables[0], method)(*items, variables[1], **kw)[0]
-            return bound_method(variables, method)(*items, **kw)
+            if not stateful:
+                return bound_method(variables, method)(*items, **kw)
+
+            def step(values: Variables) -> tuple[Any, Variables]:
+                given = with_leaves({"state": variables[1]}, values)["state"]
+                outputs, *_, new = bound_method(variables[0], method)(*items, given, **kw)
+                return outputs, named_leaves({"state": new})
+
+            outputs, after = step({})
+            guard.check(step, named_leaves({"state": variables[1]}), after)
+            return outputs
 
         return jax.vmap(call)(*xs) if vmap else call(*xs)
 
@@ -140,83 +184,48 @@ def from_equinox(
 
 
 def from_keras(
-    model: Any, inputs: Sequence[Any], *, apply_kwargs: Keywords = None, **options: Any
+    model: Any,
+    inputs: Sequence[Any],
+    *,
+    method: Method = None,
+    apply_kwargs: Keywords = None,
+    **options: Any,
 ) -> ModelHarness:
     """A Keras 3 model on JAX, not training. Its variables are named as in `get_state_tree`.
 
     Example:
-        ModelHarness.from_keras(keras.saving.load_model("net.keras"), [x])
+        ModelHarness.from_keras(keras.saving.load_model("net.keras"), [x], method="encode")
     """
     from flax.traverse_util import unflatten_dict
 
-    require_module(model, _keras().Layer, "keras.Model")
-    if not model.built:
-        raise UsageError("The Keras model has no weights yet. Call it once, or its build method.")
-    arrays: dict[tuple[str, ...], Any] = {}
-    for group in ("trainable_variables", "non_trainable_variables"):
-        for variable in getattr(model, group):
-            path = (group, *variable.path.split("/"))
-            if path in arrays:  # Layers of nested models may share a name.
-                path = (*path[:-1], f"{path[-1]}_{len(arrays)}")
-            arrays[path] = variable.value
-    variables = unflatten_dict(arrays)
+    require_module(model, keras_calls.keras_on_jax().Layer, "keras.Model")
+    called, unbound = keras_method(model, method), getattr(method, "__func__", method)
+    pure, guard = keras_calls.PureKeras(model, called is model), UpdateGuard(keras_calls.REMEDY)
+    listed = pure.values()
+    unlisted = {
+        name: listed.pop(name) for name in pure.names if name.startswith(keras_calls.UNLISTED)
+    }
+
+    def apply(variables: Any, *xs: Any, **kw: Any) -> Any:
+        before = {**unlisted, **named_leaves(variables)}
+
+        def call(values: Variables) -> tuple[Any, Variables]:
+            return pure.call(keras_method(pure.model, unbound), {**before, **values}, *xs, **kw)
+
+        outputs, after = call({})
+        guard.check(call, before, after)
+        return outputs
+
+    variables = unflatten_dict(listed, sep="/")
     return _harness(
-        _KerasApply(model, list(arrays)), variables, inputs, apply_kwargs, options, model.call
+        apply, variables, inputs, apply_kwargs, options, model.call if called is model else called
     )
 
 
-class _KerasApply:
-    """Calls a Keras model without its own state. `paths` orders the variables as Keras does."""
-
-    def __init__(self, model: Any, paths: Sequence[tuple[str, ...]]) -> None:
-        self.model = model
-        self.paths = paths
-
-    def __call__(self, variables: Any, *inputs: Any, **keywords: Any) -> Any:
-        arrays = [functools.reduce(lambda tree, k: tree[k], path, variables) for path in self.paths]
-        split = len(self.model.trainable_variables)
-        keywords = {"training": False, **keywords}
-        return self.model.stateless_call(arrays[:split], arrays[split:], *inputs, **keywords)[0]
-
-    def __getstate__(self) -> tuple[bytes, dict[str, Any], Any]:
-        # Keras 3.16 pickles a model as its config, which only names the user's classes and
-        # functions. They travel beside it, so that they need not be registered.
-        layers = self.model._flatten_layers()
-        parts: list[Any] = [
-            part for x in layers for part in (type(x), getattr(x, "activation", None))
-        ]
-        custom = {
-            part.__name__: part
-            for part in parts
-            if hasattr(part, "__name__") and not part.__module__.startswith("keras.")
-        }
-        return cloudpickle.dumps(self.model), custom, self.paths
-
-    def __setstate__(self, state: tuple[bytes, dict[str, Any], Any]) -> None:
-        pickled, custom, self.paths = state
-        with _keras().saving.custom_object_scope(custom):
-            self.model = cloudpickle.loads(pickled)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _empty_keras_apply, (), self.__getstate__()
-
-
-def _empty_keras_apply() -> _KerasApply:
-    """Chooses the back end first, since unpickling the user's classes imports Keras."""
-    _keras()
-    return _KerasApply(None, ())
-
-
-def _keras() -> Any:
-    os.environ.setdefault("KERAS_BACKEND", "jax")
-    import keras
-
-    if (backend := keras.config.backend()) != "jax":
-        raise UsageError(
-            f"Keras runs on {backend} here, and jaxcross needs it on JAX. Set KERAS_BACKEND=jax "
-            "in the environment before Keras or TensorFlow is imported."
-        )
-    return keras
+def keras_method(model: Any, method: Method) -> Any:
+    """As `bound_method`. `call` stands for the model itself, which adds casts and masks to it."""
+    is_call = getattr(method, "__name__", method) in ("call", "__call__")
+    return model if is_call else bound_method(model, method)
 
 
 def bound_method(module: Any, method: Method) -> Any:
@@ -224,6 +233,8 @@ def bound_method(module: Any, method: Method) -> Any:
     if method is None:
         return module
     if isinstance(method, str):
+        if not hasattr(module, method):
+            raise UsageError(f"{type(module).__name__} has no method {method!r}.")
         return getattr(module, method)
     # A bound method would run the user's own module, and not the one with these variables.
     return functools.partial(getattr(method, "__func__", method), module)

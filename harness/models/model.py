@@ -135,7 +135,7 @@ class ModelHarness:
 
     @staticmethod
     def from_keras(model: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
-        """A Keras 3 model on JAX, not training. Takes the options of `from_function`."""
+        """A Keras 3 model on JAX, not training. Takes the options of `from_linen`."""
         from jaxcross.harness.models import libraries
 
         return libraries.from_keras(model, inputs, **options)

@@ -122,6 +122,17 @@ class StatefulHarness:
 
         return libraries.from_equinox(module, entries, **options)
 
+    @staticmethod
+    def from_keras(model: Any, entries: Methods, **options: Any) -> StatefulHarness:
+        """A Keras 3 model on JAX, not training. Its state is the variables that a call updates.
+
+        Example:
+            StatefulHarness.from_keras(stateful_gru, {"call": [frames]})
+        """
+        from jaxcross.harness.models.stateful import libraries
+
+        return libraries.from_keras(model, entries, **options)
+
 
 # What a package's session object, in Python or JavaScript, has already.
 _TAKEN = ("reset", "dispose", "constructor", "then")

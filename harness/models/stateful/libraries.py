@@ -10,14 +10,18 @@ from typing import Any
 import jax
 
 from jaxcross.converters.signature import parameter_names
+from jaxcross.harness.models import keras_calls
 from jaxcross.harness.models.libraries import (
     PARAMETERS,
     Keywords,
     Method,
     bound_method,
+    keras_method,
+    nnx_call,
     require_module,
 )
 from jaxcross.harness.models.stateful.harness import EntryPoint, Methods, StatefulHarness
+from jaxcross.harness.models.updates import Call, named_leaves, updated, with_leaves
 
 
 def from_linen(
@@ -61,30 +65,17 @@ def from_nnx(
     copy = nnx.clone(module)
     copy.eval()
     graph, whole = nnx.split(copy)
-    changed: set[Any] = set()
-
-    def run(method: Method, states: Sequence[Any], xs: Any, kw: Any) -> tuple[Any, Any]:
-        merged = nnx.merge(graph, *states, copy=True)
-        outputs = bound_method(merged, method)(*xs, **kw)
-        return nnx.state(merged), outputs
-
-    def watch(method: Method, state: Any, *xs: Any, **kw: Any) -> None:
-        after = dict(nnx.to_flat_state(run(method, [state], xs, kw)[0]))
-        for path, variable in nnx.to_flat_state(state):
-            pairs = zip(jax.tree.leaves(variable), jax.tree.leaves(after[path]), strict=True)
-            if any(old is not new for old, new in pairs):
-                changed.add(path)
-
-    for point in _entry_points(copy, entries, watch, apply_kwargs).values():
-        assert callable(point.fn)
-        jax.eval_shape(point.fn, whole, *point.inputs)
+    changed = _updated_by_any(
+        copy, entries, apply_kwargs, whole, functools.partial(nnx_call, graph)
+    )
 
     def is_state(path: Any, variable: Any) -> bool:
-        return path in changed
+        name = "/".join(map(str, path))
+        return any(leaf == name or leaf.startswith(f"{name}/") for leaf in changed)
 
     def step(method: Method, fixed: Any, state: Any, *xs: Any, **kw: Any) -> Any:
-        after, outputs = run(method, [fixed, state], xs, kw)
-        return nnx.filter_state(after, is_state), outputs
+        outputs, after = nnx_call(graph, nnx.merge_state(fixed, state), method, xs, kw)({})
+        return with_leaves(state, {name: after[name] for name in named_leaves(state)}), outputs
 
     state, fixed = nnx.split_state(whole, is_state, ...)
     return StatefulHarness(
@@ -115,6 +106,51 @@ def from_equinox(
     return StatefulHarness(eqx.nn.inference_mode(module), state, points, **options)
 
 
+def from_keras(
+    model: Any, entries: Methods, *, apply_kwargs: Keywords = None, **options: Any
+) -> StatefulHarness:
+    """Each method is traced once, to see which variables it updates."""
+    from flax.traverse_util import unflatten_dict
+
+    require_module(model, keras_calls.keras_on_jax().Layer, "keras.Model")
+    pure = keras_calls.PureKeras(model, needs_build=False)
+
+    def call_of(variables: Any, method: Method, xs: Any, kw: Any) -> Call:
+        called = keras_method(pure.model, method)
+        return lambda values: pure.call(called, {**variables, **values}, *xs, **kw)
+
+    def step(method: Method, fixed: Any, state: Any, *xs: Any, **kw: Any) -> Any:
+        before = named_leaves(state)
+        outputs, after = call_of(named_leaves(fixed), method, xs, kw)(before)
+        return with_leaves(state, {name: after[name] for name in before}), outputs
+
+    values = pure.values()
+    changed = _updated_by_any(model, entries, apply_kwargs, values, call_of)
+    fixed = unflatten_dict({name: x for name, x in values.items() if name not in changed}, sep="/")
+    state = unflatten_dict({name: x for name, x in values.items() if name in changed}, sep="/")
+    points = _entry_points(model, entries, step, apply_kwargs)
+    return StatefulHarness(fixed, state, points, **options)
+
+
+def _updated_by_any(
+    module: Any,
+    entries: Methods,
+    apply_kwargs: Keywords,
+    variables: Any,
+    call_of: Callable[[Any, Method, Any, Any], Call],
+) -> set[str]:
+    """The `named_leaves` of the variables to which some entry point gives other values."""
+    changed: set[str] = set()
+
+    def watch(method: Method, variables: Any, *xs: Any, **kw: Any) -> None:
+        changed.update(updated(call_of(variables, method, xs, kw), named_leaves(variables)))
+
+    for point in _entry_points(module, entries, watch, apply_kwargs).values():
+        assert callable(point.fn)
+        jax.eval_shape(point.fn, variables, *point.inputs)
+    return changed
+
+
 def _entry_points(
     module: Any, entries: Methods, step: Callable[..., Any], apply_kwargs: Keywords
 ) -> dict[str, EntryPoint]:
@@ -126,7 +162,8 @@ def _entry_points(
                 f"{type(module).__name__} has no method {point.fn!r}. Name the one that is meant: "
                 f'{{"{name}": jaxcross.EntryPoint("__call__", inputs)}}.'
             )
-        fn = functools.partial(step, point.fn, **apply_kwargs or {})
+        method = getattr(point.fn, "__func__", point.fn)
+        fn = functools.partial(step, method, **apply_kwargs or {})
         setattr(fn, PARAMETERS, parameter_names(bound_method(module, point.fn)))
         points[name] = replace(point, fn=fn)
     return points

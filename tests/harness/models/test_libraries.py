@@ -85,8 +85,8 @@ class Net(nnx.Module):
     def __call__(self, x):
         return self.dropout(self.norm(x))
 
-    def noisy(self, x, scale):
-        return x + scale * jax.random.uniform(self.rngs(), x.shape)
+    def shifted(self, x, scale):
+        return scale * x + self.norm.bias[...]
 
 
 @pytest.mark.quick
@@ -102,12 +102,11 @@ def test_nnx_runs_in_eval_mode_with_its_state_and_leaves_the_module_alone():
 
 
 @pytest.mark.quick
-def test_an_nnx_method_that_draws_gives_the_same_on_every_call():
+def test_nnx_calls_a_bound_method_on_its_own_variables():
     net = Net()
-    model = ModelHarness.from_nnx(net, [X], method=net.noisy, apply_kwargs={"scale": 2})
-    first = model.apply(model.variables, X)
-    assert_close(run(model), first)
-    assert_close(net.noisy(X, 2), first)
+    model = ModelHarness.from_nnx(net, [X], method=net.shifted, apply_kwargs={"scale": 2})
+    net.norm.bias[...] += 5
+    assert_close(run(model), 2 * X)
 
 
 @pytest.mark.quick
