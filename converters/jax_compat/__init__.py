@@ -34,7 +34,13 @@ from jaxcross.converters.jax_compat.keys import (
     sampler,
     threefry_partitionable,
 )
-from jaxcross.converters.jax_compat.plain_values import low_level, prepared, writes_outside
+from jaxcross.converters.jax_compat.pickling import UNUSED_PARAMS, dimensions_like, reduce_part
+from jaxcross.converters.jax_compat.plain_values import (
+    low_level,
+    prepared,
+    without_references,
+    writes_outside,
+)
 from jaxcross.converters.jax_compat.pytrees import (
     DataclassNode,
     FunctionNode,
@@ -43,6 +49,7 @@ from jaxcross.converters.jax_compat.pytrees import (
 )
 
 __all__ = [
+    "UNUSED_PARAMS",
     "DataclassNode",
     "FunctionNode",
     "as_function",
@@ -52,6 +59,7 @@ __all__ = [
     "definition",
     "dimension_named",
     "dimension_terms",
+    "dimensions_like",
     "frames_outside_jax",
     "is_jax_file",
     "is_literal",
@@ -64,6 +72,7 @@ __all__ = [
     "prepared",
     "primitive_cases",
     "pytree_node",
+    "reduce_part",
     "restore_registry",
     "sampler",
     "scan_counts",
@@ -72,5 +81,6 @@ __all__ = [
     "spec",
     "surely",
     "threefry_partitionable",
+    "without_references",
     "writes_outside",
 ]

@@ -28,6 +28,7 @@ class Feature(enum.Enum):
     SAMPLERS = "lower gamma and Poisson draws"
     SOURCE_LINES = "name an operation's source line, or cache results"
     LOCAL_PYTREES = "send pytree classes from a script or a notebook to `jaxcross.check`'s workers"
+    SENT_TRACES = "send the trace of a model that cannot be copied to `jaxcross.check`'s workers"
     EXECUTABLES = "keep compiled code between runs"
     PRIMITIVE_CASES = "run the benchmark of JAX's primitive cases"
 

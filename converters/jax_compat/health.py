@@ -72,6 +72,14 @@ def _random_bits() -> None:
         jax_compat.bit_source(key.dtype, draw.primitive.name, draw.params)
 
 
+def _sent_traces() -> None:
+    equation = _last_equation(jax.lax.sin)
+    size: Any = jax.export.symbolic_shape("n")[0]
+    parts = equation, equation.ctx, size, size.scope
+    for rebuild, arguments, *_ in map(jax_compat.reduce_part, parts):
+        rebuild(*arguments)
+
+
 def _executables() -> None:
     with jax_compat.compiling_into(None):
         pass
@@ -88,5 +96,6 @@ _USES: dict[Feature, Callable[[], object]] = {
     Feature.SAMPLERS: lambda: jax_compat.sampler("random_gamma"),
     Feature.SOURCE_LINES: lambda: jax_compat.call_stack(_last_equation(jax.lax.sin)),
     Feature.LOCAL_PYTREES: lambda: jax_compat.pytree_node(jax.tree_util.Partial),
+    Feature.SENT_TRACES: _sent_traces,
     Feature.EXECUTABLES: _executables,
 }

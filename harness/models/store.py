@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import mmap
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
 from typing import IO, Any
@@ -13,29 +14,40 @@ import cloudpickle
 import jax
 import numpy as np
 
+from jaxcross.converters import jax_compat
 from jaxcross.harness.models import pytree_types
 
 _SMALL = 1024  # Bytes. Smaller arrays stay in the pickle.
 _ALIGNMENT = 64  # XLA uses a host buffer in place only at this alignment.
 
 
-def save(value: object, path: Path) -> None:
+def save(value: object, path: Path, with_jaxprs: bool = False) -> None:
     """Pickles `value` to `path`, with its large arrays in a file beside it."""
     with path.open("wb") as stream, path.with_suffix(".arrays").open("wb") as arrays:
         arrays.write(bytes(_ALIGNMENT))  # An empty file cannot be mapped.
-        pickler = _Pickler(stream, arrays)
+        pickler = (_JaxprPickler if with_jaxprs else _Pickler)(stream, arrays)
         pickler.dump(value)
         pickler.dump(pytree_types.registrations(pickler.local_classes))
 
 
-def load(path: Path) -> Any:
-    """Reads what `save` wrote in this run's scratch folder."""
+def load(path: Path, share: Callable[[Any], Any] | None = None) -> Any:
+    """Reads what `save` wrote in this run's scratch folder.
+
+    Args:
+        share: Gets each large array, and may return an equal one to use in its place.
+    """
     with path.open("rb") as stream, path.with_suffix(".arrays").open("rb") as arrays:
-        unpickler = _Unpickler(stream, _mapped(arrays))
+        unpickler = _Unpickler(stream, _mapped(arrays), share or (lambda array: array))
         value = unpickler.load()
         for registration in unpickler.load():
             pytree_types.register(*registration)
     return value
+
+
+def delete(path: Path) -> None:
+    """Removes the files that `save` wrote."""
+    path.unlink()
+    path.with_suffix(".arrays").unlink()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -70,6 +82,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._written[id(value)][1]
 
 
+class _JaxprPickler(_Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        reduced = jax_compat.reduce_part(value)
+        return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+
 def _place_in_file(array: Any) -> tuple[Any, ...] | None:
     """For a part of the inputs that this run has mapped, which need not be written again."""
     whole = array
@@ -86,9 +104,9 @@ def _mapped(file: IO[bytes]) -> mmap.mmap:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: IO[bytes], arrays: mmap.mmap) -> None:
+    def __init__(self, stream: IO[bytes], arrays: mmap.mmap, share: Callable[[Any], Any]) -> None:
         super().__init__(stream)
-        self._arrays = arrays
+        self._arrays, self._share = arrays, share
         self._read: dict[int, Any] = {}
         self._others: dict[str, mmap.mmap] = {}
 
@@ -101,5 +119,5 @@ class _Unpickler(pickle.Unpickler):
             return np.ndarray(shape, dtype, self._others[name], offset)
         if offset not in self._read:
             array: Any = np.ndarray(shape, dtype, self._arrays, offset)
-            self._read[offset] = jax.device_put(array) if on_device else array
+            self._read[offset] = self._share(jax.device_put(array) if on_device else array)
         return self._read[offset]

@@ -22,13 +22,6 @@ from jax.extend.core import Primitive
 from jaxcross.converters import jax_compat
 from jaxcross.harness.digests import digest_of
 
-# Functions that do not run when a program is only evaluated or converted.
-_UNUSED_PARAMS = {
-    "custom_jvp_call": {"jvp_jaxpr_fun"},
-    "custom_vjp_call": {"fwd_jaxpr_thunk", "bwd", "out_trees"},
-    "reduce": {"computation"},  # Its jaxpr is there too.
-    "remat2": {"policy"},
-}
 _PLAIN = (str, bytes, int, float, complex, enum.Enum, range, type(None), type(...))
 
 
@@ -138,7 +131,7 @@ class _Reader:
         yield tuple(constants), atoms(body.constvars), atoms(body.invars)
         for equation in body.eqns:
             name = equation.primitive.name
-            unused = _UNUSED_PARAMS.get(name, ())
+            unused = jax_compat.UNUSED_PARAMS.get(name, ())
             params = tuple(
                 sorted(item for item in equation.params.items() if item[0] not in unused)
             )
