@@ -11,14 +11,18 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.harness.errors import UsageError
+from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.workers.heap import Heap
-from jaxcross.harness.workers.protocol import Died, Done, Outcome, Raised, Stage, Task
+from jaxcross.harness.workers.protocol import Died, Done, Outcome, Question, Raised, Stage, Task
+
+Answer = TypeVar("Answer")
 
 _PR_SET_PDEATHSIG = 1
 _parent: Connection | None = None
@@ -34,6 +38,22 @@ def say(text: str) -> None:
     """Has the main process show the user how a long task goes."""
     if _parent is not None:
         _parent.send(Stage(text, is_news=True))
+
+
+class MainProcessError(Exception):
+    """What a worker asked the main process to run raised there."""
+
+
+def ask(task: Callable[[], Answer]) -> Answer:
+    """Has the main process run a picklable function, and returns its result."""
+    assert _parent is not None, "Only a worker can ask."
+    _parent.send(Question(task))
+    outcome: Done | Raised = _parent.recv()
+    if isinstance(outcome, Raised):
+        print(outcome.traceback)
+        raise MainProcessError(outcome.message)
+    answer: Answer = outcome.value
+    return answer
 
 
 def serve(descriptor: int) -> None:
@@ -64,7 +84,8 @@ def _run(task: Task) -> Outcome:
     try:
         return Done(task())
     except (UsageError, UnavailableError) as error:
-        return Raised(str(error), traceback.format_exc(), isinstance(error, UsageError))
+        ends_run = isinstance(error, UsageError) and not isinstance(error, UnusableModelError)
+        return Raised(str(error), traceback.format_exc(), ends_run)
     except MemoryError as error:
         traceback.print_exc()
         return Died(f"The worker ran out of memory: {summarize(error)}")

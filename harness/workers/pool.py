@@ -220,5 +220,6 @@ def _environment(threads: int, scratch: Path) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "PYTHONHASHSEED": "0",  # The order of a set must not change a verdict.
         "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "TF_OVERRIDE_GLOBAL_THREADPOOL": "1",  # Lets one process load a model on other threads.
         "MALLOC_ARENA_MAX": "2",
     }

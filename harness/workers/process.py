@@ -11,14 +11,25 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
 
+from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.workers import logs
-from jaxcross.harness.workers.protocol import Died, Outcome, Stage, Task, TimedOut
+from jaxcross.harness.workers.protocol import (
+    Died,
+    Done,
+    Outcome,
+    Question,
+    Raised,
+    Stage,
+    Task,
+    TimedOut,
+)
 
 # A new interpreter, never a fork: JAX and TensorFlow do not survive one. It takes the main
 # process's import path, and under `--benchmark` its cores before any thread pool is sized.
@@ -76,10 +87,13 @@ class Worker:
             self.connection.send((task, log))
 
     def poll(self, say: Callable[[str], None]) -> Outcome | None:
-        """The running task's outcome, if it has one. Enforces the limits, and passes on news."""
+        """The running task's outcome, if it has one. Enforces the limits, and serves the task."""
         try:
             while self.connection.poll():
-                message: Stage | Outcome = self.connection.recv()
+                message: Stage | Question | Outcome = self.connection.recv()
+                if isinstance(message, Question):
+                    self.connection.send(_answer(message))
+                    continue
                 if not isinstance(message, Stage):
                     if isinstance(message, Died):
                         self.stop()
@@ -164,3 +178,10 @@ class Worker:
         tail = logs.tail(self._log if self._log.exists() else self._folder / "start.log")
         self.stop()
         return f"{cause}{self._doing}." + (f" Its log ends:\n{tail}" if tail else "")
+
+
+def _answer(question: Question) -> Done | Raised:
+    try:
+        return Done(question.task())
+    except Exception as error:
+        return Raised(summarize(error), traceback.format_exc())

@@ -41,6 +41,13 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A running task has the main process run `task`, and waits for a `Done` or a `Raised`."""
+
+    task: Task
+
+
+@dataclass(frozen=True)
 class Done:
     """The task returned."""
 
