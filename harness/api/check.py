@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import converter_class, converter_names, is_built_in, is_free
 from jaxcross.harness.api.checked import Checked
-from jaxcross.harness.api.shipping import ship
+from jaxcross.harness.api.data import Data, location_of
+from jaxcross.harness.api.shipping import shipped
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix import destination
@@ -40,7 +41,7 @@ def check(
     checkpoint: Location | None = None,
     checkpoint_step: int | float | str = "latest",
     checkpoint_key: str | None = None,
-    inputs: Location | None = None,
+    inputs: Data | None = None,
     seed: int = Config.seed,
     trials: int = Config.trials,
     timeout: float = Config.timeout,
@@ -56,11 +57,12 @@ def check(
         results.to_dataframe()
 
     Args:
-        harness: The model, or a function that builds it in a worker.
+        harness: The model, or a function that builds it.
         converters: Names, or subclasses of `Converter`. Without it, the default ones.
         name: The row's name.
         polymorphic_shapes: Variants, as for `example`.
         converter_options: Such as `{"jax2tfjs.backend": "cpu"}`.
+        inputs: Real batches: a file as for `--inputs`, or its arrays in memory.
         output_dir: Where to write the report and the logs. Without it nothing is written.
 
     The other arguments are the command's flags of the same name.
@@ -83,7 +85,6 @@ def check(
         checkpoint=None if checkpoint is None else os.fspath(checkpoint),
         checkpoint_step=str(checkpoint_step),
         checkpoint_key=checkpoint_key,
-        inputs=None if inputs is None else os.fspath(inputs),
         seed=seed,
         trials=trials,
         timeout=timeout,
@@ -91,7 +92,12 @@ def check(
         keep_artifacts=keep_artifacts,
         benchmark=benchmark,
     )
-    with configured(config, name, harness, polymorphic_shapes, classes) as run:
+    with (
+        location_of(inputs, "inputs") as location,
+        configured(
+            replace(config, inputs=location), name, harness, polymorphic_shapes, classes
+        ) as run,
+    ):
         run.execute()
         results = written(run.results(), run.ledger.files, output_dir)
     return Checked(**vars(results))
@@ -113,10 +119,12 @@ def configured(
         )
     if config.trials < 1 or not config.timeout > 0 or (config.jobs is not None and config.jobs < 1):
         raise UsageError("`trials`, `timeout` and `jobs` must be above 0.")
-    with scratch_folder() as folder:
-        sources = ship(name, harness, variants, classes, folder)
-        with open_run(replace(config, sources=sources), _Announcements()) as run:
-            yield run
+    with (
+        scratch_folder() as folder,
+        shipped(name, harness, variants, classes, folder) as sources,
+        open_run(replace(config, sources=sources), _Announcements()) as run,
+    ):
+        yield run
 
 
 def assert_converts(

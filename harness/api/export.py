@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import warnings
@@ -14,6 +15,7 @@ from jaxcross.converters.folders import size_of
 from jaxcross.converters.registry import built_in_class
 from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.api.check import Location, configured, why
+from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config
@@ -41,7 +43,9 @@ class ExportError(Exception):
         self.cell = cell
 
     def __str__(self) -> str:
-        return f"{why(self.cell)}\nNo file was written. `check=False` writes one unchecked."
+        is_of_model = self.cell.status is Status.MODEL_ERROR
+        remedy = "" if is_of_model else " `check=False` writes one unchecked."
+        return f"{why(self.cell)}\nNo file was written.{remedy}"
 
 
 def export(
@@ -59,7 +63,7 @@ def export(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     metric: Metric | None = None,
-    data: Location | None = None,
+    data: Data | None = None,
     seed: int = Config.seed,
     trials: int = Config.trials,
     timeout: float = Config.timeout,
@@ -83,7 +87,7 @@ def export(
         fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
         input_names: One for each array, in the place of the model's own. Likewise `output_names`.
         metric: Decides a lossy file, in the place of the harness's.
-        data: Real batches and their labels, as for `--inputs`.
+        data: Real batches and their labels: a file as for `--inputs`, or its arrays in memory.
         options: The column's, such as `opset=17`, `channels_first=True` or `float64="float32"`.
 
     Returns:
@@ -118,36 +122,33 @@ def export(
         model if isinstance(model, StatefulHarness) else _harness(model, inputs), **given
     )
     row, variants = row_of(harness, polymorphic_shapes)
-    texts, inputs_file = option_texts(options), None if data is None else os.fspath(data)
+    texts = option_texts(options)
     offered = built_in_class(plan.column).options()
     settings = {key: parse_option(plan.column, offered, key, text) for key, text in texts.items()}
-    if not check:
-        with scratch_folder() as folder:
-            return plan.deliver(
-                _convert(harness, row, plan.column, settings, inputs_file, folder), folder / NAME
-            )
-
     config = Config(
         examples=(row.name,),
         converters=(plan.column,),
         converter_options=tuple(f"{plan.column}.{key}={text}" for key, text in texts.items()),
-        inputs=inputs_file,
         seed=seed,
         trials=trials,
         timeout=timeout,
         jobs=1,
         keep_artifacts=True,
     )
-    with configured(config, NAME, harness, variants, {}) as run:
-        run.execute()
-        (cell,) = run.results().cells
-        if cell.status is Status.PASS and cell.artifact and not (fail_on_caveat and cell.caveats):
-            if cell.caveats:
-                warnings.warn(why(cell), stacklevel=2)
-            return plan.deliver(cell, run.ledger.files / cell.artifact)
-    if cell.status is Status.CONVERT_ERROR:
-        with scratch_folder() as folder:  # Here it raises its own error, with the model's frames.
-            _convert(harness, row, plan.column, settings, inputs_file, folder)
+    with location_of(data, "data") as location, scratch_folder() as folder:
+        convert = functools.partial(_convert, harness, row, plan.column, settings, location, folder)
+        if not check:
+            return plan.deliver(convert(), folder / NAME)
+        with configured(replace(config, inputs=location), NAME, harness, variants, {}) as run:
+            run.execute()
+            (cell,) = run.results().cells
+            passes = cell.status is Status.PASS and not (fail_on_caveat and cell.caveats)
+            if passes and cell.artifact:
+                if cell.caveats:
+                    warnings.warn(why(cell), stacklevel=2)
+                return plan.deliver(cell, run.ledger.files / cell.artifact)
+        if cell.status is Status.CONVERT_ERROR:
+            convert()  # Here it raises its own error, with the model's frames.
     raise ExportError(replace(cell, artifact=None, log=None))
 
 
@@ -198,12 +199,13 @@ def _convert(
 ) -> CellResult:
     """Converts in this process. A quantiser is calibrated as it is in a run."""
     from jaxcross.harness.models.stateful.flat import FlatStateful, flatten
-    from jaxcross.harness.tasks.lossy import with_summary
+    from jaxcross.harness.tasks.lossy import refuse_constant_example, with_summary
     from jaxcross.harness.tasks.model import with_calibration
     from jaxcross.harness.tasks.stateful import row as stateful
 
     started, converter, model = time.perf_counter(), built_in_class(column)(), flatten(harness)
     vars(converter).update(settings)
+    refuse_constant_example(converter, model, data)
     folder = scratch / NAME
     folder.mkdir()
     if isinstance(model, FlatStateful):

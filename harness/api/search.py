@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxcross.harness.api.check import Location, configured, written
+from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.api.export import NAME, option_texts, row_of
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix import destination, searching
@@ -24,7 +25,7 @@ def search(
     polymorphic_shapes: Sequence[Any] | None = None,
     *,
     metric: Metric | None = None,
-    data: Location | None = None,
+    data: Data | None = None,
     max_drop: float | None = None,
     max_size: int | None = None,
     time_limit: float = searching.DEFAULT_SECONDS,
@@ -63,13 +64,15 @@ def search(
         examples=(row.name,),
         converters=(converter,),
         converter_options=tuple(f"{converter}.{k}={v}" for k, v in option_texts(options).items()),
-        inputs=None if data is None else os.fspath(data),
         seed=seed,
         timeout=timeout,
         jobs=1,
         search=searching.search_spec(time_limit, max_drop, max_size),
     )
-    with configured(config, NAME, harness, variants, {}) as run:
+    with (
+        location_of(data, "data") as location,
+        configured(replace(config, inputs=location), NAME, harness, variants, {}) as run,
+    ):
         searching.check_plan(run.plan)
         run.execute()
         (cell,) = written(run.results(), run.ledger.files, output_dir).cells

@@ -19,9 +19,18 @@ from jaxcross.harness.models import settings
 from jaxcross.harness.models.structure import OpaqueError, digest_arrays, digest_structure
 from jaxcross.harness.tracebacks import describe
 
-__all__ = ["Fingerprint", "constants_of", "digest_arrays", "fingerprint"]
+__all__ = [
+    "Fingerprint",
+    "constants_of",
+    "digest_arrays",
+    "exact_digest",
+    "fingerprint",
+    "printed_program",
+]
 
 _CALLS_OUT = re.compile("callback|ffi_call")
+# A printed program may name a function by its address, or a kernel by its file.
+_LOCAL = re.compile(r" at 0x[0-9a-f]+|(?<= at )[^\n]*[/\\](?=[^/\\\n]+\.py\b)")
 _own_primitives: set[Any] = set()
 
 
@@ -54,7 +63,8 @@ def fingerprint(traced: Any) -> Fingerprint:
         size = sum(getattr(constant, "nbytes", 0) for constant in constants)
         summary = replace(summary, operations=len(equations), constant_bytes=size)
         summary = replace(summary, files=jax_compat.source_files(equations))
-        return replace(summary, digest=_digest(traced, equations))
+        digest = digest_of(exact_digest(traced), settings.current(), os.getenv("XLA_FLAGS"))
+        return replace(summary, digest=digest)
     except Exception as error:
         print(f"This program is not cached. {describe(error)}")
         return summary
@@ -67,18 +77,29 @@ def constants_of(traced: Any) -> list[Any]:
     return [constant[...] if isinstance(constant, jax.Ref) else constant for constant in constants]
 
 
-def _digest(traced: Any, equations: Sequence[Any]) -> str:
+def printed_program(traces: Sequence[Any]) -> tuple[str, list[Any]]:
+    """The text of traced programs, alike on every machine, and the arrays that they close over."""
+    constants = [constant for traced in traces for constant in constants_of(traced)]
+    return _LOCAL.sub("", "".join(map(str, traces))), constants
+
+
+def exact_digest(traced: Any) -> str:
+    """Covers all that a traced program computes.
+
+    Raises:
+        OpaqueError: It holds code or state that cannot be read.
+    """
     # A high-level primitive is code. What it expands to says what it computes.
     low = jax_compat.low_level(traced)
-    primitives = {eqn.primitive for eqn in (equations if low is traced else _walk(low, []))}
+    primitives = {equation.primitive for equation in _walk(low, [])}
     if any(_CALLS_OUT.search(primitive.name) for primitive in primitives) or _any_custom(
         primitives
     ):
         raise OpaqueError("a callback, a foreign call or a custom primitive")
     if jax_compat.writes_outside(low):
         raise OpaqueError("a write to a reference that outlives the call")
-    names = [equation.primitive.name for equation in equations]
-    return digest_of(digest_structure(low), names, settings.current(), os.getenv("XLA_FLAGS"))
+    names = [equation.primitive.name for equation in _walk(traced, [])]
+    return digest_of(digest_structure(low), names)
 
 
 def _any_custom(primitives: set[Any]) -> bool:

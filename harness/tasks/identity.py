@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,13 +16,11 @@ from jaxcross.harness import storage
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.code import DIGITS, used_code
 from jaxcross.harness.digests import digest_of
-from jaxcross.harness.models.fingerprint import constants_of, digest_arrays
+from jaxcross.harness.models.fingerprint import digest_arrays, printed_program
 from jaxcross.harness.models.stateful.flat import Flat
 from jaxcross.harness.tasks.specs import ModelIdentity, ModelSpec, RowIdentity, RowSpec
 from jaxcross.reports.results import ModelInfo, Signature, Tensor
 
-# A printed program may name a function by its address, or a kernel by its file.
-_LOCAL = re.compile(r" at 0x[0-9a-f]+|(?<= at )[^\n]*[/\\](?=[^/\\\n]+\.py\b)")
 _CHUNK = 1 << 16
 
 
@@ -97,11 +94,11 @@ def _at_the_example(traces: Sequence[Any] | None) -> tuple[str, list[Any]]:
     if traces is None:
         return "", []  # The digest of jaxcross's own code covers a built-in model.
     try:
-        constants = [constant for traced in traces for constant in constants_of(traced)]
+        text, constants = printed_program(traces)
         digest_arrays(constants)
     except Exception:  # A constant cannot be read.
         return "", []
-    return _LOCAL.sub("", "".join(map(str, traces))), constants
+    return text, constants
 
 
 def _code(spec: ModelSpec, traced: Iterable[str] = ()) -> dict[str, str]:
