@@ -20,12 +20,11 @@ import jax
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.signature import parameter_names
 from jaxcross.harness.api.caller import Caller, answer
 from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.models import behaviour, settings, store
 from jaxcross.harness.models.example import Example, Harness
-from jaxcross.harness.models.libraries import PARAMETERS, input_parameters
+from jaxcross.harness.models.libraries import PARAMETERS, entry_parameters, input_parameters
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.flat import Flat, flatten
 from jaxcross.harness.models.structure import digest_arrays
@@ -123,15 +122,11 @@ def _with_traced_functions(caller: Caller, by_value: bool) -> Path:
         harness = replace(harness, apply=traced(None, input_parameters(harness.apply)))
     else:
         entries = {
-            name: replace(point, fn=traced(name, _entry_parameters(point.fn)))
+            name: replace(point, fn=traced(name, entry_parameters(point.fn)))
             for name, point in harness.entries.items()
         }
         harness = replace(harness, entries=entries)
     return caller.pickled(harness, by_value)
-
-
-def _entry_parameters(function: Any) -> list[str]:
-    return list(getattr(function, PARAMETERS, None) or parameter_names(function)[2:])
 
 
 @dataclass(frozen=True)

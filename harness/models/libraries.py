@@ -275,3 +275,8 @@ def input_parameters(apply: Callable[..., Any]) -> list[str]:
     if linen and isinstance(module, linen.Module) and function.__name__ == "apply":
         return parameter_names(bound_method(module, method or "__call__"))
     return parameter_names(apply)[1:]
+
+
+def entry_parameters(function: Any) -> list[str]:
+    """What the model's own code calls the inputs of an entry point's function."""
+    return list(getattr(function, PARAMETERS, None) or parameter_names(function)[2:])
