@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.folders import size_of
+from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
 from jaxcross.converters.registry import built_in_class
 from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.api.check import Location, configured, why
@@ -166,6 +167,14 @@ def row_of(
         )
     variants: list[Sequence[Any]] = [polymorphic_shapes] if polymorphic_shapes else []
     validate(NAME, variants)
+    try:
+        if isinstance(harness, ModelHarness):
+            check_constraints(harness.polymorphic_constraints or (), [*map(symbols_of, variants)])
+        for entry in harness.entries.values() if isinstance(harness, StatefulHarness) else ():
+            symbols = symbols_of(entry.polymorphic_shapes)
+            check_constraints(entry.polymorphic_constraints or (), [symbols])
+    except ValueError as error:
+        raise UsageError(str(error)) from error
     *_, row = Example(NAME, "", variants).rows()
     return row, variants
 

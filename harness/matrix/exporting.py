@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxcross.converters.folders import check_replaceable, replacing
+from jaxcross.converters.folders import (
+    check_replaceable,
+    check_writable,
+    install,
+    replacing,
+    staging_in,
+)
 from jaxcross.converters.layout import LAYOUT_FILE
 from jaxcross.converters.registry import BY_FORMAT, is_composed
 from jaxcross.converters.runtimes import litert, onnxruntime
@@ -54,11 +59,13 @@ class Export:
                 raise UsageError(f"TF.js needs a folder, or the path of the {_TFJS_FILE} in one.")
             place = place.parent
         with writing_to(place):
-            if chosen not in _FILES or (place / LAYOUT_FILE).exists():
+            is_folder = chosen not in _FILES or (place / LAYOUT_FILE).exists()
+            if is_folder:
                 check_replaceable(place)
-            elif place.is_dir():
-                raise UsageError(f"{place} is a folder. Give the path of a file.")
-            tempfile.TemporaryFile(dir=next(filter(Path.exists, place.parents))).close()
+            elif place.exists() and not place.is_file():
+                kind = "a folder" if place.is_dir() else "no regular file"
+                raise UsageError(f"{place} is {kind}. Give the path of a file.")
+            check_writable(place if is_folder else Path(os.path.realpath(place)).parent)
         return Export(place, chosen, column)
 
     def deliver(self, cell: CellResult, artifact: Path) -> CellResult:
@@ -87,13 +94,20 @@ class Export:
         return replace(cell, artifact=str(self.path), log=None, notes=(*cell.notes, *notes))
 
     def _deliver_file(self, file: Path) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.path.parent, prefix=".jaxcross-") as staging:
-            staged = Path(shutil.copyfile(file, Path(staging, "model")))
+        if self.path.is_dir():
+            raise UsageError(f"{self.path} is a folder. Give the path of a file.")
+        place = Path(os.path.realpath(self.path))
+        with staging_in(place.parent) as staging:
+            files = {place: Path(shutil.copyfile(file, staging / "model"))}
             for data in file.parent.glob(f"{file.name}.data"):
                 from jaxcross.converters.exporters.onnx.file import point_at
 
-                beside = self.path.with_name(self.path.name + data.suffix)
-                point_at(staged, beside.name)
-                Path(shutil.copyfile(data, Path(staging, "data"))).replace(beside)
-            staged.replace(self.path)
+                beside = place.with_name(place.name + data.suffix)
+                if beside.exists() and not place.exists():
+                    raise UsageError(
+                        f"The weights would replace {beside}, which belongs to no model there. "
+                        "Move it, or choose another name."
+                    )
+                point_at(files[place], beside.name)
+                files[beside] = Path(shutil.copyfile(data, staging / "data"))
+            install(files, staging)

@@ -53,7 +53,7 @@ class ModelHarness:
         rtol: Relative tolerance. If this or `atol` is set, it is used as given and is final.
         atol: Absolute tolerance.
         polymorphic_constraints: `jax.export` constraints, such as `"b >= 2"`. Each holds in
-            the rows that have its symbols.
+            the rows that have its symbols. One whose symbols no variant has is an error.
         sample: `sample(rng, dims)` returns valid inputs for one trial.
         input_names: What files call the inputs: a name for each array, in flat order.
         output_names: Likewise.

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
 
-from jaxcross.converters.folders import check_replaceable, replacing
+from jaxcross.converters.folders import check_replaceable, check_writable, replacing
 from jaxcross.harness.errors import UsageError, writing_to
 from jaxcross.reports import escape
 
@@ -69,9 +68,7 @@ def check_destination(destination: Path) -> None:
     """Raises a `UsageError` now if `staging` would refuse to write there."""
     with writing_to(destination):
         check_replaceable(destination)
-        parent = next(folder for folder in destination.absolute().parents if folder.exists())
-        with tempfile.TemporaryFile(dir=parent):
-            pass
+        check_writable(destination)
 
 
 @contextlib.contextmanager

@@ -82,6 +82,16 @@ def test_a_no_raises_and_leaves_an_earlier_file_as_it_was(tmp_path):
     assert path.read_bytes()[4:8] == b"TFL3"
 
 
+def test_a_replaced_file_keeps_its_mode_and_a_link_leads_to_the_new_one(tmp_path):
+    real, link = support.write(tmp_path / "store/v1.onnx", "earlier"), tmp_path / "model.onnx"
+    real.chmod(0o600)
+    link.symlink_to(real)
+    jaxcross.export(classify, INPUTS, link, check=False)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert tensors(real)[1] == ("scale", [])
+    assert list(real.parent.iterdir()) == [real]
+
+
 def test_unsupported_input_is_the_one_error_with_its_lines(tmp_path):
     with pytest.raises(jaxcross.UnsupportedError, match=r"schur .* at .*test_export\.py:\d+"):
         jaxcross.export(lambda x: jax.scipy.linalg.schur(x)[0], [floats(3, 3)], tmp_path / "m.onnx")
@@ -101,6 +111,10 @@ def test_unsupported_input_is_the_one_error_with_its_lines(tmp_path):
         ({"opset": 12}, "choose from 16, 17"),
         ({"colour": 1}, "no option 'colour'. It has: channels_first, opset"),
         ({"polymorphic_shapes": "(b, ...)"}, "one entry for each of the 2"),
+        (
+            {"polymorphic_shapes": ["(n, ...)", None], "polymorphic_constraints": ["b >= 2"]},
+            "b >= 2",
+        ),
         ({"input_names": ["a", "a"]}, "distinct names"),
         ({"output_names": ["a"], "check": False}, "has 1 names, and the model has 2 output"),
         ({"channels_first": ["picture"], "check": False}, "choose from: batch.image, scale"),
