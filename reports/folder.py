@@ -47,6 +47,14 @@ class Part:
         named = (name for cell in self.results.cells for name in _names(cell))
         return {path for name in named if (path := self.find(name))}
 
+    def written(self) -> set[Path]:
+        """Each file among those that jaxcross wrote, and so not what the user has put there."""
+        found = {file for path in self.files() for file in _files_under(path)}
+        if self.results.written_files is None:
+            return found
+        folder = self.path.parent.resolve()
+        return found & {folder / name for name in self.results.written_files}
+
 
 def fill_folder(
     folder: Path,
@@ -68,21 +76,28 @@ def fill_folder(
     with staging:
         # The files are brought to this disk first, so that a lack of room changes nothing.
         results, staged = _stage(results, parts, folder, Path(staging.name))
-        failure = None
+        moves = {
+            target / file.relative_to(source): file
+            for target, source in staged.items()
+            for file in _files_under(source)
+        }
+        here = {path for part in parts if _is_in(part, folder) for path in part.written()}
+        named = Part(folder / store.RESULTS_FILE, results).files()
+        kept = {*moves, *(path for path in here if not named.isdisjoint([path, *path.parents]))}
+        listed = tuple(sorted(path.relative_to(folder).as_posix() for path in kept))
+        results, failure = dataclasses.replace(results, written_files=listed), None
         try:
             write.write_report(results, folder, markdown=markdown, template=template)
         except TemplateError as error:
             failure = error
-        for target, source in staged.items():
-            with files.writing(target):
-                _remove(target)  # An earlier artifact must not mix with this one.
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.rename(target)
-    kept = Part(folder / store.RESULTS_FILE, results).files()
-    above = {parent for path in kept for parent in path.parents}
-    for path in earlier - kept - above:
-        if kept.isdisjoint(path.parents):
+        for path in earlier - kept:  # First, so that an earlier artifact never mixes with this one.
             _remove_with_empty_parents(path, folder)
+        for target, source in moves.items():
+            with files.writing(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if target.is_file():
+                    shutil.copymode(target, source)
+                source.replace(target)
     if failure:
         raise failure
     return results
@@ -95,7 +110,7 @@ def remove_part(part: Part, output_dir: Path | None) -> None:
     if merged_here and part.path.name == store.RESULTS_FILE:
         return
     if not merged_here:
-        for path in part.files():
+        for path in part.written():
             _remove_with_empty_parents(path, folder)
     if part.path.name == store.RESULTS_FILE:  # Otherwise these are another run's.
         write.remove_rendered(folder)
@@ -120,7 +135,7 @@ def _earlier_files(folder: Path) -> set[Path]:
     path = folder / store.RESULTS_FILE
     if any((folder / name).exists() for name in OUR_FOLDERS):
         with contextlib.suppress(ReportError):
-            return Part(path, store.load(path)).files()
+            return Part(path, store.load(path)).written()
     return set()
 
 
@@ -130,7 +145,7 @@ def _stage(
     """Returns the results with their new paths, and the staged copy for each of those."""
     owners = {id(cell): index for index, part in enumerate(parts) for cell in part.results.cells}
     # What a part already has in `folder` keeps its place.
-    here = (part for part in parts if part.path.parent.resolve() == folder)
+    here = (part for part in parts if _is_in(part, folder))
     sources = {path: path for part in here for path in part.files()}
     staged: dict[Path, Path] = {}
 
@@ -173,16 +188,19 @@ def _transfer(source: Path, target: Path, move: bool) -> None:
         shutil.copy2(source, target)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _is_in(part: Part, folder: Path) -> bool:
+    return part.path.parent.resolve() == folder
+
+
+def _files_under(path: Path) -> list[Path]:
+    """The path itself, or all in it that is no folder. A link counts as a file."""
+    paths = [path, *path.rglob("*")] if path.is_dir() and not path.is_symlink() else [path]
+    return [each for each in paths if each.is_symlink() or not each.is_dir()]
 
 
 def _remove_with_empty_parents(path: Path, stop: Path) -> None:
     with files.writing(path):
-        _remove(path)
+        path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         while (path := path.parent) != stop:
             path.rmdir()

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from pathlib import Path
 
 from jaxcross.reports import files, spreadsheet, store
+from jaxcross.reports.errors import ReportError
 from jaxcross.reports.results import Gate, Results
 from jaxcross.reports.store import HTML_FILE as HTML_FILE
 from jaxcross.reports.store import REPORT_FILE as REPORT_FILE
 
 BADGE_FILE = "badge.svg"
 PLOTS_FOLDER = "plots"
+_STORED_RUN = re.compile(rb'"format_version"\s*:')  # A results.json of ours, even a damaged one.
 
 
 def write_report(
@@ -45,6 +48,23 @@ def write_report(
     finally:  # A run may have taken an hour, so its results outlive a failure to render them.
         files.write_together({output_dir / name: text for name, text in texts.items()})
         remove_rendered(output_dir, keep=frozenset(texts))
+
+
+def refuse_foreign_files(output_dir: Path) -> None:
+    """Raises `ReportError` if a first report there would overwrite a file of the user's."""
+    results, table = output_dir / store.RESULTS_FILE, output_dir / spreadsheet.CSV_FILE
+    with files.writing(output_dir):
+        if results.is_file() and _STORED_RUN.search(results.read_bytes()):
+            return
+        pages = (output_dir / name for name in (REPORT_FILE, HTML_FILE, BADGE_FILE))
+        foreign = [results, *([] if spreadsheet.is_ours(table) else [table])]
+        foreign += [page for page in pages if not files.is_ours(page)]
+        taken = [path for path in foreign if path.is_file() and path.stat().st_size]
+    if taken:
+        raise ReportError(
+            f"{taken[0]} was not written by jaxcross, and the report would replace it. "
+            "Move it, or choose another --output_dir."
+        )
 
 
 def check_template(text: str, name: str) -> None:

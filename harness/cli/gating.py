@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxcross.converters.folders import locked
 from jaxcross.harness import storage
 from jaxcross.harness.cli.arguments import Arguments, program
 from jaxcross.harness.errors import UsageError
@@ -50,12 +52,13 @@ class Gating:
         from jaxcross.reports.gate.update import update_baseline
 
         name, path = self.baseline.name, local_path(self.baseline.name)
-        current = _read_or_start(path, name)  # It may have been edited during the run.
-        update = update_baseline(current, results, remove_stale=self.strict)
-        updated = replace(parse_baseline(update.text, name), folder=current.folder)
-        if update.text == current.text:
-            return updated, f"{name} is up to date."
-        files.write_atomically(path, update.text)
+        with files.writing(path), locked(Path(os.path.realpath(path)).parent):
+            current = _read_or_start(path, name)  # It may have been edited during the run.
+            update = update_baseline(current, results, remove_stale=self.strict)
+            updated = replace(parse_baseline(update.text, name), folder=current.folder)
+            if update.text == current.text:
+                return updated, f"{name} is up to date."
+            files.write_atomically(path, update.text)
         remark = f"Wrote {name}. Entries: {update.added} added, {update.changed} changed, "
         remark += f"{update.removed} removed."
         if update.rows_added or update.rows_changed or update.rows_removed:

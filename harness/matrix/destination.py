@@ -9,11 +9,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxcross.converters.folders import locked
 from jaxcross.harness import storage
 from jaxcross.harness.errors import UsageError
 from jaxcross.reports import files, store
+from jaxcross.reports.errors import ReportError
 from jaxcross.reports.folder import OUR_FOLDERS, Part, fill_folder
 from jaxcross.reports.results import Results
+from jaxcross.reports.write import refuse_foreign_files
 
 
 def local_path(location: str) -> Path:
@@ -32,8 +35,12 @@ def check_output_dir(output_dir: str) -> None:
         raise UsageError("--output_dir is empty. Give a folder, or leave the flag out.")
     if storage.is_remote(output_dir):
         storage.check_writable(output_dir)
-    else:
+        return
+    try:
         files.check_writable(local_path(output_dir) / store.RESULTS_FILE)
+        refuse_foreign_files(local_path(output_dir))
+    except ReportError as error:
+        raise UsageError(str(error)) from error
 
 
 def deliver(
@@ -47,7 +54,8 @@ def deliver(
     """Writes the report and the parts' files to a folder or a URL. Prints nothing."""
     if not storage.is_remote(output_dir):
         folder = local_path(output_dir)
-        return fill_folder(folder, results, parts, markdown=markdown, template=template)
+        with files.writing(folder), locked(folder):
+            return fill_folder(folder, results, parts, markdown=markdown, template=template)
     folder = Path(tempfile.mkdtemp(prefix="jaxcross-report-"))
     try:
         return fill_folder(folder, results, parts, markdown=markdown, template=template)

@@ -4,7 +4,7 @@ from jaxcross.reports.errors import ReportError
 from jaxcross.reports.folder import Part, fill_folder, remove_part
 from jaxcross.reports.merge import merge
 from jaxcross.reports.results import Finding
-from jaxcross.reports.write import write_report
+from jaxcross.reports.write import refuse_foreign_files, write_report
 from tests.reports.samples import cell, run_of
 
 
@@ -75,13 +75,37 @@ def test_a_results_file_reaches_nothing_outside_our_folders(tmp_path, path):
 def test_a_new_run_replaces_the_files_of_the_one_before_and_no_others(tmp_path):
     out = part_in(tmp_path / "out", "old").path.parent
     (out / "artifacts/mine").touch()
-    (out / "artifacts/new").mkdir()
-    (out / "artifacts/new/leftover").touch()
     new = part_in(tmp_path / "new", "new")
     fill_folder(out, new.results, [new])
     assert names_in(out / "artifacts") == ["mine", "model", "new"]
     assert names_in(out / "repro") == ["data", "new", "repro.py"]
     assert (out / "logs/same.log").read_text() == "new"
+
+
+def test_a_users_file_among_our_artifacts_outlives_reruns_and_merges(tmp_path):
+    out, mine = tmp_path / "out", ["artifacts/a/notes", "repro/a/fixed.py"]
+
+    def run(name):
+        part = part_in(tmp_path / name, name)
+        return Part(out / "results.json", fill_folder(out, part.results, [part], markdown=False))
+
+    first = run("a")
+    for name in mine:
+        (out / name).write_text("mine")
+    fill_folder(out, first.results, [first], markdown=False)  # Rendered again in its place.
+    run("a")
+    remove_part(run("b"), tmp_path / "merged")
+    left = (path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
+    assert sorted(left) == mine
+
+
+@pytest.mark.parametrize("name", ["results.json", "results.csv", "badge.svg"])
+def test_a_first_report_does_not_replace_a_users_file(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ReportError, match=f"{name} was not written by jaxcross"):
+        refuse_foreign_files(tmp_path)
+    write_report(run_of(cell("a")), tmp_path)
+    refuse_foreign_files(tmp_path)
 
 
 def test_a_report_that_cannot_be_written_leaves_the_earlier_ones_files(tmp_path):
