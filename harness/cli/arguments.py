@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from absl import flags
 
+from jaxcross.harness.cli import flag_files
 from jaxcross.harness.errors import UsageError
 
 _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
@@ -62,8 +63,9 @@ def parse(
     """Parses the words after the command."""
     values = flags.FlagValues()
     define(values)
+    _refuse_joined_flags(words, values)
     try:
-        files = values([command, *words])[1:]
+        files = values([command, *flag_files.expand(words)])[1:]
     except flags.UnrecognizedFlagError as error:
         near = difflib.get_close_matches(error.flagname, list(values), n=1)
         guess = f"Did you mean --{near[0]}? " if near else ""
@@ -71,9 +73,20 @@ def parse(
             f"`jaxcross {command}` has no flag --{error.flagname}. {guess}"
             f"See `jaxcross {command} --help`."
         ) from error
-    except (flags.Error, UnicodeError) as error:
+    except flags.Error as error:
         raise UsageError(f"{error}. See `jaxcross {command} --help`.") from error
     return Arguments(command, values, files, words)
+
+
+def _refuse_joined_flags(words: Sequence[str], values: flags.FlagValues) -> None:
+    """Quotes around several flags would make the later ones part of the first one's value."""
+    for word in words:
+        for name in re.findall(r"\s--(\w+)(?=$|[\s=])", word):
+            if name in values or name.removeprefix("no") in values:
+                raise UsageError(
+                    f"{word!r} is one word, so --{name} would not count as a flag. "
+                    "Put quotes around each flag on its own."
+                )
 
 
 def flags_help(define: Callable[[flags.FlagValues], None]) -> str:
