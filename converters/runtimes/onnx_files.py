@@ -13,7 +13,7 @@ from jaxcross.converters.placement import FileOp
 Release = tuple[int, ...]
 
 # The first release that takes each operator set, and each version of the format.
-_OPSETS = {15: 9, 16: 11, 17: 12, 18: 14, 19: 15, 20: 17, 21: 18, 22: 21, 23: 23, 24: 24}
+_OPSETS = {15: 9, 16: 11, 17: 12, 18: 14, 19: 16, 20: 17, 21: 18, 22: 21, 23: 23, 24: 24}
 _FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
 _OPERATORS = {"MatMulNBits": 17}
 

@@ -170,7 +170,7 @@ def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
     ("column", "oldest"),
     [
         ("onnx", "onnxruntime 1.17"),
-        ("onnx@1.15.1", "onnxruntime 1.15"),
+        ("onnx@1.15.1", "onnxruntime 1.14"),
         ("litert", "TensorFlow Lite 2.9"),
         ("litert@2.8.0", "TensorFlow Lite 2.7"),
         ("litert+int8", "TensorFlow Lite 2.17"),
