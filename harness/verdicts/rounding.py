@@ -6,6 +6,7 @@ no further from JAX than those runs do: in each element, in all, and in any one 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,12 @@ from jaxcross.harness.verdicts.tolerance import Array, is_float, scale_of, widen
 # rounding only just reaches. The furthest of them lies about 8 standard deviations out.
 RUNS, STRENGTH = 24, 4.0
 ROUGH_RUNS, ROUGH_STRENGTH = 6, 64.0
+# Larger disturbances do not cover smaller ones where the size of the rounding steers the model. An
+# adaptive solver whose error estimate is pure rounding takes shorter steps in every one of those
+# runs. So further runs are disturbed about as much as a real runtime is. Where errors grow in
+# proportion they add nothing, even with their margin.
+GENTLE_RUNS, GENTLE_STRENGTHS = 64, (0.5, 0.7, 1.0, 1.2)
+_GENTLE_MARGIN, _GENTLE_MARGIN_IN_TOTALS = 2.0, 3.0
 # Where rounding moves an element by more than this share of its size, and the rough runs move it
 # hardly further, it has flipped or is chaos. "As near as the runs" would be true of any answer.
 _LOUD, _GROWTH = 0.02, 2.0
@@ -41,11 +48,13 @@ class DisturbedRuns:
         usual: At `STRENGTH`.
         rough: At `ROUGH_STRENGTH`.
         overflows: Undisturbed, and then with stand-ins for whatever overflows on the way.
+        gentle: At the `GENTLE_STRENGTHS`. A large model has fewer than `GENTLE_RUNS`.
     """
 
     usual: Sequence[Sequence[Array]]
     rough: Sequence[Sequence[Array]]
     overflows: Sequence[Sequence[Array]]
+    gentle: Sequence[Sequence[Array]] = ()
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,11 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
     for run in usual:
         matched = matched | pair.near(run, pair.found)
         kept += pair.near(run, pair.expected)
+    gentle = [run[pair.output] for run in runs.gentle]
+    for run in gentle:
+        matched = matched | pair.near(run, pair.found)
     reach, spread = _reach_and_spread(pair, usual)
+    gentle_reach = _reach_and_spread(pair, gentle or [pair.expected])[0]
     ignored = np.zeros(pair.expected.shape, bool)
     if lenient:
         plain, *others = (run[pair.output] for run in runs.overflows)
@@ -115,8 +128,8 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
     loud = spread > STRENGTH * _LOUD * size
     # The rough runs have the same disturbances as the first of the usual ones, only larger.
     rough = _reach_and_spread(pair, [run[pair.output] for run in runs.rough])[1]
-    gentle = _reach_and_spread(pair, usual[: len(runs.rough)])[1]
-    growth = rough / np.where(gentle > 0, gentle, np.where(spread > 0, spread, 1))
+    alike = _reach_and_spread(pair, usual[: len(runs.rough)])[1]
+    growth = rough / np.where(alike > 0, alike, np.where(spread > 0, spread, 1))
     unstable = loud & bool(loud.any() and np.median(growth[loud]) < _GROWTH)
     # An element that often stays put, and else jumps, hangs on a tie.
     jumps = (kept >= len(usual) / 4) & (reach > pair.allowed)
@@ -129,12 +142,13 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
         for run in usual:
             matched |= unstable & (np.abs(pair.values(run) - pair.values(pair.found)) <= slack)
         ignored |= unstable & lenient
-    within = pair.finite & ~unstable & (pair.error <= pair.allowed + reach)
+    furthest = np.maximum(reach, _GENTLE_MARGIN * gentle_reach * ~(loud | jumps))
+    within = pair.finite & ~unstable & (pair.error <= pair.allowed + furthest)
     wrong = ~(matched | ignored | within)
     # A share of the runs' reach stands for one rounding only where errors grow in proportion.
     bent = (spread > STRENGTH * _BENT * size) & (growth < 0.75 * ROUGH_STRENGTH / STRENGTH)
     smooth = pair.finite & ~(ignored | unstable | jumps | bent)
-    totals = _totals(pair, usual, spread / STRENGTH, smooth)
+    totals = _totals(pair, usual, gentle, spread / STRENGTH, smooth)
     return Opinion(wrong, bool((wrong & unstable).any()), totals)
 
 
@@ -181,15 +195,17 @@ def _reach_and_spread(pair: Pair, runs: Sequence[Array]) -> tuple[Array, Array]:
     return np.asarray(reach), np.asarray(spread / np.sqrt(len(runs)))
 
 
-def _totals(pair: Pair, runs: Sequence[Array], noise: Array, chosen: Array) -> Totals:
+def _totals(
+    pair: Pair, runs: Sequence[Array], gentle: Sequence[Array], noise: Array, chosen: Array
+) -> Totals:
     allowed = pair.allowed[chosen]
     unit = np.maximum(noise[chosen] + allowed * pair.shared, np.finfo(float).tiny)
     values = widen(pair.expected)[chosen] / unit
     # The offset's weights are relative, so that they neither overflow nor differ between trials.
     level = (scale_of(pair.expected) or pair.tolerance.atol) / unit
 
-    def sums(array: Array) -> tuple[Any, ...]:
-        moved = _deviation(pair, array)[chosen] / unit
+    def sums(array: Array, margin: float = 1.0) -> tuple[Any, ...]:
+        moved = margin * _deviation(pair, array)[chosen] / unit
         return np.vdot(moved, moved), np.vdot(values, moved), np.vdot(level, moved)
 
     floor = allowed / unit
@@ -198,5 +214,8 @@ def _totals(pair: Pair, runs: Sequence[Array], noise: Array, chosen: Array) -> T
     gain = pair.tolerance.rtol * pair.shared * np.vdot(values, values)
     gain = gain if pair.is_narrow else np.abs(values) @ shared
     tolerated = (floor @ floor, gain, level @ shared)
-    power, gains, offsets = np.array([sums(pair.found), tolerated, *map(sums, runs)]).T
+    # Repeated to one length, since the totals of large trials and small ones add up.
+    further = itertools.cycle([sums(run, _GENTLE_MARGIN_IN_TOTALS) for run in gentle])
+    rows = [sums(pair.found), tolerated, *map(sums, runs), *itertools.islice(further, GENTLE_RUNS)]
+    power, gains, offsets = np.array(rows).T
     return Totals(power.real, gains, offsets)

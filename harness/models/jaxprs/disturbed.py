@@ -23,6 +23,8 @@ from jaxcross.converters.jax_compat import is_literal
 from jaxcross.harness.models.jaxprs.interpreter import Interpreter, bind
 from jaxcross.harness.models.jaxprs.structure import Site, bodies
 from jaxcross.harness.verdicts.rounding import (
+    GENTLE_RUNS,
+    GENTLE_STRENGTHS,
     ROUGH_RUNS,
     ROUGH_STRENGTH,
     RUNS,
@@ -62,6 +64,7 @@ _APPROXIMATION = 3.0
 _SATURATING = ("logistic", "tanh", "erf", "erfc", "sin", "cos")
 _VANISHING = ("exp", "exp2", "logistic")
 _STAND_INS = (0.75, -1e4)
+_LARGE = 2**18  # Elements of weights, inputs and outputs.
 # A loop that runs until nothing changes would never end while it is disturbed. So each may take
 # some times the steps of the longest undisturbed loop, which is itself cut short at last.
 _STEPS_FACTOR, _SPARE_STEPS, _MOST_STEPS = 10, 200, 1_000_000
@@ -91,12 +94,18 @@ def disturbed_runs(
 
         try:
             plain = np.uint32(0), np.float32(0), np.float32(0), np.int32(most_steps)
-            _, longest = run([*arrays, *tails[0]], *plain)
+            outputs, longest = run([*arrays, *tails[0]], *plain)
             most_steps = _STEPS_FACTOR * int(longest) + _SPARE_STEPS
+            is_large = sum(map(np.size, (*arrays, *tails[0], *outputs))) > _LARGE
+            count = GENTLE_RUNS // 8 if is_large else GENTLE_RUNS
+            if len(tails) > 1:  # Each run goes on from its own state, so they stay as many.
+                count = len(tails) - RUNS - ROUGH_RUNS - 1 - len(_STAND_INS)
+            gentle = zip(range(RUNS, RUNS + count), itertools.cycle(GENTLE_STRENGTHS))
             return DisturbedRuns(
                 [once(seed, STRENGTH) for seed in range(RUNS)],
                 [once(seed, ROUGH_STRENGTH) for seed in range(ROUGH_RUNS)],
                 [once(0, 0, stand_in) for stand_in in (0.0, *_STAND_INS)],
+                [once(seed, strength) for seed, strength in gentle],
             )
         except Exception as error:
             reason = str(error).strip().partition("\n")[0][:200]
