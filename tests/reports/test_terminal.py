@@ -1,7 +1,11 @@
 import io
+from dataclasses import replace
 
 import pytest
 
+from jaxcross.harness.matrix.failures import unreviewed
+from jaxcross.harness.workers.protocol import TimedOut
+from jaxcross.reports.results import Caveat
 from jaxcross.reports.terminal import print_summary
 from tests.reports.samples import DOZEN, cell, run_of, varied
 
@@ -37,6 +41,16 @@ def test_causes_counts_and_incompleteness():
     text = printed(run_of(*cells, cell(cached=True), complete=False, incomplete_reason="Stopped."))
     assert "run_error: a, b with c\n    No kernel.\n" in text
     assert text.endswith("3 cells (1 cached): 1 pass, 2 run_error\nINCOMPLETE. Stopped.\n")
+
+
+def test_a_second_opinion_that_timed_out_is_shown():
+    late = TimedOut(
+        "Past the time limit of 60 s while running trial 1 with its roundings disturbed."
+    )
+    differs = cell("a", status="mismatch", message="It differs. " * 99)
+    doubted = replace(cell("b"), caveats=(Caveat("probe", "It differs. " * 99),))
+    text = printed(run_of(*(unreviewed(each, late) for each in (differs, doubted))))
+    assert text.count("No second opinion on rounding: Past the time limit of 60 s") == 2
 
 
 def test_colour_is_for_terminals_and_never_comes_from_a_message(monkeypatch):
