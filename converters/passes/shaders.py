@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import INT32, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Dim, Node, Type, Value, is_static
 from jaxcross.converters.passes.rewriting import Rewriter
 
 # float32 holds every integer up to this one.
@@ -56,6 +56,14 @@ def reversed_by_index(g: Rewriter, x: Value, axis: int) -> Value:
     """For an axis of known size."""
     indices = g.constant(np.arange(x.shape[axis])[::-1], INT32)
     return g.call("take", x.type, x, indices, axis=axis)
+
+
+def stretch(g: Rewriter, x: Value, axis: int, start: Dim, stop: Dim) -> Value:
+    """Slices x from `start` to `stop` along one axis."""
+    starts, limits, shape = [0] * len(x.shape), list(x.shape), list(x.shape)
+    starts[axis], limits[axis], shape[axis] = start, stop, stop - start
+    bounds = {"start_indices": tuple(starts), "limit_indices": tuple(limits), "strides": None}
+    return g.call("slice", Type(tuple(shape), x.dtype), x, **bounds)
 
 
 def sliced_by_index(g: Rewriter, node: Node) -> Value | None:

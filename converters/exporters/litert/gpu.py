@@ -7,17 +7,30 @@ NaN on the CPU is left out, since a GPU promises nothing of it.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from jaxcross.converters.exporters.litert import target
-from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Shape, Type, Value
+from jaxcross.converters.ir.graph import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    SMALL,
+    Block,
+    Node,
+    Op,
+    Shape,
+    Type,
+    Value,
+    readers,
+)
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
-from jaxcross.converters.passes import extremes, guards, shaders, tidying
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes import extremes, guards, shaders, tidying, weights
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 _RANK = 4
 _COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
@@ -212,6 +225,54 @@ def _computed_bias(g: Rewriter, node: Node) -> Value | None:
     return g.each(activation, y) if (activation := node.op.params.get("activation")) else y
 
 
+class _Ungrouper(Rewriter):
+    """Takes apart the grouped convolutions that the delegate gets wrong or crashes on.
+
+    Those are the ones whose kernel is no constant of the file, unless each channel has one output.
+    Such a kernel is computed, or is one of several views of a weight that is stored once. LiteRT.js
+    also fails on groups whose channels do not come in fours.
+    """
+
+    def rewritten(self, old: Block) -> Block:
+        large = (x for x in readers(old) if x.const is not None and x.size > SMALL)
+        self._views = Counter(map(weights.stored, large))
+        return super().rewritten(old)
+
+    def step(self, node: Node) -> list[Value] | None:
+        if node.op.name not in ("grouped_conv2d", "depthwise_conv2d"):
+            return None
+        kernel = self.original.args[1]
+        is_constant = kernel.const is not None and self._views[weights.stored(kernel)] < 2
+        if node.op.name == "depthwise_conv2d":
+            return None if is_constant else self._repeated(node)
+        inputs = kernel.shape[2]
+        outputs = kernel.shape[3] * inputs // node.args[0].shape[3]
+        return None if is_constant and inputs % 4 == outputs % 4 == 0 else [self._by_group(node)]
+
+    def _by_group(self, node: Node) -> Value:
+        op, (x, kernel, *bias) = node.op, node.args
+        inputs = kernel.shape[2]
+        groups = x.shape[3] // inputs
+        outputs, parts = op.shape[3] // groups, []
+        for group in range(groups):
+            own = shaders.stretch(self, x, 3, group * inputs, (group + 1) * inputs)
+            span = group * outputs, (group + 1) * outputs
+            arrays = (shaders.stretch(self, w, len(w.shape) - 1, *span) for w in (kernel, *bias))
+            out = Type((*op.shape[:3], outputs), op.dtype)
+            parts.append(self.call("conv2d", out, own, *arrays, **op.params))
+        return self.call("concatenate", op.outs[0], *parts, dimension=3)
+
+    def _repeated(self, node: Node) -> list[Value] | None:
+        x, kernel, *bias = node.args
+        *window, channels, copies = kernel.shape
+        if copies == 1:
+            return None
+        places = self.constant(np.arange(channels).repeat(copies), INT32)
+        x = self.call("take", Type((*x.shape[:3], channels * copies), x.dtype), x, places, axis=3)
+        kernel = self.reshape(kernel, (*window, channels * copies, 1))
+        return self.apply(node.op, [x, kernel, *bias])
+
+
 def _two_operands(g: Rewriter, node: Node) -> Value | None:
     """It crashes on one tensor as both, as in `x @ x.T`."""
     x, y, *bias = node.args
@@ -255,6 +316,7 @@ PIPELINE = replace(
     target.PIPELINE,
     mends=stepping("mend for LiteRT's GPU delegate", _MENDS),
     layout=(
+        Pass("take groups apart", lambda block: _Ungrouper().rewritten(block)),
         stepping("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),
         stepping("pool past the delegate's start", {"max_pool": extremes.past(_POOL_LIMIT)}),
         *target.PIPELINE.layout,

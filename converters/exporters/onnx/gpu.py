@@ -63,6 +63,30 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
+def _padded_at_end(g: Rewriter, node: Node) -> Value | None:
+    """Pads a convolution at its start too, and cuts off the row that this adds.
+
+    The provider takes a convolution for a matrix product if its window is one element or the whole
+    image and nothing is padded at the start. It overlooks the padding at the end.
+    """
+    op, x = node.op, node.args[0]
+    if op["layer"] != "conv2d" or isinstance(op["padding"], str):
+        return None
+    (top, bottom), (left, right) = op["padding"]
+    window, (down, across) = node.args[1].shape[2:], op["strides"]
+    sizes = zip(x.shape[2:], window, strict=True)
+    may_be_whole = all(not is_static(pair) or pair[0] == pair[1] for pair in sizes)
+    if window == (1, 1) == (down, across):
+        is_misread = bool(bottom or right)
+    else:
+        is_misread = may_be_whole and (bottom >= down or right >= across)
+    if top or left or not is_misread:
+        return None
+    batch, channels, height, width = op.shape
+    taller = op.changed((batch, channels, height + 1, width), padding=((down, bottom), (0, right)))
+    return shaders.stretch(g, g.add_node(taller, node.args)[0], 2, 1, height + 1)
+
+
 _MENDS = {
     **dict.fromkeys(("erf", "gelu", "logistic", "tanh"), _second_activation),
     "and": _and,
@@ -82,4 +106,5 @@ def pipeline(opset: int) -> Pipeline:
     usual = target.pipeline(opset)
     own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
     mends = {"attention": target.MENDS["attention"], **_MENDS}
-    return replace(usual, target=own, mends=stepping("mend for WebGPU", mends))
+    layout = *usual.layout, stepping("pad at both ends", {"channels_first": _padded_at_end})
+    return replace(usual, target=own, mends=stepping("mend for WebGPU", mends), layout=layout)
