@@ -18,6 +18,7 @@ _DENSE = """
     jax.nn.relu(X@RIGHT+ROW)
     jax.nn.relu6(3*X@RIGHT)
     jax.nn.gelu(X@ACROSS.T)
+    X+jax.nn.relu(X@SQUARE-50)
     ACROSS@X.mT
     X@RIGHT+(X@RIGHT).mean(0)
     jnp.tanh(X@RIGHT)@RIGHT.T
@@ -46,6 +47,8 @@ _CONVOLUTIONS = """
     (lambda X:ALIKE)(jax.nn.relu(ALIKE))
     jnp.concatenate([X,ALIKE],-1)
     X*jax.nn.sigmoid(ALIKE.mean(1,keepdims=True))
+    X+jax.nn.relu(ALIKE-50)
+    1e-4*CONV+ROW
     UP
     jax.nn.relu(UP+ROW)
     jax.grad(lambda X:(jnp.tanh(CONV)**2).sum())(X)

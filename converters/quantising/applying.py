@@ -17,7 +17,7 @@ from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.packing import Packed
 from jaxcross.converters.quantising.recipe import Precision
-from jaxcross.converters.quantising.regions import Regions, float_operands
+from jaxcross.converters.quantising.regions import MOST_BIAS_LEVEL, Regions, float_operands
 from jaxcross.converters.quantising.rounding import keeps_pair_limit
 from jaxcross.converters.quantising.smoothing import Smoothing
 
@@ -170,6 +170,8 @@ class _Applier(Rewriter):
         if precision is Precision.STATIC:
             x, grid = self._narrow(node.args[0], self.original.args[0])
             sums = np.rint(known / (packed.rounded.scales[:, 0] * np.float64(grid.scale)))
+            # The correction of a shared layer is for all its uses, of which this may be a dead one.
+            sums = sums.clip(-2 * MOST_BIAS_LEVEL, 2 * MOST_BIAS_LEVEL)
             args = x, levels, scales, self._constant(sums.astype(INT32))
             return self._widened("static_layer", node, *args, **params, input_grid=grid)
         x = self._into_norm(packed.smoothing) or self._smoothed(node.args[0], packed.smoothing)

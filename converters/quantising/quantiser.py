@@ -244,7 +244,7 @@ class Quantiser:
 def _least_scales(nodes: Sequence[Node], grids: Mapping[Any, Grid]) -> Array | float:
     """With smaller ones, a bias would not fit 32 bits."""
     limits = [
-        abs(node.args[2].const) / (grids[node.args[0]].scale * 2**28)
+        abs(node.args[2].const) / (grids[node.args[0]].scale * regions.MOST_BIAS_LEVEL)
         for node in nodes
         if len(node.args) > 2 and node.args[2].const is not None
     ]

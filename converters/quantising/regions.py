@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,6 +20,10 @@ _BETWEEN_LAYERS = KEEP_GRID | {"add", "relu", "relu6"}
 _RECTIFIERS = ("relu", "relu6")
 # The grids on which LiteRT's kernels insist, as a scale and the zero's distance from the first.
 _FIXED = {"logistic": (1 / 256, 0), "softmax": (1 / 256, 0), "tanh": (1 / 128, 128)}
+# Integer kernels rescale their result by less than 256, and LiteRT fails to load a file that asks
+# for more. A result that calibration shows as all zeros, or nearly, would.
+_MOST_GAIN = 128
+MOST_BIAS_LEVEL = 2**28  # This leaves room for the sums in 32 bits.
 
 
 @dataclass
@@ -103,8 +108,19 @@ def find_regions(
         elif grid := own_grid(y):
             regions.grids[y] = grid
         elif everything or not (kind == "matmul" and abilities.float_dense):
-            regions.grids[y] = grid_of(y)
+            grid = grid_of(y)
+            finest = float(np.float32(_step_of(node, node in layers, regions.grids) / _MOST_GAIN))
+            regions.grids[y] = replace(grid, scale=max(grid.scale, finest))
     return regions
+
+
+def _step_of(node: Node, is_layer: bool, grids: Mapping[Value, Grid]) -> float:
+    """The most that one unit of an op's integer result stands for, before that is rescaled."""
+    if is_layer:
+        weights, *bias = (float(abs(np.asarray(x.const)).max()) for x in node.args[1:])
+        return max(grids[node.args[0]].scale * weights, sum(bias) / MOST_BIAS_LEVEL)
+    scales = [grids[x].scale for x in float_operands(node)]
+    return math.prod(scales) if kind_of(node) in ("mul", "matmul") else max(scales)
 
 
 def _joined(

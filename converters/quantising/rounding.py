@@ -183,11 +183,14 @@ def own_grid(matrix: Array, most: int) -> Rounded | None:
 
 def _own_steps(rows: Array, most: int) -> Array | None:
     largest = abs(rows).max(1)
-    steps = np.where(largest == 0, 1.0, np.nan)
+    steps = np.where(largest == 0, np.inf, np.nan)
     for count in range(1, most + 2):
         left = np.flatnonzero(np.isnan(steps))
         for width in (16, None):  # A few columns rule most counts out.
             levels = rows[left, :width] / (largest[left, None] / count)
             left = left[((abs(levels - np.rint(levels)) < 1e-3) & (levels < most + 0.5)).all(1)]
         steps[left] = largest[left] / count
-    return None if np.isnan(steps).any() else steps
+    if np.isnan(steps).any():
+        return None
+    # A row of zeros takes the finest step of the others, since its bias is rounded by it.
+    return np.where(largest == 0, steps.min() if largest.any() else 1e-20, steps)

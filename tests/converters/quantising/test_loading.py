@@ -49,3 +49,21 @@ def test_onnx_runtime_leaves_a_float_layer_between_static_ones_alone(precision, 
 def test_a_narrow_head_loads_in_int4(outputs, tmp_path):
     case = Case(lambda w, x: x @ w, [weights(128, outputs)], drawn(8, 128))
     assert case.run("litert+int4", tmp_path) > 15
+
+
+@pytest.mark.parametrize("integers", [False, True])
+def test_results_that_are_all_zero_load_in_litert(integers, tmp_path):
+    def model(first, second, x):
+        y, relu = conv(x, first), jax.nn.relu
+        dead = conv(relu(conv(x, second) - 50), first), conv(relu(y + (x - 50)), second)
+        return y + sum(dead) + conv(x, 0 * first) + relu(y) * relu(-y)
+
+    case = Case(model, [weights(3, 3, 8, 8, seed=seed) for seed in range(2)], drawn(1, 6, 6, 8))
+    assert case.run("litert+int8", tmp_path, integer_io=integers) > 28
+
+
+@pytest.mark.parametrize("name", INT8)
+def test_pruned_channels_of_weights_on_a_grid_keep_their_bias(name, tmp_path):
+    kernel = jnp.sign(weights(3, 3, 8, 8)) * (jnp.arange(8) % 2) * jnp.linspace(1e-4, 2e-4, 8)
+    case = Case(lambda w, x: conv(x, w) + 1e-3, [kernel], drawn(1, 6, 6, 8))
+    assert case.run(name, tmp_path) > 30
