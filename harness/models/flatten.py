@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ from jaxcross.converters.ir.shape_specs import (
 )
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names, argument_names, result_names
+from jaxcross.harness.models import keras_calls
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.libraries import input_parameters
 from jaxcross.harness.models.model import ModelHarness
@@ -84,7 +86,8 @@ class FlatModel:
         )
         leaves, structure = jax.tree.flatten(list(self.harness.inputs))
         arguments = [_like(leaf, array) for leaf, array in zip(leaves, inputs, strict=True)]
-        result = self.harness.apply(variables, *jax.tree.unflatten(structure, arguments))
+        given = jax.tree.unflatten(structure, arguments)
+        result = keras_calls.guarded(functools.partial(self.harness.apply, variables, *given))
         self._result_names[:] = result_names(result)
         return result
 

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.signature import Names, argument_names, parameter_names, result_names
+from jaxcross.converters.signature import Names, argument_names, result_names
 from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.models.example import Harness, Row
 from jaxcross.harness.models.flatten import FlatModel, flat_arrays, flat_inputs, leaf_paths
-from jaxcross.harness.models.libraries import PARAMETERS
+from jaxcross.harness.models.libraries import entry_parameters
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.harness import EntryPoint, StatefulHarness
 
@@ -93,7 +93,7 @@ class FlatStateful:
 
     def _names(self, name: str) -> Names:
         entry = self.harness.entries[name]
-        parameters = getattr(entry.fn, PARAMETERS, None) or parameter_names(entry.fn)[2:]  # type: ignore[arg-type]
+        parameters = entry_parameters(entry.fn)
         inputs = _apart(argument_names(parameters, list(entry.inputs)), ())
         outputs = _apart(result_names(self.results[name]), inputs)
         return Names(
