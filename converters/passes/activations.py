@@ -13,8 +13,6 @@ from jaxcross.converters.passes import matching as m
 from jaxcross.converters.passes.rewriting import Rewriter, Step, stepping
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])
-# From here down, adding a score changes no bit of a mask's fill value.
-_ABSORBING = -1e30
 
 
 def of_float32(step: Callable[[Rewriter, Value], Value | None]) -> Step:
@@ -101,7 +99,8 @@ def _gelu(g: Rewriter, y: Value) -> Value | None:
         if fits and product.coefficient == 0.5 and x.shape == y.shape:
             for approximate in (True, False):
                 if _is_gate(gates[0], x, approximate):
-                    return g.call("gelu", x.type, x, approximate=approximate)
+                    by_erfc = bool(gates[0].made_by("erfc"))
+                    return g.call("gelu", x.type, x, approximate=approximate, by_erfc=by_erfc)
     return None
 
 
@@ -120,29 +119,9 @@ def _softmax(g: Rewriter, y: Value) -> Value | None:
     return g.call("softmax", x.type, x) if fits else None
 
 
-def hidden_scores(choice: Node) -> Value | None:
-    """The scores, if this `choose` masks them with a value that adding them would not change."""
-    for scores, fill in (choice.args[:2], choice.args[1::-1]):
-        absorbs = fill.scalar is not None and fill.scalar <= _ABSORBING
-        if absorbs and scores.shape == choice.op.shape:
-            return scores
-    return None
-
-
-def _added_mask(g: Rewriter, node: Node) -> Value | None:
-    """The choice is made once, on the mask's own small shape, and not for each head and layer."""
-    choice = node.args[0].made_by("choose")
-    scores = hidden_scores(choice) if choice and choice.args[2].shape != node.op.shape else None
-    if choice is None or scores is None:
-        return None
-    bias = g.each("choose", *(0.0 if x is scores else x for x in choice.args))
-    return g.apply(node.op, [g.each("add", scores, bias)])[0]
-
-
 MEANS = stepping(
     "recognise means", {"mul": _mean, "div": _mean}, ("reduce_sum", "reduce_window_sum")
 )
 RELU = stepping("recognise ReLU", {"max": _relu, "min": _relu6})
 GELU = stepping("recognise GELU", {"mul": _gelu, "div": _gelu}, ("tanh", "erf", "erfc"))
 SOFTMAX = stepping("recognise softmax", {"mul": _softmax, "div": _softmax}, ("reduce_max",))
-MASKS = stepping("add masks to scores", {"softmax": _added_mask})

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxcross.converters.ir.graph import FLOAT32, Node, Type, Value, is_static
+from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 from jaxcross.converters.passes import axes as ax
-from jaxcross.converters.passes.activations import hidden_scores
+from jaxcross.converters.passes.masks import may_add_mask
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 
@@ -19,6 +20,15 @@ class _Term:
     axes: ax.Axes
     fill: Value | None = None
     hides: bool = False
+
+
+def _hidden_scores(choice: Node) -> Value | None:
+    """The scores, if this `choose` masks them with a value that adding them would not change."""
+    for scores, fill in (choice.args[:2], choice.args[1::-1]):
+        absorbs = fill.scalar is not None and fill.scalar <= ABSORBING
+        if absorbs and scores.shape == choice.op.shape:
+            return scores
+    return None
 
 
 def _back_to_product(y: Value, depth: int = 8) -> tuple[Node, list[tuple[Node, Value]]] | None:
@@ -47,7 +57,7 @@ def _follow(
             axes = ax.after(axes, [node])
         elif name == "add":
             terms.append(_Term(other, axes))
-        elif name == "choose" and hidden_scores(node) is scores:
+        elif name == "choose" and _hidden_scores(node) is scores:
             terms.append(_Term(node.args[2], axes, other, hides=other is node.args[0]))
         elif (
             name != "choose"
@@ -71,6 +81,12 @@ def _bias(g: Rewriter, terms: list[_Term], want: ax.Axes) -> list[Value]:
             sides = term.fill, bias or g.constant(0, FLOAT32)
             bias = g.each("choose", *(sides if term.hides else sides[::-1]), value)
     return [bias] if bias else []
+
+
+def _masking(terms: list[_Term], q: Value, k: Value, v: Value) -> Masking:
+    if all(term.fill is None for term in terms) or may_add_mask(q, k, v):
+        return Masking.ADDS
+    return Masking.BOTH if any(term.fill is None for term in terms) else Masking.REPLACES
 
 
 def _operand_axes(
@@ -119,7 +135,8 @@ def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
     have = _operand_axes(mixing, 1 - side, their_stack, width, keys)
     v = ax.arranged(g, mixing.args[1 - side], have, [batch, heads, keys, width])
     out = Type((*q.shape[:3], v.shape[3]), FLOAT32)
-    y = g.call("attention", out, q, k, v, *_bias(g, terms, [*asking, keys]), scale=scale)
+    bias, masking = _bias(g, terms, [*asking, keys]), _masking(terms, q, k, v)
+    y = g.call("attention", out, q, k, v, *bias, scale=scale, masking=masking)
     result = [width, queries] if side else [queries, width]
     return ax.arranged(g, y, [*asking, width], [*their_stack, *result])
 

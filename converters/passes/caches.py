@@ -39,7 +39,7 @@ def _attend(g: Rewriter, node: Node, q: Value, bias: Value, batch_axis: int) -> 
     (keys, key_order), (values, value_order) = (
         _as_stored(g, x, batch_axis) for x in node.args[1:3]
     )
-    params = {"scale": node.op["scale"], "orders": (key_order, value_order)}
+    params = {**node.op.params, "orders": (key_order, value_order)}
     out = Type((*q.shape[:3], node.op.shape[3]), q.dtype)
     y = g.call("cached_attention", out, q, keys, values, bias, **params)
     return g.reshape(y, node.op.shape)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, Node, Op, Type, Value
-from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.ir.ops.layers import LINEAR, may_skip_elements, padding_of
+from jaxcross.converters.passes.channels import padded
 from jaxcross.converters.passes.rewriting import Rewriter
 
 _MOST_BROADCAST_AXES = 4
@@ -68,6 +70,16 @@ def reduce_extreme(g: Rewriter, node: Node) -> Value | None:
         return None
     numbers = g.call("reduce_and", Type(op.shape, BOOL), g.each("eq", x, x), axes=op["axes"])
     return g.each("choose", reach_infinity(g, node), math.nan, numbers)
+
+
+def same_padding_apart(g: Rewriter, node: Node, pad: Callable[..., Value] = padded) -> Value | None:
+    """For old XNNPACK, which gives zeros for SAME padding if a window skips elements."""
+    op, (x, kernel, *bias) = node.op, node.args
+    window = kernel.shape[:-2]
+    if op["padding"] == "VALID" or not may_skip_elements(op, window):
+        return None
+    x = pad(g, x, padding_of(op, x.shape[1:-1], window), 0)
+    return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]
 
 
 def broadcast_first(g: Rewriter, node: Node) -> Value:

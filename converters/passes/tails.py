@@ -1,29 +1,38 @@
-"""Finding the sigmoids whose smallest values cannot matter, which may use a faster kernel."""
+"""Finding where the smallest values of an activation matter. Fast kernels lose their digits."""
 
 from __future__ import annotations
 
-from jaxcross.converters.ir.graph import Block, Node, Value, readers
-from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
+import math
 
-# These hand a small absolute error on as it is. A quotient or a logarithm would magnify it.
+from jaxcross.converters.ir.graph import Block, Node, Value, live_nodes, readers
+from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+
+# These add each value to many others, whose rounding covers a small absolute error.
+_COVER = frozenset({*LINEAR, "layer_norm", "rms_norm", "attention", "softmax"})
+# These hand such an error on as it is. A quotient or a logarithm would magnify it.
 _HAND_ON = frozenset(
     {"reshape", "transpose", "slice", "concatenate", "pad_edges", "take", "broadcast", "rev"}
-    | {"add", "sub", "mul", "mean", "max_pool", "avg_pool"}
+    | {"add", "sub", "mul", "mean", "max_pool", "avg_pool", "reduce_window_mean"}
 )
 
 
-def gates_into_convolutions(block: Block) -> set[Node]:
-    """The `logistic` nodes of the SiLUs that go into a convolution, and into nothing but layers.
-
-    A layer adds each such value to many others, whose rounding covers an error in the tail.
-    """
-    exposed, convolved, reads = set(block.results), set[Value](), readers(block)
+def _exposed(block: Block) -> set[Value]:
+    """The values that go anywhere but into layers."""
+    exposed, live = set(block.results), live_nodes(block.results)
     exposed.update(y for node in block.walk() for inner in node.blocks for y in inner.results)
-    for node in reversed(list(block.walk())):
+    for node in reversed([node for node in block.walk() if node in live]):
         name = node.op.name
-        if name not in LINEAR and (name not in _HAND_ON or node.outs[0] in exposed):
+        if name not in _COVER and (name not in _HAND_ON or node.outs[0] in exposed):
             exposed.update(node.args)
-        if name in CONVOLUTIONS or (name in _HAND_ON and node.outs[0] in convolved):
+    return exposed
+
+
+def gates_into_convolutions(block: Block) -> set[Node]:
+    """The `logistic` nodes of the SiLUs that go into a convolution, and into nothing but layers."""
+    exposed, convolved, reads = _exposed(block), set[Value](), readers(block)
+    for node in reversed(list(block.walk())):
+        if node.op.name in CONVOLUTIONS or (node.op.name in _HAND_ON and node.outs[0] in convolved):
             convolved.update(node.args)
     return {
         gate
@@ -32,3 +41,21 @@ def gates_into_convolutions(block: Block) -> set[Node]:
         for x, y in (node.args, node.args[::-1])
         if (gate := y.made_by("logistic")) and gate.args[0] is x and reads[y] == 1
     }
+
+
+def _exact_gelus(block: Block) -> Block:
+    """JAX's exact GELU uses erfc. Every runtime's uses `1 + erf`, which is 0 below -5.6."""
+    exposed = _exposed(block)
+
+    def step(g: Rewriter, node: Node) -> Value | None:
+        if not node.op.params.get("by_erfc") or g.original.outs[0] not in exposed:
+            return None
+        (x,) = node.args
+        return g.each(
+            "mul", g.each("mul", x, 0.5), g.each("erfc", g.each("mul", x, -math.sqrt(0.5)))
+        )
+
+    return stepping("", {"gelu": step}).run(block)
+
+
+GELUS = Pass("spell out each GELU whose tail shows", _exact_gelus)

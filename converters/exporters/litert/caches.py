@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from jaxcross.converters.exporters.litert.graph import Subgraph
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Type
 from jaxcross.converters.ir.ops.caches import HIDDEN
+from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 
 # The length grows in steps of this, since LiteRT plans its memory anew whenever a size changes.
 _STRIDE = 64
@@ -72,6 +73,14 @@ def cached_attention(g: Subgraph, node: Node, q: int, k: int, v: int, bias: int)
     scale, sizes = g.constant(node.op["scale"], FLOAT32), (*node.op.shape[:3], -1)
     q = g.add("MUL", q, scale, out=g.types[q], options=schema.MulOptionsT())
     y = _add(g, "BATCH_MATMUL", q, k, sizes=sizes, options=schema.BatchMatMulOptionsT(False, True))
-    y = _add(g, "ADD", y, _start_of(g, bias, 3, count), sizes=sizes, options=schema.AddOptionsT())
+    part = _start_of(g, bias, 3, count)
+    if node.op["masking"] is not Masking.REPLACES:
+        y = _add(g, "ADD", y, part, sizes=sizes, options=schema.AddOptionsT())
+    if node.op["masking"] is not Masking.ADDS:
+        if ("hidden", part) not in g.tensors:
+            lowest, out = g.constant(ABSORBING, FLOAT32), Type(g.types[part].shape, BOOL)
+            g.tensors["hidden", part] = hidden = g.add("LESS_EQUAL", part, lowest, out=out)
+            g.table.tensors[hidden].shapeSignature = g.table.tensors[part].shapeSignature
+        y = _add(g, "SELECT_V2", g.tensors["hidden", part], part, y, sizes=sizes)
     y = _add(g, "SOFTMAX", y, sizes=sizes, options=schema.SoftmaxOptionsT(1.0))
     return g.add("BATCH_MATMUL", y, v, options=schema.BatchMatMulOptionsT())

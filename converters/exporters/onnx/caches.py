@@ -46,9 +46,8 @@ def _cached_attention(g: Graph, node: Node, q: str, k: str, v: str, bias: str) -
     rows = rows if groups == heads else shaped(rows, grouped, g.constant([depth]))
     scores = g.add("MatMul", rows, used(k, k_order, 0, 1, 3, 2))
     regroups = groups != heads and (length != 1 or node.args[3].shape[1] != 1)
-    scores = g.add(
-        "Softmax", g.add("Add", shaped(scores, apart, count) if regroups else scores, bias)
-    )
+    scores = shaped(scores, apart, count) if regroups else scores
+    scores = g.add("Softmax", layers.masked(g, node.op, scores, bias))
     y = g.add(
         "MatMul",
         shaped(scores, grouped, count) if regroups else scores,

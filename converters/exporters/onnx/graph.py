@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,15 @@ class Graph:
             yield self.nodes
         finally:
             self.nodes, self.tensors = outer
+
+    def either(self, is_right: str, fast: str, slow: Callable[[], str], out: Type) -> str:
+        """The tensor `fast` if the flag says that it is right. Otherwise `slow` is computed."""
+        branches = {}
+        for name, write in (("then", lambda: self.add("Identity", fast)), ("else", slow)):
+            with self.inside() as nodes:
+                results = [described(write(), out)]
+            branches[f"{name}_branch"] = helper.make_graph(nodes, self.fresh(), [], results)
+        return self.add_many("If", [is_right], 1, branches)[0]
 
     def weight(self, key: Hashable, array: NDArray[Any]) -> str:
         """A constant. Those with one key are stored once."""

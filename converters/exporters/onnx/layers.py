@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcross.converters.exporters.onnx.graph import Graph
 from jaxcross.converters.ir.graph import FLOAT32, Node, Op
+from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 
 
 def reduced(g: Graph, op: str, x: str, axes: Sequence[int], keep: bool) -> str:
@@ -77,12 +78,38 @@ def _rms_norm(g: Graph, node: Node, x: str, scale: str) -> str:
     return g.add("Mul", g.add("Div", x, root), scale)
 
 
+def masked(g: Graph, op: Op, scores: str, bias: str) -> str:
+    """Attention's scores with its bias applied."""
+    if op["masking"] is not Masking.REPLACES:
+        scores = g.add("Add", scores, bias)
+    if op["masking"] is Masking.ADDS:
+        return scores
+    return g.add("Where", g.add("LessOrEqual", bias, g.constant(ABSORBING, FLOAT32)), bias, scores)
+
+
 def _attention(g: Graph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
+    """The operator adds its mask. If a score may be NaN or huge, a branch does the work again."""
+    op, mask = node.op, bias
     if bias and node.args[3].shape[2:] != (node.args[0].shape[2], node.args[1].shape[2]):
         # ONNX Runtime 1.32 does not broadcast a mask along the queries or the keys.
         lengths = (g.add("Shape", x, start=2, end=3) for x in (q, k))
-        bias = (g.add("Expand", *bias, g.add("Concat", *lengths, axis=0)),)
-    return g.add("Attention", q, k, v, *bias, scale=node.op["scale"])
+        mask = (g.add("Expand", *bias, g.add("Concat", *lengths, axis=0)),)
+    y = g.add("Attention", q, k, v, *mask, scale=op["scale"])
+    if op["masking"] is Masking.ADDS or "on_cpu" not in op.params:
+        return y
+
+    def spelled_out() -> str:
+        heads, groups = node.args[0].shape[1], node.args[1].shape[1]
+        shared = g.constant(np.arange(heads) // (heads // groups))
+        keys, values = (g.add("Gather", x, shared, axis=1) for x in (k, v))
+        rows = g.add("Mul", q, g.constant(op["scale"], FLOAT32))
+        scores = g.add("MatMul", rows, g.add("Transpose", keys, perm=[0, 1, 3, 2]))
+        return g.add("MatMul", g.add("Softmax", masked(g, op, scores, *bias)), values)
+
+    # No score's square is larger than this product.
+    bound = g.add("Mul", *(g.add("ReduceSumSquare", x, keepdims=0) for x in (q, k)))
+    is_ordinary = g.add("Less", bound, g.constant(1e36 / max(1, op["scale"] ** 2), FLOAT32))
+    return g.either(is_ordinary, y, spelled_out, op.outs[0])
 
 
 def _rotary_by_gather(g: Graph, op: Op, x: str, cos: str, sin: str) -> str:

@@ -10,9 +10,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import helper
 
-from jaxcross.converters.exporters.onnx.graph import Graph, described
+from jaxcross.converters.exporters.onnx.graph import Graph
 from jaxcross.converters.ir.graph import Dim, Node, is_static
 
 _FEW_ELEMENTS = (
@@ -58,13 +57,8 @@ class _Scatter:
         g, (out,) = self._g, self._node.op.outs
         one_hot = g.add("Gather", g.constant(np.eye(out.shape[0]), out.dtype), self._indices)
         sums = g.add("Gemm", one_hot, self._rows, transA=1)
-        is_spoiled = g.add("IsNaN", g.add("ReduceSum", g.add("Sub", sums, sums), keepdims=0))
-        branches = {}
-        for name in ("then_branch", "else_branch"):
-            with g.inside() as nodes:
-                y = self.by_element() if name == "then_branch" else g.add("Identity", sums)
-            branches[name] = helper.make_graph(nodes, g.fresh(), [], [described(y, out)])
-        return g.add_many("If", [is_spoiled], 1, branches)[0]
+        zero = g.add("ReduceSum", g.add("Sub", sums, sums), keepdims=0)
+        return g.either(g.add("Not", g.add("IsNaN", zero)), sums, self.by_element, out)
 
     def by_sorting(self) -> str:
         """Sorts the indices, which puts the rows of each sum in one run.

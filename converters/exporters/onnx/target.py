@@ -51,14 +51,14 @@ def _pad_edges(g: Rewriter, node: Node) -> Value | None:
     return g.each("choose", padded, value, g.each("gt", inside, 0))
 
 
-def _attention(g: Rewriter, node: Node) -> Value | None:
+def _attention(g: Rewriter, node: Node, **params: bool) -> Value | None:
     """ONNX Runtime 1.32 gives zeros for a row that the lowest float masks. JAX gives the mean."""
     q, k, v, *bias = node.args
     if not bias:
         return None
     lowest = float(np.finfo(np.float32).min)
     raised = g.each("choose", 0.999 * lowest, bias[0], g.each("eq", bias[0], lowest))
-    return g.apply(node.op, [q, k, v, raised])[0]
+    return g.apply(node.op.changed(**params), [q, k, v, raised])[0]
 
 
 MENDS = {
@@ -80,7 +80,8 @@ def _mend(block: Block) -> Block:
             return None
         return g.add_node(node.op.changed(by_exp=True), node.args)[0]
 
-    return stepping("", {**MENDS, "logistic": logistic}).run(block)
+    attention = functools.partial(_attention, on_cpu=True)
+    return stepping("", {**MENDS, "attention": attention, "logistic": logistic}).run(block)
 
 
 @functools.cache

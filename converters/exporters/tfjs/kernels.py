@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxcross.converters.exporters.tfjs.graph import UNPACKING, Graph
-from jaxcross.converters.ir.graph import INT32, Node, Op, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, SMALL, Node, Op, Value, is_static
 
 Kernel = Callable[..., str]
 
@@ -77,6 +78,23 @@ def _slice(g: Graph, node: Node, x: str) -> str:
     return g.add("StridedSlice", x, *map(g.given, node.sizes), **unset)
 
 
+def _choose(g: Graph, node: Node, *xs: str) -> str:
+    """wasm's Select takes a hundred times longer to broadcast an operand than its Mul does."""
+    shape, operands = node.op.shape, list(zip(xs, node.args, strict=True))
+    whole = [x for x, arg in operands[:2] if arg.shape == shape]
+    is_large = not is_static(shape) or math.prod(shape) > SMALL
+    if is_large and whole and node.op.dtype == FLOAT32 and any(a.shape != shape for a in node.args):
+        ones = g.add("OnesLike", whole[0])
+
+        def spread(x: str, dtype: Any) -> str:
+            if dtype == FLOAT32:
+                return g.add("Mul", ones, x)
+            return g.add("Equal", spread(g.add("Cast", x, DstT=FLOAT32), FLOAT32), ones)
+
+        xs = tuple(x if arg.shape == shape else spread(x, arg.dtype) for x, arg in operands)
+    return g.add("SelectV2", xs[2], *xs[:2])
+
+
 def _sliding(op: Op) -> dict[str, Any]:
     named = {"strides": "strides", "dilations": "dilations", "window": "ksize"}
     return {
@@ -119,7 +137,7 @@ def _conv2d_transpose(g: Graph, node: Node, x: str, kernel: str, *bias: str) -> 
 
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
-    "choose": lambda g, node, yes, no, condition: g.add("SelectV2", condition, yes, no),
+    "choose": _choose,
     "cast": lambda g, node, x: g.add("Cast", x, DstT=node.op.dtype),
     "reduce_sum": _reduction("Sum"),
     "reduce_prod": _reduction("Prod"),

@@ -7,16 +7,14 @@ BitwiseAnd is listed by the converter, but the graph executor cannot find its op
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value
 from jaxcross.converters.ir.ops.arrays import slice_bounds
-from jaxcross.converters.ir.ops.layers import WINDOWS, may_skip_elements, padding_of
+from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
-from jaxcross.converters.passes.channels import padded
 from jaxcross.converters.passes.emptiness import never_empty
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
@@ -78,16 +76,6 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
-def convolution(g: Rewriter, node: Node, pad: Callable[..., Value] = padded) -> Value | None:
-    """wasm gives zeros for SAME padding if the window skips elements along one axis."""
-    op, (x, kernel, *bias) = node.op, node.args
-    window = kernel.shape[:-2]
-    if op["padding"] == "VALID" or not may_skip_elements(op, window):
-        return None
-    x = pad(g, x, padding_of(op, x.shape[1:-1], window), 0)
-    return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]
-
-
 def _pad_edges(g: Rewriter, node: Node) -> Value | None:
     """wasm passes the value through float32."""
     x, value = node.args
@@ -116,9 +104,12 @@ TARGET = Target(
     ),
 )
 
+# gpu.py takes it from here.
+convolution = guards.same_padding_apart
+
 MENDS = {
     "broadcast": guards.broadcast_by_axis,
-    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), convolution),
+    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), guards.same_padding_apart),
     "floor_div": _floor_div,
     "max": guards.keep_nan,
     "max_pool": guards.max_pool,

@@ -5,6 +5,7 @@ A product or convolution may have a bias as its third operand, and an `activatio
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,16 @@ from jaxcross.converters.ir.ops.declaring import OPS, declare, one_dtype, requir
 CONVOLUTIONS = ("conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d", "conv2d_transpose")
 LINEAR = ("matmul", *CONVOLUTIONS)
 WINDOWS = (*CONVOLUTIONS, "max_pool", "avg_pool")
+# From here down, adding a score of ordinary size changes no bit of a mask's fill value.
+ABSORBING = -1e30
+
+
+class Masking(enum.Enum):
+    """What attention does with its bias. A replaced score cannot show, even if it is NaN."""
+
+    ADDS = "adds"
+    REPLACES = "replaces"  # Where it is `ABSORBING` or less. Elsewhere it is 0.
+    BOTH = "both"  # It replaces the scores there, and is added to the others.
 
 
 def padding_of(op: Op, sizes: Sequence[Dim], window: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
@@ -192,7 +203,10 @@ def _attended(op: Op, q: Type, k: Type, v: Type, *bias: Type) -> Type:
 
 def _attention(op: Op, q: Array, k: Array, v: Array, *bias: Array) -> Any:
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
-    return _softmax(op, sum(bias, q @ k.mT * op["scale"])) @ v
+    scores = sum(bias, q @ k.mT * op["scale"])
+    if op["masking"] is not Masking.ADDS:
+        scores = np.where(bias[0] <= ABSORBING, bias[0], scores)
+    return _softmax(op, scores) @ v
 
 
 def _rotated(op: Op, x: Type, cos: Type, sin: Type) -> Type:

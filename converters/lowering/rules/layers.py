@@ -5,6 +5,7 @@ from __future__ import annotations
 from jax import Array
 
 from jaxcross.converters.ir.graph import Op
+from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.registry import rule
 
@@ -39,4 +40,8 @@ def _attention(op: Op, q: Array, keys: Array, values: Array, *bias: Array) -> Ar
         return k.reshape(y, (batch, heads, length, b.shape[3]))
 
     scores = product(q * op["scale"], k.transpose(keys, (0, 1, 3, 2)))
-    return product(k.like("softmax", scores + bias[0] if bias else scores), values)
+    if bias and op["masking"] is not Masking.REPLACES:
+        scores = scores + bias[0]
+    if op["masking"] is not Masking.ADDS:
+        scores = k.choose(bias[0] <= ABSORBING, bias[0], scores)
+    return product(k.like("softmax", scores), values)

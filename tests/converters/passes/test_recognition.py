@@ -81,13 +81,6 @@ def test_softmax_of_the_last_axis(axis, found):
     )
 
 
-@pytest.mark.parametrize(("fill", "added"), [(np.finfo(np.float32).min, True), (-1e4, False)])
-def test_a_mask_is_added_only_if_a_fully_masked_row_stays_the_same(fill, added):
-    mask = np.tri(5, 12, -1, bool)
-    passes = [activations.SOFTMAX, activations.MASKS]
-    assert ops_after(passes, lambda x: nn.softmax(jnp.where(mask, x, fill)), X)["add"] == added
-
-
 NORMS = {
     "linen": (lambda: linen(nn.LayerNorm(), X), "layer_norm"),
     "linen, slow": (lambda: linen(nn.LayerNorm(use_fast_variance=False), X), "layer_norm"),
@@ -157,6 +150,14 @@ def test_attention(name):
     shapes = None if name == "keras" else ["b, ..."]
     ops = ops_after(ATTENTION, ATTENTIONS[name](), X, shapes=shapes)
     assert (ops["attention"], ops["softmax"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("normalised", "masking"), [(True, "adds"), (False, "replaces")])
+def test_a_mask_is_added_only_where_no_score_can_show_through(normalised, masking):
+    norm, attend = linen(nn.LayerNorm(), X), ATTENTIONS["linen"]()
+    passes = [weights.DENSE, activations.MEANS, norms.NORMS, *ATTENTION]
+    block = after(passes, lambda x: attend(norm(x) if normalised else x), X)
+    assert [n.op["masking"].value for n in block.walk() if n.op.name == "attention"] == [masking]
 
 
 @pytest.mark.parametrize(
