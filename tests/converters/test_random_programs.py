@@ -3,12 +3,13 @@
 import pytest
 
 from benchmarks.random_programs.generating import generate, shrink
-from benchmarks.random_programs.judging import Judge, culprit, fault
-from jaxcross.converters.exporters.onnx import kernels
+from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault
+from jaxcross.converters.exporters.onnx import kernels, quantised
 from jaxcross.converters.passes import activations, rewriting
 from tests.converters.programs import started
 
 COLUMNS = ("onnx", "onnx:23", "litert", "tfjs")
+SEEDS = (18, 5, 9)  # Branches, shared and dead layers, groups, stacks and a symbolic size.
 
 
 @pytest.mark.parametrize("start", [0, 10, 20])
@@ -18,6 +19,26 @@ def test_random_programs_agree_with_jax(start):
     assert sum(bool(judge.trials) for judge in judges) >= 7
     for judge in (judge for judge in judges if judge.trials):
         assert not {name: why for name in COLUMNS if (why := fault(judge, name))}, str(judge.script)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_layers_load_and_are_usable_in_every_precision(seed):
+    started("tfjs")
+    judge = Judge(generate(seed, layers=True))
+    assert judge.trials
+    faults = {name: why for name in LOSSY_COLUMNS if (why := fault(judge, name))}
+    assert not faults, str(judge.script)
+
+
+def test_a_planted_fault_in_a_quantised_layer_is_found(monkeypatch):
+    judge, rounded = Judge(generate(SEEDS[0], layers=True)), quantised._rounded_by_row
+
+    def with_half_the_scale(g, x):
+        levels, scale, offsets = rounded(g, x)
+        return levels, g.add("Mul", scale, g.constant(0.5, "float32")), offsets
+
+    monkeypatch.setattr(quantised, "_rounded_by_row", with_half_the_scale)
+    assert fault(judge, "onnx+int8").startswith("an error of")
 
 
 def with_relu():

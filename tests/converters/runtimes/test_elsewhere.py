@@ -14,7 +14,14 @@ import pytest
 from jaxcross.converters.runtimes.remote.server import RemoteError, Server
 from jaxcross.converters.runtimes.web import servers
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
-from tests.converters.runtimes.test_spellings import ATTENDED, attending, awkward
+from tests.converters.quantising.test_precisions import mlp
+from tests.converters.runtimes.test_spellings import (
+    ATTENDED,
+    CONVOLVED,
+    attending,
+    awkward,
+    awkward_convolutions,
+)
 from tests.support import jaxcross, write
 
 GPUS = ["tfjs@webgl", "tfjs@webgpu", "onnx@webgpu", "litert@webgpu", "litert@gpu"]
@@ -80,6 +87,22 @@ def test_what_a_gpu_gets_wrong_is_spelled_another_way(column, tmp_path):
     program = program_of(awkward, inputs)
     with loaded(started(column), program, tmp_path) as model:
         assert_agrees(model, program, inputs)
+
+
+@pytest.mark.slow
+@needs_browser
+@pytest.mark.parametrize("column", ["onnx@webgpu", "litert@webgpu", "litert@gpu", "litert@2.14.0"])
+def test_grouped_strided_and_end_padded_convolutions_are_right(column, tmp_path):
+    program = program_of(awkward_convolutions, CONVOLVED)
+    with loaded(started(column), program, tmp_path) as model:
+        assert_agrees(model, program, CONVOLVED)
+
+
+@pytest.mark.slow
+@needs_browser
+@pytest.mark.parametrize("column", ["onnx+int8@1.17.3", "onnx+int4@1.17.3", "onnx+int8@wasm"])
+def test_quantised_dense_layers_load_in_other_builds_of_onnx_runtime(column, tmp_path):
+    assert mlp().run(column, tmp_path) > (35 if "int8" in column else 15)
 
 
 @pytest.mark.slow

@@ -120,6 +120,35 @@ def test_only_what_may_be_masked_is_pooled_twice(column, fill, pools):
     assert sum(map(bool, seen)) == pools
 
 
+def awkward_convolutions(x, grouped, depthwise):
+    """One of each kind that some GPU or old release gets wrong. x is [2, 4, 6, 4]."""
+
+    def conv(kernel, padding="SAME", strides=(1, 1), groups=1):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(x, kernel, strides, padding, None, None, numbers, groups)
+        return jax.nn.relu(y + floats(y.shape[-1]))
+
+    return [
+        conv(floats(1, 1, 4, 4), ((0, 1), (0, 2))),
+        conv(floats(4, 6, 4, 4), ((0, 0), (0, 1))),
+        conv(grouped, groups=2),
+        conv(depthwise, groups=4),
+        conv(floats(3, 3, 2, 6), groups=2),
+        conv(floats(1, 3, 4, 4), strides=(2, 1)),
+        conv(floats(3, 1, 1, 4), strides=(2, 2), groups=4),
+    ]
+
+
+CONVOLVED = [floats(2, 4, 6, 4), floats(3, 3, 2, 8, seed=1), floats(3, 3, 1, 8, seed=2)]
+
+
+@pytest.mark.parametrize("column", ["onnx@webgpu", "litert@webgpu", "litert@2.14.0"])
+def test_convolutions_that_are_spelled_another_way_stay_the_same(column):
+    found = interpreted(column, awkward_convolutions, CONVOLVED)
+    for ours, theirs in zip(found, jax.jit(awkward_convolutions)(*CONVOLVED), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+
+
 def attending(x, keep):
     """The usual ways to mask scores."""
     q, lowest = x.reshape(1, 4, 2, 3), np.finfo(np.float32).min
