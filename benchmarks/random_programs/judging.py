@@ -170,9 +170,12 @@ def fault(judge: Judge, column: str) -> str | None:
     """Why the program fails in a column, if it does.
 
     A quantiser calibrates on the trials themselves, so that no range is too narrow by chance.
+    A runtime with no dynamic sizes is not given a symbolic program.
     """
     program = judge.script.program([inputs for inputs, _ in judge.trials])
     with _column(column) as converter, tempfile.TemporaryDirectory() as folder:
+        if converter.static_only and judge.script.is_symbolic:
+            return None
         try:
             converter.convert(program, Path(folder))
             return judge.difference(converter.load(Path(folder)), noise_of(column))

@@ -20,6 +20,8 @@ _BETWEEN_LAYERS = KEEP_GRID | {"add", "relu", "relu6"}
 _RECTIFIERS = ("relu", "relu6")
 # The grids on which LiteRT's kernels insist, as a scale and the zero's distance from the first.
 _FIXED = {"logistic": (1 / 256, 0), "softmax": (1 / 256, 0), "tanh": (1 / 128, 128)}
+# Results that are all small are lost on those grids. Below 21 dB, the op stays in floats.
+_MOST_NOISE = 0.008
 # Integer kernels rescale their result by less than 256, and LiteRT fails to load a file that asks
 # for more. A result that calibration shows as all zeros, or nearly, would.
 _MOST_GAIN = 128
@@ -147,6 +149,9 @@ def _joined(
             fits = kind != "pad_edges" or fill == 0
             fits &= kind != "matmul" or (len(node.args) == 2 and len(node.op.shape) > 2)
             fits &= kind in KEEP_GRID or statistics.has_range(node.outs[0])
+            if fits and kind in _FIXED:
+                results = statistics.histograms[node.outs[0]]
+                fits = results.noise_share(_FIXED[kind][0]) < _MOST_NOISE
             if fits and operands and all(map(has_levels, operands)):
                 joined.add(node)
     # Arithmetic that leads to no static layer is better done in floats.

@@ -77,6 +77,12 @@ class Histogram:
         seen = _STARTS[self.counts > 0]
         return bool(seen.size and (abs(seen) < MASKS_FROM).all())
 
+    def noise_share(self, step: float) -> float:
+        """The power of the error of rounding to multiples of `step`, over that of the numbers."""
+        numbers, counts = _MIDDLES[self.counts > 0], self.counts[self.counts > 0]
+        errors = np.rint(numbers / step) * step - numbers
+        return float(errors**2 @ counts / max(numbers**2 @ counts, 1e-60))
+
     def grid(self, dtype: Any, clips: bool) -> Grid:
         """Over the whole range, or over the part of it that gives the least squared error."""
         numbers, counts = _MIDDLES[self.counts > 0], self.counts[self.counts > 0]

@@ -67,3 +67,10 @@ def test_pruned_channels_of_weights_on_a_grid_keep_their_bias(name, tmp_path):
     kernel = jnp.sign(weights(3, 3, 8, 8)) * (jnp.arange(8) % 2) * jnp.linspace(1e-4, 2e-4, 8)
     case = Case(lambda w, x: conv(x, w) + 1e-3, [kernel], drawn(1, 6, 6, 8))
     assert case.run(name, tmp_path) > 30
+
+
+@pytest.mark.parametrize("name", INT8)
+def test_integer_io_keeps_small_probabilities_off_a_fixed_grid(name, tmp_path):
+    case = Case(lambda w, x: jax.nn.softmax(x @ w / 2) @ w.T, [weights(16, 600)], drawn(4, 16))
+    assert case.run(name, tmp_path, integer_io=True) > 25
+    assert [op.split()[0] for op in case.summary.float_ops] == ["softmax"]
