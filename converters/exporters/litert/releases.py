@@ -7,7 +7,9 @@ from dataclasses import replace
 from jaxcross.converters.exporters.litert.quantised import ABILITIES
 from jaxcross.converters.exporters.litert.target import PIPELINE
 from jaxcross.converters.litert_versions import Release, has
+from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.pipeline import Pipeline
+from jaxcross.converters.passes.rewriting import stepping
 from jaxcross.converters.quantising.abilities import Abilities
 
 # The ops that rules can build from others, with the operator and version that each needs.
@@ -19,13 +21,18 @@ _NEWER = {
     "shift_right": ("RIGHT_SHIFT", 1),
     "xor": ("BITWISE_XOR", 1),
 }
+_PADDING = stepping(
+    "pad apart where a window skips elements",
+    dict.fromkeys(("conv2d", "grouped_conv2d", "depthwise_conv2d"), guards.same_padding_apart),
+)
 
 
 def pipeline(release: Release) -> Pipeline:
-    """Without the kernels that came later."""
+    """Without the kernels that came later, and with a step around older XNNPACK's SAME padding."""
     lacking = {name for name, needed in _NEWER.items() if not has(release, *needed)}
     kernels = {name: x for name, x in PIPELINE.target.kernels.items() if name not in lacking}
-    return replace(PIPELINE, target=replace(PIPELINE.target, kernels=kernels))
+    target = replace(PIPELINE.target, kernels=kernels)
+    return replace(PIPELINE, target=target, layout=(_PADDING, *PIPELINE.layout))
 
 
 def abilities(release: Release) -> Abilities:

@@ -13,10 +13,9 @@ from jaxcross.converters.exporters.tfjs.target import (
     MENDS,
     PIPELINE,
     TARGET,
-    convolution,
 )
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, Dim, Node, Op, Type, Value
-from jaxcross.converters.passes import extremes, shaders
+from jaxcross.converters.passes import extremes, guards, shaders
 from jaxcross.converters.passes.channels import padded
 from jaxcross.converters.passes.rewriting import Rewriter, Step, stepping
 
@@ -83,7 +82,7 @@ def _even_product(g: Rewriter, node: Node) -> Value | None:
 _TRANSPOSING = ("transpose", "cumsum", *(f"reduce_{n}" for n in ("sum", "max", "min", "and", "or")))
 _MENDS: dict[str, Step] = {
     **{name: MENDS[name] for name in ("broadcast", "pow")},
-    "conv3d": functools.partial(convolution, pad=_padded_by_axis),
+    "conv3d": functools.partial(guards.same_padding_apart, pad=_padded_by_axis),
     "cos": shaders.sine,
     **dict.fromkeys(("max_pool", "reduce_max", "reduce_min"), extremes.past(_LIMIT)),
     "pad_edges": shaders.padded_by_choice,

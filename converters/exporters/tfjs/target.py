@@ -104,9 +104,6 @@ TARGET = Target(
     ),
 )
 
-# gpu.py takes it from here.
-convolution = guards.same_padding_apart
-
 MENDS = {
     "broadcast": guards.broadcast_by_axis,
     **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), guards.same_padding_apart),
