@@ -1,4 +1,4 @@
-"""What a column can tell of where its file ran."""
+"""What a column can tell of where its file ran, and of that runtime's hazards."""
 
 from __future__ import annotations
 
@@ -18,6 +18,14 @@ class FileOp:
     kind: str
     source: str = ""
     module: str = ""
+
+
+@dataclass(frozen=True)
+class HazardMet:
+    """Ops of a model that its runtime can compute otherwise than JAX. `effect` says how."""
+
+    effect: str
+    ops: Sequence[FileOp]
 
 
 @dataclass(frozen=True)

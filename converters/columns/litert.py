@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -19,6 +19,7 @@ from jaxcross.converters.stateful import Session
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
 
@@ -36,6 +37,12 @@ class LiteRt(OwnColumn, Placed):
         from jaxcross.converters.exporters.litert.target import PIPELINE
 
         return PIPELINE
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.hazards import LARGE_ANGLES, NAN_SIGN, lost_nan
+        from jaxcross.converters.exporters.litert.target import LOSES_NAN
+
+        return NAN_SIGN, LARGE_ANGLES, lost_nan("LiteRT", LOSES_NAN.usually)
 
     def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.litert.write import write

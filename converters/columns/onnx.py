@@ -22,6 +22,7 @@ from jaxcross.converters.stateful import FileSession, Session
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
 
@@ -46,6 +47,12 @@ class Onnx(OwnColumn, Placed):
         from jaxcross.converters.exporters.onnx.target import pipeline
 
         return pipeline(self.opset)
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.hazards import NAN_SIGN, lost_nan
+        from jaxcross.converters.exporters.onnx.target import LOSES_NAN
+
+        return NAN_SIGN, lost_nan("ONNX Runtime", LOSES_NAN.usually)
 
     def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.onnx.write import write
@@ -115,6 +122,12 @@ class OnnxInOpenVino(Onnx):
 
     requires = (JAX, ONNX, OPENVINO)
     package_template = "openvino"
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.hazards import NAN_SIGN, OPENVINO, lost_nan
+        from jaxcross.converters.exporters.onnx.target import LOSES_NAN
+
+        return NAN_SIGN, *OPENVINO, lost_nan("OpenVINO", (*LOSES_NAN.usually, *LOSES_NAN.elsewhere))
 
     def open(self, artifact_dir: Path) -> Runner:
         return openvino.load(artifact_dir / onnxruntime.MODEL_FILE, self.threads)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from jaxcross.converters.base import Converter, Runner
 from jaxcross.converters.layout import LAYOUT_FILE, Layout
 from jaxcross.converters.options import Option
+from jaxcross.converters.placement import HazardMet
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Dtypes, Names
 from jaxcross.converters.stateful import KnowsState, Session, StatefulProgram
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from jaxcross.converters.exporters.entries import Joined
     from jaxcross.converters.exporters.model import Model
     from jaxcross.converters.ir.graph import Block
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
 
 CHANNELS_FIRST = Option(
@@ -64,6 +66,11 @@ class OwnColumn(Converter, KnowsState):
     static_only: ClassVar[str] = ""
     min_snr_db: ClassVar[Any] = _NarrowedFloor()
 
+    @functools.cached_property
+    def _graphs(self) -> dict[str, tuple[Program, Model | None]]:
+        """What was converted, by name. It has no graph yet if another column wrote the file."""
+        return {}
+
     @property
     def narrows(self) -> bool:
         """Whether 64-bit numbers are computed in 32 bits."""
@@ -94,6 +101,22 @@ class OwnColumn(Converter, KnowsState):
         """How they are readied."""
         return self.pipeline()
 
+    def hazards(self) -> Sequence[Hazard]:
+        """Where the runtime can differ from JAX on some values. A subclass adds to its parent's."""
+        return ()
+
+    def hazards_met(self) -> list[HazardMet]:
+        """Those that the last model to be converted can meet. It frees that model's graphs."""
+        from jaxcross.converters.exporters.model import carried_example
+        from jaxcross.converters.passes.hazards import hazards_met
+
+        found: list[HazardMet] = []
+        for program, kept in list(self._graphs.values()) if (hazards := self.hazards()) else ():
+            model = kept or self.prepared(program, self.pipeline())
+            found += hazards_met(hazards, model.block, carried_example(program, model.dtypes))
+        self._graphs.clear()
+        return found
+
     def open(self, artifact_dir: Path) -> Runner:
         """Loads the files, and returns a function on their own tensors."""
         return super().load(artifact_dir)
@@ -115,6 +138,7 @@ class OwnColumn(Converter, KnowsState):
         first = _ChannelsFirst(str(getattr(self, "channels_first", "false")))
         model = prepare(program, pipeline, lambda: self.names(program), first, self.narrows)
         first.check([*model.input_names, *model.output_names])
+        self._graphs[program.name] = program, model
         return model
 
     def convert(self, program: Program, artifact_dir: Path) -> None:
@@ -124,6 +148,7 @@ class OwnColumn(Converter, KnowsState):
             model.dtypes.write(folder)
             return model.notes
 
+        self._graphs[program.name] = program, None
         options = [getattr(self, name, None) for name in ("opset", "channels_first")]
         self.write_once((*options, self.numbered, self.narrows), write, artifact_dir)
 
@@ -144,6 +169,7 @@ class OwnColumn(Converter, KnowsState):
             except Exception as error:
                 error.add_note(f"This was in the entry point {name}.")
                 raise
+            self._graphs[entry.name] = entry, models[name]
             for text in models[name].notes:
                 self.note(text)
         return Joined.of(program, models)
@@ -169,7 +195,12 @@ class OwnColumn(Converter, KnowsState):
     def _with_options(self, pipeline: Pipeline) -> Pipeline:
         """Adds the passes that the column's options ask for, with state or without."""
         from jaxcross.converters.passes.extremes import HALF_MASKS
+        from jaxcross.converters.passes.missing import LosesNan
 
+        if (
+            self.for_gpu or getattr(self, "precision", "fp16") != "fp16"
+        ):  # NaN has no integer level.
+            pipeline = replace(pipeline, loses_nan=LosesNan())
         return replace(pipeline, first=(*pipeline.first, HALF_MASKS)) if self.halves else pipeline
 
     def _check_sizes(self, program: Program) -> None:

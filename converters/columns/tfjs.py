@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -21,6 +21,7 @@ from jaxcross.converters.weights import WASM_LIMIT, check_weight_size
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import Model
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
     from jaxcross.converters.runtimes.remote.model import RemoteModel
@@ -41,6 +42,12 @@ class TfjsFiles(RemoteColumn):
         from jaxcross.converters.exporters.tfjs.target import PIPELINE
 
         return PIPELINE
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.hazards import NAN_SIGN, lost_nan
+        from jaxcross.converters.exporters.tfjs.target import LOSES_NAN
+
+        return NAN_SIGN, lost_nan("TensorFlow.js", LOSES_NAN.usually)
 
     def write(self, model: Model, folder: Path) -> None:
         from jaxcross.converters.exporters.tfjs.write import write

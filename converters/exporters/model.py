@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcross.converters.ir.conditions import Condition, shape_conditions, window_conditions
-from jaxcross.converters.ir.graph import Block, Node
+from jaxcross.converters.ir.graph import Array, Block, Node
 from jaxcross.converters.passes.pipeline import Pipeline, compile_jaxpr
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Dtypes, Names
@@ -65,15 +65,25 @@ def prepare(
     )
     if first_inputs or first_outputs:
         jaxpr = _with_channels_first(jaxpr, first_inputs, first_outputs)
+
+    def dtypes_of(block: Block) -> Dtypes:
+        pairs = zip((*sides[0], *sides[1]), (*block.params, *block.results), strict=True)
+        carriers = {real.dtype.name: x.dtype.name for real, x in pairs if real.dtype != x.dtype}
+        inputs, outputs = ([x.dtype.name for x in side] for side in sides)
+        return Dtypes(pipeline.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
+
     compiled = compile_jaxpr(
-        jaxpr, replace(pipeline, target=replace(pipeline.target, narrows=narrows))
+        jaxpr,
+        replace(pipeline, target=replace(pipeline.target, narrows=narrows)),
+        example=lambda block: carried_example(program, dtypes_of(block)),
     )
-    block = compiled.block
-    pairs = zip((*sides[0], *sides[1]), (*block.params, *block.results), strict=True)
-    carriers = {real.dtype.name: x.dtype.name for real, x in pairs if real.dtype != x.dtype}
-    inputs, outputs = ([x.dtype.name for x in side] for side in sides)
-    dtypes = Dtypes(pipeline.target.name, inputs, outputs, carriers, first_inputs, first_outputs)
+    block, dtypes = compiled.block, dtypes_of(compiled.block)
     return Model(block, input_names, output_names, dtypes, compiled.notes, window_conditions(jaxpr))
+
+
+def carried_example(program: Program, dtypes: Dtypes) -> Sequence[Array]:
+    """The program's example inputs as its graph takes them. Empty if it has none."""
+    return dtypes.carry(list(program.example)) if len(program.example) else ()
 
 
 def _with_channels_first(jaxpr: Any, inputs: Sequence[int], outputs: Sequence[int]) -> Any:

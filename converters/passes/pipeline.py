@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxcross.converters.ir.graph import FLOAT32, Block
+from jaxcross.converters.ir.graph import FLOAT32, Array, Block
 from jaxcross.converters.ir.ops import InvalidError
 from jaxcross.converters.ir.verify import verify
 from jaxcross.converters.lowering.target import DTypes, Target, table
@@ -18,6 +18,7 @@ from jaxcross.converters.passes import (
     axes,
     closing,
     linear,
+    missing,
     norms,
     rotary,
     sums,
@@ -33,6 +34,10 @@ from jaxcross.converters.passes.rewriting import Pass
 VERIFY_VARIABLE = "JAXCROSS_VERIFY_IR"
 
 
+def _no_example(block: Block) -> Sequence[Array]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """How graphs are readied for one format.
@@ -44,6 +49,7 @@ class Pipeline:
         first: Passes that run before all others.
         caches: Passes that run once attention has been recognised.
         finishes: If false, the `last` passes are left to a caller that will change the graph.
+        loses_nan: The ops that are guarded where the model expects NaN.
     """
 
     target: Target
@@ -53,8 +59,9 @@ class Pipeline:
     first: Sequence[Pass] = ()
     caches: Sequence[Pass] = ()
     finishes: bool = True
+    loses_nan: missing.LosesNan = missing.LosesNan()  # noqa: RUF009 (it is frozen)
 
-    def passes(self) -> list[Pass]:
+    def passes(self, example: missing.Example = _no_example) -> list[Pass]:
         """All that run, in order."""
         return [
             *self.first,
@@ -77,6 +84,7 @@ class Pipeline:
             tidying.FOLD,
             sums.STAGES,
             tidying.SIMPLIFY,
+            missing.keeping_nan(self.loses_nan, example),
             self.mends,
             *self.layout,
             weights.TIE,
@@ -111,7 +119,10 @@ class Compiled:
 
 
 def compile_jaxpr(
-    jaxpr: Any, pipeline: Pipeline, watch: Callable[[str, Block], None] | None = None
+    jaxpr: Any,
+    pipeline: Pipeline,
+    watch: Callable[[str, Block], None] | None = None,
+    example: missing.Example = _no_example,
 ) -> Compiled:
     """Lowers a closed jaxpr and runs the passes. `watch` is shown the graph after each.
 
@@ -122,7 +133,7 @@ def compile_jaxpr(
     block = lowered.block
     if lowered.effects or any(node.op.name == "refused" for node in block.walk()):
         raise_refusals(pipeline.target, legalise(pipeline.target).run(block), lowered.effects)
-    for each in (Pass("lower", tidying.PRUNE.run), *pipeline.passes()):
+    for each in (Pass("lower", tidying.PRUNE.run), *pipeline.passes(example)):
         block = each.run(block)
         if each.name == "legalise":
             raise_refusals(pipeline.target, block)

@@ -1,4 +1,4 @@
-"""Where a cell's file ran, as its record and its caveat."""
+"""Where a cell's file ran and what that runtime can get wrong, as its record and caveats."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.own import OwnColumn
 from jaxcross.converters.placement import Placed, Where
+from jaxcross.harness.tracebacks import describe
 from jaxcross.reports import words
 from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Fallback, Placement
 
@@ -16,16 +18,41 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Fallback, P
 def with_placement(
     converter: Converter, result: CellResult, artifact_dir: Path, may_pass: bool
 ) -> CellResult:
-    """Asks a converter that is still open."""
-    if not isinstance(converter, Placed) or result.artifact_bytes is None:
+    """Asks a converter that is still open where its file ran, and which hazards it meets."""
+    if result.artifact_bytes is None:
+        return result
+    if may_pass and isinstance(converter, OwnColumn):
+        result = replace(result, caveats=(*result.caveats, *_hazards(converter)))
+    if not isinstance(converter, Placed):
         return result
     try:
         placement = _record(converter.where(artifact_dir))
     except Exception as error:  # Such as of a file that no library can read.
-        traceback.print_exception(error)
-        return replace(result, notes=(*result.notes, f"It is not known where it ran: {error}"))
+        unknown = _unchecked("where it ran, or what runtime it needs", error)
+        if may_pass:
+            return replace(result, caveats=(*result.caveats, unknown))
+        return replace(result, notes=(*result.notes, unknown.message))
     caveats = [_caveat(placement)] if may_pass and placement.falls_back else []
     return replace(result, placement=placement, caveats=(*result.caveats, *caveats))
+
+
+def _hazards(converter: OwnColumn) -> list[Caveat]:
+    try:
+        met = converter.hazards_met()
+    except Exception as error:
+        return [_unchecked("whether the runtime can differ from JAX on other values", error)]
+    caveats = []
+    for each in met:
+        named = dict.fromkeys(f"{op.kind} at {op.source}".removesuffix(" at ") for op in each.ops)
+        message = f"The model has {words.some(list(named), 4)}. {each.effect}"
+        caveats.append(Caveat(CaveatKind.RUNTIME, message))
+    return list(dict.fromkeys(caveats))
+
+
+def _unchecked(question: str, error: Exception) -> Caveat:
+    traceback.print_exception(error)
+    remedy = "Run it again, and report it if it stays."
+    return Caveat(CaveatKind.UNCHECKED, f"It is not known {question}: {describe(error)}\n{remedy}")
 
 
 def _record(where: Where) -> Placement:

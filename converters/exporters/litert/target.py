@@ -11,6 +11,7 @@ from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import caches, guards, weights
 from jaxcross.converters.passes.emptiness import never_empty
+from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
@@ -90,7 +91,12 @@ MENDS = {
 
 _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 
-PIPELINE = Pipeline(TARGET, stepping("mend for LiteRT", MENDS), _LAYOUT, closed=True)
+# XNNPACK clamps what these give, and the clamp of NaN is a number on some processors.
+LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
+
+PIPELINE = Pipeline(
+    TARGET, stepping("mend for LiteRT", MENDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
+)
 
 
 def with_state(pipeline: Pipeline) -> Pipeline:

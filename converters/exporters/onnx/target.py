@@ -10,6 +10,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import Block, Node, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import caches, channels, guards, tails, tidying, views
+from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
@@ -71,6 +72,10 @@ MENDS = {
 }
 
 
+# The others are OpenVINO's. A pool after a layer has no guard of its own.
+LOSES_NAN = LosesNan(("max_pool",), ("relu", "relu6", "max", "min", "exp", "logistic", "softmax"))
+
+
 def _mend(block: Block) -> Block:
     inexact = tails.gates_into_convolutions(block)
 
@@ -93,6 +98,7 @@ def pipeline(opset: int) -> Pipeline:
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
         Pass("mend for ONNX Runtime", _mend),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
+        loses_nan=LOSES_NAN,
     )
 
 

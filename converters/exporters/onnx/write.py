@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.onnx import file, quantised, requiring
 from jaxcross.converters.exporters.onnx.graph import Graph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
-from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value
+from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
 from jaxcross.converters.passes.requiring import with_requirements
 from jaxcross.converters.signature import unused
 
@@ -127,7 +128,15 @@ def _loop(g: Graph, node: Node, initial: list[str]) -> list[str]:
     inputs = _described(names, [Value(Type((), np.int64)), flag, *body.params])
     graph = helper.make_graph(nodes, g.fresh(), inputs, _described(results, [flag, *body.results]))
     g.origin = node
-    return g.add_many("Loop", ["", enters, *initial], len(initial), {"body": graph})
+    final = g.add_many("Loop", ["", enters, *initial], len(initial), {"body": graph})
+    # OpenVINO 2026.5 drops a start that the body never reads, which a loop of no steps returns.
+    reads = readers(body)
+    return [
+        y
+        if reads[param]
+        else g.either(enters, y, functools.partial(g.add, "Identity", x), param.type)
+        for param, x, y in zip(body.params, initial, final, strict=True)
+    ]
 
 
 def _branch(g: Graph, node: Node, flag: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.emptiness import never_empty
+from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
@@ -123,4 +124,13 @@ _NEVER_EMPTY = never_empty(
     *("cumsum", "cumprod", "first_largest", "largest_indices", *WINDOWS),
 )
 
-PIPELINE = Pipeline(TARGET, stepping("mend for TensorFlow.js", MENDS), (_NEVER_EMPTY,), closed=True)
+# XNNPACK clamps what these give, and the clamp of NaN is a number on some processors.
+LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
+
+PIPELINE = Pipeline(
+    TARGET,
+    stepping("mend for TensorFlow.js", MENDS),
+    (_NEVER_EMPTY,),
+    closed=True,
+    loses_nan=LOSES_NAN,
+)

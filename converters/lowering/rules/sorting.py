@@ -41,8 +41,9 @@ def _pick(rows: Array, indices: Array) -> Array:
     return k.take(k.reshape(rows, (rows.size,)), starts + indices)
 
 
-def _largest(ranks: Array, count: Dim) -> Array:
-    return k.call("largest_indices", (ranks.shape[0], count), np.int32, ranks)
+def _largest(ranks: Array, count: Dim, any_order: bool = False) -> Array:
+    """`any_order` says that the order of equal ranks cannot show in the result."""
+    return k.call("largest_indices", (ranks.shape[0], count), np.int32, ranks, any_order=any_order)
 
 
 @rule("sort", Takes.ANY)
@@ -56,7 +57,7 @@ def _sort(op: Op, *xs: Array) -> list[Array]:
     order = None
     for key in reversed(keys):  # Each pass is stable, so the first key is sorted on last.
         ranks = ~_ranks(key if order is None else _pick(key, order), tell_signs=False)
-        step = _largest(ranks, key.shape[1])
+        step = _largest(ranks, key.shape[1], any_order=len(keys) == len(xs) == 1)
         order = step if order is None else _pick(order, step)
     assert order is not None
     return [_from_rows(_pick(x, order), op.shape, op["dimension"]) for x in rows]

@@ -79,3 +79,14 @@ def test_jax2onnx_passes_what_it_can_and_names_what_it_cannot(tmp_path):
     done = jaxcross(f"--harness_file={harness}", "--converters=jax2onnx", "--jobs=1", cwd=tmp_path)
     assert list(done.statuses.values()) == ["pass", "pass", "convert_error"]
     assert "pure_callback" in done.cells["callback", "jax2onnx"]["message"]
+
+
+def test_a_loop_of_no_steps_returns_a_start_that_its_body_never_reads(tmp_path):
+    def model(x, count):
+        step = lambda _, carry: (carry[0] * 2, carry[0])  # noqa: E731
+        return list(jax.lax.fori_loop(0, count, step, (x, -x)))
+
+    program = program_of(model, [floats(4), np.int32(2)], shapes=["b", None])
+    with loaded(started("onnx@openvino"), program, tmp_path) as run:
+        for count in (0, 2):
+            assert_agrees(run, program, [floats(4), np.array(count, np.int32)])
