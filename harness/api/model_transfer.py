@@ -145,7 +145,8 @@ class _TracedByCaller:
             request = Path(scratch, "request.pickle")
             store.save(types, request, with_jaxprs=True)
             path = _ask(self.folder, Caller.trace, self.entry, request, self.by_value)
-        with jax_compat.dimensions_like(array.shape for array in arrays):
+        shapes = [array.shape for array in arrays]
+        with jax_compat.dimensions_like(shapes), jax.ensure_compile_time_eval():
             traced, result = _received(path, _shared)
         outputs = jax_compat.as_function(traced)(*arrays)
         return jax.tree.unflatten(jax.tree.structure(result), outputs)

@@ -16,7 +16,7 @@ from jaxcross.harness.digests import digest_of
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.fingerprint import digest_arrays, exact_digest, printed_program
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.run import jitted
+from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.stateful.flat import Flat, FlatStateful
 from jaxcross.harness.models.structure import OpaqueError
 from jaxcross.harness.verdicts.judge import judge
@@ -51,8 +51,12 @@ def behaviour_of(model: Flat, rows: Sequence[Row]) -> Behaviour:
 
 def example_outputs(model: Flat) -> list[Arrays]:
     """What each of its functions gives on the example's inputs, on the CPU."""
-    with jax.default_device("cpu"):
-        return [[] if _writes_outside(x) else jitted(x)(x.inputs) for x in _functions(model)]
+    # Under `jax.default_device`, a jitted function would be traced anew, maybe to other constants.
+    place = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
+    return [
+        [] if _writes_outside(part) else Original(part).run(place(part.inputs), place(part.weights))
+        for part in _functions(model)
+    ]
 
 
 def output_difference(own: Sequence[Arrays], other: Sequence[Arrays]) -> str | None:

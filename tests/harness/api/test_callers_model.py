@@ -90,7 +90,7 @@ def test_a_keras_layer_that_changed_after_it_was_built(tmp_path):
 
 def test_a_patched_library_and_a_lock_in_a_model_with_state(monkeypatch, tmp_path):
     monkeypatch.setattr(nn, "gelu", jnp.sin)
-    lock, w = threading.Lock(), floats(40, 40)
+    lock, w = threading.Lock(), jnp.asarray(floats(40, 40))
 
     def step(_, total, x):
         with lock:
