@@ -11,6 +11,7 @@ import tensorflow as tf
 from jaxcross.converters.exporters import saved_model
 from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.tensorflow.emit import emit, static_shape, weights_of
+from jaxcross.converters.exporters.tensorflow.repeatable import make_repeatable
 from jaxcross.converters.weights import MIN_LARGE_BYTES
 
 _LEAST_SHARED = 2048  # Bytes. A variable costs about that much in the graphs.
@@ -37,3 +38,4 @@ def write(models: Mapping[str, Model], folder: Path) -> None:
 
     signatures = {name: served(model) for name, model in models.items()}
     saved_model.save(signatures, folder, [x.const for x in large])
+    make_repeatable(folder)
