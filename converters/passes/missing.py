@@ -68,7 +68,7 @@ def given_nan(block: Block, inputs: Sequence[Array]) -> set[Node]:
 
 
 def tested_for_nan(block: Block) -> set[Node]:
-    """The nodes whose results lead to the model's own `isnan` or `isfinite`."""
+    """The model's own `isnan` and `isfinite`, and the nodes whose results lead to them."""
     return live_nodes(_tested(block))
 
 
@@ -83,12 +83,12 @@ def _tested(block: Block) -> Iterator[Value]:
         if primitive in ("eq", "ne") and node.op.name in ("eq", "ne") and x is node.args[1]:
             uses = users[node.outs[0]]
             if not (uses and all(_hands_nan_on(use, x) for use in uses)):
-                yield x
+                yield node.outs[0]
         elif primitive == "is_finite" and (x.node is None or x.node.source is not node.source):
             # `logsumexp` tests its largest term, and still gives NaN for NaN.
             source = guards.maker(x)
             if not (source and source.source.primitive in ("reduce_max", "max")):
-                yield x
+                yield node.outs[0]
 
 
 def _hands_nan_on(use: Node, tested: Value) -> bool:

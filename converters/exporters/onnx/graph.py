@@ -115,10 +115,11 @@ class Graph:
     def either(self, is_right: str, fast: str, slow: Callable[[], str], out: Type) -> str:
         """The tensor `fast` if the flag says that it is right. Otherwise `slow` is computed."""
         branches = {}
-        for name, write in (("then", lambda: self.add("Identity", fast)), ("else", slow)):
+        for name in ("then_branch", "else_branch"):
             with self.inside() as nodes:
-                results = [described(write(), out)]
-            branches[f"{name}_branch"] = helper.make_graph(nodes, self.fresh(), [], results)
+                y = self.add("Identity", fast) if name == "then_branch" else slow()
+                results = [described(y, out)]
+            branches[name] = helper.make_graph(nodes, self.fresh(), [], results)
         return self.add_many("If", [is_right], 1, branches)[0]
 
     def weight(self, key: Hashable, array: NDArray[Any]) -> str:

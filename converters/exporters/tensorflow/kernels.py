@@ -50,8 +50,26 @@ def _with_shape(call: Call, *xs: Tensor) -> Tensor:
 
 
 def _sum_rows(call: Call, rows: Tensor, indices: Tensor) -> Tensor:
-    """ONNX's ScatterND adds up repeated indices only when it is asked to."""
-    return tf.tensor_scatter_nd_add(tf.zeros(*call.sizes, call.dtype), indices, rows)
+    """A scatter becomes ONNX's ScatterND, which races in ONNX Runtime where an index repeats.
+
+    So the rows are sorted and each run is added up first. Only a spare row is written twice.
+    """
+    (shape,), count = call.sizes, tf.shape(rows)[0]
+    places = tf.range(count)
+    order = tf.math.top_k(-indices[:, 0], count).indices
+    owners = tf.gather(indices[:, 0], order)
+
+    def doubled(step: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        earlier = tf.maximum(places - step, 0)
+        in_run = tf.equal(tf.gather(owners, earlier), owners) & (places >= step)
+        in_run = tf.reshape(in_run, [-1] + [1] * (len(call.op.shape) - 1))
+        added = sums + tf.where(in_run, tf.gather(sums, earlier), tf.zeros_like(sums))
+        return 2 * step, tf.ensure_shape(added, sums.shape)
+
+    _, sums = tf.while_loop(lambda step, _: step < count, doubled, (1, tf.gather(rows, order)))
+    is_last = tf.not_equal(owners, tf.concat([owners, [-1]], 0)[1:])
+    zeros = tf.zeros(tf.concat([shape[:1] + 1, shape[1:]], 0), call.dtype)
+    return tf.tensor_scatter_nd_add(zeros, tf.where(is_last, owners, shape[0])[:, None], sums)[:-1]
 
 
 def _logistic(call: Call, x: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.program import Program
+from jaxcross.harness.models.stateful.flat import FlatStateful
 from tests.converters.programs import assert_agrees, floats, loaded, started
 
 
@@ -63,3 +65,21 @@ def test_sizes_that_do_not_fit_raise(column, row, tmp_path):
                 run([floats(*shape) for shape in wrong])
         if column != "onnx@openvino":  # Its request does not always recover from an error.
             assert_agrees(run, program, inputs)
+
+
+@pytest.mark.parametrize("column", ["onnx", "litert", "tfjs"])
+def test_a_call_that_does_not_fit_leaves_the_state_as_it_was(column, tmp_path):
+    def write(_, rows, x):
+        rows = lax.dynamic_update_slice(rows, x[-2:], (x.argmax() % 3, 0))
+        return rows, rows.sum(0)
+
+    entry = EntryPoint(write, [floats(2, 3)], ["(t, _)"], ["t >= 2", "t <= 4"])
+    harness = StatefulHarness(None, np.zeros((4096, 3), np.float32), {"write": entry})
+    converter = started(column)
+    converter.convert_stateful(FlatStateful.of(harness).program("row"), tmp_path)
+    session = converter.load_stateful(tmp_path)
+    with pytest.raises(Exception, match="t <= 4" if column == "onnx" else "."):
+        session.call("write", [floats(5, 3)])
+    assert not session.get_state()[0].any()
+    np.testing.assert_allclose(session.call("write", [floats(2, 3)])[0], floats(2, 3).sum(0), 1e-5)
+    converter.close()

@@ -87,3 +87,21 @@ def test_wrong_use_names_the_remedy():
         to_tensorflow(jnp.sin, ["b", "b"])(floats(2))
     with pytest.raises(ValueError, match="name its unknown dimensions in polymorphic_shapes"):
         tf.function(to_tensorflow(jnp.sin)).get_concrete_function(tf.TensorSpec([None]))
+
+
+def test_the_onnx_target_adds_up_repeated_indices_before_it_scatters():
+    def totals(x, ids):
+        return jax.ops.segment_sum(x, ids, 4), jax.ops.segment_max(x, ids, 4)
+
+    converted = to_tensorflow(totals, ["(n, _)", "(n,)"], target="onnx")
+    specs = tf.TensorSpec([None, 2]), tf.TensorSpec([None], tf.int32)
+    x, ids = np.arange(18, dtype=np.float32).reshape(9, 2), np.int32([2, 0, 2, 2, 7, 0, 2, 3, 2])
+    found = tf.function(converted, input_signature=specs)(x, ids)
+    np.testing.assert_array_equal(found, totals(x, ids))
+
+
+def test_each_none_in_a_shape_is_its_own_size():
+    mean = to_tensorflow(lambda x: x.sum() / x.size, ["(None, None)"])
+    assert float(mean(tf.ones((2, 6)))) == 1
+    with pytest.raises(ValueError, match="names b, which no shape has"):
+        to_tensorflow(abs, ["(n,)"], ["b >= 2"])(tf.ones(3))
