@@ -140,13 +140,13 @@ class Pick:
 
 
 def smallest(cells: Sequence[CellResult]) -> list[Pick]:
-    """The smallest file that passes and, if it has a caveat, the smallest that has none."""
+    """The smallest file that passes with no caveat, and then any smaller one that has a caveat."""
 
     def best(among: Sequence[CellResult]) -> Pick | None:
         found = sorted(ranking.smallest(among), key=lambda cell: bool(cell.caveats))
         return Pick(found[0], words.size(found[0].artifact_bytes)) if found else None
 
-    return _with_runner_up(best, cells)
+    return _clean_first(best, cells)
 
 
 def fastest(cells: Sequence[CellResult]) -> list[Pick]:
@@ -159,13 +159,13 @@ def fastest(cells: Sequence[CellResult]) -> list[Pick]:
         cell, seconds = min(timed, key=lambda pair: (bool(pair[0].caveats), pair[1]))
         return Pick(cell, words.duration(seconds), [c for c, _ in timed if c is not cell])
 
-    return _with_runner_up(best, cells)
+    return _clean_first(best, cells)
 
 
-def _with_runner_up(
+def _clean_first(
     best: Callable[[Sequence[CellResult]], Pick | None], cells: Sequence[CellResult]
 ) -> list[Pick]:
-    if (first := best(cells)) is None:
+    if (overall := best(cells)) is None:
         return []
-    clean = best([cell for cell in cells if not cell.caveats]) if first.cell.caveats else None
-    return [first, clean] if clean else [first]
+    clean = best([cell for cell in cells if not cell.caveats]) if overall.cell.caveats else None
+    return [clean, overall] if clean else [overall]

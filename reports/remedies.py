@@ -62,12 +62,16 @@ _BY_CAVEAT: dict[str, Step] = {
     ),
     CaveatKind.BRANCH: _step("reach the branch", "Give a `sample` or `--inputs` that reach it."),
     CaveatKind.CALIBRATION: _step(
-        "calibrate on real data", "Give real batches, with `--inputs` or a `sample`."
+        "give real data", "Give real batches, with `--inputs` or a `sample`."
     ),
     CaveatKind.SIZE: _step(
         "ship the float file", "Ship the float file, or see which layers were kept in more bits."
     ),
-    CaveatKind.SAMPLES: _step("give more samples", "Give the metric more samples."),
+    CaveatKind.SAMPLES: _step("give more samples", "Give more samples, with `--inputs`."),
+    CaveatKind.NOISE: _step("give a metric", "Give the model a `metric` that reads that output."),
+    CaveatKind.DRIFT: _step(
+        "give a scenario", "Give the model a `scenario` that runs for as long as it will in use."
+    ),
     CaveatKind.FLOAT_OPS: _step(
         "check the float ops", "See whether your accelerator takes the ops that stay in floats."
     ),
@@ -133,7 +137,7 @@ class Remedies:
         if passing:
             nearest = min(
                 passing,
-                key=lambda c: (-c.coarseness, bool(self._cells[example, c.name].caveats), c.route),
+                key=lambda c: (bool(self._cells[example, c.name].caveats), -c.coarseness, c.route),
             )
             step = _step("use `{}`", "Use `{}`, which passes.", nearest.name)
             return [replace(step, same_target=nearest.precision == column.precision)]

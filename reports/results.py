@@ -49,6 +49,8 @@ class Accuracy:
         near_ties: The most integers in one output that fell on the other side of a near tie.
         agreement: In a lossy cell, the share of integers that equal JAX's, in the worst of the
             outputs that come from floats.
+        varying_snr_db: In a lossy cell, the worst output's ratio against only what varies with the
+            input. `snr_db` is against its whole size, offsets included.
     """
 
     max_abs_error: float | None = None
@@ -59,6 +61,7 @@ class Accuracy:
     min_snr_db: float | None = None
     near_ties: int | None = None
     agreement: float | None = None
+    varying_snr_db: float | None = None
 
 
 @dataclass(frozen=True)
@@ -297,9 +300,11 @@ class CaveatKind(enum.StrEnum):
     PROBE = "probe"  # It differs from JAX on floats beyond the example's.
     WEIGHTS = "weights"  # It differs once weights that look untrained are replaced.
     BRANCH = "branch"  # No trial took one of the model's branches.
-    CALIBRATION = "calibration"  # It was calibrated on drawn inputs, or on its trials.
+    CALIBRATION = "calibration"  # It rests on drawn inputs, or was calibrated on its trials.
     SIZE = "size"  # A lossy file is hardly smaller than the float one.
-    SAMPLES = "samples"  # The metric's margin reaches past its limit.
+    SAMPLES = "samples"  # The metric's margin reaches past its limit, or there are few samples.
+    NOISE = "noise"  # A lossy file has noise that a metric might mind, and no metric judges it.
+    DRIFT = "drift"  # The error of a lossy file with state was still growing when the run ended.
     FLOAT_OPS = "float_ops"  # A file that was to be all integers is not.
     FALLBACK = "fallback"  # A GPU left some ops to the CPU.
     UNCHECKED = "unchecked"  # One of the checks could not be made.

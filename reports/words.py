@@ -158,9 +158,34 @@ def metric_line(metric: MetricResult) -> str:
     )
 
 
+def measured(cell: CellResult) -> str:
+    """What a lossy cell was judged by, in a few words. Nothing for any other cell."""
+    accuracy = cell.accuracy
+    if metric := cell.metric:
+        found = f"{metric.name} {precise(metric.value)} against JAX's {precise(metric.reference)}"
+        return f"{found}, on {count(metric.samples, 'sample')}"
+    if accuracy is None or accuracy.min_snr_db is None:
+        return ""
+    parts = []
+    if accuracy.varying_snr_db is not None:
+        parts.append(f"noise is {_percent(accuracy.varying_snr_db)} of what varies with the input")
+    elif accuracy.snr_db is not None and accuracy.agreement is None:
+        parts.append(f"noise is {_percent(accuracy.snr_db)} of the output's size")
+    if accuracy.agreement is not None:
+        parts.append(f"{accuracy.agreement:.1%} of the integers equal JAX's")
+    return ", ".join([*parts, "no metric"])
+
+
+def _percent(snr_db: float) -> str:
+    percent = 100 * 10 ** (-snr_db / 20)
+    return "under 0.001%" if percent < 1e-3 else number(float(f"{percent:.2g}"), "%")
+
+
 def lossy_lines(cell: CellResult) -> list[str]:
     """What a lossy file gained and what it lost."""
     lines = [metric_line(cell.metric)] if cell.metric else []
+    if not cell.metric and measured(cell):
+        lines.append(f"Measured: {measured(cell)}.")
     if record := cell.quantisation:
         lines.append(
             f"It has {size(cell.artifact_bytes)}, against about {size(record.float_bytes)}."

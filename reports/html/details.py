@@ -115,6 +115,7 @@ def _measurements(cell: CellResult) -> Iterator[tuple[str, str]]:
         yield "Error over tolerance", words.number(accuracy.error_ratio)
         yield "Signal to noise", words.number(accuracy.snr_db, " dB")
         yield "Floor", "" if cell.metric else words.number(accuracy.min_snr_db, " dB")
+        yield "Of what varies", words.number(accuracy.varying_snr_db, " dB")
         yield "Cosine", "" if accuracy.cosine is None else f"{accuracy.cosine:.6f}"
         for name, share in (("Same top-1", accuracy.top1), ("Equal integers", accuracy.agreement)):
             yield name, "" if share is None else f"{share:.1%}"
@@ -124,6 +125,7 @@ def _measurements(cell: CellResult) -> Iterator[tuple[str, str]]:
 
 def _lossy(cell: CellResult) -> Iterator[Block]:
     yield "text", "Metric", words.metric_line(cell.metric) if cell.metric else ""
+    yield "text", "Measured", "" if cell.metric else words.measured(cell)
     if record := cell.quantisation:
         shares = (("Weights", record.weights), ("Multiply-adds", record.multiply_adds))
         facts = [(name, words.shares(found)) for name, found in shares if found]

@@ -121,6 +121,7 @@ class Section:
         column = self._columns[cell.converter]
         remarks = ["lossy"] if column.lossy and not column.precision else []
         remarks += ["caveat"] if cell.caveats else []
+        remarks += [escape.text(words.measured(cell))] if words.measured(cell) else []
         if len(pick.tied) == 1:
             remarks.append(f"tied with {escape.code(pick.tied[0].converter)}")
         elif pick.tied:
@@ -130,7 +131,7 @@ class Section:
 
     def _getting(self) -> str:
         """How to come by the files, if the run did not keep them."""
-        best = [picks[-1].cell for a in self.answers if (picks := answers.smallest(a.cells))]
+        best = [picks[0].cell for a in self.answers if (picks := answers.smallest(a.cells))]
         if not best or any(cell.artifact for cell in self._results.cells):
             return ""
         if best[0].search:  # The run's own command would write the file without the recipe.

@@ -72,6 +72,7 @@ def lossy_accuracy(results: Results) -> str:
             cell.status,
             unbroken(number(accuracy.snr_db, " dB")),
             "" if cell.metric else unbroken(number(accuracy.min_snr_db, " dB")),
+            unbroken(number(accuracy.varying_snr_db, " dB")),
             "" if accuracy.cosine is None else f"{accuracy.cosine:.6f}",
             *("" if x is None else f"{x:.1%}" for x in (accuracy.top1, accuracy.agreement)),
             unbroken(size(cell.artifact_bytes)),
@@ -79,8 +80,9 @@ def lossy_accuracy(results: Results) -> str:
         for cell in matrix.by_place(results).values()
         if (accuracy := cell.accuracy) and cell.converter in lossy
     ]
-    heads = ["Example", "Converter", "Status", "Signal to noise", "Floor", "Cosine", "Top-1"]
-    return tables.without_empty_columns([*heads, "Integers", "Size"], rows, "right", labels=3)
+    heads = ["Example", "Converter", "Status", "Signal to noise", "Floor", "Of what varies"]
+    heads += ["Cosine", "Top-1", "Integers", "Size"]
+    return tables.without_empty_columns(heads, rows, "right", labels=3)
 
 
 def sizes(results: Results) -> str:

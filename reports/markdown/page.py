@@ -53,6 +53,7 @@ class Parts:
     verdict: str = ""
     answer: str = ""
     choices: str = ""
+    lossy_passes: str = ""
 
 
 def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None = None) -> Parts:
@@ -79,6 +80,7 @@ def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None
         changes=section("changes", table=_changes(results, links, pages)),
         pass_counts=summary.pass_counts(results),
         table=f'<a id="{summary.TABLE_ANCHOR}"></a>\n\n{summary.verdicts(results, links)}',
+        lossy_passes=summary.lossy_passes(results),
         notes=notes.table(results, None if in_full else _MAX_NOTES),
         measurements=section(
             "measurements",

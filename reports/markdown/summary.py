@@ -11,6 +11,7 @@ from jaxcross.reports.markdown.links import Links
 from jaxcross.reports.results import CellResult, Change, Results, Status
 
 TABLE_ANCHOR = "the-table"
+_MOST_LOSSY = 100
 
 _LABELS = {
     Status.CONVERTED: ("converted", "a file was written, but not run and compared"),
@@ -56,6 +57,17 @@ def verdicts(results: Results, links: Links | None) -> str:
         legend.insert(0, f"*{_CAVEAT}*: {_CAVEAT_MEANING}.")
     legend += [f"<sup>{flag}</sup> {meaning}." for flag, meaning in _FLAGS.items() if flag in used]
     return f"{table}\n\n{' '.join(legend)}".strip()
+
+
+def lossy_passes(results: Results) -> str:
+    """What was measured of each lossy cell that passes, in words."""
+    rows = [
+        [escape.code(cell.example), escape.code(cell.converter), escape.text(words.measured(cell))]
+        for cell in matrix.by_place(results).values()
+        if cell.status == Status.PASS and words.measured(cell)
+    ]
+    table = tables.table(["Example", "Converter", "What its YES rests on"], rows[:_MOST_LOSSY])
+    return table + tables.and_more(max(0, len(rows) - _MOST_LOSSY))
 
 
 def _routine_notes(results: Results) -> set[tuple[str, str]]:

@@ -57,7 +57,7 @@ def test_the_verdict_counts_each_outlook():
     assert answers.verdict(answers.find(run_of(*cells))) == said
 
 
-def test_only_passes_are_picked_and_a_clean_one_follows_one_with_a_caveat():
+def test_only_passes_are_picked_and_a_clean_one_leads_one_with_a_caveat():
     cells = [
         cell("m", "clean", artifact_bytes=3000, timing=timing(2e-3)),
         cell("m", "near", artifact_bytes=4000, timing=timing(2.1e-3)),
@@ -69,8 +69,8 @@ def test_only_passes_are_picked_and_a_clean_one_follows_one_with_a_caveat():
     def named(picks):
         return [(p.cell.converter, p.figure, [c.converter for c in p.tied]) for p in picks]
 
-    assert named(answers.smallest(cells)) == [("doubted", "2 kB", []), ("clean", "3 kB", [])]
-    assert named(answers.fastest(cells)) == [("doubted", "1 ms", []), ("clean", "2 ms", ["near"])]
+    assert named(answers.smallest(cells)) == [("clean", "3 kB", []), ("doubted", "2 kB", [])]
+    assert named(answers.fastest(cells)) == [("clean", "2 ms", ["near"]), ("doubted", "1 ms", [])]
 
 
 FOUND = (Finding("It fails.", (Culprit("gather", source="a/net.py:3"),), "repro/r.py"),)
