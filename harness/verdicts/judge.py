@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxcross.converters.base import MIN_AGREEMENT
-from jaxcross.harness.verdicts import lossy, wording
+from jaxcross.harness.verdicts import floors, lossy, wording
 from jaxcross.harness.verdicts.pairs import Pair, pairs_of
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.rounding import (
@@ -20,7 +20,8 @@ from jaxcross.harness.verdicts.rounding import (
     second_opinion,
 )
 from jaxcross.harness.verdicts.tolerance import Array, is_float
-from jaxcross.reports.results import Accuracy, Element
+from jaxcross.harness.verdicts.variation import Variation, variation_of
+from jaxcross.reports.results import Accuracy, Caveat, Element
 from jaxcross.reports.words import count
 
 _UNSTABLE = (
@@ -36,6 +37,7 @@ class Verdict:
     Attributes:
         fault: What differs. None if they agree.
         may_be_rounding: Whether a second opinion could still clear them.
+        caveats: Why a lossy file that reaches its floors may still not do. One of each kind.
     """
 
     fault: str | None = None
@@ -43,6 +45,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     may_be_rounding: bool = False
     worst: tuple[Element, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ def judge(
     disturbed: Callable[[int], DisturbedRuns] | None = None,
     min_agreement: float = MIN_AGREEMENT,
     by_metric: bool = False,
+    scope: floors.Scope | None = None,
 ) -> Verdict:
     """Holds a converted model's outputs on every trial against JAX's.
 
@@ -70,6 +74,7 @@ def judge(
             `NoSecondOpinionError`. Without it no second opinion is asked.
         min_agreement: A lossy converter's floor for the integers that come from floats.
         by_metric: Whether a metric will decide, in the place of both floors.
+        scope: How a lossy converter's trials are to be read.
     """
     for trial, outputs in zip(reference.trials, actual, strict=True):
         if form := wording.wrong_form(reference.paths, trial, outputs):
@@ -81,8 +86,8 @@ def judge(
     if min_snr_db is not None:
         if unequal := [pair for pair in unequal if pair.output not in reference.derived]:
             return _failed(reference, actual, _Fault(unequal[0], unequal[0].unequal), unequal, [])
-        verdict = _judge_lossy(reference, pairs, min_snr_db, min_agreement)
-        return Verdict(accuracy=verdict.accuracy) if by_metric else verdict
+        limits = min_snr_db, min_agreement
+        return _judge_lossy(reference, pairs, *limits, by_metric, scope or floors.Scope())
     beyond = [
         pair
         for pair in floats
@@ -155,31 +160,42 @@ def _failed(
     )
 
 
-def _accuracy(pairs: Sequence[Pair]) -> Accuracy:
+def _accuracy(pairs: Sequence[Pair], ratios: Sequence[float] | None = None) -> Accuracy:
     def finite(value: float) -> float:
         return min(float(value), sys.float_info.max)
 
     return Accuracy(
         max_abs_error=finite(max((pair.error.max() for pair in pairs), default=0)),
         error_ratio=finite(max((pair.ratio.max() for pair in pairs), default=0)),
-        snr_db=min(lossy.signal_to_noise(pairs), default=lossy.MAX_SNR_DB),
+        snr_db=min(ratios or lossy.signal_to_noise(pairs), default=lossy.MAX_SNR_DB),
     )
 
 
 def _judge_lossy(
-    reference: Reference, outputs: Sequence[Pair], floor: float, min_agreement: float
+    reference: Reference,
+    outputs: Sequence[Pair],
+    floor: float,
+    min_agreement: float,
+    by_metric: bool,
+    scope: floors.Scope,
 ) -> Verdict:
     pairs = [pair for pair in outputs if is_float(pair.expected.dtype)]
     integers = [pair for pair in outputs if pair.output in reference.derived]
     worst_integers = lossy.least_agreement(integers)
+    ratios = lossy.signal_to_noise(pairs)
+    ratios = lossy.pooled(pairs, ratios, len(reference.trials) - scope.further)
+    floats, classes = (variation_of(reference, each, scope.typical) for each in (pairs, integers))
     accuracy = replace(
-        _accuracy(pairs),
+        _accuracy(pairs, ratios),
         cosine=min(map(lossy.cosine, pairs), default=None),
         top1=lossy.top1(pairs),
         min_snr_db=floor,
         near_ties=max((int(pair.unequal.sum()) for pair in integers), default=0) or None,
         agreement=worst_integers[0] if worst_integers else None,
+        varying_snr_db=min((each.snr_db for each in floats.values() if each.varies), default=None),
     )
+    if by_metric:
+        return Verdict(accuracy=accuracy)
     if worst_integers and worst_integers[0] < min_agreement:
         share, total, output = worst_integers
         return Verdict(
@@ -187,17 +203,51 @@ def _judge_lossy(
             f"below the floor of {min_agreement:.1%}.",
             accuracy,
         )
-    if accuracy.snr_db is None or accuracy.snr_db >= floor or not pairs:
-        beyond = reference.final and any(pair.ratio.max() > 1 for pair in pairs)
-        note = "Above the noise floor, but not within the model's own `rtol` and `atol`."
-        return Verdict(accuracy=accuracy, notes=(note,) if beyond else ())
-    worst = pairs[int(np.argmin(lossy.signal_to_noise(pairs)))]
-    return Verdict(
-        f"In {reference.trials[worst.trial].label}, {reference.paths[worst.output]} has a "
-        f"signal-to-noise ratio of {accuracy.snr_db:.1f} dB, below the floor of {floor:g} dB.",
-        accuracy,
-        worst=wording.worst_elements(reference.paths[worst.output], worst, worst.error > 0),
-    )
+    if ratios and min(ratios) < floor:
+        worst = pairs[int(np.argmin(ratios))]
+        label = reference.trials[worst.trial].label
+        if scope.further > 1 and worst.trial >= len(reference.trials) - scope.further:
+            label += f" and the {scope.further - 1:,} after it"
+        return Verdict(
+            f"In {label}, {reference.paths[worst.output]} has a "
+            f"signal-to-noise ratio of {accuracy.snr_db:.1f} dB, below the floor of {floor:g} dB.",
+            accuracy,
+            worst=wording.worst_elements(reference.paths[worst.output], worst, worst.error > 0),
+        )
+    if fault := next(_ruins(reference.paths, floats, classes, floor, min_agreement), None):
+        return Verdict(fault, accuracy)
+    doubts: dict[str, Caveat] = {}
+    for caveat in _doubts(reference.paths, floats, classes, floor, scope.is_coarse):
+        doubts.setdefault(caveat.kind, caveat)
+    beyond = reference.final and any(pair.ratio.max() > 1 for pair in pairs)
+    note = "Above the noise floor, but not within the model's own `rtol` and `atol`."
+    return Verdict(None, accuracy, (note,) if beyond else (), caveats=tuple(doubts.values()))
+
+
+def _ruins(
+    paths: Sequence[str],
+    floats: Mapping[int, Variation],
+    integers: Mapping[int, Variation],
+    floor: float,
+    min_agreement: float,
+) -> Iterator[str]:
+    for index, output in floats.items():
+        yield from floors.float_faults(paths[index], output, floor)
+    for index, output in integers.items():
+        yield from floors.integer_faults(paths[index], output, min_agreement)
+
+
+def _doubts(
+    paths: Sequence[str],
+    floats: Mapping[int, Variation],
+    integers: Mapping[int, Variation],
+    floor: float,
+    is_coarse: bool,
+) -> Iterator[Caveat]:
+    for index, output in floats.items():
+        yield from floors.float_doubts(paths[index], output, floor, is_coarse)
+    for index, output in integers.items():
+        yield from floors.integer_doubts(paths[index], output, is_coarse)
 
 
 def _cleared(suspects: Sequence[Pair]) -> str:

@@ -30,9 +30,22 @@ def signal_to_noise(pairs: Sequence[Pair]) -> list[float]:
     for pair in pairs:
         values, error = pair.values(pair.expected)[pair.finite], pair.error[pair.finite]
         mask = masked(values)
-        ordinary = _decibels(signals[pair.output], rms(error[~mask]))
-        ratios.append(min(ordinary, _decibels(rms(values[mask]), rms(error[mask]))))
+        ordinary = decibels(signals[pair.output], rms(error[~mask]))
+        ratios.append(min(ordinary, decibels(rms(values[mask]), rms(error[mask]))))
     return ratios
+
+
+def pooled(pairs: Sequence[Pair], ratios: Sequence[float], first: int) -> list[float]:
+    """The pairs' ratios, where the trials from `first` on share each output's mean noise.
+
+    Those are many and small, so the worst of them would be low by chance.
+    """
+    noises: dict[int, list[float]] = {}
+    for pair, ratio in zip(pairs, ratios, strict=True):
+        if pair.trial >= first:
+            noises.setdefault(pair.output, []).append(10 ** (-ratio / 10))
+    means = {output: decibels(1, math.sqrt(np.mean(each))) for output, each in noises.items()}
+    return [means[p.output] if p.trial >= first else r for p, r in zip(pairs, ratios, strict=True)]
 
 
 def cosine(pair: Pair) -> float:
@@ -65,7 +78,8 @@ def least_agreement(pairs: Sequence[Pair]) -> tuple[float, int, int] | None:
     return min(found, default=None)
 
 
-def _decibels(signal: float, noise: float) -> float:
+def decibels(signal: float, noise: float) -> float:
+    """The ratio of two amplitudes, within `MAX_SNR_DB` of zero."""
     if not noise:
         return MAX_SNR_DB
     if not signal:
