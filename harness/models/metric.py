@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+
+class UnfitOutputError(ValueError):
+    """A ready metric would say nothing about the output that it was given."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,9 @@ class Metric:
         finish: Makes the value from the mean score, as `exp` makes a perplexity. It must rise.
         distance: Like `fn`, for a smooth error against `reference`. The search ranks layers by
             it, and without it by the squared error.
+        fit: Gets JAX's outputs on all the batches and the first batch's inputs, and returns the
+            function to call in the place of `fn`. By it a ready metric tells logits from
+            probabilities.
     """
 
     fn: Callable[..., Any]
@@ -42,6 +49,7 @@ class Metric:
     samples: int = 200
     finish: Callable[[float], float] = float
     distance: Callable[..., Any] | None = None
+    fit: Callable[[Sequence[Any], Any], Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.fn):

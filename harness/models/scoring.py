@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.metric import Metric
+from jaxcross.harness.models.metric import Metric, UnfitOutputError
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.verdicts.reference import Expectation
@@ -25,6 +26,10 @@ _Z = 1.96  # For an interval of 95%.
 
 class MetricError(UsageError):
     """The metric raised, or gave no finite number."""
+
+
+class UnfitMetricError(MetricError):
+    """A ready metric does not suit the model's output. That is one row's NO, and ends no run."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,22 @@ class Scorer:
         """Whether it cannot be called without."""
         return any(what == "labels" and needed for _, what, needed in _wants(self.metric.fn))
 
+    def fitted(self, batches: Sequence[Expectation]) -> Scorer:
+        """A scorer whose metric has seen JAX's outputs on all the batches that it will score."""
+        batches = [batch for batch in batches if batch.outputs]
+        if self.metric.fit is None or not batches:
+            return self
+        outputs = [self._trees[batch.entry][1].unflatten(batch.outputs) for batch in batches]
+        inputs = self._trees[batches[0].entry][0].unflatten(batches[0].inputs)
+        try:
+            fn = self.metric.fit(outputs, inputs)
+        except Exception as error:
+            opening = f"On JAX's outputs, the metric {self.metric.title}"
+            raise MetricError(f"{opening} raised {summarize(error)}") from error
+        fitted = copy.copy(self)
+        fitted.metric = replace(self.metric, fn=fn, name=self.metric.title, fit=None)
+        return fitted
+
     def scores(self, trial: Expectation, outputs: Sequence[Array]) -> Scores:
         """Raises `MetricError`."""
         values = self._call(self.metric.fn, trial, outputs)
@@ -79,7 +100,9 @@ class Scorer:
 
     def result(self, pairs: Iterable[tuple[Expectation, Sequence[Array]]]) -> MetricResult:
         """JAX's value and the file's, from each batch with the file's outputs."""
-        both = [(self.scores(t, t.outputs), self.scores(t, outputs)) for t, outputs in pairs]
+        pairs = list(pairs)
+        scores = self.fitted([trial for trial, _ in pairs]).scores
+        both = [(scores(t, t.outputs), scores(t, outputs)) for t, outputs in pairs]
         return compare(self.metric, both)
 
     def _call(self, fn: Callable[..., Any], trial: Expectation, outputs: Sequence[Array]) -> Array:
@@ -97,6 +120,9 @@ class Scorer:
         opening = f"On {whose} outputs in {trial.label}, the metric {self.metric.title}"
         try:
             returned = fn(result.unflatten(map(np.array, outputs)), **named)
+        except UnfitOutputError as error:
+            message = f"The metric {self.metric.title} does not suit this model. {error}"
+            raise UnfitMetricError(message) from error
         except Exception as error:
             raise MetricError(f"{opening} raised {summarize(error)}") from error
         if not isinstance(

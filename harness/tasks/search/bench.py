@@ -72,6 +72,7 @@ class Bench:
     ) -> None:
         self.tried: list[Tried] = []
         batches, self._load = tuning.batches, tuning.load
+        scorer = scorer.fitted(batches)
         self.batches, self._column, self._draft, self._scorer = batches, column, draft, scorer
         self._own = [scorer.scores(batch, batch.outputs) for batch in batches]
         self._counts_flips = all(np.isin(own.values, (0, 1)).all() for own in self._own)

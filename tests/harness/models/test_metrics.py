@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import expit, log_softmax, softmax
 
 import jaxcross
 from jaxcross import Metric, metrics
@@ -80,7 +81,12 @@ def test_ones_own_gets_the_pytree_and_may_return_a_mean():
         (Metric(lambda y: "good", 0.1), "real numbers"),
         (Metric(lambda y: [], 0.1), "no score"),
         (metrics.psnr(0.1), "labels have the shape"),
-        (metrics.top1_accuracy(0.1, output=lambda y: y[:, :1]), "label 1, and the model has 1"),
+        (metrics.top1_accuracy(0.1, output=lambda y: y[:, :1] - 0.5), "label -1, and the model"),
+        (metrics.top_k_agreement(3, 0.1), "3 classes, so every class .* smaller `k`"),
+        (metrics.top_k_accuracy(5, 0.1), "3 classes, so every class"),
+        (metrics.cosine(0.1, output=lambda y: y[:, 0]), "one number for each sample"),
+        (metrics.kl_divergence(0.1, output=lambda y: y.argmax(-1)), "holds classes and no scores"),
+        (metrics.perplexity(0.1, output=lambda y: y / 3), "do not sum to one"),
     ],
 )
 def test_a_metric_that_does_not_work_is_named_with_the_cause(metric, cause):
@@ -94,3 +100,50 @@ def test_a_metric_that_does_not_work_is_named_with_the_cause(metric, cause):
 def test_a_metric_needs_one_sound_limit(given):
     with pytest.raises(ValueError, match="max_drop"):
         Metric(np.mean, **given)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [metrics.top1_agreement, metrics.top1_accuracy, metrics.kl_divergence, metrics.perplexity],
+)
+@pytest.mark.parametrize(
+    "spell",
+    [lambda y: softmax(y, -1), lambda y: log_softmax(y, -1), lambda y: softmax(y, -1).T[None]],
+    ids=["probabilities", "their logarithms", "classes first"],
+)
+def test_probabilities_score_as_their_logits_do(make, spell):
+    labels = LABELS if spell(OWN).ndim == 2 else LABELS[None]
+    found, expected = result(make(0.1), spell(FOUND), spell(OWN), labels), result(make(0.1))
+    assert (found.reference, found.value) == pytest.approx((expected.reference, expected.value))
+
+
+@pytest.mark.parametrize("spell", [lambda y: y, lambda y: y[:, None], expit])
+def test_one_logit_decides_between_two_classes(spell):
+    own, found = spell(np.float32([2, 0.3, -1, -3])), spell(np.float32([1, -0.3, -2, -1.5]))
+    labels = np.array([1, 1, 0, 1])
+    assert result(metrics.top1_agreement(0.1), found, own, x=OWN).value == 0.75
+    accuracy = result(metrics.top1_accuracy(0.1), found, own, labels, x=OWN)
+    assert (accuracy.reference, accuracy.value) == (0.75, 0.5)
+
+
+def test_a_batch_of_logits_from_0_to_1_is_not_taken_for_probabilities():
+    model = FlatModel.of(jaxcross.ModelHarness.from_function(lambda y: y, [OWN[:1, :1]]))
+    logits = np.float32([0.3, -2]).reshape(2, 1, 1)
+    trials = [Expectation("", [y], [y], [], labels=y[0] > 0) for y in logits]
+    scorer = Scorer.of(model, metrics.top1_accuracy(0.1))
+    assert scorer.result((trial, trial.outputs) for trial in trials).value == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (LABELS.reshape(2, 2), r"int64\[2, 2\]. Give a class for each row: .* \[4\]"),
+        (np.ones((4, 3)), "not one-hot"),
+        (LABELS + 0.5, "Give a class for each row"),
+        (LABELS + 2, "label 3, and the model has 3"),
+        (np.array(list("abcd")), "strings, such as 'a'"),
+    ],
+)
+def test_labels_that_do_not_fit_the_output_are_refused(labels, cause):
+    with pytest.raises(MetricError, match=cause):
+        result(metrics.top1_accuracy(0.1), labels=labels)
