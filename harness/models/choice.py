@@ -109,7 +109,7 @@ class Chooser:
         Args:
             own_inputs: How many of the inputs are not state, in a model that has state.
         """
-        gaps = [*getattr(self.outline, "unchecked", ()), *self._gaps]
+        gaps = [*self.outline.unchecked, *self._gaps]
         kept = self._never_drawn(own_inputs)
         if self._analysis_error:
             lost = f", and {some(kept)} kept the example's values" if kept else ""

@@ -43,6 +43,7 @@ class Purpose(enum.IntEnum):
     CALIBRATION = 1
     VERDICT = 11
     TUNING = 12
+    LONG_RUN = 13
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class Outline:
         freedom: How far they may go.
         entropy: Seeds them.
         calibration_sizes: Those of each batch that is to be drawn.
+        unchecked: For each size that cannot be tried, the message of its caveat.
     """
 
     drafts: Sequence[Sequence[Draft]]
@@ -132,6 +134,7 @@ class Outline:
     entropy: bytes
     notes: tuple[str, ...] = ()
     calibration_sizes: Sequence[Sizes] = ()
+    unchecked: tuple[str, ...] = ()
 
     @property
     def is_given(self) -> bool:
@@ -167,16 +170,22 @@ def outline_trials(
     own = _sizes(program, model.inputs, "The example's inputs", ValueError)
     entropy = hashlib.sha256(f"{seed}:{program.name}".encode()).digest()
     (for_trials,) = np.random.default_rng(list(entropy)).spawn(1)
-    sample = model.harness.sample
+    sample, unchecked = model.harness.sample, list[str]()
 
     def ladder(all_sizes: Sequence[Sizes]) -> list[Draft]:
         drafts = []
         for sizes in all_sizes:
             try:
                 drafts.append(Draft(sizes, sampled(model, program, for_trials, sizes)))
-            except Exception:  # `sample` need not know the large sizes.
+            except Exception as error:  # A smaller size stands in.
                 if sizes == all_sizes[-1] and not drafts:
                     raise
+                if sizes == all_sizes[0]:
+                    unchecked.append(
+                        f"A trial{Draft(sizes).label(0).removeprefix('trial 0')} is left out, as "
+                        f"`sample` raised {type(error).__name__}. Size its arrays from `dims` or, "
+                        "if that size is not valid, add `polymorphic_constraints`."
+                    )
         return drafts
 
     roles = _roles(batches, tunes=model.harness.metric is not None)
@@ -209,7 +218,8 @@ def outline_trials(
     like, freedom = (
         (batches[0].inputs, Freedom.FLOATS) if batches else (model.inputs, Freedom.VALID)
     )
-    return Outline(drafts, calibration, like, freedom, entropy, (note,) if few else (), turns)
+    notes = (note,) if few else ()
+    return Outline(drafts, calibration, like, freedom, entropy, notes, turns, tuple(unchecked))
 
 
 def calibration_generator(*purpose: int) -> np.random.Generator:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxcross.converters.base import Arrays, Converter
+from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.lossy import LossyColumn
-from jaxcross.converters.quantising.recipe import Precision
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.metric import Metric
-from jaxcross.harness.models.scoring import MetricError, Scorer
+from jaxcross.harness.models.scoring import Scorer
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import Attempt, judged, run_trials
+from jaxcross.harness.tasks.lossy_verdict import Compared, is_coarse, lossy_result
 from jaxcross.harness.tasks.specs import CellSpec
-from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import is_float
-from jaxcross.harness.workers.child import stage
 from jaxcross.reports import words
 from jaxcross.reports.results import (
     Caveat,
@@ -31,6 +30,7 @@ from jaxcross.reports.results import (
 )
 
 HARDLY_SHRANK = 0.8  # Of the float file's size.
+_GIVE_DATA = "Pass real batches with --inputs, or give the harness a `sample` or a `scenario`."
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,6 @@ def metric_of(spec: CellSpec, metric: Metric | None) -> Metric | None:
     if metric and search and search.max_drop is not None:
         return replace(metric, max_drop=search.max_drop, limit=None)
     return metric
-
-
-def is_coarse(converter: Converter) -> bool:
-    """Whether it is one of jaxcross's own int8 or int4 columns."""
-    return isinstance(converter, LossyColumn) and converter.precision is not Precision.FP16
 
 
 def refuse_constant_example(
@@ -88,11 +83,14 @@ def held_out_verdict(
     """Judges a model that has run its trials on only what it has not seen, and on more of that."""
     row, is_lossy = loaded.load_row(spec.row), converter.min_snr_db is not None
     metric = metric_of(spec, row.model.harness.metric) if is_lossy else None
-    outputs = list(done.outputs)
+    trials, outputs = row.trials.trials, list(done.outputs)
     if row.calibration_reads or metric:
-        unseen = [index for index, trial in enumerate(row.trials.trials) if trial.after_calibration]
+        unseen = [index for index, trial in enumerate(trials) if trial.after_calibration]
         reference, outputs = reference.only(unseen), [outputs[index] for index in unseen]
-    further = loaded.load_held_out(spec.row)[0] if is_lossy else []
+        trials = [trials[index] for index in unseen]
+    if not is_lossy:
+        return judged(converter, replace(done, outputs=outputs), reference), reference
+    further = loaded.load_held_out(spec.row)[0] if done.runner else []
     if further and done.runner:
         more = run_trials(
             converter, done.runner, replace(reference, trials=further), spec.artifact_dir
@@ -104,41 +102,27 @@ def held_out_verdict(
             return Attempt(replace(done.result, accuracy=None, **failure)), reference
         reference = replace(reference, trials=[*reference.trials, *further])
         outputs += more.outputs
-    done = judged(converter, replace(done, outputs=outputs), reference, by_metric=bool(metric))
-    if metric and done.result.status is Status.PASS:
-        stage("computing the metric")
-        scorer = Scorer.of(row.model, metric)
-        pairs = _scored(row, list(zip(reference.trials, outputs, strict=True)))
-        done = replace(done, result=by_metric(done.result, scorer, pairs))
-    return done, reference
+    # The example may be a stand-in, such as zeros, if the user gives inputs in another way.
+    has_sample, is_given = row.model.harness.sample is not None, spec.row.inputs is not None
+    example = row.trials.trials[0] if has_sample else None
+    typical = [n for n, t in enumerate(trials) if (t.batch if is_given else t is not example)]
+    typical += range(len(trials), len(outputs))
+    compared = Compared(reference, outputs, typical or range(len(outputs)), len(further))
+    scorer = Scorer.of(row.model, metric) if metric else None
+    result = lossy_result(done.result, converter, [compared], scorer)
+    if not (has_sample or is_given):
+        result = on_drawn_inputs(converter, result)
+    return replace(done, result=result, outputs=outputs, may_be_rounding=False), reference
 
 
-def _scored(
-    row: loaded.LoadedRow, pairs: Sequence[tuple[Expectation, Arrays]]
-) -> Sequence[tuple[Expectation, Arrays]]:
-    """With real batches, a metric is of those alone."""
-    given = {trial.label for trial in row.trials.trials if trial.batch}
-    return [pair for pair in pairs if pair[0].label in given] or pairs
-
-
-def by_metric(
-    result: CellResult, scorer: Scorer, pairs: Sequence[tuple[Expectation, Arrays]]
-) -> CellResult:
-    """The cell as its metric decides it."""
-    try:
-        metric = scorer.result(pairs)
-    except MetricError as error:
-        return replace(result, status=Status.MISMATCH, message=str(error))
-    result = replace(result, metric=metric)
-    if metric.room < 0:
-        return replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
-    if metric.margin is None or metric.room < metric.margin:
-        message = (
-            f"{words.metric_line(metric)} So few samples do not show that it keeps to the limit. "
-            "Give more with --inputs, or raise the metric's `samples`."
-        )
-        return replace(result, caveats=(*result.caveats, Caveat(CaveatKind.SAMPLES, message)))
-    return result
+def on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
+    """Adds the caveat of an int8 or int4 file that has met none of the user's data."""
+    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    rounds = not summary or any(name.startswith("int") for name in summary.weights)
+    if not (is_coarse(converter) and rounds):
+        return result
+    message = f"It was judged on drawn inputs, and real ones may suffer more. {_GIVE_DATA}"
+    return replace(result, caveats=(Caveat(CaveatKind.CALIBRATION, message), *result.caveats))
 
 
 def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> CellResult:
@@ -146,7 +130,9 @@ def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> Ce
     summary = converter.summary if isinstance(converter, LossyColumn) else None
     result = with_summary(converter, result)
     calibrated = summary.calibration_batches if summary else fit.was_read
-    caveats = [*result.caveats, *(_of_calibration(fit) if calibrated else ())]
+    caveats = list(result.caveats)
+    if calibrated and (found := list(_of_calibration(fit))):  # It says all that one before it did.
+        caveats = [*found, *(each for each in caveats if each.kind != CaveatKind.CALIBRATION)]
     if (record := result.quantisation) and result.artifact_bytes:
         caveats += _of_file(record, result.artifact_bytes)
     return replace(result, caveats=tuple(caveats) if result.status is Status.PASS else ())
@@ -169,13 +155,12 @@ def with_summary(converter: Converter, result: CellResult) -> CellResult:
 
 
 def _of_calibration(fit: Calibrated) -> Iterator[Caveat]:
-    remedy = "Pass real batches with --inputs, or give the harness a `sample` or a `scenario`."
     if fit.has_the_trials:
         message = "Every trial is among the calibration batches, so the verdict flatters the file."
-        yield Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {remedy}")
+        yield Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {_GIVE_DATA}")
     elif not fit.is_real:
         message = "It was calibrated on drawn inputs, and real ones may have other ranges."
-        yield Caveat(CaveatKind.CALIBRATION, f"{message} {remedy}")
+        yield Caveat(CaveatKind.CALIBRATION, f"{message} {_GIVE_DATA}")
 
 
 def _of_file(record: Quantisation, size: int) -> Iterator[Caveat]:

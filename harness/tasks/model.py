@@ -83,7 +83,8 @@ def trace(spec: RowSpec) -> TracedRow:
         (program.name, program.polymorphic_shapes, program.constraints, program.input_paths),
         (paths, model.weight_paths, model.harness.rtol, model.harness.atol),
         (model.names(), program.given_names),
-        (labels, outline.notes, outline.entropy.hex(), model.harness.sample is None),
+        (labels, outline.notes, outline.unchecked),
+        (outline.entropy.hex(), model.harness.sample is None),
         digest_arrays(array for batch in outline.given() for array in batch),
     )
     files = tuple(filter(is_users_file, summary.files))

@@ -36,7 +36,7 @@ class Recorder:
     def __init__(
         self, model: FlatStateful, program: StatefulProgram, say: Callable[[str], None]
     ) -> None:
-        self.model, self._program, self._say = model, program, say
+        self.model, self._program, self.say = model, program, say
         self.originals = {name: Original(entry) for name, entry in model.entries.items()}
 
     def record(self, label: str, rng: np.random.Generator, calls: int | None = None) -> History:
@@ -48,7 +48,7 @@ class Recorder:
             if len(history.steps) == (calls or MOST_CALLS):
                 raise _Enough
             name = f"{label}, step {len(history.steps) + 1} ({entry})"
-            self._say(f"running {name}")
+            self.say(f"running {name}")
             results = self.originals[entry].run([*inputs, *state])
             outputs, after = (
                 results[: len(results) - len(state)],
@@ -58,10 +58,10 @@ class Recorder:
                 Expectation(name, inputs, outputs, (), not scenario, entry=entry), state, after
             )
             state[:] = after
-            self._say(f"running the scenario after {name}")
+            self.say(f"running the scenario after {name}")
             return outputs
 
-        self._say(f"running the scenario of {label}")
+        self.say(f"running the scenario of {label}")
         try:
             if scenario:
                 scenario(_Callable(self, call), rng)
@@ -85,6 +85,16 @@ class Recorder:
             names = ", ".join(self.originals)
             raise ValueError(f"The scenario calls nothing. It must call some of: {names}.")
         return self._with_tolerances(history)
+
+    def unchecked(self) -> tuple[str, ...]:
+        """For each check that the drawn calls so far could not make, its caveat's message."""
+        if self.model.harness.scenario:
+            return ()
+        return tuple(
+            f"In the entry point {name}: {message}"
+            for name, chooser in self._choosers.items()
+            for message in chooser.unchecked(len(chooser.outline.like) - len(self.model.state))
+        )
 
     def flat(self, entry: str, arguments: tuple[Any, ...]) -> Arrays:
         """A call's arguments, if they are what the entry point takes."""
@@ -118,7 +128,7 @@ class Recorder:
         for name, original in self.originals.items():
             program = self._program.entries[name]
             outline = outline_trials(original.model, program, 0, _ROUNDS)
-            found[name] = Chooser(original, program, outline, self._say)
+            found[name] = Chooser(original, program, outline, self.say)
         return found
 
     @functools.cached_property
@@ -131,13 +141,17 @@ class Recorder:
             found[name] = [sizes_of(program, [x.shape for x in t.inputs]) for t in trials] or [{}]
         return found
 
+    def drawn(self, entry: str, turn: int) -> Arrays:
+        """Inputs for one call of an entry point. Its sizes take turns."""
+        sizes = self._sizes[entry][turn % _ROUNDS % len(self._sizes[entry])]
+        inputs = self._choosers[entry].batch(Purpose.VERDICT, turn, sizes)
+        return inputs[: len(inputs) - len(self.model.state)]
+
     def _draw(self, call: Callable[[str, Arrays], Arrays], rng: np.random.Generator) -> None:
         first = int(rng.integers(2**20)) * _ROUNDS
-        for turn in range(_ROUNDS):
-            for name, chooser in self._choosers.items():
-                sizes = self._sizes[name][turn % len(self._sizes[name])]
-                inputs = chooser.batch(Purpose.VERDICT, first + turn, sizes)
-                call(name, inputs[: len(inputs) - len(self.model.state)])
+        for turn in range(first, first + _ROUNDS):
+            for name in self.originals:
+                call(name, self.drawn(name, turn))
 
     def _with_tolerances(self, history: History) -> History:
         harness, steps = self.model.harness, history.steps

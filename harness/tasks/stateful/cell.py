@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter, NoRuntimeError
+from jaxcross.converters.base import Arrays, Converter, NoRuntimeError
 from jaxcross.converters.columns.lossy import LossyColumn
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.quantising.recipe import RecipeError
@@ -25,11 +25,12 @@ from jaxcross.harness.tasks.search.bench import Tuning
 from jaxcross.harness.tasks.search.task import search, within_size
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell
 from jaxcross.harness.tasks.start import make_converter
-from jaxcross.harness.tasks.stateful import row, sessions
+from jaxcross.harness.tasks.stateful import lossy_runs, row, sessions
+from jaxcross.harness.tasks.stateful.threads import repeat_calls
 from jaxcross.harness.verdicts import steps
 from jaxcross.harness.verdicts.history import History
-from jaxcross.harness.verdicts.judge import Verdict, judge
-from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.judge import Verdict
+from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 from jaxcross.reports.words import some
@@ -72,6 +73,10 @@ def check(spec: CellSpec, model: FlatStateful) -> CheckedCell:
         result = lossy.with_record(column.converter, result, fit)
         if isinstance(column.converter, KnowsState):
             result = with_placement(column.converter, result, spec.artifact_dir, may_pass)
+        if may_pass:
+            repeated = repeat_calls(spec, column, runs, CheckedCell(result, needs_review))
+            result, needs_review = repeated.result, repeated.needs_review
+            may_pass = result.status is Status.PASS or needs_review
     finally:
         column.close()
     if runs.uncalled and may_pass:
@@ -160,12 +165,13 @@ def _run(
     try:
         if converter.min_snr_db is None:
             return _exact(spec, session, runs, result)
-        pairs = [
-            (run, sessions.replay(session, run, False)) for run in (*runs.trials, *further.verdict)
+        trials, more, long = [
+            [(run, sessions.replay(session, run, False)) for run in each]
+            for each in (runs.trials, further.verdict, further.long)
         ]
     except sessions.StepError as error:
         return _failed(spec, converter, result, Status.RUN_ERROR, error)
-    return _lossy(spec, model, converter, runs, pairs, result)
+    return lossy_runs.judged(spec, model, converter, runs, trials, more, long, result)
 
 
 def _exact(spec: CellSpec, session: Session, runs: row.Runs, result: CellResult) -> CellResult:
@@ -187,38 +193,6 @@ def _exact(spec: CellSpec, session: Session, runs: row.Runs, result: CellResult)
     if doubts and verdicts[next(i for i, v in enumerate(verdicts) if v.fault)].may_be_rounding:
         store.save(doubts, spec.folder / DOUBTS_FILE)
     return with_verdict(result, steps.combined(fault, verdicts))
-
-
-def _lossy(
-    spec: CellSpec,
-    model: FlatStateful,
-    converter: Converter,
-    runs: row.Runs,
-    histories: Sequence[tuple[History, History]],
-    result: CellResult,
-) -> CellResult:
-    """Only the outputs count, since a lossy file promises nothing of its state."""
-    stage("comparing")
-    pairs = [
-        (step, list(other.outputs))
-        for run, found in histories
-        for step, other in zip(run.steps, found.steps, strict=True)
-    ]
-    metric, verdicts = lossy.metric_of(spec, model.harness.metric), []
-    floors = (
-        float(converter.min_snr_db or 0),
-        None,
-        getattr(converter, "min_agreement", MIN_AGREEMENT),
-    )
-    for entry, paths in runs.rules.outputs.items():
-        if own := [pair for pair in pairs if pair[0].entry == entry]:
-            reference = Reference(paths, [step for step, _ in own], derived=runs.derived[entry])
-            verdicts.append(judge(reference, [ys for _, ys in own], *floors, bool(metric)))
-    fault = next((verdict.fault for verdict in verdicts if verdict.fault), None)
-    result = with_verdict(result, steps.combined(fault, verdicts))
-    if metric and not fault:
-        return lossy.by_metric(result, Scorer.of_stateful(model, metric), pairs)
-    return result
 
 
 def _failed(

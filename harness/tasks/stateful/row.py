@@ -11,6 +11,7 @@ import hashlib
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,15 +24,19 @@ from jaxcross.harness.digests import digest_of
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models import store
 from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
+from jaxcross.harness.models.held_out import share_for_noise
 from jaxcross.harness.models.jaxprs.derived import derived_outputs
-from jaxcross.harness.models.scoring import Scorer
+from jaxcross.harness.models.jaxprs.structure import colliding_scatters
+from jaxcross.harness.models.scoring import Scorer, UnfitMetricError
 from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.stateful.long_runs import long_run
 from jaxcross.harness.models.stateful.recording import Recorder
 from jaxcross.harness.models.trials import Purpose, calibration_generator, checked_calibration
 from jaxcross.harness.tasks.identity import identify_row_by, tensors
 from jaxcross.harness.tasks.specs import RowSpec, TracedRow
 from jaxcross.harness.tracebacks import is_users_file
 from jaxcross.harness.verdicts.history import History
+from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.steps import Rules
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Signature
@@ -45,22 +50,31 @@ _MOST_FURTHER_RUNS = 32
 
 @dataclass(frozen=True)
 class Runs:
-    """A row's trials. `derived` has each entry point's integer outputs that come from floats."""
+    """A row's trials.
+
+    Attributes:
+        derived: Each entry point's integer outputs that come from floats.
+        scatters: The entry points that have a scatter whose updates may collide.
+        unchecked: For each check that the trials could not make, the message of its caveat.
+    """
 
     rules: Rules
     trials: Sequence[History]
     derived: dict[str, frozenset[int]]
     uncalled: tuple[str, ...]
+    scatters: frozenset[str] = frozenset()
+    unchecked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class LossyRuns:
-    """The further runs of a row that has a lossy column."""
+    """The further runs of a row that has a lossy column. `long` has one for each entry point."""
 
     calibration: Sequence[History] = ()
     verdict: Sequence[History] = ()
     tuning: Sequence[History] = ()
     judged_on_calibration: bool = False
+    long: Sequence[History] = ()
 
 
 def trace(spec: RowSpec, model: FlatStateful) -> TracedRow:
@@ -83,7 +97,9 @@ def trace(spec: RowSpec, model: FlatStateful) -> TracedRow:
     uncalled = [n for n in names if all(s.entry != n for run in trials for s in run.steps)]
     derived = {n: derived_outputs(jaxprs[n]) & set(range(len(paths[n]))) for n in names}
     rules = Rules(paths, model.state_paths, model.harness.rtol, model.harness.atol)
-    store.save(Runs(rules, trials, derived, tuple(uncalled)), spec.runs_file)
+    scatters = frozenset(name for name in names if colliding_scatters(jaxprs[name]))
+    runs = Runs(rules, trials, derived, tuple(uncalled), scatters, recorder.unchecked())
+    store.save(runs, spec.runs_file)
 
     own = {name: model.own_tensors(spec.registered, name) for name in names}
     inputs, outputs = (
@@ -124,14 +140,9 @@ def compute_reference(spec: RowSpec, model: FlatStateful) -> tuple[str, ...]:
         seen |= {_digest(run, _SHORT) for run in runs.trials}
 
         def further(purpose: Purpose, known: Sequence[History]) -> Iterator[History]:
-            assert scorer is not None
             steps = [step for run in known for step in run.steps]
             for number in range(1, _MOST_FURTHER_RUNS):
-                if (
-                    steps
-                    and scorer.result((s, s.outputs) for s in steps).samples
-                    >= scorer.metric.samples
-                ):
+                if steps and _are_enough(steps, scorer, runs):
                     return
                 run = recorder.record(f"further run {number}", _generator(spec, purpose, number))
                 if _digest(run, _SHORT) in seen:
@@ -140,11 +151,30 @@ def compute_reference(spec: RowSpec, model: FlatStateful) -> tuple[str, ...]:
                 steps += run.steps
                 yield run
 
-        verdict = list(further(Purpose.VERDICT, runs.trials)) if scorer else []
+        verdict = list(further(Purpose.VERDICT, runs.trials))
         tuning = list(further(Purpose.TUNING, [])) if scorer and spec.tunes else []
-        store.save(LossyRuns(calibration, verdict, tuning, flatters), spec.folder / _LOSSY_FILE)
+        long = [
+            long_run(recorder, entry, _generator(spec, Purpose.LONG_RUN, number))
+            for number, (entry, paths) in enumerate(runs.rules.outputs.items())
+            if paths and model.state and not model.harness.scenario
+        ]
+        further_runs = LossyRuns(calibration, verdict, tuning, flatters, long)
+        store.save(further_runs, spec.folder / _LOSSY_FILE)
     spec.labels_file.write_text(json.dumps(_labels(runs.trials)))
     return _labels(runs.trials)
+
+
+def _are_enough(steps: Sequence[Expectation], scorer: Scorer | None, runs: Runs) -> bool:
+    """Whether these calls show each output's noise, and give the metric its samples."""
+    shares = defaultdict[str, float](float)
+    for step in steps:
+        shares[step.entry] += share_for_noise(step, runs.derived[step.entry])
+    if scorer is None or min(shares.values()) < 1:
+        return min(shares.values()) >= 1
+    try:
+        return scorer.result((s, s.outputs) for s in steps).samples >= scorer.metric.samples
+    except UnfitMetricError:  # Each lossy cell meets it again, and reports it.
+        return True
 
 
 def calibration_runs(recorder: Recorder) -> list[History]:

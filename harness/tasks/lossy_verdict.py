@@ -1,0 +1,180 @@
+"""The verdict on a lossy file's outputs: by the model's metric where it reads, else by noise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter
+from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.harness.models.metric_reach import on_other_samples, unread_part
+from jaxcross.harness.models.scoring import MetricError, Scorer
+from jaxcross.harness.tasks.attempt import with_verdict
+from jaxcross.harness.verdicts import steps
+from jaxcross.harness.verdicts.floors import Scope
+from jaxcross.harness.verdicts.judge import Verdict, judge
+from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.tolerance import Array, is_float
+from jaxcross.harness.verdicts.variation import Variation
+from jaxcross.harness.workers.child import stage
+from jaxcross.reports import words
+from jaxcross.reports.results import Caveat, CaveatKind, CellResult, MetricResult, Status
+
+# With noise of half the variation, a metric must show that it would notice a useless file.
+_SUSPECT_DB = 6.0
+# A metric that such a file moves by less than this share of its value does not see the output.
+_BLIND = 0.1
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The calls of a model, or of one of its entry points, with the file's outputs on each.
+
+    Attributes:
+        typical: The calls that are like the model's real ones. A metric is of those alone.
+        further: How many of the last calls are further batches, and no trials.
+        has_inputs: False for calls in a row that take none, whose outputs need not vary at all.
+    """
+
+    reference: Reference
+    outputs: Sequence[Arrays]
+    typical: Sequence[int]
+    further: int = 0
+    has_inputs: bool = True
+
+    @property
+    def pairs(self) -> list[tuple[Expectation, Arrays]]:
+        """The typical calls, each with the file's outputs."""
+        return [(self.reference.trials[index], self.outputs[index]) for index in self.typical]
+
+    def cut_to(self, parts: Mapping[int, slice | list[int]]) -> Compared:
+        """With only these outputs, and of each only these channels of its last axis."""
+
+        def cut(arrays: Sequence[Array]) -> Arrays:
+            return [
+                arrays[index] if isinstance(part, slice) else arrays[index][..., part]
+                for index, part in parts.items()
+            ]
+
+        whole = self.reference
+        trials = [
+            replace(t, outputs=cut(t.outputs), tolerances=[t.tolerances[index] for index in parts])
+            for t in whole.trials
+        ]
+        paths = [whole.paths[index] + _subscript(part) for index, part in parts.items()]
+        derived = frozenset(n for n, index in enumerate(parts) if index in whole.derived)
+        reference = replace(whole, paths=paths, trials=trials, derived=derived)
+        return replace(self, reference=reference, outputs=list(map(cut, self.outputs)))
+
+
+def is_coarse(converter: Converter) -> bool:
+    """Whether it is one of jaxcross's own int8 or int4 columns."""
+    return isinstance(converter, LossyColumn) and converter.precision is not Precision.FP16
+
+
+def lossy_result(
+    result: CellResult, converter: Converter, compared: Sequence[Compared], scorer: Scorer | None
+) -> CellResult:
+    """The cell with its status, accuracy, metric and caveats. `compared` has each entry point."""
+    stage("comparing")
+    verdicts = [_by_noise(converter, each, by_metric=bool(scorer)) for each in compared]
+    result = _with_verdicts(result, verdicts)
+    if not scorer or result.status is not Status.PASS:
+        return result
+    stage("computing the metric")
+    pairs = [pair for each in compared for pair in each.pairs]
+    try:
+        scorer = scorer.fitted([batch for batch, _ in pairs])
+        metric = scorer.result(pairs)
+    except MetricError as error:
+        return replace(result, status=Status.MISMATCH, message=str(error))
+    result = replace(result, metric=metric)
+    if metric.room < 0:
+        return replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
+    stage("finding the outputs that the metric reads")
+    rest = [
+        found
+        for each, verdict in zip(compared, verdicts, strict=True)
+        for found in _beside_metric(converter, each, verdict, scorer)
+    ]
+    result = replace(result, caveats=(*result.caveats, *_few_samples(metric)))
+    return replace(_with_verdicts(result, rest), accuracy=result.accuracy)
+
+
+def _by_noise(converter: Converter, compared: Compared, by_metric: bool = False) -> Verdict:
+    varied = frozenset(compared.typical if compared.has_inputs else ())
+    return judge(
+        compared.reference,
+        compared.outputs,
+        float(converter.min_snr_db or 0),
+        min_agreement=getattr(converter, "min_agreement", MIN_AGREEMENT),
+        by_metric=by_metric,
+        scope=Scope(varied, compared.further, is_coarse(converter)),
+    )
+
+
+def _with_verdicts(result: CellResult, verdicts: Sequence[Verdict]) -> CellResult:
+    fault = next((verdict.fault for verdict in verdicts if verdict.fault), None)
+    caveats = {caveat.kind: caveat for verdict in reversed(verdicts) for caveat in verdict.caveats}
+    result = with_verdict(result, steps.combined(fault, verdicts))
+    return replace(result, caveats=(*result.caveats, *caveats.values()))
+
+
+def _beside_metric(
+    converter: Converter, compared: Compared, measured: Verdict, scorer: Scorer
+) -> Iterator[Verdict]:
+    """Judges by their noise the outputs that the metric does not read, or cannot see into."""
+    batches, paths = [batch for batch, _ in compared.pairs], compared.reference.paths
+    lowest = measured.accuracy.varying_snr_db if measured.accuracy else None
+    for index, path in enumerate(paths):
+        can_differ = (
+            is_float(batches[0].outputs[index].dtype) or index in compared.reference.derived
+        )
+        if not can_differ or not batches[0].outputs[index].size:
+            continue
+        if part := unread_part(scorer, batches, index):
+            verdict = _by_noise(converter, compared.cut_to({index: part}))
+            unread = f"The metric {scorer.metric.title} does not read that."
+            yield replace(verdict, fault=verdict.fault and f"{verdict.fault} {unread}")
+        if isinstance(part, slice) or lowest is None or lowest >= _SUSPECT_DB:
+            continue
+        if not _is_mostly_noise(compared, index):
+            continue
+        if useless := on_other_samples(scorer, batches, index):
+            yield _unseen(path, useless)
+
+
+def _is_mostly_noise(compared: Compared, index: int) -> bool:
+    batches, outputs = zip(*compared.pairs, strict=True)
+    expected, found = [batch.outputs[index] for batch in batches], [ys[index] for ys in outputs]
+    inputs = [batch.inputs for batch in batches]
+    return is_float(expected[0].dtype) and Variation(expected, found, inputs).snr_db < _SUSPECT_DB
+
+
+def _unseen(path: str, useless: MetricResult) -> Verdict:
+    message = (
+        f"The noise in {path} is over half of what varies with the input, and the {useless.name} "
+        f"does not show that: even with the outputs of other samples it is "
+        f"{words.precise(useless.value)}, within the limit of {words.precise(useless.limit)}. "
+        "Choose a metric that suits this output, or a tighter limit."
+    )
+    if abs(useless.drop) < _BLIND * abs(useless.reference):
+        return Verdict(message)
+    return Verdict(caveats=(Caveat(CaveatKind.NOISE, message),))
+
+
+def _few_samples(metric: MetricResult) -> Iterator[Caveat]:
+    if metric.margin is None or metric.room < metric.margin:
+        yield Caveat(
+            CaveatKind.SAMPLES,
+            f"{words.metric_line(metric)} So few samples do not show that it keeps to the limit. "
+            "Give more with --inputs, or raise the metric's `samples`.",
+        )
+
+
+def _subscript(part: slice | list[int]) -> str:
+    if isinstance(part, slice):
+        return ""
+    is_run = part[-1] - part[0] + 1 == len(part)
+    return f"[..., {part[0]}:{part[-1] + 1}]" if is_run else f"[..., {part}]"
