@@ -134,12 +134,13 @@ class _Bench:
 
 
 def _verdict(result: CellResult) -> str:
-    """A branch that no trial took is a caveat on the twin too, so it finds no fault."""
+    """A branch or a check that was left out is a caveat on the twin too, and finds no fault."""
     if result.status not in (Status.PASS, Status.MISMATCH):
         raise RuntimeError(f"{result.example}: {result.status}: {result.message}")
     if result.status is Status.MISMATCH:
         return "NO"
-    return "caveat" if any(caveat.kind != "branch" for caveat in result.caveats) else "survived"
+    kinds = {caveat.kind for caveat in result.caveats} - {"branch", "unchecked"}
+    return "caveat" if kinds else "survived"
 
 
 def _message(result: CellResult) -> str:
