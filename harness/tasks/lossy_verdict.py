@@ -25,6 +25,11 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, MetricResul
 _SUSPECT_DB = 6.0
 # A metric that such a file moves by less than this share of its value does not see the output.
 _BLIND = 0.1
+_UNVARIED = Caveat(
+    CaveatKind.SAMPLES,
+    "JAX gives the same outputs on all the inputs, so they do not show what the file loses. "
+    "Give --inputs, a `sample` or a `scenario` whose values vary as real ones do.",
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ def lossy_result(
     stage("comparing")
     verdicts = [_by_noise(converter, each, by_metric=bool(scorer)) for each in compared]
     result = _with_verdicts(result, verdicts)
+    if is_coarse(converter) and _never_vary(verdicts):
+        result = replace(result, caveats=(*result.caveats, _UNVARIED))
     if not scorer or result.status is not Status.PASS:
         return result
     stage("computing the metric")
@@ -112,6 +119,13 @@ def _by_noise(converter: Converter, compared: Compared, by_metric: bool = False)
         by_metric=by_metric,
         scope=Scope(varied, compared.further, is_coarse(converter)),
     )
+
+
+def _never_vary(verdicts: Sequence[Verdict]) -> bool:
+    """Whether the file has noise in its floats, and none of JAX's differ from input to input."""
+    found = [verdict.accuracy for verdict in verdicts if verdict.accuracy]
+    has_noise = any(each.max_abs_error for each in found)
+    return has_noise and all(x.varying_snr_db is None and x.agreement is None for x in found)
 
 
 def _with_verdicts(result: CellResult, verdicts: Sequence[Verdict]) -> CellResult:

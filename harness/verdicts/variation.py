@@ -172,8 +172,6 @@ class Variation:
         for axis in range(1 - len(shape), 0):
             if shape[axis] > 1 and (axis == -1 or shape[axis] <= _FEW_CHANNELS):
                 signal, noise = self._by_channel(axis, power, whole)
-                # Rounding in the other channels' arithmetic may be all that a channel holds.
-                noise[noise < self._rounding / 4 * whole] = 0
                 index = int(np.argmax(noise / signal))
                 ratio = decibels(signal[index], noise[index])
                 yield Channel(axis + self._added_axes, index, ratio)
@@ -209,6 +207,8 @@ class Variation:
             doubt[swapped & (pairs >= _LEAST_PAIRS)] = 1
         means = abs(total(values) / counts)
         idle, lifted = signal <= _NEARLY_CONSTANT * means, signal * doubt
+        # JAX's own rounding may be all that a channel holds, as in the mean of a normalised row.
+        idle |= signal <= self._rounding / 4 * whole
         if values.dtype.kind != "c" and ((self.expected >= 0) & (self.expected <= 1)).all():
             idle |= total(self.expected > _SATURATED) == 0
             idle |= total(self.expected < 1 - _SATURATED) == 0

@@ -66,6 +66,12 @@ def test_int4_needs_the_users_inputs_and_a_metric():
     assert kinds(check(dense(sample=sample, metric=cosine), "onnx+int4")) == []
 
 
+def test_data_that_is_constant_vouches_for_nothing(tmp_path):
+    np.savez(tmp_path / "data.npz", np.ones_like(X))
+    model = dense(metric=metrics.cosine(0.05))
+    assert "samples" in kinds(check(model, "onnx+int4", inputs=str(tmp_path / "data.npz")))
+
+
 def test_a_metric_that_does_not_suit_the_output_is_that_cells_no():
     result = check(dense(metric=metrics.top_k_agreement(64, 0.1)), "onnx+int8")
     assert (result.status, "Choose a smaller `k`" in result.message) == ("mismatch", True)

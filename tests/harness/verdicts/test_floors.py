@@ -88,7 +88,7 @@ def test_one_trial_is_judged_by_its_rows():
     [
         lambda y: np.maximum(y + BIASES - 1, 0),
         lambda y: expit(y + 4 * BIASES),
-        lambda y: beside(y, 1 + 1e-6 * Z, 0 * Z),
+        lambda y: beside(y, 1 + 1e-6 * Z, 0 * Z, 1e-8 * Z),
     ],
     ids=["dead", "saturated", "nearly constant"],
 )
