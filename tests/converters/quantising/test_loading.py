@@ -6,6 +6,7 @@ import pytest
 from jax import lax
 
 from jaxcross.converters.quantising.recipe import Precision, Recipe
+from tests.converters.programs import floats
 from tests.converters.quantising.support import Case, conv, drawn, kernels, weights
 
 INT8 = ["onnx+int8", "litert+int8"]
@@ -74,3 +75,18 @@ def test_integer_io_keeps_small_probabilities_off_a_fixed_grid(name, tmp_path):
     case = Case(lambda w, x: jax.nn.softmax(x @ w / 2) @ w.T, [weights(16, 600)], drawn(4, 16))
     assert case.run(name, tmp_path, integer_io=True) > 25
     assert [op.split()[0] for op in case.summary.float_ops] == ["softmax"]
+
+
+@pytest.mark.parametrize("name", INT8)
+def test_integer_io_finds_the_largest_element(name, tmp_path):
+    def model(w, x):
+        y = x @ w
+        waves = jnp.sin(y / 9).T
+        picked = [y.argmax(1) == 3, y.argmin(1) != 3, (waves == waves.max(0)).any(0)]
+        return jnp.stack([*picked, (y >= lax.top_k(y, 2)[0][:, 1:]).sum(1) >= 2]).astype("float32")
+
+    kernel = weights(16, 8) / 2 + (jnp.arange(8) == 3) / 2
+    case = Case(model, [kernel], lambda seed: [abs(floats(32, 16, seed=seed))])
+    case.run(name, tmp_path, integer_io=True)
+    assert case.expected.all()
+    assert (case.found > 0.9).all()
