@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +21,7 @@ from jaxcross.converters.runtimes.remote.npm import program_version
 from jaxcross.converters.runtimes.web import servers
 
 if TYPE_CHECKING:
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.runtimes.remote.server import Server
 
@@ -37,6 +39,11 @@ class InBrowser(RemoteColumn, Placed):
 
     def settings(self) -> dict[str, Any]:
         return {"library": self.library, "backend": self.backend, "float16": self.halves}
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.gpu_hazards import on_a_gpu
+
+        return on_a_gpu(super().hazards()) if self.for_gpu else super().hazards()
 
     def remedy(self) -> str:
         return (
@@ -71,6 +78,11 @@ class TfjsWasm(InBrowser, TfjsFiles):
     """
 
     library, npm_name, backend = "tfjs", "@tensorflow/tfjs-core", "wasm"
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.gpu_hazards import INTEGERS_AS_FLOATS
+
+        return (*super().hazards(), INTEGERS_AS_FLOATS) if self.for_gpu else super().hazards()
 
     def where(self, artifact_dir: Path) -> Where:
         if not (self.model and self.for_gpu):

@@ -6,6 +6,7 @@ import abc
 import contextlib
 import functools
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -22,6 +23,7 @@ from jaxcross.converters.runtimes.side import gpu
 from jaxcross.converters.runtimes.side.environment import Environment
 
 if TYPE_CHECKING:
+    from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
     from jaxcross.converters.runtimes.remote.server import Server
@@ -120,6 +122,11 @@ class LiteRtGpu(RemoteLiteRt):
         from jaxcross.converters.exporters.litert.gpu import PIPELINE
 
         return PIPELINE
+
+    def hazards(self) -> Sequence[Hazard]:
+        from jaxcross.converters.exporters.gpu_hazards import on_a_gpu
+
+        return on_a_gpu(super().hazards())
 
     def server(self) -> Server:
         return gpu.server(software=_adapter()[0])

@@ -14,6 +14,7 @@ from jaxcross.converters.passes.rewriting import Rewriter
 EXACT_IN_FLOAT = 2**24
 # Pi in three parts, of which the first two have so few bits that their multiples are exact.
 _PI = 3.140625, 9.67502593994140625e-4, math.pi - 3.140625 - 9.67502593994140625e-4
+LARGEST_ANGLE = 250_000.0  # Beyond it, the multiples of the first part are no longer exact.
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 
 

@@ -29,7 +29,7 @@ from jaxcross.converters.ir.graph import (
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
-from jaxcross.converters.passes import extremes, guards, shaders, tidying, weights
+from jaxcross.converters.passes import extremes, guards, missing, shaders, tidying, weights
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 _RANK = 4
@@ -43,7 +43,9 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
     """It compares integers as floats, and refuses one tensor on both sides."""
     name, (x, y) = node.op.name, node.args
     if x is y and x.dtype == FLOAT32 and name in ("eq", "ne"):
-        is_number = g.each("or", g.each("le", x, 0), g.each("gt", x, 0))
+        marks = {"expects_nan": True} if node.op.params.get("expects_nan") else {}
+        at_most = g.call("le", node.op.outs[0], x, g.constant(0, FLOAT32), **marks)
+        is_number = g.each("or", at_most, g.each("gt", x, 0))
         return is_number if name == "eq" else g.each("not", is_number)
     if x.dtype != INT32 or shaders.is_small(x) or shaders.is_small(y):
         return None
@@ -52,6 +54,18 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
         rough = g.each("sub", *(g.each("shift_right", each, 1) for each in (x, y)))
         gap = g.each("choose", gap, rough, g.each("eq", rough, 0))
     return g.each(name, gap, 0)
+
+
+def _mend(block: Block) -> Block:
+    """Marks the model's tests for NaN first. Once they are mended, no caveat could find them."""
+    expecting = missing.tested_for_nan(block)
+
+    def marked(g: Rewriter, node: Node) -> Value | None:
+        is_test = g.original in expecting and node.args[0] is node.args[1]
+        return g.add_node(node.op.changed(expects_nan=True), node.args)[0] if is_test else None
+
+    block = stepping("mark", dict.fromkeys(("eq", "ne"), marked)).run(block)
+    return stepping("mend", _MENDS).run(block)
 
 
 def _rev(g: Rewriter, node: Node) -> Value:
@@ -314,7 +328,7 @@ _SHAPES = {
 
 PIPELINE = replace(
     target.PIPELINE,
-    mends=stepping("mend for LiteRT's GPU delegate", _MENDS),
+    mends=Pass("mend for LiteRT's GPU delegate", _mend),
     layout=(
         Pass("take groups apart", lambda block: _Ungrouper().rewritten(block)),
         stepping("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),

@@ -153,7 +153,7 @@ def _dynamic_layer(g: Graph, node: Node) -> str:
         y = _integer_product(g, node, narrow, scale, g.constant(0, np.uint8))
         totals = np.asarray(levels.const).sum(0) * np.asarray(scales.const).ravel()
         known = bias.pop().const if bias and bias[0].const is not None else 0
-        added = g.constant(np.broadcast_arrays(totals, np.ravel(known)), FLOAT32)
+        added = g.constant(np.broadcast_arrays(totals, np.asarray(known).ravel()), FLOAT32)
         y = g.add("Gemm", offsets, added, y, named=False)
     y = g.add("Add", y, *map(g.read, bias), named=False) if bias else y
     return layers.activated(g, node.op.params.get("activation"), y)
