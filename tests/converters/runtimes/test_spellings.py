@@ -233,7 +233,8 @@ def test_nodes_that_only_compute_sizes_are_no_fallback(tmp_path):
     share, on_cpu = onnx_files.left_to_cpu(graphs := onnx_files.graphs_in(tmp_path), log)
     assert "Shape" in {node.op_type for node in graphs[0].graph.node}
     assert share == 0
-    assert {op.kind for op in on_cpu} <= {"Reshape", "Expand", "Concat"}
+    # The one Mul makes the input depend on the check of its sizes.
+    assert sorted(op.kind for op in on_cpu) == ["Expand", "Mul", "Reshape", "Reshape"]
 
 
 @pytest.mark.parametrize(
