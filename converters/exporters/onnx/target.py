@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -62,8 +63,19 @@ def _attention(g: Rewriter, node: Node, **params: bool) -> Value | None:
     return g.apply(node.op.changed(**params), [q, k, v, raised])[0]
 
 
+def _erf(g: Rewriter, node: Node) -> Value:
+    """OpenVINO 2026.5's is right only to 2e-7, which near 0 leaves few digits."""
+    (x,) = node.args
+    square, series = g.each("mul", x, x), g.constant(-1 / 42, x.dtype)
+    for coefficient in (1 / 10, -1 / 3, 1):
+        series = g.each("add", g.each("mul", square, series), coefficient)
+    near = g.each("mul", x, g.each("mul", series, 2 / math.sqrt(math.pi)))
+    return g.each("choose", near, node.outs[0], g.each("lt", square, 1 / 16))
+
+
 MENDS = {
     "attention": _attention,
+    "erf": _erf,
     "pad_edges": _pad_edges,
     "max_pool": guards.max_pool,
     "reduce_max": guards.reduce_extreme,

@@ -67,7 +67,7 @@ def test_sizes_that_do_not_fit_raise(column, row, tmp_path):
             assert_agrees(run, program, inputs)
 
 
-@pytest.mark.parametrize("column", ["onnx", "litert", "tfjs"])
+@pytest.mark.parametrize("column", ["onnx", "litert", "tensorflow"])
 def test_a_call_that_does_not_fit_leaves_the_state_as_it_was(column, tmp_path):
     def write(_, rows, x):
         rows = lax.dynamic_update_slice(rows, x[-2:], (x.argmax() % 3, 0))

@@ -18,13 +18,14 @@ TAILS = [
     case("log_sigmoid", jax.nn.log_sigmoid, FINITE, atol=1e-37),
     case("softplus", jax.nn.softplus, FINITE, atol=1e-37),
     case("gelu", lambda x: jax.nn.gelu(x / 8, approximate=False), FINITE, rtol=3e-5, atol=1e-37),
+    case("erf", lax.erf, np.geomspace(1e-9, 3, 40, dtype=np.float32), atol=0),
     case("gate", lambda x: jax.nn.glu(jnp.stack([x, x], -1)), FINITE, atol=1e-37),
 ]
 
 
-@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("column", [*COLUMNS, "onnx@openvino"])
 def test_tails_keep_their_digits(column):
-    assert_agree(column, TAILS)
+    assert_agree(column, TAILS[1:] if "openvino" in column else TAILS)  # It loses the NaN.
 
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (300, 700, 3), np.uint8)
