@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -15,14 +15,14 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.jax_compat import is_literal, opened
 from jaxcross.harness.models import probes
 from jaxcross.harness.models.choice import Chooser, Run
-from jaxcross.harness.models.constants import Constant, untrained_constants, with_constants
+from jaxcross.harness.models.constants import Constant, replaceable_constants, with_constants
 from jaxcross.harness.models.crowded import crowded_trial
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs import structure
 from jaxcross.harness.models.jaxprs.watched import Place
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.trials import Trial
-from jaxcross.harness.models.untrained import generic, untrained
+from jaxcross.harness.models.untrained import generic, most_of, untrained
 from jaxcross.harness.tracebacks import describe
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.tolerance import Array, Tolerance, is_float, tolerances
@@ -30,11 +30,9 @@ from jaxcross.reports.results import CaveatKind
 from jaxcross.reports.words import some
 
 _PROBES, _WEIGHTS = 2, 3
-_MOST_TRIES = 24
 
 _Attempt: TypeAlias = Callable[[Arrays], Run | None]
 _Changed: TypeAlias = "tuple[Beyond, _Attempt]"
-_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,9 @@ def _with_generic_weights(
 ) -> Beyond:
     """Adds generic weights, if some look untrained, and JAX's outputs with them on the runs."""
     model = chooser.original.model
-    indices, constants = untrained(model.weights), _untrained_constants(chooser)
+    shapes = dict.fromkeys(tuple(x.shape for x in run.inputs) for run in chooser.runs)
+    constants = replaceable_constants(chooser.program, map(chooser.original.traced, shapes))
+    indices = untrained(model.weights)
     own: dict[int | Constant, Any] = {**{n: model.weights[n] for n in indices}, **constants}
     if not own:
         return found
@@ -135,7 +135,7 @@ def _with_generic_weights(
         return (beyond, attempt) if first and first.broken <= chooser.runs[0].broken else None
 
     keys = list(own)
-    changed = changing(keys, signed=True) or changing(keys) or _most_of(keys, changing)
+    changed = changing(keys, signed=True) or changing(keys) or most_of(keys, changing)
     if changed:
         found, attempt = changed
         again = {
@@ -153,39 +153,6 @@ def _with_generic_weights(
         )
         return replace(found, unchecked=(*found.unchecked, message))
     return found
-
-
-def _most_of(
-    keys: Sequence[_Key], changing: Callable[[Sequence[_Key]], _Changed | None]
-) -> _Changed | None:
-    """Where not all the weights can be replaced, finds by halving those that can."""
-    best, taken, groups = None, list[_Key](), _halves(keys)
-    for _ in range(_MOST_TRIES):
-        if not groups:
-            break
-        group = groups.pop(0)
-        if changed := changing([*taken, *group]):
-            best, taken = changed, [*taken, *group]
-        else:
-            groups += _halves(group)
-    return best
-
-
-def _halves(keys: Sequence[_Key]) -> list[Sequence[_Key]]:
-    return [keys[: len(keys) // 2], keys[len(keys) // 2 :]] if len(keys) > 1 else []
-
-
-def _untrained_constants(chooser: Chooser) -> dict[Constant, Array]:
-    """Those that the model has alike at every size, so that all its traces replace the same."""
-    shapes = dict.fromkeys(tuple(x.shape for x in run.inputs) for run in chooser.runs)
-    traces = (chooser.original.traced(each) for each in shapes)
-    found, program = untrained_constants(next(traces)), chooser.program
-    if not (found and program.is_symbolic):
-        return found
-    symbolic = jax.make_jaxpr(program.apply)(program.weights, *program.input_specs)
-    others = map(untrained_constants, (symbolic, *traces))
-    unlike = {key.digest for other in others for key in other.keys() ^ found.keys()}
-    return {key: array for key, array in found.items() if key.digest not in unlike}
 
 
 def _probes(chooser: Chooser, errors: list[Exception]) -> Iterator[tuple[str, Run]]:

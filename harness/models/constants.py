@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcross.converters.jax_compat import as_function
 from jaxcross.converters.jax_compat.jaxprs import with_other_constants
+from jaxcross.converters.program import Program
 from jaxcross.harness.models.fingerprint import digest_arrays
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.untrained import is_untrained_constant
@@ -42,6 +43,21 @@ def untrained_constants(traced: Any) -> dict[Constant, Array]:
     found: dict[Constant, Array] = {}
     _changed(traced, found.__setitem__)
     return found
+
+
+def replaceable_constants(program: Program, traces: Iterator[Any]) -> dict[Constant, Array]:
+    """Those that a program has alike at every size, so that all its traces replace the same.
+
+    Args:
+        traces: At each size that is tried, the example's first.
+    """
+    found = untrained_constants(next(traces))
+    if not (found and program.is_symbolic):
+        return found
+    symbolic = jax.make_jaxpr(program.apply)(program.weights, *program.input_specs)
+    others = map(untrained_constants, (symbolic, *traces))
+    unlike = {key.digest for other in others for key in other.keys() ^ found.keys()}
+    return {key: array for key, array in found.items() if key.digest not in unlike}
 
 
 def with_constants(model: FlatModel, constants: Mapping[Constant, Array]) -> FlatModel:

@@ -6,8 +6,8 @@ A bias of zeros, a scale of ones or a gain of 1e-6 hides a converter that drops 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from jaxcross.harness.verdicts.tolerance import Array, is_float, widen
 
 _TINY = 0.01
 _SPREAD = 0.3
+_MOST_TRIES = 24
+
+_Key = TypeVar("_Key")
+_Result = TypeVar("_Result")
 
 
 def untrained(weights: Sequence[Any]) -> list[int]:
@@ -50,6 +54,29 @@ def generic(rng: np.random.Generator, weight: Any, signed: bool) -> Array:
     fresh = np.where(values.real < 0, -fresh, fresh)
     scaled = values * rng.uniform(0.6, 1.4, array.shape)
     return np.where(abs(values) < _TINY, fresh, scaled).astype(array.dtype)
+
+
+def most_of(
+    keys: Sequence[_Key], changing: Callable[[Sequence[_Key]], _Result | None]
+) -> _Result | None:
+    """Where not all the weights can be replaced, finds by halving those that can.
+
+    Returns what `changing` gives for them. It gives None for weights that cannot be replaced.
+    """
+    best, taken, groups = None, list[_Key](), _halves(keys)
+    for _ in range(_MOST_TRIES):
+        if not groups:
+            break
+        group = groups.pop(0)
+        if changed := changing([*taken, *group]):
+            best, taken = changed, [*taken, *group]
+        else:
+            groups += _halves(group)
+    return best
+
+
+def _halves(keys: Sequence[_Key]) -> list[Sequence[_Key]]:
+    return [keys[: len(keys) // 2], keys[len(keys) // 2 :]] if len(keys) > 1 else []
 
 
 def _looks_untrained(weight: Array) -> bool:

@@ -20,8 +20,8 @@ from jaxcross.converters.base import Arrays, Converter, Runner
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import raised
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell
+from jaxcross.harness.verdicts import repeats
 from jaxcross.harness.verdicts.judge import judge
-from jaxcross.harness.verdicts.pairs import pairs_of, rms
 from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Caveat, CaveatKind, Status
@@ -32,6 +32,7 @@ THREADS = 4
 _LEAST_CALLS, _MOST_CALLS = 2, 200
 # Of the calling thread's own time. Races are mostly in scatters, so those get longer.
 _SECONDS, _SECONDS_WITH_SCATTERS = 0.05, 0.5
+_LEAST_SHARED = 2**12  # No runtime shares a trial of fewer elements among threads for long.
 _WAITING = 4  # How many times as long it may take by the clock, as when the runtime is remote.
 
 Call = Callable[[Expectation], Arrays]
@@ -103,8 +104,11 @@ def repeat_trial(
 
 def largest_of(trials: Sequence[Expectation]) -> int:
     """The index of the trial with the most elements. Of equals the last, which was drawn."""
-    sizes = [sum(x.size for x in (*trial.inputs, *trial.outputs)) for trial in trials]
-    return max(reversed(range(len(sizes))), key=sizes.__getitem__)
+    return max(reversed(range(len(trials))), key=lambda index: _size(trials[index]))
+
+
+def _size(trial: Expectation) -> int:
+    return sum(x.size for x in (*trial.inputs, *trial.outputs))
 
 
 def reset_threads(converter: Converter, threads: int) -> None:
@@ -133,7 +137,7 @@ def repeated(
     differences = []
     try:
         stage(f"running a trial {how}", spec.timeout)
-        repeats = [
+        planned = [
             Repeat(each, call(each.trials[0]) if each.trials[0].outputs else None, scatters)
             for each, scatters in trials
         ]
@@ -142,7 +146,7 @@ def repeated(
         except Exception as error:
             cause = raised(converter, Status.RUN_ERROR, error, spec.artifact_dir).message
             return _unchecked(checked, f"The file was not run {how}, as it did not load. {cause}")
-        for repeat in repeats:
+        for repeat in planned:
             stage(f"running {repeat.reference.trials[0].label} {how}")
             if found := _difference(repeat, call, how, converter.min_snr_db is not None):
                 differences.append(found)
@@ -189,18 +193,21 @@ def _difference(repeat: Repeat, call: Call, how: str, is_lossy: bool) -> Differe
     cleared, settled = repeat.first, None
     faults: list[tuple[float, str, Arrays | None]] = []
     calls = 0
-    with _preempting() if repeat.scatters else contextlib.nullcontext():
-        for _ in _turns(_SECONDS_WITH_SCATTERS if repeat.scatters else _SECONDS):
+    may_race = repeat.scatters and _size(trial) >= _LEAST_SHARED
+    with _preempting() if may_race else contextlib.nullcontext():
+        for _ in _turns(_SECONDS_WITH_SCATTERS if may_race else _SECONDS):
             outputs, calls = call(trial), calls + 1
             settled = settled or outputs
-            if cleared is not None and _same_bits(outputs, cleared):
+            if cleared is not None and repeats.same_bits(outputs, cleared):
                 continue
             if against_jax:
                 verdict = judge(reference, [outputs])
                 ratio = (verdict.accuracy and verdict.accuracy.error_ratio) or np.inf
                 fault, doubted = verdict.fault, outputs if verdict.may_be_rounding else None
             else:
-                fault = _unlike(reference, settled, outputs) or _noisier(repeat, outputs)
+                fault = repeats.unlike(reference, settled, outputs)
+                if repeat.first is not None:
+                    fault = fault or repeats.noisier(reference, repeat.first, outputs)
                 ratio, doubted = np.inf, None
             if not fault:
                 cleared = outputs
@@ -240,44 +247,3 @@ def _preempting() -> Iterator[None]:
         yield
     finally:
         done.set()
-
-
-def _same_bits(one: Arrays, other: Arrays) -> bool:
-    return len(one) == len(other) and all(
-        (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
-        for a, b in zip(one, other, strict=True)
-    )
-
-
-def _unlike(reference: Reference, one: Arrays, other: Arrays) -> str | None:
-    """How two calls on the same inputs differ by more than the default tolerance."""
-    label = reference.trials[0].label
-    if [(y.shape, y.dtype) for y in one] != [(y.shape, y.dtype) for y in other]:
-        return f"In {label}, two calls give outputs of other shapes or dtypes."
-    for pair in pairs_of(Reference.of(reference.paths, [(label, (), one)]), [other]):
-        if pair.wrong.any():
-            return (
-                f"In {label}, {reference.paths[pair.output]} differs from one call to another in "
-                f"{pair.wrong.sum()} of {count(pair.wrong.size, 'element')}, by up to "
-                f"{pair.error.max():.3g}."
-            )
-    return None
-
-
-def _noisier(repeat: Repeat, outputs: Arrays) -> str | None:
-    """How a lossy file is further from JAX than it was. Its roundings may fall another way."""
-    if repeat.first is None:
-        return None
-    reference, label = repeat.reference, repeat.reference.trials[0].label
-    if [(y.shape, y.dtype) for y in outputs] != [(y.shape, y.dtype) for y in repeat.first]:
-        return f"In {label}, the outputs have other shapes or dtypes than before."
-    pairs = (pairs_of(reference, [each]) for each in (repeat.first, outputs))
-    for before, now in zip(*pairs, strict=True):
-        louder = rms(now.error) > 2 * rms(before.error) + rms(before.allowed)
-        spoilt = " and has a new NaN or infinity" if (before.finite & ~now.finite).any() else ""
-        if louder or spoilt:
-            return (
-                f"In {label}, {reference.paths[now.output]} is {rms(now.error):.3g} from JAX in "
-                f"RMS{spoilt}, where it was {rms(before.error):.3g}."
-            )
-    return None
