@@ -64,7 +64,7 @@ def with_other_constants(jaxpr: Any, change: Callable[[Any], Any]) -> Any:
     def in_atom(atom: Any) -> Any:
         if not is_literal(atom) or (value := change(atom.val)) is atom.val:
             return atom
-        return Literal(np.asarray(value), atom.aval)
+        return Literal(np.asarray(value), atom.aval)  # type: ignore[no-untyped-call]
 
     def in_parameter(value: Any) -> Any:
         if type(value) is tuple:  # The branches of a cond.

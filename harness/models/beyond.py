@@ -112,7 +112,8 @@ def _with_generic_weights(
     shapes = dict.fromkeys(tuple(x.shape for x in run.inputs) for run in chooser.runs)
     constants = replaceable_constants(chooser.program, map(chooser.original.traced, shapes))
     indices = untrained(model.weights)
-    own: dict[int | Constant, Any] = {**{n: model.weights[n] for n in indices}, **constants}
+    own: dict[int | Constant, Any] = {n: model.weights[n] for n in indices}
+    own.update(constants.items())
     if not own:
         return found
     values: dict[bool, dict[int | Constant, Array]] = {}

@@ -273,7 +273,8 @@ class Chooser:
             if run and run.broken <= self.runs[0].broken:
                 best = freedom, run
                 break
-            best = best or (run and (freedom, run))
+            if run and not best:
+                best = freedom, run
         if best:
             self._took(best[0])
             return best[1]
