@@ -81,15 +81,13 @@ def run_trials(
     return Attempt(_result(Status.PASS), outputs, runner=runner)
 
 
-def judged(
-    converter: Converter, done: Attempt, reference: Reference, by_metric: bool = False
-) -> Attempt:
+def judged(converter: Converter, done: Attempt, reference: Reference) -> Attempt:
     """An attempt whose outputs have been compared with JAX's. A metric may be still to decide."""
     stage("comparing")
     floor = converter.min_snr_db
     agreement = getattr(converter, "min_agreement", MIN_AGREEMENT)
     decibels = None if floor is None else float(floor)
-    verdict = judge(reference, done.outputs, decibels, None, agreement, by_metric)
+    verdict = judge(reference, done.outputs, decibels, None, agreement)
     result = with_verdict(done.result, verdict)
     return replace(done, result=result, may_be_rounding=verdict.may_be_rounding)
 

@@ -16,7 +16,12 @@ from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import Attempt, attempting, raised
 from jaxcross.harness.tasks.caveats import CaveatSearch
 from jaxcross.harness.tasks.handover import load_any
-from jaxcross.harness.tasks.lossy import Calibrated, held_out_verdict, with_record
+from jaxcross.harness.tasks.lossy import (
+    Calibrated,
+    held_out_verdict,
+    refuse_constant_example,
+    with_record,
+)
 from jaxcross.harness.tasks.placement import with_placement
 from jaxcross.harness.tasks.search.task import plain_tuning, search, within_size
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell
@@ -40,6 +45,7 @@ def check(spec: CellSpec) -> CheckedCell:
     started = time.perf_counter()
     try:
         converter = make_converter(spec.column)
+        refuse_constant_example(converter, row.model, spec.row.inputs)
     except Exception as error:
         failed = raised(None, Status.CONVERT_ERROR, error, spec.folder)
         return CheckedCell(replace(failed, example=spec.row.name, converter=spec.column.name))

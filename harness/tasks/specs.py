@@ -45,6 +45,8 @@ class RowSpec:
         focus: The label of a probe or trial that stands in for all its trials.
         lossy: Whether the run has a lossy column, which is judged on further batches.
         tunes: Whether it has a search, which needs batches of its own.
+        shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
+            that is not compared.
     """
 
     name: str
@@ -58,6 +60,7 @@ class RowSpec:
     focus: str | None = None
     lossy: bool = False
     tunes: bool = False
+    shuffles: bool = False
 
     @property
     def runs_file(self) -> Path:

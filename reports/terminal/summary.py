@@ -121,7 +121,8 @@ def _speeds(results: Results, width: int) -> Iterator[Line]:
         best = [
             f"{cell.converter} ({words.duration(cell.timing.median_seconds)}"
             f"{words.caveat_remark(cell)})"
-            for cell in ranking.fastest(cells)
+            for cell in ranking.fastest([c for c in cells if not c.caveats])
+            or ranking.fastest(cells)
             if cell.timing
         ]
         if best:
