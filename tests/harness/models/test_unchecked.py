@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.harness.models import run
 from jaxcross.harness.models.beyond import look_beyond
 from jaxcross.harness.models.constants import untrained_constants
+from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.stateful.recording import Recorder
 from tests.harness.models.test_trials import TABLE, X, beyond, chooser
 
 pytestmark = pytest.mark.quick
@@ -104,3 +107,24 @@ def test_masks_iotas_and_identities_are_no_weights():
     constants = [np.tril(square), np.eye(7) * 1e-6, np.triu(square) * -1e9, square * -1e9]
     constants += [np.arange(7) / 1e4, np.ones(7, bool), np.zeros(7, int), np.float32(1e-5)]
     assert not untrained_constants(jax.make_jaxpr(lambda x: [x * c for c in constants])(ONES))
+
+
+def test_a_size_at_which_sample_raises_is_named():
+    def sample(rng, dims):
+        return [np.tile(X, (4, 1))[np.arange(dims["b"])]]
+
+    (message,) = unchecked([X], ("(b, _)",), sample=sample)
+    assert "A trial (b=34) is left out, as `sample` raised IndexError" in message
+
+
+def test_an_entry_point_names_only_its_own_inputs():
+    def step(_, count, ids):
+        return jax.pure_callback(np.negative, count, count), jax.pure_callback(
+            np.negative, ids, ids
+        )
+
+    model = FlatStateful.of(StatefulHarness((), np.int32(0), {"step": EntryPoint(step, [IDS])}))
+    recorder = Recorder(model, model.program("m"), print)
+    recorder.record("trial 1", np.random.default_rng(0))
+    (message,) = recorder.unchecked()
+    assert "step: No values but the example's were tried for inputs[0], as" in message
