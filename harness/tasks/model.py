@@ -72,7 +72,8 @@ def trace(spec: RowSpec) -> TracedRow:
     summary = fingerprint(jaxpr)
     if not paths:
         raise ValueError("The model returns no array, so there is nothing to compare.")
-    batches = _users_batches(model, program, spec.inputs, spec.folder, spec.lossy)
+    shuffles = spec.lossy or spec.shuffles
+    batches = _users_batches(model, program, spec.inputs, spec.folder, shuffles)
     outline = outline_trials(model, program, spec.seed, spec.trials, batches, memory_bound(jaxpr))
     outline = replace(outline, notes=(*outline.notes, *_unused_labels(model, batches)))
     store.save((outline, paths), spec.folder / _OUTLINE_FILE)

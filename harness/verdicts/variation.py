@@ -110,7 +110,7 @@ class Variation:
     @property
     def samples(self) -> int:
         """How many independent values of each channel the variation is known from."""
-        return (len(self.expected) - 1) * (self.expected[0].size // self.expected.shape[-1])
+        return (len(self.expected) - 1) * int(self.expected[0].size // self.expected.shape[-1])
 
     @cached_property
     def varies(self) -> bool:
