@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Value, readers
 from jaxcross.converters.ir.ops.quantised import Grid
-from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.quantising.abilities import Abilities, kind_of
+from jaxcross.converters.quantising.exactness import needing_floats
 from jaxcross.converters.quantising.statistics import Statistics
 
 # Their result is on the grid of their first operand.
@@ -19,11 +19,6 @@ KEEP_GRID = frozenset({"reshape", "transpose", "pad_edges", "slice", "max_pool",
 # These join two static layers. The others run on levels only in a file that is all integers.
 _BETWEEN_LAYERS = KEEP_GRID | {"add", "relu", "relu6"}
 _RECTIFIERS = ("relu", "relu6")
-# These pick some elements of an array, and the others only pass elements on.
-_CHOICES = frozenset({"reduce_max", "reduce_min", "max_pool", "take", "slice", "slice_at"})
-_SELECTIONS = _CHOICES | {
-    *("broadcast", "choose", "concatenate", "neg", "pad_edges", "reshape", "rev", "transpose")
-}
 # The grids on which LiteRT's kernels insist, as a scale and the zero's distance from the first.
 _FIXED = {"logistic": (1 / 256, 0), "softmax": (1 / 256, 0), "tanh": (1 / 128, 128)}
 # Results that are all small are lost on those grids. Below 21 dB, the op stays in floats.
@@ -131,37 +126,6 @@ def _step_of(node: Node, is_layer: bool, grids: Mapping[Value, Grid]) -> float:
     return math.prod(scales) if kind_of(node) in ("mul", "matmul") else max(scales)
 
 
-def _selecting(x: Value) -> Iterator[Node]:
-    """The nodes that bring elements to x unchanged, or scaled by a constant."""
-    waiting, seen = [x], set[Node]()
-    while waiting:
-        node = waiting.pop().node
-        if node is None or node in seen:
-            continue
-        computed = {arg for arg in node.args if arg.dtype == FLOAT32 and arg.const is None}
-        kind = kind_of(node)
-        is_doubled = kind == "add" and node.args[0] is node.args[1]
-        is_scaled = kind == "mul" and any(arg.const is not None for arg in node.args)
-        if kind in _SELECTIONS or is_doubled or is_scaled:
-            seen.add(node)
-            waiting += computed
-            yield node
-
-
-def _compared_exactly(nodes: Sequence[Node]) -> set[Node]:
-    """The nodes by which an array is compared with one of its own elements, as in an argmax.
-
-    If one side were rounded again on the way, no element would equal the largest.
-    """
-    found = set()
-    for node in nodes:
-        if node.op.name in COMPARISONS and len({x for x in node.args if x.const is None}) == 2:
-            before = {each for x in node.args for each in _selecting(x)}
-            if any(kind_of(each) in _CHOICES for each in before):
-                found |= before
-    return found
-
-
 def _joined(
     nodes: list[Node],
     layers: Collection[Node],
@@ -177,7 +141,7 @@ def _joined(
         return everything and statistics.has_range(x)
 
     joined: set[Node] = set()
-    exact = _compared_exactly(nodes) if everything else set()
+    exact = needing_floats(nodes, abilities, statistics) if everything else set()
     for node in nodes:
         kind = kind_of(node)
         if node in layers or kind == "snap":

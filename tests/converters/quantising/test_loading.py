@@ -90,3 +90,17 @@ def test_integer_io_finds_the_largest_element(name, tmp_path):
     case.run(name, tmp_path, integer_io=True)
     assert case.expected.all()
     assert (case.found > 0.9).all()
+
+
+@pytest.mark.parametrize("name", INT8)
+@pytest.mark.parametrize("function", [lax.erf, jnp.arctan, jnp.expm1, jnp.sinh])
+def test_integer_io_leaves_a_built_function_in_floats(name, function, tmp_path):
+    case = Case(lambda w, x: function(x @ w / 2), [weights(16, 16)], drawn(32, 16))
+    assert case.run(name, tmp_path, integer_io=True) > 22
+
+
+@pytest.mark.parametrize("name", INT8)
+def test_integer_io_keeps_a_finite_mask_out_of_the_scores_grid(name, tmp_path):
+    mask = (jnp.tri(32, 16) - 1) * 1e4
+    case = Case(lambda w, x: jax.nn.softmax(x @ w + mask), [weights(16, 16)], drawn(32, 16))
+    assert case.run(name, tmp_path, integer_io=True) > 30
