@@ -44,7 +44,7 @@ def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for
 
 def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
     parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
-    g = _subgraph(parts, with_requirements(model.block, _conditions(model)), "main")
+    g = _subgraph(parts, with_requirements(model.block, _conditions(model), named=False), "main")
     main, sides = g.table, []
     for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
         sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])

@@ -13,7 +13,7 @@ from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import caches, channels, guards, tails, tidying, views
 from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, stepping
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -73,7 +73,7 @@ def _erf(g: Rewriter, node: Node) -> Value:
     return g.each("choose", near, node.outs[0], g.each("lt", square, 1 / 16))
 
 
-MENDS = {
+MENDS: dict[str, Step] = {
     "attention": _attention,
     "erf": _erf,
     "pad_edges": _pad_edges,

@@ -99,7 +99,7 @@ def _shape(x: Value) -> dict[str, Any]:
 def _run_checked(g: Graph, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores."""
     block = model.block
-    opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
+    opening = with_requirements(replace(block, nodes=[]), model.conditions(), named=False).nodes
     _run(g, Block(block.params, opening), inputs, ())
     if checks := [g.read(node.outs[0]) for node in opening if node.op.name == "require"]:
         inputs = [g.add("Identity", name, *checks) for name in inputs]
