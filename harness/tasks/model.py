@@ -163,8 +163,8 @@ def _rows_are_samples(model: FlatModel, batch: Arrays, cut: Sequence[int]) -> bo
 
     def follows(own: Array, other: Array) -> bool:
         moved = [own.take(order, axis) for axis, size in enumerate(own.shape) if size == count]
-        runs = ([("", [], [each])] for each in (own, *moved))
-        return any(not judge(Reference.of([""], run), [[other]]).fault for run in runs)
+        orders = (Reference.of([""], [("", [], [each])]) for each in (own, *moved))
+        return any(not judge(each, [[other]]).fault for each in orders)
 
     return all(map(follows, before, after))
 
