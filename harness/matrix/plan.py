@@ -100,7 +100,9 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         )
         columns.append(Column(entry, spec))
     lossy, tunes = any(column.lossy for column in columns), config.search is not None
-    rows = [replace(row, lossy=lossy and config.compare, tunes=tunes) for row in rows]
+    rows = [
+        replace(row, lossy=lossy and config.compare, shuffles=lossy, tunes=tunes) for row in rows
+    ]
     return Plan(rows, columns, all_rows, left_out)
 
 

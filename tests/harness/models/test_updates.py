@@ -54,7 +54,7 @@ class Total(nnx.Module):
 
     def logged(self, x):
         self.total[...] += x.sum((0, 1))
-        self.sow(nnx.Intermediate, "seen", x)
+        self.seen = nnx.Intermediate(x)
         return 2 * x
 
 
