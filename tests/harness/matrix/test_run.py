@@ -125,7 +125,7 @@ def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
     (tmp_path / "run").mkdir()
     for step, scale in ((9, 1), (10, 20)):
         np.savez(tmp_path / f"run/step_{step}.npz", w=np.eye(4, dtype=np.float32) * scale)
-    np.save(tmp_path / "real.npy", np.arange(24).reshape(6, 4) * 3.0)
+    np.save(tmp_path / "real.npy", np.arange(24).reshape(6, 4) * 2.45)
     flags = [*FLAGS, "--checkpoint=run", "--inputs=real.npy"]
     done = jaxcross(*flags, "--converters=clips", "--checkpoint_step=all", cwd=tmp_path)
     assert done.statuses == {("m@9", "clips"): "pass", ("m@10", "clips"): "mismatch"}
@@ -134,7 +134,7 @@ def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
     lossy = jaxcross(*flags, "--converters=lossy,calibrated", cwd=tmp_path).cells
     assert lossy["m", "lossy"]["status"] == "mismatch"
     assert lossy["m", "calibrated"]["status"] == "pass"  # The batch that clips is its calibration.
-    assert "69.0" in lossy["m", "calibrated"]["notes"][0]
+    assert "56.35" in lossy["m", "calibrated"]["notes"][0]
     listed = jaxcross("list", "--checkpoint=run", cwd=tmp_path).stdout
     assert listed.rstrip().endswith("step_10.npz  (latest)")
 
