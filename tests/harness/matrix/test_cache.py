@@ -85,7 +85,8 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
     again = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path).cells
     for row in starved:
         assert "on this machine" in first[row, "plugin"]["notes"][-1]
-        assert not first[row, "plugin"].get("caveats")
+        kinds = [caveat["kind"] for caveat in first[row, "plugin"].get("caveats", ())]
+        assert kinds == (["unchecked"] if row == "probed" else [])
         assert again[row, "plugin"]["status"] == "pass"
         assert not again[row, "plugin"].get("cached")
     assert again["refused", "plugin"]["cached"]
