@@ -1,7 +1,8 @@
 """Keeping NaN, as a mark of missing values, through the kernels that turn it into a number.
 
 Guarding every ReLU and pool would slow all networks. So only those are guarded that a model shows
-to meet NaN: its example brings one there, or it tests for one further on.
+to meet NaN: its example brings one there, or it tests for one further on. So is an average of
+the data itself, before any layer, where missing values are ordinary.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from jaxcross.converters.ir.graph import (
     live_nodes,
 )
 from jaxcross.converters.ir.interpreter import interpret
+from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
@@ -97,6 +99,12 @@ def _hands_nan_on(use: Node, tested: Value) -> bool:
     return is_choice and all(x.made_by("add", "sub") for x in use.args[:2])
 
 
+def _averages_data(node: Node) -> bool:
+    return node.op.name == "avg_pool" and not any(
+        earlier.op.name in LINEAR for earlier in live_nodes(node.args)
+    )
+
+
 class _Keeper(Rewriter):
     def __init__(self, chosen: Collection[Node]) -> None:
         super().__init__()
@@ -131,6 +139,7 @@ def keeping_nan(loses: LosesNan, example: Example) -> Pass:
             return block
         usual = {node for node in losing if kind_of(node) in loses.usually}
         chosen = (losing & given_nan(block, example(block))) | (usual & tested_for_nan(block))
+        chosen |= set(filter(_averages_data, usual))
         return _Keeper(chosen).rewritten(block) if chosen else block
 
     return Pass("keep NaN where the model expects it", run)

@@ -22,7 +22,7 @@ def layers(x):
     hidden = jax.nn.relu(lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, order))
     return [
         lax.reduce_window(hidden, -np.inf, lax.max, *POOL),
-        lax.reduce_window(x, 0.0, lax.add, *POOL) / 4,
+        lax.reduce_window(hidden, 0.0, lax.add, *POOL) / 4,
         jax.nn.relu6(x @ floats(3, 5) + 1),
         jax.nn.softmax(x) + jnp.clip(jax.nn.sigmoid(x), 0.2, 0.8),
     ]
@@ -52,6 +52,13 @@ def test_nan_is_kept_if_the_example_has_it_or_the_model_tests_for_it(column, fn,
         else:
             assert_agrees(run, program, [HOLED[::-1].copy()])
             assert not caveats(converter, tmp_path)
+
+
+@pytest.mark.parametrize("column", ["onnx", "litert", "tfjs"])
+def test_an_average_of_the_data_keeps_a_nan_that_the_example_lacks(column, tmp_path):
+    program = program_of(lambda x: [lax.reduce_window(2 * x, 0.0, lax.add, *POOL) / 4], [IMAGE])
+    with loaded(started(column), program, tmp_path) as run:
+        assert_agrees(run, program, [HOLED])
 
 
 @pytest.mark.parametrize("column", ["onnx@openvino", "litert"])
