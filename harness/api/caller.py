@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import machinery
@@ -27,6 +28,7 @@ from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.flat import Flat, flatten
 
 _offered: dict[Path, Caller] = {}
+_by_value_lock = threading.RLock()  # All threads share the registry of cloudpickle.
 
 
 @dataclass
@@ -149,19 +151,14 @@ def modules_by_value(every: bool) -> Iterator[None]:
     Args:
         every: If false, only of modules that were loaded by path, as pytest loads test files.
     """
-    registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [
-        module
-        for name, module in users_modules().items()
-        if name == module.__name__ and name not in registered and (every or not _importable(name))
-    ]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
+    with _by_value_lock, contextlib.ExitStack() as stack:
+        registered = cloudpickle.list_registry_pickle_by_value()
+        for name, module in users_modules().items():
+            is_new = name == module.__name__ and name not in registered
+            if is_new and (every or not _importable(name)):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _importable(name: str) -> bool:

@@ -114,10 +114,11 @@ def export(
     }
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(model, StatefulHarness) and (
-        inputs or polymorphic_shapes or given.keys() - {"metric"}
+        inputs or polymorphic_shapes or data is not None or given.keys() - {"metric"}
     ):
         raise UsageError(
-            "A stateful model takes its inputs, shapes and names from its entry points."
+            "A stateful model takes its inputs, shapes and names from its entry points, and its "
+            "data from its scenario."
         )
     harness = replace(
         model if isinstance(model, StatefulHarness) else _harness(model, inputs), **given

@@ -128,6 +128,12 @@ def test_bad_arguments_are_named_and_nothing_is_written(arguments, words, tmp_pa
     assert [entry.name for entry in tmp_path.iterdir()] == ["taken"]
 
 
+def test_data_for_a_model_with_state_is_refused_and_not_dropped(tmp_path):
+    harness = jaxcross.StatefulHarness(None, W, {"step": jaxcross.EntryPoint(lambda _, s: (s, s))})
+    with pytest.raises(jaxcross.UsageError, match="data from its scenario"):
+        jaxcross.export(harness, tmp_path / "m.tflite", data=W, check=False)
+
+
 class Net(nn.Module):
     @nn.compact
     def __call__(self, pixels):
