@@ -86,8 +86,19 @@ async function reply(bytes) {
   const facts = { adapter, read_back: [...readBack], log: log.splice(0) };
   // After an error, the GPU's device may be lost.
   const spent = found.fatal || (found.error && request.settings.backend !== "wasm");
-  const body = await new Blob(encode({ ...found, ...facts, fatal: false })).arrayBuffer();
+  const body = joined(encode({ ...found, ...facts, fatal: false }));
   return { body, headers: spent ? { Spent: "true" } : {} };
+}
+
+// A Blob would pass through the browser's own process, and reading one back can fail.
+function joined(parts) {
+  const whole = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
+  let offset = 0;
+  for (const part of parts) {
+    whole.set(part, offset);
+    offset += part.length;
+  }
+  return whole;
 }
 
 // Each reply is posted, and the response to that is the next request.
