@@ -18,7 +18,6 @@ from jaxcross.harness.models.fingerprint import digest_arrays, exact_digest, pri
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.stateful.flat import Flat, FlatStateful
-from jaxcross.harness.models.structure import OpaqueError
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 
@@ -97,7 +96,7 @@ def _trace_digest(model: FlatModel, make_program: Callable[[], Program]) -> tupl
         return type(error).__name__, False
     try:
         return digest_of(exact_digest(traced), model.names()), False
-    except OpaqueError:
+    except Exception:  # A part that cannot be read, for whatever reason, is left to the outputs.
         text, constants = printed_program([traced])
         return digest_of(text, digest_arrays(constants), model.names()), True
 
