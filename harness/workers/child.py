@@ -20,7 +20,17 @@ from jaxcross.converters.backends import UnavailableError
 from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.workers.heap import Heap
-from jaxcross.harness.workers.protocol import Died, Done, Outcome, Question, Raised, Stage, Task
+from jaxcross.harness.workers.protocol import (
+    Died,
+    Done,
+    News,
+    Outcome,
+    Provisional,
+    Question,
+    Raised,
+    Stage,
+    Task,
+)
 
 Answer = TypeVar("Answer")
 
@@ -37,7 +47,13 @@ def stage(doing: str, limit: float | None = None) -> None:
 def say(text: str) -> None:
     """Has the main process show the user how a long task goes."""
     if _parent is not None:
-        _parent.send(Stage(text, is_news=True))
+        _parent.send(News(text))
+
+
+def provisional(value: object) -> None:
+    """Sends the result so far, which stands if the task then raises, crashes or times out."""
+    if _parent is not None:
+        _parent.send(Provisional(value))
 
 
 class MainProcessError(Exception):

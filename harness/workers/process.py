@@ -13,6 +13,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -23,7 +24,9 @@ from jaxcross.harness.workers import logs
 from jaxcross.harness.workers.protocol import (
     Died,
     Done,
+    News,
     Outcome,
+    Provisional,
     Question,
     Raised,
     Stage,
@@ -74,6 +77,7 @@ class Worker:
         self.memory = self.peak_memory = 0
         self._watched: list[psutil.Process] = []
         self._doing, self._limit, self._since, self._polled = "", 0.0, 0.0, 0.0
+        self._provisional: object = None
 
     @property
     def alive(self) -> bool:
@@ -83,34 +87,44 @@ class Worker:
     def start(self, task: Task, log: Path, limit: float) -> None:
         """Sends it a task."""
         self._log, self._doing, self._limit, self._since = log, "", limit, time.monotonic()
+        self._provisional = None
         with contextlib.suppress(OSError):  # It is dead, which `poll` reports.
             self.connection.send((task, log))
 
     def poll(self, say: Callable[[str], None]) -> Outcome | None:
         """The running task's outcome, if it has one. Enforces the limits, and serves the task."""
+        outcome = self._receive(say) or self._enforce_limits()
+        if outcome is None or isinstance(outcome, Done):
+            return outcome
+        return replace(outcome, provisional=self._provisional)
+
+    def _receive(self, say: Callable[[str], None]) -> Outcome | None:
+        """Handles the messages that are waiting, up to the task's outcome or the worker's death."""
         try:
             while self.connection.poll():
-                message: Stage | Question | Outcome = self.connection.recv()
-                if isinstance(message, Question):
-                    self.connection.send(_answer(message))
-                    continue
-                if not isinstance(message, Stage):
-                    if isinstance(message, Died):
-                        self.stop()
-                    self._measure(at_once=True)
-                    return message
-                if message.is_news:
-                    say(message.doing)
-                    continue
-                self._doing = f" while {message.doing}"
-                if message.limit is not None:
-                    self._limit, self._since = message.limit, time.monotonic()
+                match self.connection.recv():
+                    case Question() as question:
+                        self.connection.send(_answer(question))
+                    case News(text):
+                        say(text)
+                    case Provisional(value):
+                        self._provisional = value
+                    case Stage(doing, limit):
+                        self._doing = f" while {doing}"
+                        if limit is not None:
+                            self._limit, self._since = limit, time.monotonic()
+                    case Done() | Raised() | Died() as outcome:
+                        if isinstance(outcome, Died):
+                            self.stop()
+                        self._measure(at_once=True)
+                        return outcome
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
-            return Died(self._ended(self._cause_of_death()))
-        if self._process.poll() is not None:
-            return Died(self._ended(self._cause_of_death()))
+            return self._death()
+        return None if self._process.poll() is None else self._death()
+
+    def _enforce_limits(self) -> TimedOut | Died | None:
         if time.monotonic() - self._since > self._limit:
             self._process.send_signal(signal.SIGUSR1)  # Makes it print its stack.
             time.sleep(0.1)
@@ -162,16 +176,16 @@ class Worker:
             self.peak_memory = max(self.peak_memory, self.memory)
         return self.memory
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> Died:
         code = self._process.returncode
         if code is None:
-            return "The worker closed its connection"
+            return Died(self._ended("The worker closed its connection"))
         if code >= 0:
-            return f"The worker exited with code {code}"
+            return Died(self._ended(f"The worker exited with code {code}"))
         known = -code in set(signal.Signals)
         name = signal.Signals(-code).name if known else f"signal {-code}"
         hint = "often for lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
-        return f"The worker was killed by {name} ({hint})"
+        return Died(self._ended(f"The worker was killed by {name} ({hint})"), -code)
 
     def _ended(self, cause: str) -> str:
         """Stops the worker, and words its end."""

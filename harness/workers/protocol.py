@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import pkgutil
+import signal
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 # A task is any picklable callable. Its result must unpickle without JAX or NumPy.
@@ -32,12 +33,24 @@ class Stage:
 
     Attributes:
         limit: If set, the seconds that the task has from now on.
-        is_news: Whether it is a sentence for the user, and no stage.
     """
 
     doing: str
     limit: float | None = None
-    is_news: bool = False
+
+
+@dataclass(frozen=True)
+class News:
+    """A sentence from a long task, which the main process shows to the user."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Provisional:
+    """A running task's result so far. If the task then fails, its `Failure` carries the value."""
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,18 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Raised:
+class _Unfinished:
+    """What the failures of a task share.
+
+    Attributes:
+        provisional: The last value that the task sent with `child.provisional`, if any.
+    """
+
+    provisional: Any = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Raised(_Unfinished):
     """The task raised an exception.
 
     Attributes:
@@ -68,28 +92,31 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class Died:
-    """The worker died, or was killed for its memory. The message ends with the tail of its log."""
+class Died(_Unfinished):
+    """The worker died, or was killed for its memory. The message ends with the tail of its log.
+
+    Attributes:
+        signal_number: The signal that ended the worker, unless jaxcross sent it.
+    """
 
     message: str
+    signal_number: int | None = None
 
     @property
     def of_bad_memory(self) -> bool:
-        """Whether its signal is one that a corrupted heap gives."""
-        return any(
-            name in self.message.partition("\n")[0] for name in ("SIGSEGV", "SIGABRT", "SIGBUS")
-        )
+        """Whether the signal is one that a corrupted heap gives."""
+        return self.signal_number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
 
 
 @dataclass(frozen=True)
-class TimedOut:
+class TimedOut(_Unfinished):
     """The worker was killed at the time limit. The message shows where it stood."""
 
     message: str
 
 
 @dataclass(frozen=True)
-class NotStarted:
+class NotStarted(_Unfinished):
     """One of the job's warm-ups failed, so its task never ran."""
 
     warmup: Task

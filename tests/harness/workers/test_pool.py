@@ -43,6 +43,16 @@ def test_a_crash_that_an_earlier_job_may_have_caused_is_tried_once_in_a_new_work
     assert resets == [victim, "import os; os.abort()"]
 
 
+def test_a_provisional_result_outlives_a_crash_and_belongs_to_one_task():
+    report = "from jaxcross.harness.workers.child import provisional; provisional(7); "
+    with open_pool(jobs=1) as pool:
+        outcomes = [
+            pool.call(functools.partial(exec, code), pool.scratch / "log", 60)
+            for code in (report + "1 / 0", "1 / 0", report + "import os; os.abort()")
+        ]
+    assert [outcome.provisional for outcome in outcomes] == [7, None, 7]
+
+
 def test_a_worker_that_holds_only_garbage_is_tidied_and_kept():
     litter = "import time; ring = [b'x' * (600 << 20)]; ring += [ring]; del ring; time.sleep(0.3)"
     with open_pool(jobs=1, memory_limit=1 << 30) as pool:
