@@ -11,21 +11,14 @@ from typing import Any, TypeVar
 
 from jaxcross.converters.base import Converter
 
-# Column name: `module:Class` in `columns/`. The order is that of the default columns.
+# Column name: `module:Class` in `columns/`.
 _FIXED = {
     "jax2tf_xla": "tensorflow:Jax2TfXla",
-    "jax2tf_noxla": "tensorflow:Jax2TfNoXla",
-    "jax2tfjs": "tfjs:Jax2Tfjs",
     "jax2tflite": "jax2tflite:Jax2Tflite",
     "jax2tflite+flex": "jax2tflite:Jax2TfliteFlex",
-    "jax2tflite_noxla": "litert:Jax2TfliteNoXla",
     "jax2onnx": "jax2onnx:Jax2Onnx",
-    "jax2onnx_noxla": "onnx:Jax2OnnxNoXla",
-    "openvino": "onnx:OpenVino",
     "iree": "iree:Iree",
     "stablehlo": "stablehlo:StableHlo",
-    "jax2tflite_fp16": "litert:Jax2TfliteFp16",
-    "jax2tflite_int8": "litert:Jax2TfliteInt8",
 }
 # FORMAT[+PRECISION][@RUNTIME]. A plugin may have one of these names, and then has it alone.
 BY_FORMAT = {
@@ -56,7 +49,8 @@ _ELSEWHERE = {
 }
 _RELEASES = {"onnx": "side:OnnxInRelease", "litert": "side:LiteRtInRelease"}
 BY_FORMAT |= _ELSEWHERE
-BUILT_IN = _FIXED | BY_FORMAT
+DEFAULT = ("onnx", "onnx@openvino", "litert", "tfjs", "tensorflow", *_FIXED)
+BUILT_IN = dict.fromkeys(DEFAULT, "") | _FIXED | BY_FORMAT
 COMBINATIONS = (
     f"{', '.join(BY_FORMAT)}, and onnx and litert in a release of their runtime, such as "
     "onnx@1.17.3. Any of a format's precisions goes with any of its runtimes but openvino."

@@ -125,25 +125,3 @@ class LiteRtInt4(lossy.Int4, _LossyLiteRt):
     """As `litert` (jaxcross's own lowering), with the weights of its dense layers and embeddings in
     blocks of 4 bits, and other weights in int8.
     """
-
-
-class Jax2TfliteNoXla(LiteRt):
-    """jaxcross's own lowering, written as LiteRT's built-in operators with numbered tensors and
-    run in ai-edge-litert.
-    """
-
-    default, numbered = True, True
-
-
-class Jax2TfliteFp16(LiteRtFp16):
-    """As `jax2tflite_noxla` (jaxcross's own lowering), with the weights stored as float16."""
-
-    numbered = True
-
-
-class Jax2TfliteInt8(LiteRtInt8):
-    """As `jax2tflite_noxla` (jaxcross's own lowering), with its convolutions, dense layers and
-    embeddings in int8, scaled by channel.
-    """
-
-    numbered = True

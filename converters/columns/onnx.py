@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,9 +14,8 @@ from jaxcross.converters.columns.remote import RemoteColumn
 from jaxcross.converters.layout import Layout
 from jaxcross.converters.options import Option
 from jaxcross.converters.placement import Placed, Where
-from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import onnxruntime, openvino
-from jaxcross.converters.signature import SIGNATURE, Dtypes
+from jaxcross.converters.signature import SIGNATURE
 from jaxcross.converters.stateful import FileSession, Session
 
 if TYPE_CHECKING:
@@ -138,31 +136,3 @@ class OnnxInOpenVino(Onnx):
     def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
         paths = {name: artifact_dir / f"{name}.onnx" for name in layout.entries}
         return FileSession(layout, {n: openvino.load(p, self.threads) for n, p in paths.items()})
-
-
-class Jax2OnnxNoXla(Onnx):
-    """jaxcross's own lowering, written as ONNX with numbered tensors and run in ONNX Runtime on
-    the CPU.
-    """
-
-    default, numbered, shared_file, opset = True, True, "numbered onnx", opset_option(18)
-
-
-class OpenVino(OnnxInOpenVino):
-    """jaxcross's own lowering, written as ONNX, read by OpenVINO and saved as its IR with float32
-    weights, run on the CPU at float32 precision.
-    """
-
-    default, numbered, shared_file, opset = True, True, "numbered onnx", opset_option(18)
-
-    def convert(self, program: Program, artifact_dir: Path) -> None:
-        ov = OPENVINO.load()
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            super().convert(program, folder)
-            model = ov.Core().read_model(folder / onnxruntime.MODEL_FILE)
-            ov.save_model(model, artifact_dir / openvino.MODEL_FILE, compress_to_fp16=False)
-            Dtypes.read(folder).write(artifact_dir)
-
-    def open(self, artifact_dir: Path) -> Runner:
-        return openvino.load(artifact_dir / openvino.MODEL_FILE, self.threads)

@@ -56,12 +56,9 @@ class OwnColumn(Converter, KnowsState):
     """A format's exporter, and a runtime for it.
 
     Attributes:
-        numbered: Whether tensors are `input_0` and `output_0`, unless the harness names them.
         static_only: The runtime's name, if it has no dynamic sizes.
     """
 
-    default = False
-    numbered: ClassVar[bool] = False
     for_gpu: ClassVar[bool] = False
     static_only: ClassVar[str] = ""
     min_snr_db: ClassVar[Any] = _NarrowedFloor()
@@ -123,7 +120,7 @@ class OwnColumn(Converter, KnowsState):
 
     @classmethod
     def names(cls, program: Program) -> Names:
-        return program.given_names if cls.numbered else program.names()
+        return program.names()
 
     def start(self) -> None:
         super().start()
@@ -150,7 +147,7 @@ class OwnColumn(Converter, KnowsState):
 
         self._graphs[program.name] = program, None
         options = [getattr(self, name, None) for name in ("opset", "channels_first")]
-        self.write_once((*options, self.numbered, self.narrows), write, artifact_dir)
+        self.write_once((*options, self.narrows), write, artifact_dir)
 
     def joined(self, program: StatefulProgram, pipeline: Pipeline) -> Joined:
         """A stateful program's entry points as one graph. Its tensors always have their names."""

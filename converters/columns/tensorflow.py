@@ -89,11 +89,3 @@ class TensorFlow(ThroughTensorFlow, OwnColumn):
     def open_entries(self, artifact_dir: Path, layout: Layout) -> Session:
         names = {name: Names(entry.inputs, entry.outputs) for name, entry in layout.entries.items()}
         return FileSession(layout, tensorflow.load_signatures(artifact_dir, names, self.threads))
-
-
-class Jax2TfNoXla(TensorFlow):
-    """jaxcross's own lowering to plain TensorFlow ops, with no XLA op and no Python callback,
-    saved as a SavedModel with numbered tensors, loaded again and run in TensorFlow.
-    """
-
-    default, numbered = True, True

@@ -140,11 +140,3 @@ class TfjsInt8(lossy.Int8Weights, LossyTfjs, Tfjs):
     """As `tfjs` (jaxcross's own lowering), with the weights stored in 8 bits, one scale for each
     array. TensorFlow.js widens them as it loads, and computes in float32.
     """
-
-
-class Jax2Tfjs(Tfjs):
-    """jaxcross's own lowering, written as a graph model with numbered tensors and run by
-    TensorFlow.js in Node on one thread. A note in each cell names the back end that ran it.
-    """
-
-    default, numbered = True, True

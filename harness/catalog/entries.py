@@ -13,6 +13,7 @@ from jaxcross.converters.base import Converter
 from jaxcross.converters.options import Option
 from jaxcross.converters.registry import (
     BUILT_IN,
+    DEFAULT,
     converter_class,
     converter_names,
     is_built_in,
@@ -153,7 +154,7 @@ def described(name: str, versions: bool) -> ConverterEntry:
     return ConverterEntry(
         name=name,
         description=inspect.cleandoc(cls.__doc__ or ""),
-        default=bool(cls.default),
+        default=name in DEFAULT if is_built_in(name) else bool(cls.default),
         missing=missing,
         options=ask("options"),
         lossy=cls.min_snr_db is not None,

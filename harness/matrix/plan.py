@@ -154,7 +154,7 @@ def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, A
         name, dot, key = target.strip().rpartition(".")
         if not (equals and dot):
             raise UsageError(
-                f"--converter_option={setting} is not NAME.KEY=VALUE, such as jax2tfjs.backend=cpu."
+                f"--converter_option={setting} is not NAME.KEY=VALUE, such as tfjs.backend=cpu."
             )
         catalog = catalog.having([name])
         if name not in catalog.converters:

@@ -16,7 +16,7 @@ from jaxcross.converters.signature import Dtypes, Names
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import ROOT
 
-LOWERED = ["jax2tf_noxla", "jax2tfjs", "jax2tflite_noxla", "jax2onnx_noxla", "openvino"]
+LOWERED = ["tensorflow", "tfjs", "litert", "onnx", "onnx@openvino"]
 # jax2onnx patches JAX, so its tests run it in a worker.
 EXACT = ["jax2tf_xla", "jax2tflite", "jax2tflite+flex", "iree", "stablehlo", *LOWERED]
 
@@ -130,7 +130,7 @@ def test_only_a_declared_carrier_is_undone():
     assert [y.dtype.name for y in dtypes.restore(outputs)] == ["uint8", "float32", "int32"]
 
 
-@pytest.mark.parametrize("name", ["jax2tflite_noxla", "jax2onnx_noxla", "openvino", "iree"])
+@pytest.mark.parametrize("name", ["litert", "onnx", "onnx@openvino", "iree"])
 def test_runs_on_two_threads(name, tmp_path):
     program = program_of(lambda w, x: [x @ w], [floats(16, 16)], [floats(16, 16, seed=1)])
     converter = started(name)
@@ -142,7 +142,7 @@ def test_runs_on_two_threads(name, tmp_path):
 def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_path):
     weight = floats(256, 256)
     program = program_of(lambda w, x: [x @ w], [floats(1, 256)], [weight])
-    started("jax2tf_noxla").convert(program, tmp_path)
+    started("tensorflow").convert(program, tmp_path)
     graph = (tmp_path / "saved_model.pb").read_bytes()
     assert len(graph) < weight.nbytes / 4
     assert b"MatMul" in graph
@@ -161,7 +161,7 @@ def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path
     for name in BUILT_IN:
         assert re.search(rf"^\| (`\S+`, )*`{re.escape(name)}`", manual, re.MULTILINE)
         for key, option in converter_class(name).options().items():
-            default = 20 if key == "opset" and name in LOWERED else option.default
+            default = option.default
             shown = str(default).lower().removesuffix(".0")
             assert re.search(rf"[.`]{key}`[^|]*\|[^|]*{shown}", manual), key
     monkeypatch.setattr(registry, "_added", {})
@@ -183,7 +183,7 @@ def test_describing_the_columns_imports_no_back_end():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", ["jax2onnx", "jax2onnx_noxla", "openvino"])
+@pytest.mark.parametrize("name", ["jax2onnx", "onnx", "onnx@openvino"])
 def test_telemetry_is_off_before_the_first_back_end_is_imported(name):
     if reason := converter_class(name).missing():
         pytest.skip(reason)

@@ -40,7 +40,7 @@ def test_one_cause_gives_one_short_message(name, model, expected, tmp_path_facto
     assert len(cause) < 250
 
 
-@pytest.mark.parametrize("name", ["jax2onnx_noxla", "jax2tfjs", "jax2tf_noxla"])
+@pytest.mark.parametrize("name", ["onnx", "tfjs", "tensorflow"])
 def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
     program = program_of(lambda x: [x.reshape(-1, 2).sum(1)], [floats(4)], shapes=["2*n"])
     cause = cause_of(started(name), program, [floats(5)], tmp_path)
@@ -49,7 +49,7 @@ def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
 
 
 def test_an_openvino_error_loses_its_source_paths(tmp_path):
-    converter = started("openvino")
+    converter = started("onnx@openvino")
     converter.convert(program_of(lambda w, x: [x @ w], [floats(2, 8)], [floats(8, 8)]), tmp_path)
     (tmp_path / "model.bin").write_bytes(b"cut")
     with pytest.raises(RuntimeError, match=r"\.cpp") as raised:

@@ -5,7 +5,7 @@ from jaxcross.converters.weights import TooLargeError, bind_small_weights
 from tests.converters.programs import floats, program_of, started
 
 
-@pytest.mark.parametrize("name", ["jax2tfjs", "jax2tflite", "stablehlo"])
+@pytest.mark.parametrize("name", ["tfjs", "jax2tflite", "stablehlo"])
 def test_a_model_past_2_gib_is_refused_before_it_is_traced(name, tmp_path):
     huge = np.broadcast_to(np.float32(1), (3 * 2**28,))
     program = program_of(lambda *_: pytest.fail("It was traced."), [floats(1)], [huge])

@@ -10,7 +10,7 @@ from tests.converters.programs import assert_agrees, floats, loaded, program_of,
 from tests.support import jaxcross, write
 
 
-@pytest.mark.parametrize("name", ["jax2onnx_noxla", "openvino"])
+@pytest.mark.parametrize("name", ["onnx", "onnx@openvino"])
 def test_a_large_model_keeps_its_weights_outside_the_protobuf(name, tmp_path, monkeypatch):
     def model(first, second, x):
         return [jax.lax.scan(lambda h, _: (jnp.tanh(h @ second), None), x @ first, length=9)[0]]
@@ -20,7 +20,7 @@ def test_a_large_model_keeps_its_weights_outside_the_protobuf(name, tmp_path, mo
     program = program_of(model, [floats(2, 131)], weights)
     with loaded(started(name), program, tmp_path) as run:
         assert_agrees(run, program, [floats(2, 131)])
-    if name == "jax2onnx_noxla":
+    if name == "onnx":
         assert (tmp_path / "model.onnx").stat().st_size < weights[1].nbytes / 4
 
 

@@ -11,7 +11,7 @@ from tests.converters.programs import assert_agrees, floats, loaded, program_of,
 
 LARGE = np.array([2**31 - 1, -(2**31), 2**24 + 1, -123456789, -7, 0], np.int32)
 NEAR = np.array([2**31 - 2, 3, 2**24, -123456788, 2, -5], np.int32)
-BOTH = ["jax2onnx_noxla", "openvino"]
+BOTH = ["onnx", "onnx@openvino"]
 
 
 def check(name, fn, inputs, folder):
@@ -36,7 +36,7 @@ def test_division_remainders_and_nan_are_exact_in_onnx_runtime(tmp_path):
         return [x // y, x % y, lax.div(x, y), lax.rem(z, 0.7), chosen, z.max(), z[3:].min()]
 
     z = np.array([1e9, -2.5, 0.3, np.nan, 4, np.inf], np.float32)
-    check("jax2onnx_noxla", model, [LARGE, NEAR, z], tmp_path)
+    check("onnx", model, [LARGE, NEAR, z], tmp_path)
 
 
 @pytest.mark.parametrize("name", BOTH)
@@ -76,4 +76,4 @@ def test_a_row_that_is_all_masked_is_the_mean_in_the_attention_operator(tmp_path
 
 
 def test_openvino_pads_with_a_computed_value(tmp_path):
-    check("openvino", lambda x: [lax.pad(x, x[0], [(1, 2, 1)])], [floats(4)], tmp_path)
+    check("onnx@openvino", lambda x: [lax.pad(x, x[0], [(1, 2, 1)])], [floats(4)], tmp_path)

@@ -69,7 +69,7 @@ def converted(name, folder):
     "name",
     [
         *(pytest.param(name, marks=pytest.mark.quick) for name in ("onnx", "litert")),
-        *("tfjs", "tensorflow", "onnx@openvino", "jax2onnx_noxla"),
+        *("tfjs", "tensorflow", "onnx@openvino"),
     ],
 )
 def test_agrees_with_jax_call_by_call_and_has_the_weights_once(name, tmp_path):
