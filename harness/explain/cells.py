@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.converters.quantising.recipe import Recipes
-from jaxcross.harness.explain import caveats
+from jaxcross.harness.explain import caveats, deferred
 from jaxcross.harness.explain.search.hunt import Hunt
 from jaxcross.harness.explain.search.jobs import run_all
 from jaxcross.harness.explain.search.prober import Prober
@@ -19,7 +19,7 @@ from jaxcross.harness.matrix.local import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
-from jaxcross.harness.workers.protocol import Call, Done
+from jaxcross.harness.workers.protocol import Done
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
 from jaxcross.reports.words import GREW
 
@@ -46,15 +46,13 @@ def explain_failures(run: Run, budget: float) -> None:
     failed.sort(key=lambda each: each[1].lane)  # A change of lane starts new workers.
     ledger.progress.begin("Explaining", len(failed))
     for row in dict.fromkeys(row for row, _, cell in failed if cell.cached or run.config.scheduler):
-        task, log = Call("explain.tasks.survey:prepare", (row,)), run.folder / "prepare.log"
+        task, log = deferred.prepare(row), run.folder / "prepare.log"
         run.pool.call(task, log, model_limit(run.config), run.plan.columns[0].warmups[:1])
 
     calls: dict[tuple[str, str], list[RowSpec]] = {}
     for number, (row, column, cell) in enumerate(failed):
         if row.is_stateful and cell.status.blames_converter and GREW not in cell.message:
-            task = Call(
-                "tasks.stateful.entry_row:entry_rows", (row, cell.message, f"call-{number}")
-            )
+            task = deferred.entry_rows(row, cell.message, f"call-{number}")
             log, limit = run.folder / "prepare.log", model_limit(run.config)
             outcome = run.pool.call(task, log, limit, column.warmups[:1])
             calls[row.name, column.name] = outcome.value if isinstance(outcome, Done) else []

@@ -9,8 +9,9 @@ from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.local import model_limit
 from jaxcross.harness.matrix.plan import Plan
+from jaxcross.harness.tasks import deferred
 from jaxcross.harness.workers.pool import Pool
-from jaxcross.harness.workers.protocol import Call, Done
+from jaxcross.harness.workers.protocol import Done
 from jaxcross.reports.results import Status, Timing
 
 
@@ -29,14 +30,14 @@ def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_
             columns = [column for column in plan.columns if (row.name, column.name) in passed]
             if not columns:
                 continue
-            task = Call("tasks.timing:time_jax", (row,))
+            task = deferred.time_jax(row)
             outcome = pool.call(task, log, limit, columns[0].warmups[:1])
             jax: Timing | None = outcome.value if isinstance(outcome, Done) else None
             ledger.describe(row.name, jax_timing=jax)
             for column in columns:
                 cell = ledger.cells[row.name, column.name]
                 artifact = ledger.files / (cell.artifact or "")
-                task = Call("tasks.timing:time_artifact", (row, column.spec, artifact))
+                task = deferred.time_artifact(row, column.spec, artifact)
                 outcome = pool.call(task, log, limit, column.warmups)
                 if isinstance(outcome, Done):
                     timing: Timing = outcome.value

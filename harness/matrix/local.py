@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from jaxcross.harness.digests import digest_files, digest_of
 from jaxcross.harness.matrix import failures
@@ -20,6 +21,7 @@ from jaxcross.harness.matrix.cache_keys import cell_key, column_key
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Column, Plan
+from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.tasks.specs import (
     MIN_MODEL_SECONDS,
@@ -32,7 +34,7 @@ from jaxcross.harness.tasks.specs import (
 )
 from jaxcross.harness.workers.logs import read_log
 from jaxcross.harness.workers.pool import Pool
-from jaxcross.harness.workers.protocol import Call, Done, Failure, Outcome
+from jaxcross.harness.workers.protocol import Done, Failure, Outcome, Task
 from jaxcross.harness.workers.queue import URGENT, Job
 from jaxcross.reports.results import Caveat, CellResult, CheckpointInfo, Status
 
@@ -83,7 +85,7 @@ class LocalMatrix:
             return
         for model, rows in models.items():
             built = functools.partial(self._built, rows)
-            task = Call("tasks.model:build", (model, self._cache_dir))
+            task = deferred.build(model, self._cache_dir)
             self._in_jax(task, built, model.folder / "build.log", rows[0], self._rank(rows[0]))
         if len(models) < self._pool.size:
             self._warm_early(self._columns[0], next(iter(models)).folder)
@@ -107,7 +109,7 @@ class LocalMatrix:
                     model.checkpoint, built.checkpoint_digest, model.checkpoint_step
                 )
                 self._ledger.describe(row.name, checkpoint=info)
-            task = Call("tasks.model:trace", (row,))
+            task = deferred.trace(row)
             then = functools.partial(self._traced, row, built)
             self._in_jax(task, then, row.folder / "row.log", row, self._rank(row))
 
@@ -131,7 +133,7 @@ class LocalMatrix:
         if cells:
             then = functools.partial(self._referenced, row, cells)
             keep = traced.digest and traced.constant_bytes <= MAX_CONSTANT_BYTES
-            task = Call("tasks.model:compute_reference", (row, self._cache_dir if keep else None))
+            task = deferred.compute_reference(row, self._cache_dir if keep else None)
             self._in_jax(task, then, row.folder / "row.log", row, rank)
 
     def _referenced(self, row: RowSpec, cells: Sequence[_Cell], outcome: Outcome) -> None:
@@ -150,7 +152,7 @@ class LocalMatrix:
             self._announce(cell.column)
             _empty_folder(cell.spec)
             job = Job(
-                Call("tasks.cell:check", (cell.spec,)),
+                deferred.check(cell.spec),
                 functools.partial(self._checked, cell),
                 cell.spec.log,
                 model_limit(self._config),  # For loading the model. The cell then sets its own.
@@ -172,7 +174,7 @@ class LocalMatrix:
         else:
             cell, checked = replace(cell, key=None), failures.lost(cell.spec, cell.column, outcome)
         if checked.needs_review:
-            task = Call("tasks.review:review", (cell.spec, checked.result))
+            task = deferred.review(cell.spec, checked.result)
             then = functools.partial(self._reviewed, cell, checked)
             warmups, limit = cell.column.warmups[:1], model_limit(self._config)
             self._pool.submit(
@@ -226,7 +228,7 @@ class LocalMatrix:
 
     def _in_jax(
         self,
-        task: Call,
+        task: Task[Any],
         then: Callable[[Outcome], None],
         log: Path,
         row: RowSpec,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
@@ -18,6 +19,8 @@ from jaxcross.harness.workers.process import Worker
 from jaxcross.harness.workers.protocol import Died, Done, NotStarted, Outcome, Task
 from jaxcross.harness.workers.queue import Job, JobQueue
 from jaxcross.harness.workers.scratch import scratch_folder
+
+T = TypeVar("T")
 
 WARMUP_SECONDS = 600.0
 WORKER_VARIABLE = "JAXCROSS_WORKER"  # Set in the environment of every worker.
@@ -33,9 +36,9 @@ class _Slot:
     worker: Worker
     lane: str
     group: str | None = None
-    job: Job | None = None
-    warmup: Task | None = None
-    warmed: set[Task] = field(default_factory=set)
+    job: Job[Any] | None = None
+    warmup: Task[None] | None = None
+    warmed: set[Task[None]] = field(default_factory=set)
     exposed: bool = False
 
 
@@ -67,7 +70,7 @@ class Pool:
         self._spawn = functools.partial(Worker, scratch, env, memory_limit, cores)
         self._queue = JobQueue()
         self._slots: list[_Slot] = []
-        self._failed: dict[Task, NotStarted] = {}
+        self._failed: dict[Task[None], NotStarted] = {}
 
     def __enter__(self) -> Pool:
         return self
@@ -76,7 +79,7 @@ class Pool:
         self.clear()
         _kill_strays(self.scratch)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job[Any]) -> None:
         """Queues a job. It runs during `run`."""
         self._queue.put(job)
 
@@ -95,10 +98,15 @@ class Pool:
                     self._finish(slot, outcome)
 
     def call(
-        self, task: Task, log: Path, limit: float, warmups: tuple[Task, ...] = (), lane: str = ""
-    ) -> Outcome:
+        self,
+        task: Task[T],
+        log: Path,
+        limit: float,
+        warmups: tuple[Task[None], ...] = (),
+        lane: str = "",
+    ) -> Outcome[T]:
         """Runs one task and waits for it."""
-        outcomes: list[Outcome] = []
+        outcomes: list[Outcome[T]] = []
         self.submit(Job(task, outcomes.append, log, limit, warmups, lane))
         self.run(until=lambda: bool(outcomes))
         return outcomes[0]
@@ -157,14 +165,14 @@ class Pool:
         spares = 2 if held < self.size * self.memory_limit // 2 else 1
         return len(self._slots) < self.size + spares
 
-    def _advance(self, slot: _Slot, job: Job) -> None:
+    def _advance(self, slot: _Slot, job: Job[Any]) -> None:
         slot.warmup = next((task for task in job.warmups if task not in slot.warmed), None)
         if slot.warmup:
             slot.worker.start(slot.warmup, job.log, max(WARMUP_SECONDS, job.limit))
         else:
             slot.worker.start(job.task, job.log, job.limit)
 
-    def _finish(self, slot: _Slot, outcome: Outcome) -> None:
+    def _finish(self, slot: _Slot, outcome: Outcome[Any]) -> None:
         job = slot.job
         assert job is not None
         if slot.warmup and isinstance(outcome, Done):

@@ -2,14 +2,44 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import pkgutil
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # A task is any picklable callable. Its result must unpickle without JAX or NumPy.
-Task: TypeAlias = Callable[[], Any]
+Task: TypeAlias = Callable[[], T]
+
+
+def task(function: Callable[P, T]) -> Callable[P, Task[T]]:
+    """Decorates a module's function, so that calling it returns a task for a worker to run.
+
+    Tasks of one function with equal arguments are equal, so they can serve as warm-ups.
+    """
+
+    @functools.wraps(function)
+    def defer(*arguments: P.args, **keywords: P.kwargs) -> Task[T]:
+        return _Deferred(defer, arguments, tuple(keywords.items()))
+
+    return defer
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    """A call that has yet to be made. Pickle finds `decorated` by its name."""
+
+    decorated: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+
+    def __call__(self) -> Any:
+        return inspect.unwrap(self.decorated)(*self.arguments, **dict(self.keywords))
 
 
 @dataclass(frozen=True)
@@ -57,14 +87,14 @@ class Provisional:
 class Question:
     """A running task has the main process run `task`, and waits for a `Done` or a `Raised`."""
 
-    task: Task
+    task: Task[Any]
 
 
 @dataclass(frozen=True)
-class Done:
+class Done(Generic[T]):
     """The task returned."""
 
-    value: Any
+    value: T
 
 
 @dataclass(frozen=True)
@@ -119,7 +149,7 @@ class TimedOut(_Unfinished):
 class NotStarted(_Unfinished):
     """One of the job's warm-ups failed, so its task never ran."""
 
-    warmup: Task
+    warmup: Task[None]
     cause: Raised | Died | TimedOut
 
     @property
@@ -129,4 +159,4 @@ class NotStarted(_Unfinished):
 
 
 Failure: TypeAlias = Raised | Died | TimedOut | NotStarted
-Outcome: TypeAlias = Done | Failure
+Outcome: TypeAlias = Done[T] | Failure

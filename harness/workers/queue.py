@@ -8,15 +8,18 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from jaxcross.harness.workers.protocol import Outcome, Task
+
+T = TypeVar("T")
 
 SHARED_LANE = ""
 URGENT = (-math.inf,)  # The rank of a job that is worth starting a worker for at once.
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[T]):
     """A task, and how to run it.
 
     Attributes:
@@ -33,11 +36,11 @@ class Job:
         needs: About how many bytes it may add to its worker.
     """
 
-    task: Task
-    then: Callable[[Outcome], None]
+    task: Task[T]
+    then: Callable[[Outcome[T]], None]
     log: Path
     limit: float
-    warmups: tuple[Task, ...] = ()
+    warmups: tuple[Task[None], ...] = ()
     lane: str = SHARED_LANE
     group: str = ""
     rank: tuple[float, ...] = ()
@@ -49,13 +52,13 @@ class JobQueue:
     """The jobs that wait for a worker."""
 
     def __init__(self) -> None:
-        self._lanes: dict[str, dict[str, list[tuple[tuple[float, ...], int, Job]]]] = {}
+        self._lanes: dict[str, dict[str, list[tuple[tuple[float, ...], int, Job[Any]]]]] = {}
         self._arrivals = itertools.count()
 
     def __bool__(self) -> bool:
         return bool(self._lanes)
 
-    def put(self, job: Job) -> None:
+    def put(self, job: Job[Any]) -> None:
         """Adds a job."""
         heap = self._lanes.setdefault(job.lane, {}).setdefault(job.group, [])
         heapq.heappush(heap, (job.rank, next(self._arrivals), job))
@@ -65,7 +68,7 @@ class JobQueue:
         firsts = sorted(min(heap[0] for heap in lane.values()) for lane in self._lanes.values())
         return [job.lane for *_, job in (firsts[:1] if firsts[0][0] == URGENT else firsts)]
 
-    def take(self, lane: str, own_group: str | None, claimed: Collection[str]) -> Job:
+    def take(self, lane: str, own_group: str | None, claimed: Collection[str]) -> Job[Any]:
         """The next job of a worker's own group, or else of a group that no worker has `claimed`.
 
         When every group is claimed, the worker helps with another's.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Recording, Scope, View
 from jaxcross.harness.explain.search.findings import Findings
 from jaxcross.harness.explain.search.narrowing import Part, fewest, narrow
@@ -101,7 +102,7 @@ class Hunt:
         facts = (cell.message, column.lossy, cell.status is not Status.CONVERT_ERROR)
         scope, file = Scope(prober.cell.row, view), prober.new_file()
         try:
-            recording: Recording = await prober.in_jax("tasks.survey:survey", scope, file, *facts)
+            recording: Recording = await prober.in_jax(deferred.survey(scope, file, *facts))
         except StuckError:
             if not earlier:
                 raise
@@ -181,7 +182,7 @@ class Hunt:
             scope = replace(outer.scope, path=(*outer.scope.path, (index, body)))
             arguments = (scope, outer.file, self._prober.new_file())
             try:
-                inner: Recording = await self._prober.in_jax("tasks.survey:survey_body", *arguments)
+                inner: Recording = await self._prober.in_jax(deferred.survey_body(*arguments))
             except StuckError:  # JAX cannot step through it, so the operation is blamed whole.
                 continue
             if not inner.operations or (symptom.status is Status.MISMATCH and not inner.reached):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Sequence
 
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen, View
 from jaxcross.harness.explain.search.draft import Draft, failure, place, quoted
 from jaxcross.harness.explain.search.narrowing import MAX_COMBINATION, fewest
@@ -65,7 +66,9 @@ async def search_patched(
 
 async def _first(prober: Prober, whole: Cut, count: int | None, symptom: Symptom) -> Probed:
     compares = symptom.status is Status.MISMATCH
-    probed = await prober.in_converter("tasks.patched:probe", whole, count, compares)
+    probed = await prober.in_converter(
+        lambda cell: deferred.probe_patched(cell, whole, count, compares)
+    )
     return await prober.reviewed(whole, probed)
 
 
@@ -78,7 +81,7 @@ def _then(probed: Probed) -> str:
 async def _blame_call(prober: Prober, top: Place, cell: CellResult, draft: Draft) -> None:
     """The converter fails before it has a trace, so only its traceback tells where."""
     arguments = (top.recording.scope, cell.traceback)
-    raised_at, made = await prober.in_jax("tasks.patched:failing_call", *arguments)
+    raised_at, made = await prober.in_jax(deferred.failing_call(*arguments))
     where = f", in {raised_at}" * bool(raised_at)
     if not made:
         draft.sentences.append(f"The converter fails before it has traced the model{where}.")

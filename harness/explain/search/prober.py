@@ -5,18 +5,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Cut, Probed
 from jaxcross.harness.explain.search.jobs import Request
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.tasks.specs import CellSpec
-from jaxcross.harness.workers.protocol import Call, Died, Done, Outcome, Raised, TimedOut
+from jaxcross.harness.workers.protocol import Died, Done, Outcome, Raised, Task, TimedOut
 from jaxcross.harness.workers.queue import SHARED_LANE, Job
 from jaxcross.reports.results import CellResult, Status
 from jaxcross.reports.words import brief
+
+T = TypeVar("T")
 
 # A piece that hangs costs its whole limit, and a search must afford about this many of them.
 _HANGS_IN_BUDGET = 12
@@ -56,9 +60,8 @@ class Prober:
         """A name for one of the search's temporary files."""
         return self.cell.folder / f"values-{next(self._names)}.pickle"
 
-    async def in_jax(self, function: str, *arguments: Any, limit: float | None = None) -> Any:
+    async def in_jax(self, task: Task[T], limit: float | None = None) -> T:
         """Calls a function where no converter has patched JAX. A `limit` is outside the budget."""
-        task = Call(f"explain.{function}", arguments)
         outcome = await self._run(task, limit or self._time_left(), own_lane=False)
         if isinstance(outcome, Done):
             return outcome.value
@@ -66,13 +69,13 @@ class Prober:
             raise OutOfTimeError
         raise StuckError(brief(outcome.message.partition("\nRaised at")[0], 300))
 
-    async def in_converter(self, function: str, *arguments: Any) -> Probed:
+    async def in_converter(self, task_for: Callable[[CellSpec], Task[Probed]]) -> Probed:
         """Calls a function that tries a program. It gets the cell, and then the arguments."""
         left = self._time_left()
         cell = replace(self.cell, timeout=min(self.cell.timeout, left))
         self.count += 1
         cell.log.unlink(missing_ok=True)
-        outcome = await self._run(Call(f"explain.{function}", (cell, *arguments)), left, True)
+        outcome = await self._run(task_for(cell), left, True)
         match outcome:
             case Done(Probed() as probed):
                 return probed
@@ -89,7 +92,7 @@ class Prober:
     async def probe(self, cut: Cut) -> Probed:
         """Tries a piece, unless it has been tried."""
         if cut not in self._answers:
-            probed = await self.in_converter("tasks.probe:probe", cut)
+            probed = await self.in_converter(lambda cell: deferred.probe(cell, cut))
             self._answers[cut] = await self.reviewed(cut, probed)
         return self._answers[cut]
 
@@ -97,7 +100,7 @@ class Prober:
         """A probe's result after the second opinion, if it needs one and JAX can give it."""
         if probed.needs_review:
             with contextlib.suppress(StuckError):
-                probed = await self.in_jax("tasks.probe:review", self.cell, cut, probed)
+                probed = await self.in_jax(deferred.review(self.cell, cut, probed))
         return probed
 
     def _time_left(self) -> float:
@@ -105,7 +108,7 @@ class Prober:
             raise OutOfTimeError
         return left
 
-    async def _run(self, task: Call, limit: float, own_lane: bool) -> Outcome:
+    async def _run(self, task: Task[T], limit: float, own_lane: bool) -> Outcome[T]:
         warmups = self.column.warmups[: None if own_lane else 1]
         lane = self.column.lane if own_lane else SHARED_LANE
         return await Request(lambda then: Job(task, then, self.cell.log, limit, warmups, lane))

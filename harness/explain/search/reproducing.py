@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, Script
 from jaxcross.harness.explain.search.draft import Draft, failure, quoted
 from jaxcross.harness.explain.search.prober import OutOfTimeError, Prober, StuckError
@@ -76,7 +77,9 @@ async def _confirmed(prober: Prober, tried: Tried, script: Script) -> str | None
                     continue
                 cut, sample = disguised, 0
             kept = await _write(prober, cut, replace(script, sample=sample, standalone=standalone))
-            ran = await prober.in_converter("repro.running:run", script.folder, symptom.status)
+            ran = await prober.in_converter(
+                lambda cell: deferred.run_script(cell, script.folder, symptom.status)
+            )
             # A script words a mismatch in NumPy's way, and not in the harness's.
             if (
                 symptom.shows_in(ran.result)
@@ -95,9 +98,7 @@ async def _disguised(
     """The piece on random values, unless its results are then right."""
     cut = replace(tried.cut, values=prober.new_file())
     try:
-        await prober.in_jax(
-            "tasks.survey:disguise", tried.cut, tried.sample, inputs_too, cut.values
-        )
+        await prober.in_jax(deferred.disguise(tried.cut, tried.sample, inputs_too, cut.values))
     except StuckError:
         return None
     # A script cannot tell rounding from a wrong result, and a probe can.
@@ -108,4 +109,4 @@ async def _disguised(
 
 async def _write(prober: Prober, cut: Cut, script: Script) -> bool:
     arguments = (prober.cell, cut, script)
-    return bool(await prober.in_jax("repro.writing:write", *arguments, limit=_WRITING_SECONDS))
+    return bool(await prober.in_jax(deferred.write_script(*arguments), limit=_WRITING_SECONDS))

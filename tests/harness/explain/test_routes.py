@@ -3,12 +3,13 @@
 import pytest
 
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Cut, Scope, Script
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import open_run
 from jaxcross.harness.tasks.specs import CellSpec
-from jaxcross.harness.workers.protocol import Call, Done
+from jaxcross.harness.workers.protocol import Done
 from jaxcross.reports.results import Status
 from tests.support import ROOT, write
 
@@ -30,19 +31,19 @@ def test_each_route_runs_a_sound_program(tmp_path):
     with open_run(config, Progress()) as run:
         [row] = run.plan.rows
 
-        def call(function, *arguments, column=None):
+        def call(task, column=None):
             warmups = column.warmups if column else run.plan.columns[0].warmups[:1]
-            task, lane = Call(f"explain.{function}", arguments), column.lane if column else ""
+            lane = column.lane if column else ""
             outcome = run.pool.call(task, tmp_path / "log", 300, warmups, lane)
             assert isinstance(outcome, Done), outcome
             return outcome.value
 
-        call("tasks.survey:prepare", row)
-        top = call("tasks.survey:survey", Scope(row), tmp_path / "values.pickle", "", False, True)
+        call(deferred.prepare(row))
+        top = call(deferred.survey(Scope(row), tmp_path / "values.pickle", "", False, True))
         cut = Cut(top.scope, top.file, top.digest, tuple(range(len(top.operations))))
         for column in run.plan.columns:
             cell, folder = CellSpec(row, column.spec, tmp_path, 300), tmp_path / column.name
-            call("repro.writing:write", cell, cut, Script(folder, 2, ("A test.",), True))
+            call(deferred.write_script(cell, cut, Script(folder, 2, ("A test.",), True)))
             assert "jaxcross" not in (folder / "repro.py").read_text().replace(str(tmp_path), "")
-            ran = call("repro.running:run", cell, folder, Status.MISMATCH, column=column)
+            ran = call(deferred.run_script(cell, folder, Status.MISMATCH), column=column)
             assert ran.result.status is Status.PASS, (column.name, ran.result.traceback)

@@ -1,0 +1,98 @@
+"""The tasks that a search gives to workers. See `harness.tasks.deferred`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from jaxcross.harness.explain.records import Cut, Probed, Recording, Scope, Script
+from jaxcross.harness.tasks.specs import CellSpec, RowSpec
+from jaxcross.harness.workers.protocol import task
+from jaxcross.reports.results import Status
+
+
+@task
+def prepare(row: RowSpec) -> None:
+    """Computes the reference of a row that this run has not computed."""
+    from jaxcross.harness.explain.tasks import survey
+
+    survey.prepare(row)
+
+
+@task
+def entry_rows(row: RowSpec, message: str, name: str) -> list[RowSpec]:
+    """Makes rows of the calls that a cell with state may have failed in."""
+    from jaxcross.harness.tasks.stateful import entry_row
+
+    return entry_row.entry_rows(row, message, name)
+
+
+@task
+def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
+    """Records the operations and values of a row's whole program."""
+    from jaxcross.harness.explain.tasks import survey
+
+    return survey.survey(scope, file, message, lossy, runs)
+
+
+@task
+def survey_body(scope: Scope, outer_file: Path, file: Path) -> Recording:
+    """Records the operations and values of a loop's, a branch's or a call's body."""
+    from jaxcross.harness.explain.tasks import survey
+
+    return survey.survey_body(scope, outer_file, file)
+
+
+@task
+def disguise(cut: Cut, index: int, inputs_too: bool, file: Path) -> None:
+    """Records one sample of a piece with random weights."""
+    from jaxcross.harness.explain.tasks import survey
+
+    survey.disguise(cut, index, inputs_too, file)
+
+
+@task
+def probe(cell: CellSpec, cut: Cut) -> Probed:
+    """Converts a piece, runs it and compares it with JAX."""
+    from jaxcross.harness.explain.tasks import probe
+
+    return probe.probe(cell, cut)
+
+
+@task
+def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
+    """Decides whether a piece's difference from JAX is only rounding."""
+    from jaxcross.harness.explain.tasks import probe
+
+    return probe.review(cell, cut, probed)
+
+
+@task
+def probe_patched(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Probed:
+    """Tries the first operations of the model as the converter itself traces it."""
+    from jaxcross.harness.explain.tasks import patched
+
+    return patched.probe(cell, whole, count, compares)
+
+
+@task
+def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
+    """Finds the call in the model that a traceback leads to."""
+    from jaxcross.harness.explain.tasks import patched
+
+    return patched.failing_call(scope, traceback)
+
+
+@task
+def write_script(cell: CellSpec, cut: Cut, script: Script) -> bool:
+    """Writes a piece's reproducer."""
+    from jaxcross.harness.explain.repro import writing
+
+    return writing.write(cell, cut, script)
+
+
+@task
+def run_script(cell: CellSpec, folder: Path, expected: Status) -> Probed:
+    """Runs a reproducer."""
+    from jaxcross.harness.explain.repro import running
+
+    return running.run(cell, folder, expected)
