@@ -1,4 +1,4 @@
-"""The worker's side: runs the tasks that it is sent, each with its output in its own log."""
+"""What runs inside a worker: the tasks that it is sent, each with its output in its own log."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from jaxcross.converters.backends import UnavailableError
 from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.workers.heap import Heap
+from jaxcross.harness.workers.interpreter import import_time_variables
 from jaxcross.harness.workers.protocol import (
     Died,
     Done,
@@ -72,28 +73,39 @@ def ask(task: Callable[[], Answer]) -> Answer:
     return answer
 
 
-def serve(descriptor: int) -> None:
+class NeedsNewInterpreter:
+    """A forked worker's reply when its task must run again, in a process that has imported nothing.
+
+    The user's code may set a variable such as JAX_ENABLE_X64 before it imports JAX. In a forked
+    worker that comes too late.
+    """
+
+
+def serve(descriptor: int, forked: bool = False) -> None:
     """Runs tasks until the main process closes the connection."""
     global _parent
     os.set_inheritable(descriptor, False)
     _parent = Connection(descriptor)
-    _die_with_parent()
+    die_with_parent()
     with contextlib.suppress(OSError):  # If the machine runs out of memory, a worker goes first.
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable(2, all_threads=False)
     faulthandler.register(signal.SIGUSR1, 2, all_threads=True)
     home, heap = Path.cwd(), Heap()
+    preloaded_with = import_time_variables(os.environ) if forked else None
     while True:
         try:
             task, log = _parent.recv()
         except EOFError:
             os._exit(0)
-        _log_to(log)
+        log_to(log)
         outcome = _run(task)
         heap.tidy()
         _flush()
         os.chdir(home)
-        _parent.send(outcome)
+        too_late = preloaded_with not in (None, import_time_variables(os.environ))
+        _parent.send(NeedsNewInterpreter() if too_late else outcome)
+        preloaded_with = None  # The first task is the one that imports the user's code.
 
 
 def _run(task: Task) -> Outcome:
@@ -115,8 +127,8 @@ def _run(task: Task) -> Outcome:
         os._exit(code if isinstance(code, int) else 1)
 
 
-def _log_to(path: Path) -> None:
-    """Redirects the descriptors themselves, since back ends write from C++."""
+def log_to(path: Path) -> None:
+    """Redirects the output descriptors themselves to a file, since back ends write from C++."""
     log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -130,8 +142,8 @@ def _flush() -> None:
     ctypes.CDLL(None).fflush(None)
 
 
-def _die_with_parent() -> None:
-    """Sees to it that a main process that is killed outright leaves no worker behind."""
+def die_with_parent() -> None:
+    """Makes this process end with its parent, even if the parent is killed outright."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         return

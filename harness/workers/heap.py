@@ -18,7 +18,7 @@ _GROWTH_BYTES = 400 << 20
 
 
 class Heap:
-    """This process's memory. Making one sets the collector's pace."""
+    """Watches this process's memory. Creating a `Heap` makes automatic collections rarer."""
 
     def __init__(self) -> None:
         gc.set_threshold(*_THRESHOLDS)
@@ -38,7 +38,7 @@ class Heap:
 
 @contextlib.contextmanager
 def lasting() -> Iterator[None]:
-    """For imports: the collector rests, and never looks at what they made."""
+    """Pauses the collector during imports, and has it ignore their objects from then on."""
     enabled = gc.isenabled()
     gc.collect()  # What is garbage already would be kept for good.
     gc.disable()

@@ -10,12 +10,12 @@ _TAIL_LINES = 12
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # In the stacks that faulthandler prints, the worker's own frames and the list of modules.
 _PLUMBING = re.compile(
-    r'^(Extension modules: |  File "(<string>|.*/harness/(workers|stages)/\w+\.py)", line)'
+    r'^(Extension modules: |  File "(<string>|.*/harness/workers/\w+\.py)", line)'
 )
 
 
 def read_log(path: Path) -> str:
-    """A log's text. Of one past 1 MiB, the start and the end."""
+    """Reads a log. If it is larger than 1 MiB, the middle is left out."""
     try:
         size = path.stat().st_size
     except FileNotFoundError:

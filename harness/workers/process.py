@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 import traceback
@@ -20,7 +19,9 @@ from pathlib import Path
 import psutil
 
 from jaxcross.harness.tracebacks import summarize
-from jaxcross.harness.workers import logs
+from jaxcross.harness.workers import child, logs
+from jaxcross.harness.workers.fork_server import fork_worker
+from jaxcross.harness.workers.interpreter import start_interpreter
 from jaxcross.harness.workers.protocol import (
     Died,
     Done,
@@ -34,17 +35,6 @@ from jaxcross.harness.workers.protocol import (
     TimedOut,
 )
 
-# A new interpreter, never a fork: JAX and TensorFlow do not survive one. It takes the main
-# process's import path, and under `--benchmark` its cores before any thread pool is sized.
-_BOOTSTRAP = """
-import os, sys
-descriptor, cores, *sys.path[:] = sys.argv[1:]
-del sys.argv[1:]
-if cores and hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-int(cores):])
-from jaxcross.harness.workers.child import serve
-serve(int(descriptor))
-"""
 _MEMORY_POLL_SECONDS = 0.1
 
 
@@ -52,43 +42,42 @@ class Worker:
     """A process that runs one task at a time, within a time and a memory limit.
 
     Attributes:
-        memory: The bytes that it held, with its child processes, when last looked at.
+        memory: The bytes that the worker and its child processes held when last measured.
     """
 
     def __init__(
         self, scratch: Path, env: Mapping[str, str], memory_limit: int, cores: int | None = None
     ) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
+        self._scratch, self._env, self._cores = scratch, env, cores
         self._memory_limit = memory_limit
-        self._log = self._folder / "start.log"
-        ours, theirs = socket.socketpair()
-        with theirs, self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-uc", _BOOTSTRAP, str(theirs.fileno()), str(cores or "")]
-                + [str(entry) for entry in sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env={**os.environ, **env, "TMPDIR": str(self._folder)},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C reaches the main process alone.
-            )
-        self.connection = Connection(ours.detach())
+        self._launch(may_fork=cores is None)  # Thread pools are sized to the cores at import.
         self.memory = self.peak_memory = 0
-        self._watched: list[psutil.Process] = []
         self._doing, self._limit, self._since, self._polled = "", 0.0, 0.0, 0.0
         self._provisional: object = None
 
+    def _launch(self, may_fork: bool) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self._scratch))
+        self._log = self._folder / "start.log"
+        self._watched: list[psutil.Process] = []
+        env = {**os.environ, **self._env, "TMPDIR": str(self._folder)}
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        with theirs:
+            forked = fork_worker(theirs.fileno(), self._log, env) if may_fork else None
+            self._process = forked or start_interpreter(
+                child.serve, theirs.fileno(), self._log, env, self._cores
+            )
+
     @property
     def alive(self) -> bool:
-        """Whether it can take a task."""
+        """Whether the worker can take a task."""
         return not self.connection.closed and self._process.poll() is None
 
     def start(self, task: Task, log: Path, limit: float) -> None:
-        """Sends it a task."""
+        """Sends the worker a task, which prints to `log` and has `limit` seconds."""
         self._log, self._doing, self._limit, self._since = log, "", limit, time.monotonic()
-        self._provisional = None
-        with contextlib.suppress(OSError):  # It is dead, which `poll` reports.
+        self._task, self._provisional = task, None
+        with contextlib.suppress(OSError):  # The worker is dead, which `poll` reports.
             self.connection.send((task, log))
 
     def poll(self, say: Callable[[str], None]) -> Outcome | None:
@@ -105,6 +94,8 @@ class Worker:
                 match self.connection.recv():
                     case Question() as question:
                         self.connection.send(_answer(question))
+                    case child.NeedsNewInterpreter():
+                        self._start_again()
                     case News(text):
                         say(text)
                     case Provisional(value):
@@ -124,9 +115,17 @@ class Worker:
             return self._death()
         return None if self._process.poll() is None else self._death()
 
+    def _start_again(self) -> None:
+        """Replaces a forked process with a new interpreter, which runs the same task."""
+        log = self._log
+        self.stop()
+        self._launch(may_fork=False)
+        self.start(self._task, log, self._limit)
+
     def _enforce_limits(self) -> TimedOut | Died | None:
         if time.monotonic() - self._since > self._limit:
-            self._process.send_signal(signal.SIGUSR1)  # Makes it print its stack.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGUSR1)  # Makes the worker print its stack.
             time.sleep(0.1)
             return TimedOut(self._ended(f"Stopped at the time limit of {self._limit:g} s"))
         if (over := self._measure() - self._memory_limit) > 0 and over > self._mapped_inputs():
@@ -136,7 +135,7 @@ class Worker:
         return None
 
     def stop(self) -> None:
-        """Kills it, with every process that it started, and removes its temporary files."""
+        """Kills the worker and every process that it started, and removes their files."""
         if self.connection.closed:
             return
         family = [*self._family(), *self._watched]
@@ -159,7 +158,7 @@ class Worker:
             return []
 
     def _mapped_inputs(self) -> int:
-        """The pages of large `--inputs` that it has read, which the system takes back at need."""
+        """The bytes of memory-mapped `--inputs` in the worker, which the system can reclaim."""
         with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not tell.
             maps = psutil.Process(self._process.pid).memory_maps()
             return sum(m.rss - m.anonymous for m in maps if m.path.endswith(".mapped"))
@@ -188,7 +187,7 @@ class Worker:
         return Died(self._ended(f"The worker was killed by {name} ({hint})"), -code)
 
     def _ended(self, cause: str) -> str:
-        """Stops the worker, and words its end."""
+        """Stops the worker, and returns a message with the cause and the end of the log."""
         tail = logs.tail(self._log if self._log.exists() else self._folder / "start.log")
         self.stop()
         return f"{cause}{self._doing}." + (f" Its log ends:\n{tail}" if tail else "")

@@ -18,7 +18,7 @@ def pid(pool, **options):
 
 
 def test_a_worker_stays_warm_in_its_lane_until_it_dies_or_has_grown():
-    with open_pool(jobs=1, memory_limit=400 << 20) as pool:
+    with open_pool(jobs=1, memory_limit=600 << 20) as pool:
         first = pid(pool)
         assert pid(pool, lane="other") != first == pid(pool)
         assert isinstance(pool.call(os.abort, pool.scratch / "log", 60), Died)
@@ -62,9 +62,9 @@ def test_a_worker_that_holds_only_garbage_is_tidied_and_kept():
         assert pid(pool) == first
 
 
-@pytest.mark.parametrize(("memory_limit", "kept"), [(1 << 30, 3), (100 << 20, 2)])
+@pytest.mark.parametrize(("memory_limit", "kept"), [(2 << 30, 3), (400 << 20, 2)])
 def test_idle_workers_of_other_lanes_are_kept_as_far_as_memory_goes(memory_limit, kept):
-    hold = functools.partial(exec, "import sys; sys.held = b'x' * (15 << 20)")
+    hold = functools.partial(exec, "import sys; sys.held = b'x' * (40 << 20)")
     with open_pool(jobs=1, memory_limit=memory_limit) as pool:
         pids = [pid(pool, lane=lane, warmups=(hold,)) for lane in "abcde"]
         assert sum(map(psutil.pid_exists, pids)) == kept
