@@ -37,6 +37,7 @@ class Where:
     delegated: float | None = None
     on_cpu: Sequence[FileOp] = ()
     oldest_runtime: str = ""
+    backend: str = ""
 
     @property
     def software(self) -> bool:

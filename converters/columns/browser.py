@@ -111,9 +111,9 @@ class TfjsWebGpu(TfjsWasm):
     backend, for_gpu = "webgpu", True
 
     def pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.tfjs.gpu import WEBGPU
+        from jaxcross.converters.exporters.tfjs.gpu import for_webgpu
 
-        return WEBGPU
+        return for_webgpu(super().pipeline())
 
 
 class TfjsWebGl(TfjsWasm):
@@ -124,9 +124,9 @@ class TfjsWebGl(TfjsWasm):
     backend, for_gpu, float16 = "webgl", True, FLOAT16
 
     def pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.tfjs.gpu import WEBGL
+        from jaxcross.converters.exporters.tfjs.gpu import for_webgl
 
-        return WEBGL
+        return for_webgl(super().pipeline())
 
 
 class OnnxWasm(InBrowser, RemoteOnnx):
@@ -147,9 +147,9 @@ class OnnxWebGpu(OnnxWasm):
     backend, for_gpu, shared_file = "webgpu", True, None
 
     def pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.onnx.gpu import pipeline
+        from jaxcross.converters.exporters.onnx.gpu import for_webgpu
 
-        return pipeline(self.opset)
+        return for_webgpu(super().pipeline())
 
     def stateful_pipeline(self) -> Pipeline:
         return self.pipeline()
@@ -189,10 +189,9 @@ class LiteRtWebGpu(LiteRtWasm):
     backend, for_gpu, float16 = "webgpu", True, FLOAT16
 
     def pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.litert.gpu import PIPELINE
-        from jaxcross.converters.exporters.litert.target import for_the_web
+        from jaxcross.converters.exporters.litert.gpu import for_the_delegate
 
-        return for_the_web(PIPELINE)
+        return for_the_delegate(super().pipeline())
 
     def where(self, artifact_dir: Path) -> Where:
         return self.on_adapter(self.on_delegate(artifact_dir))

@@ -61,9 +61,9 @@ class Onnx(OwnColumn, Placed):
         return onnxruntime.load(artifact_dir, self.threads, numbered=False)
 
     def stateful_pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.onnx.target import stateful_pipeline
+        from jaxcross.converters.exporters.onnx.target import with_state
 
-        return stateful_pipeline(self.opset)
+        return with_state(self.pipeline())
 
     def write_entries(self, models: Mapping[str, Model], layout: Layout, folder: Path) -> None:
         from jaxcross.converters.exporters.onnx.write import write_entries

@@ -98,12 +98,12 @@ class LiteRtInRelease(InRelease, RemoteLiteRt):
     def pipeline(self) -> Pipeline:
         from jaxcross.converters.exporters.litert import releases
 
-        return releases.pipeline(self.release)
+        return releases.restrict_pipeline(self.release, super().pipeline())
 
     def abilities(self) -> Abilities:
-        from jaxcross.converters.exporters.litert import releases
+        from jaxcross.converters.exporters.litert import quantised, releases
 
-        return releases.abilities(self.release)
+        return releases.restrict_abilities(self.release, quantised.ABILITIES)
 
     def where(self, artifact_dir: Path) -> Where:
         share = self.facts().get("delegated")
@@ -119,9 +119,9 @@ class LiteRtGpu(RemoteLiteRt):
     static_only = "LiteRT's GPU delegate"
 
     def pipeline(self) -> Pipeline:
-        from jaxcross.converters.exporters.litert.gpu import PIPELINE
+        from jaxcross.converters.exporters.litert.gpu import for_the_delegate
 
-        return PIPELINE
+        return for_the_delegate(super().pipeline())
 
     def hazards(self) -> Sequence[Hazard]:
         from jaxcross.converters.exporters.gpu_hazards import on_a_gpu

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcross.converters.exporters.litert import target
 from jaxcross.converters.ir.graph import (
     BOOL,
     FLOAT32,
@@ -30,6 +29,7 @@ from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.passes import extremes, guards, missing, shaders, tidying, weights
+from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 _RANK = 4
@@ -326,17 +326,17 @@ _SHAPES = {
     "take": _take,
 }
 
-PIPELINE = replace(
-    target.PIPELINE,
-    mends=Pass("mend for LiteRT's GPU delegate", _mend),
-    layout=(
+
+def for_the_delegate(pipeline: Pipeline) -> Pipeline:
+    """Swaps the CPU's workarounds for those of LiteRT's GPU delegate."""
+    layout = (
         Pass("take groups apart", lambda block: _Ungrouper().rewritten(block)),
         stepping("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),
         stepping("pool past the delegate's start", {"max_pool": extremes.past(_POOL_LIMIT)}),
-        *target.PIPELINE.layout,
+        *pipeline.layout,
         stepping("pad only floats, with finite constants", {"pad_edges": _padded_by_index}),
         stepping("compute constant indices", {"take": _computed_indices}),
         stepping("shape for LiteRT's GPU delegate", _SHAPES),
         tidying.PRUNE,
-    ),
-)
+    )
+    return replace(pipeline, mends=Pass("mend for LiteRT's GPU delegate", _mend), layout=layout)

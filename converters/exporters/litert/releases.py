@@ -1,11 +1,9 @@
-"""What an older release of the runtime takes. A release is numbered as TensorFlow Lite's."""
+"""The restrictions of older LiteRT releases. A release is numbered as TensorFlow Lite's."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxcross.converters.exporters.litert.quantised import ABILITIES
-from jaxcross.converters.exporters.litert.target import PIPELINE
 from jaxcross.converters.litert_versions import Release, has
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -27,19 +25,19 @@ _PADDING = stepping(
 )
 
 
-def pipeline(release: Release) -> Pipeline:
-    """Without the kernels that came later, and with a step around older XNNPACK's SAME padding."""
+def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
+    """Removes the kernels that came later, and works around older XNNPACK's SAME padding."""
     lacking = {name for name, needed in _NEWER.items() if not has(release, *needed)}
-    kernels = {name: x for name, x in PIPELINE.target.kernels.items() if name not in lacking}
-    target = replace(PIPELINE.target, kernels=kernels)
-    return replace(PIPELINE, target=target, layout=(_PADDING, *PIPELINE.layout))
+    kernels = {name: x for name, x in pipeline.target.kernels.items() if name not in lacking}
+    target = replace(pipeline.target, kernels=kernels)
+    return replace(pipeline, target=target, layout=(_PADDING, *pipeline.layout))
 
 
-def abilities(release: Release) -> Abilities:
-    """A dense layer that it cannot compute in few bits is only stored in int8."""
+def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:
+    """Has dense layers only stored in int8, if the release cannot compute them in few bits."""
     by_channel, by_block = (has(release, "FULLY_CONNECTED", version) for version in (12, 13))
     return replace(
-        ABILITIES,
-        dynamic=ABILITIES.dynamic - (frozenset() if by_channel else {"matmul"}),
-        int4_offset=ABILITIES.int4_offset if by_block else None,
+        abilities,
+        dynamic=abilities.dynamic - (frozenset() if by_channel else {"matmul"}),
+        int4_offset=abilities.int4_offset if by_block else None,
     )

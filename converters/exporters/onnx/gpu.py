@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -100,10 +99,11 @@ _MENDS = {
 }
 
 
-@functools.cache
-def pipeline(opset: int) -> Pipeline:
-    """Not every adapter has float16, so that is carried in float32."""
-    usual = target.pipeline(opset)
+def for_webgpu(usual: Pipeline) -> Pipeline:
+    """Swaps the CPU's workarounds for those of ONNX Runtime's WebGPU provider.
+
+    Not every adapter has float16, so that dtype is carried in float32.
+    """
     own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
     mends = {"attention": target.MENDS["attention"], **_MENDS}
     layout = *usual.layout, stepping("pad at both ends", {"channels_first": _padded_at_end})

@@ -114,8 +114,9 @@ def pipeline(opset: int) -> Pipeline:
     )
 
 
-def stateful_pipeline(opset: int) -> Pipeline:
-    """For the entry points of a model with state."""
-    usual = pipeline(opset).having("update_slice set_at", FLOAT | INT)
-    usual = usual.having("cached_attention rotary", FLOAT)
+def with_state(usual: Pipeline) -> Pipeline:
+    """Adds ONNX Runtime's CPU kernels that update a cache in place, for a model with state."""
+    usual = usual.having("update_slice set_at", FLOAT | INT).having(
+        "cached_attention rotary", FLOAT
+    )
     return replace(usual, caches=(caches.CACHED,), layout=(caches.SCATTER, *usual.layout))

@@ -11,13 +11,12 @@ from jaxcross.converters.exporters.tfjs.target import (
     FLOAT,
     INT,
     MENDS,
-    PIPELINE,
-    TARGET,
 )
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, Dim, Node, Op, Type, Value
 from jaxcross.converters.passes import extremes, guards, shaders
 from jaxcross.converters.passes.channels import padded
-from jaxcross.converters.passes.rewriting import Rewriter, Step, stepping
+from jaxcross.converters.passes.pipeline import Pipeline
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, stepping
 
 _LIMIT = 1e20  # What WebGL's maxima and minima, and WebGPU's pooling, start from.
 
@@ -90,19 +89,23 @@ _MENDS: dict[str, Step] = {
     "slice_at": shaders.sliced_by_index,
     "softmax": _softmax,
 }
-# Both compute on integers as floats whatever is done, and Mod goes through a float division.
-_KERNELS = {**TARGET.kernels, "mul": INT | FLOAT, "floor_mod": FLOAT}
-del _KERNELS["expm1"]  # Both take `exp(x) - 1`, which loses the digits of a small x.
 
-WEBGL = replace(
-    PIPELINE,
+
+def _for_shaders(pipeline: Pipeline, mends: Pass) -> Pipeline:
+    # Both back ends compute on integers as floats, and Mod goes through a float division.
+    kernels = {**pipeline.target.kernels, "mul": INT | FLOAT, "floor_mod": FLOAT}
+    del kernels["expm1"]  # Both take `exp(x) - 1`, which loses the digits of a small x.
     # Many of their shaders cannot index five axes.
-    target=replace(TARGET, kernels=_KERNELS, halves=True, max_rank=4),
-    mends=stepping("mend for WebGL", {**_MENDS, "matmul": _even_product}),
-)
-WEBGPU = replace(
-    WEBGL,
-    mends=stepping(
-        "mend for WebGPU", {**_MENDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
-    ),
-)
+    target = replace(pipeline.target, kernels=kernels, halves=True, max_rank=4)
+    return replace(pipeline, target=target, mends=mends)
+
+
+def for_webgl(pipeline: Pipeline) -> Pipeline:
+    """Restricts the pipeline to what TensorFlow.js's WebGL back end computes correctly."""
+    return _for_shaders(pipeline, stepping("mend for WebGL", {**_MENDS, "matmul": _even_product}))
+
+
+def for_webgpu(pipeline: Pipeline) -> Pipeline:
+    """Restricts the pipeline to what TensorFlow.js's WebGPU back end computes correctly."""
+    mends = {**_MENDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
+    return _for_shaders(pipeline, stepping("mend for WebGPU", mends))
