@@ -14,6 +14,10 @@ NO_TELEMETRY = {
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_REPAIR = (
+    "The usual cause is a version that does not fit another library's, such as NumPy's. "
+    "`pip check` lists the conflicts that the libraries declare."
+)
 
 
 def version_of(distribution: str) -> str | None:
@@ -46,11 +50,13 @@ class Backend:
         module: The name to import.
         distribution: The name under which it is installed, for its version.
         install: The command that installs it.
+        repair: What to do if it is installed but fails at import. Empty for general advice.
     """
 
     module: str
     distribution: str
     install: str
+    repair: str = ""
 
     def missing(self) -> str | None:
         """Why this back end cannot be used, with the remedy. Imports nothing."""
@@ -74,14 +80,21 @@ class Backend:
         try:
             return importlib.import_module(self.module)
         except Exception as error:
+            name = " ".join(filter(None, (self.distribution, self.version())))
             raise UnavailableError(
-                f"{self.distribution} fails at import ({type(error).__name__}: {error}). "
-                f"Install it again with: {self.install}"
+                f"{name} is installed, but fails at import ({type(error).__name__}: {error}). "
+                f"{self.repair or _REPAIR}"
             ) from error
 
 
 JAX = Backend("jax", "jax", "pip install jax")
-TENSORFLOW = Backend("tensorflow", "tensorflow", "pip install tensorflow")
+TENSORFLOW = Backend(
+    "tensorflow",
+    "tensorflow",
+    'pip install ".[tensorflow]" (in a clone of jaxcross)',
+    "The usual cause is a NumPy or protobuf that is too new for it. jaxcross's extra `tensorflow` "
+    'moves those to versions that work with it: pip install ".[tensorflow]" (in a clone).',
+)
 LITERT = Backend("ai_edge_litert.interpreter", "ai-edge-litert", "pip install ai-edge-litert")
 ONNX = Backend("onnx", "onnx", "pip install onnx")
 ONNX_RUNTIME = Backend("onnxruntime", "onnxruntime", "pip install onnxruntime")
