@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxcross.harness.catalog.entries import Catalog, built_in_catalog
+from jaxcross.harness.catalog.entries import Catalog, built_in_catalog, load_catalog
 from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP, Sources
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.workers.protocol import Done, Raised, task
 
 if TYPE_CHECKING:
     from jaxcross.harness.workers.pool import Pool
@@ -25,17 +26,18 @@ def needs_worker(sources: Sources) -> bool:
     return any(ENTRY_POINT_GROUP.encode() in file.read_bytes() for file in listings)
 
 
+@task
+def _load(sources: Sources, versions: bool) -> Catalog:
+    return load_catalog(sources, versions)
+
+
 def discover(sources: Sources, pool: Pool, versions: bool = True) -> Catalog:
     """The catalog, from one of the pool's workers if there is code to load."""
-    from jaxcross.harness.workers.protocol import Call, Done, Raised
-
     if not needs_worker(sources):
         return built_in_catalog(versions)
-    task = Call("catalog.entries:load_catalog", (sources, versions))
-    outcome = pool.call(task, pool.scratch / "discovery.log", LOAD_SECONDS)
+    outcome = pool.call(_load(sources, versions), pool.scratch / "discovery.log", LOAD_SECONDS)
     if isinstance(outcome, Done):
-        catalog: Catalog = outcome.value
-        return catalog
+        return outcome.value
     if isinstance(outcome, Raised) and outcome.wrong_use:
         raise UsageError(outcome.message)
     files = ", ".join(str(file.path) for file in sources.files) or "the models and plugins"

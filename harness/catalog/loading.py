@@ -20,6 +20,7 @@ from jaxcross.harness.catalog.sources import ENTRY_POINT_GROUP, HarnessFile, Sou
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.tracebacks import describe, readable, summarize, users_line
+from jaxcross.reports.former_names import FORMER_NAMES
 
 
 @dataclass
@@ -71,6 +72,7 @@ def load(sources: Sources) -> Loaded:
         )
     if sources.pickled:
         pickle.loads(sources.pickled.read_bytes())()
+    _refuse_former_names()
     loaded.directory = Path.cwd()
     return loaded
 
@@ -87,6 +89,16 @@ def seed_globals() -> None:
 
     random.seed(0)
     np.random.seed(0)
+
+
+def _refuse_former_names() -> None:
+    """Stored results would read a plugin with such a name as the built-in column."""
+    for name in converter_names():
+        if name in FORMER_NAMES:
+            raise UsageError(
+                f"The converter name {name!r} is the former name of {FORMER_NAMES[name]}. "
+                "Choose another."
+            )
 
 
 def _load_plugin(entry_point: metadata.EntryPoint) -> None:

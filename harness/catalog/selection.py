@@ -11,6 +11,7 @@ from jaxcross.converters.registry import BY_FORMAT, COMBINATIONS, is_composed
 from jaxcross.harness.catalog.entries import Catalog
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import without_commas
+from jaxcross.reports.former_names import renamed_matches
 
 
 def split_names(text: str) -> list[str]:
@@ -88,6 +89,8 @@ def _matching(kind: str, patterns: Sequence[str], known: Sequence[str]) -> list[
                 name for name in known if "[(" not in spelled and fnmatch.fnmatchcase(name, pattern)
             ]
         )
+        if not found and kind == "converter":
+            found = renamed_matches(pattern)
         if not found:
             raise unknown(kind, spelled, known)
         chosen += found

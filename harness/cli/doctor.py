@@ -7,7 +7,6 @@ jaxcross cannot do with the installed JAX, if anything.
 
 from __future__ import annotations
 
-import functools
 import textwrap
 
 from absl import flags
@@ -28,26 +27,23 @@ def main(arguments: Arguments) -> ExitCode:
     from jaxcross.converters.runtimes.web import servers
     from jaxcross.harness.catalog.discovery import discover
     from jaxcross.harness.matrix.environment import environment
+    from jaxcross.harness.tasks import deferred
     from jaxcross.harness.workers.pool import WARMUP_SECONDS, open_pool
-    from jaxcross.harness.workers.protocol import Call, Done, Outcome
-    from jaxcross.harness.workers.queue import Job
+    from jaxcross.harness.workers.protocol import Done
 
     arguments.refuse_files()
     sources = run_flags.sources_of(arguments)
     machine = environment([])
     print(f"jaxcross {machine.jaxcross}, Python {machine.python}, {machine.platform}")
     print(_versions(machine.libraries), end="\n\n", flush=True)
-    outcomes: dict[str, Outcome] = {}
     with open_pool(jobs=1) as pool:
-        catalog = discover(sources, pool)
-        for name in (name for name, entry in catalog.converters.items() if not entry.missing):
-            task = Call("tasks.start:import_backends", (sources, name))
-            then = functools.partial(outcomes.__setitem__, name)
-            pool.submit(Job(task, then, pool.scratch / "doctor.log", WARMUP_SECONDS))
-        jax_health: list[Outcome] = []
-        task = Call("tasks.start:jax_problems", (sources,))
-        pool.submit(Job(task, jax_health.append, pool.scratch / "doctor.log", WARMUP_SECONDS))
-        pool.run()
+        catalog, log = discover(sources, pool), pool.scratch / "doctor.log"
+        outcomes = {
+            name: pool.call(deferred.import_backends(sources, name), log, WARMUP_SECONDS)
+            for name, entry in catalog.converters.items()
+            if not entry.missing
+        }
+        health = pool.call(deferred.jax_problems(sources), log, WARMUP_SECONDS)
     width = max(map(len, catalog.converters))
     for name, entry in catalog.converters.items():
         outcome = outcomes.get(name)
@@ -63,7 +59,6 @@ def main(arguments: Arguments) -> ExitCode:
     print(f"\nBrowser: {servers.chromium() or servers.no_chromium()}")
     sides = "".join(f"\n  {folder}" for folder in installed())
     print(f"Side environments:{sides or ' none yet. A column such as onnx@1.17.3 makes one.'}")
-    (health,) = jax_health
     problems = health.value if isinstance(health, Done) else [f"JAX fails here. {health.message}"]
     for problem in (*problems, *catalog.broken_plugins.values()):
         print(f"\n{problem}")

@@ -13,9 +13,11 @@ from jaxcross.harness.catalog import selection
 from jaxcross.harness.catalog.entries import Catalog, ConverterEntry
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.specs import ColumnSpec, ModelSpec, RowSpec
-from jaxcross.harness.workers.protocol import Call
+from jaxcross.harness.workers.protocol import Task
 from jaxcross.harness.workers.queue import SHARED_LANE
+from jaxcross.reports.former_names import current_name
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,9 @@ class Column:
         return self.name if self.entry.is_plugin or self.entry.patches_jax else SHARED_LANE
 
     @property
-    def warmups(self) -> tuple[Call, ...]:
+    def warmups(self) -> tuple[Task[None], ...]:
         """What a worker does before this column's first cell."""
-        return (
-            Call("tasks.start:start_worker", (self.spec.sources,)),
-            Call("tasks.start:start_converter", (self.spec,)),
-        )
+        return deferred.start_worker(self.spec.sources), deferred.start_converter(self.spec)
 
 
 @dataclass(frozen=True)
@@ -156,6 +155,7 @@ def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, A
             raise UsageError(
                 f"--converter_option={setting} is not NAME.KEY=VALUE, such as tfjs.backend=cpu."
             )
+        name = current_name(name)
         catalog = catalog.having([name])
         if name not in catalog.converters:
             raise selection.unknown("converter", name, list(catalog.converters))
