@@ -244,6 +244,7 @@ class Placement:
         fallbacks: The others.
         oldest_runtime: The first release with every op that the file declares, such as
             `onnxruntime 1.17`.
+        backend: The TensorFlow.js back end that ran the file: wasm, cpu, webgl or webgpu.
     """
 
     adapter: str = ""
@@ -252,6 +253,7 @@ class Placement:
     delegated: float | None = None
     fallbacks: tuple[Fallback, ...] = ()
     oldest_runtime: str = ""
+    backend: str = ""
 
     @property
     def falls_back(self) -> bool:
@@ -338,6 +340,10 @@ class CellResult:
         caveats: Only a `pass` has any.
         metric: The model's own, where that decided a lossy cell.
         worst_elements: Of a mismatch, in the trial and the output that its message names.
+        cause: The message without the trial that it opens with, where a runtime raised an error
+            in one. Cells are grouped by it. Empty means the whole message.
+        error_grows: Whether a mismatch is an error that grew from call to call through the state,
+            so that no single call is at fault.
     """
 
     example: str
@@ -361,6 +367,8 @@ class CellResult:
     search: SearchResult | None = None
     placement: Placement | None = None
     worst_elements: tuple[Element, ...] = ()
+    cause: str = ""
+    error_grows: bool = False
 
 
 @dataclass(frozen=True)
@@ -454,7 +462,16 @@ class ConverterInfo:
 
     Attributes:
         description: Markdown: the converter's docstring.
-        code_digest: Covers a plugin's source files, but for harness files.
+        code_digest: A digest of a plugin's source files, apart from harness files.
+        format: The format that the column writes, such as `onnx`. Empty for a plugin, whose
+            parts the reports take from its name.
+        precision: As in the column's name, such as `int8`. Empty for the model's own.
+        runtime: As in the column's name, such as `webgpu`. Empty for the format's usual one.
+        format_title: The format in words, such as `ONNX`.
+        runtime_title: The runtime in words, such as `ONNX Runtime 1.17.3`.
+        route: The other project's converter that writes the file. Empty for jaxcross's own.
+        searchable: Whether `jaxcross search` can look for a recipe for this column.
+        former_name: The name under which an earlier release stored the column, if it was another.
     """
 
     name: str
@@ -462,6 +479,14 @@ class ConverterInfo:
     options: tuple[OptionInfo, ...] = ()
     lossy: bool = False
     code_digest: str = ""
+    format: str = ""
+    precision: str = ""
+    runtime: str = ""
+    format_title: str = ""
+    runtime_title: str = ""
+    route: str = ""
+    searchable: bool = False
+    former_name: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from jaxcross.reports import escape, matrix, words
 from jaxcross.reports.markdown import tables
-from jaxcross.reports.results import CellResult, Results
+from jaxcross.reports.results import CellResult, Placement, Results
 
 _MAX_FALLBACKS = 8
 
 
 def table(results: Results) -> str:
-    """A line for each cell that has a placement."""
+    """A row for each cell whose runtime said where its ops ran."""
     rows = [
         [
             escape.code(cell.example),
@@ -21,7 +21,7 @@ def table(results: Results) -> str:
             escape.text(placement.oldest_runtime),
         ]
         for cell in matrix.by_place(results).values()
-        if (placement := cell.placement)
+        if (placement := cell.placement) and placement != Placement(backend=placement.backend)
     ]
     heads = ["Example", "Converter", "Adapter", "Its share of the ops", "Fell back"]
     return tables.without_empty_columns([*heads, "Oldest runtime"], rows)
