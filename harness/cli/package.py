@@ -130,8 +130,9 @@ def _package(run: Run, cell: CellResult, destination: Path, fail_on_caveat: bool
 
 
 def _write(run: Run, cell: CellResult, destination: Path) -> str | None:
-    from jaxcross.harness.matrix.local import model_limit
-    from jaxcross.harness.workers.protocol import Call, Done, Raised
+    from jaxcross.harness.matrix.jobs import model_limit
+    from jaxcross.harness.packaging import deferred
+    from jaxcross.harness.workers.protocol import Done, Raised
 
     if cell.artifact is None:
         return "the converter wrote no file."
@@ -141,7 +142,7 @@ def _write(run: Run, cell: CellResult, destination: Path) -> str | None:
     versions = {"jaxcross": run.environment.jaxcross, **column.entry.versions}
     details = (row, column.spec, cell, artifact, checkpoint, versions, destination.absolute())
     outcome = run.pool.call(
-        Call("packaging.task:package_cell", details),
+        deferred.package_cell(*details),
         run.pool.scratch / "package.log",
         model_limit(run.config),
         column.warmups[:1],

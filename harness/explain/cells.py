@@ -11,14 +11,14 @@ from pathlib import Path
 from jaxcross.converters.quantising.recipe import Recipes
 from jaxcross.harness.explain import caveats, deferred
 from jaxcross.harness.explain.search.hunt import Hunt
-from jaxcross.harness.explain.search.jobs import run_all
 from jaxcross.harness.explain.search.prober import Prober
 from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.harness.explain.search.trail import Trail
-from jaxcross.harness.matrix.local import model_limit
+from jaxcross.harness.matrix.jobs import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
+from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
 from jaxcross.reports.words import GREW
@@ -90,4 +90,4 @@ def explain_failures(run: Run, budget: float) -> None:
                 findings += caveats.introduced(focused, found)
         ledger.update(replace(cell, findings=tuple(findings)))
 
-    run_all(run.pool, (explain(*each) for each in failed))
+    scheduling.run(run.pool, scheduling.at_most(run.pool.size, (explain(*each) for each in failed)))

@@ -22,7 +22,7 @@ _ENTRY_NAME = "[0-9a-f]" * 64 + ".json"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A cell as it is kept.
 
     Attributes:
@@ -48,7 +48,7 @@ class Cache:
         self._size = size
         self._warn: Callable[[str], None] | None = warn
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CacheEntry | None:
         """The entry, unless there is none, it is damaged, or a file that it used has changed."""
         path = self._folder / f"{key}.json"
         try:
@@ -63,9 +63,9 @@ class Cache:
         with contextlib.suppress(OSError):
             os.utime(path)  # `trim` drops what was used longest ago.
         result, trials = cell_from_json(fields["result"]), tuple(fields["trials"])
-        return Entry(**{**fields, "result": result, "trials": trials})
+        return CacheEntry(**{**fields, "result": result, "trials": trials})
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: CacheEntry) -> None:
         """Keeps an entry, if its status is one that will hold next time."""
         # A module that was not found may be there next time, and no digest would tell.
         if entry.result.status not in _KEPT or "ModuleNotFoundError" in entry.result.traceback:

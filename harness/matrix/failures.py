@@ -48,9 +48,11 @@ def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
 
 def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
     """A cell whose task did not return. If its trials were judged by then, that is a caveat."""
-    if not cell.interrupted_file.exists():
+    left: Interrupted | None = failure.provisional
+    if cell.interrupted_file.exists():
+        left = pickle.loads(cell.interrupted_file.read_bytes())
+    if left is None:
         return CheckedCell(of_cell(cell, column, failure))
-    left: Interrupted = pickle.loads(cell.interrupted_file.read_bytes())
     result = left.checked.result
     if isinstance(failure, Died | TimedOut):
         caveat = replace(left.caveat, message=left.caveat.message + failure.message)

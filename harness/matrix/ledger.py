@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.harness.matrix.plan import Plan
-from jaxcross.harness.tasks.specs import ModelIdentity, RowIdentity
+from jaxcross.harness.tasks.specs import BuiltModel, RowSpec, TracedRow
 from jaxcross.reports.files import slug
-from jaxcross.reports.results import CellResult, Environment, ExampleInfo
+from jaxcross.reports.results import CellResult, CheckpointInfo, Environment, ExampleInfo
 
 
 class Progress:
@@ -79,15 +79,24 @@ class Ledger:
         """Sets fields of a row's `ExampleInfo`."""
         self.rows[row] = replace(self.rows[row], **facts)
 
-    def identify(self, row: str, identity: ModelIdentity | RowIdentity | None) -> None:
-        """Records what building a row's model, or tracing the row, showed it to be."""
-        if identity is None:
-            return
-        self.code[row].update(identity.code)
-        if isinstance(identity, ModelIdentity):
-            self.describe(row, model=identity.info)
-        else:
-            self.describe(row, signature=identity.signature, inputs_digest=identity.inputs_digest)
+    def add_model(self, row: RowSpec, built: BuiltModel) -> None:
+        """Records what building a row's model showed it to be."""
+        self.describe(row.name, weight_bytes=built.weight_bytes)
+        if built.identity:
+            self.code[row.name].update(built.identity.code)
+            self.describe(row.name, model=built.identity.info)
+        if (location := row.model.checkpoint) and built.checkpoint_digest:
+            info = CheckpointInfo(location, built.checkpoint_digest, row.model.checkpoint_step)
+            self.describe(row.name, checkpoint=info)
+
+    def add_trace(self, row: RowSpec, traced: TracedRow) -> None:
+        """Records what tracing a row showed it to be."""
+        self.describe(row.name, trials=traced.trials)
+        if identity := traced.identity:
+            self.code[row.name].update(identity.code)
+            self.describe(
+                row.name, signature=identity.signature, inputs_digest=identity.inputs_digest
+            )
 
     def _place(self, relative: str) -> Path:
         path = self.files / relative

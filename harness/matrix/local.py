@@ -1,8 +1,4 @@
-"""Runs a plan on this machine's workers.
-
-Each model is built once. Each of its rows is traced, and the cells that the cache does not have
-wait for the row's reference. A difference from JAX is reviewed by JAX before it stands.
-"""
+"""Runs a plan on this machine's workers. `LocalMatrix._check_row` has the steps of a row."""
 
 from __future__ import annotations
 
@@ -12,19 +8,19 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from jaxcross.harness.digests import digest_files, digest_of
 from jaxcross.harness.matrix import failures
-from jaxcross.harness.matrix.cache import Cache, Entry
+from jaxcross.harness.matrix.cache import Cache, CacheEntry
 from jaxcross.harness.matrix.cache_keys import cell_key, column_key
 from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.jobs import jax_job, model_limit
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Column, Plan
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.tasks.specs import (
-    MIN_MODEL_SECONDS,
     BuiltModel,
     CellSpec,
     CheckedCell,
@@ -32,33 +28,45 @@ from jaxcross.harness.tasks.specs import (
     RowSpec,
     TracedRow,
 )
+from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.logs import read_log
 from jaxcross.harness.workers.pool import Pool
 from jaxcross.harness.workers.protocol import Done, Failure, Outcome, Task
-from jaxcross.harness.workers.queue import URGENT, Job
-from jaxcross.reports.results import Caveat, CellResult, CheckpointInfo, Status
+from jaxcross.harness.workers.queue import URGENT, Job, Rank
+from jaxcross.harness.workers.scheduling import Shared, outcome_of, together
+from jaxcross.reports.results import Caveat, CellResult, Status
+
+T = TypeVar("T")
 
 # For ordering only: converting costs about as much per operation as per this many weight bytes.
 _BYTES_PER_OPERATION = 20_000
-_COPIES = 14  # Of the weights, in the back end that makes the most.
-# Apart from the reference, so that a model which differs from process to process shows it. No
-# converter can have this name.
+_WEIGHT_COPIES = 14  # In the back end that makes the most.
+# Reviews run apart from the reference, so that a model which differs from process to process shows
+# it. No converter can have this name.
 _REVIEW_LANE = "review,"
-_SURVEY, _CONVERT, _SPARE = range(3)
+_TRACING, _CONVERTING, _WARMING = range(3)  # The first part of a job's rank.
 
 
 @dataclass(frozen=True)
-class _Cell:
+class _PendingCell:
+    """A cell that has yet to get its result.
+
+    Attributes:
+        key: The key of its result in the cache. None if the result must not be kept.
+        model_files: The digest of the source files that the row was traced from.
+        caveats: Those of its row, which the cell gets if it passes.
+    """
+
     spec: CellSpec
     column: Column
     key: str | None
     model_files: str
-    rank: tuple[float, ...]
+    rank: Rank
     caveats: tuple[Caveat, ...] = ()
 
 
 class LocalMatrix:
-    """Submits each step of the plan to the pool when the step before it has ended."""
+    """Checks every row of a plan, side by side on a pool."""
 
     def __init__(self, config: Config, plan: Plan, pool: Pool, ledger: Ledger) -> None:
         self._config, self._plan, self._pool, self._ledger = config, plan, pool, ledger
@@ -68,150 +76,157 @@ class LocalMatrix:
         if config.cache_dir:
             self._cache = Cache(config.cache_dir, config.cache_size, ledger.progress.say)
         self._column_keys = {c.name: column_key(c) for c in self._columns if self._cache}
-        self._keep = config.keep_artifacts or config.benchmark
+        self._keeps_artifacts = config.keep_artifacts or config.benchmark
         self._order = {row.name: index for index, row in enumerate(plan.rows)}
         self._announced: set[str] = set()
-        self._awaiting_warmup: dict[str, list[Job]] = {}
+        self._builds: dict[ModelSpec, Shared[Outcome[BuiltModel]]] = {}
+        self._early_start: Shared[None] | None = None
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Fills the ledger."""
-        models: dict[ModelSpec, list[RowSpec]] = {}
-        for row in self._plan.rows:
-            models.setdefault(row.model, []).append(row)
+        rows = self._plan.rows
+        for row in rows:
             for column in self._plan.columns:
                 if reason := column.entry.missing:
                     self._ledger.add(CellResult(row.name, column.name, Status.UNAVAILABLE, reason))
-        if not (models and self._columns):
+        if not (rows and self._columns):
             return
-        for model, rows in models.items():
-            built = functools.partial(self._built, rows)
-            task = deferred.build(model, self._cache_dir)
-            self._in_jax(task, built, model.folder / "build.log", rows[0], self._rank(rows[0]))
-        if len(models) < self._pool.size:
-            self._warm_early(self._columns[0], next(iter(models)).folder)
-        self._pool.run(until=lambda: self._ledger.complete or stopped())
+        works = [self._check_row(row) for row in rows]
+        if len({row.model for row in rows}) < self._pool.size:
+            self._early_start = Shared(self._start_early(self._columns[0]))
+            works.append(self._early_start.result())
+        scheduling.run(self._pool, together(works), lambda: self._ledger.complete or stopped())
         if self._cache:
             self._cache.trim()
 
-    def _built(self, rows: Sequence[RowSpec], outcome: Outcome) -> None:
-        model = rows[0].model
-        for note in outcome.value.notes if isinstance(outcome, Done) else ():
-            self._ledger.progress.say(note)
-        for row in rows:
-            if not isinstance(outcome, Done):
-                self._blame_model(row, self._columns, outcome, "build", model.folder / "build.log")
-                continue
-            built: BuiltModel = outcome.value
-            self._ledger.describe(row.name, weight_bytes=built.weight_bytes)
-            self._ledger.identify(row.name, built.identity)
-            if model.checkpoint and built.checkpoint_digest:
-                info = CheckpointInfo(
-                    model.checkpoint, built.checkpoint_digest, model.checkpoint_step
-                )
-                self._ledger.describe(row.name, checkpoint=info)
-            task = deferred.trace(row)
-            then = functools.partial(self._traced, row, built)
-            self._in_jax(task, then, row.folder / "row.log", row, self._rank(row))
+    async def _check_row(self, row: RowSpec) -> None:
+        """Builds, traces and runs a row in JAX. Then checks and reviews each uncached cell."""
+        log = row.folder / "row.log"
 
-    def _traced(self, row: RowSpec, built: BuiltModel, outcome: Outcome) -> None:
-        if not isinstance(outcome, Done):
-            self._blame_model(row, self._columns, outcome, "trace", row.folder / "row.log")
-            return
-        traced: TracedRow = outcome.value
-        self._ledger.describe(row.name, trials=traced.trials)
-        self._ledger.identify(row.name, traced.identity)
+        built = await self._build_once(row)
+        if not isinstance(built, Done):
+            return self._blame_model(row, self._columns, built, "build", _build_log(row.model))
+        self._ledger.add_model(row, built.value)
+
+        traced = await self._in_jax(deferred.trace(row), log, row, self._rank(row))
+        if not isinstance(traced, Done):
+            return self._blame_model(row, self._columns, traced, "trace", log)
+        self._ledger.add_trace(row, traced.value)
+
+        cost = traced.value.operations + built.value.weight_bytes / _BYTES_PER_OPERATION
+        rank = self._rank(row, cost)
+        cells = self._cells(row, built.value, traced.value, rank)
+        if not (cells := [cell for cell in cells if not self._reuse(cell)]):
+            return None
+
+        task = deferred.compute_reference(row, self._compilation_cache(traced.value))
+        reference = await self._in_jax(task, log, row, rank)
+        labels = reference.value if isinstance(reference, Done) else reference.provisional
+        if labels is None and row.labels_file.exists():
+            labels = tuple(json.loads(row.labels_file.read_text()))
+        if not isinstance(reference, Done):
+            if labels is None:
+                return self._blame_model(row, [c.column for c in cells], reference, "run", log)
+            cells = [replace(c, key=None, caveats=(failures.unprobed(reference),)) for c in cells]
+        self._ledger.describe(row.name, trials=labels)
+
+        async def check_and_review(cell: _PendingCell) -> None:
+            cell, checked = await self._check(cell, built.value)
+            if checked.needs_review:
+                cell, checked = await self._review(cell, checked)
+            self._record(cell, checked)
+
+        return await together(map(check_and_review, cells))
+
+    async def _build_once(self, row: RowSpec) -> Outcome[BuiltModel]:
+        """Builds a row's model, or waits for the row that builds it."""
+
+        async def build() -> Outcome[BuiltModel]:
+            task = deferred.build(row.model, self._cache_dir)
+            built = await self._in_jax(task, _build_log(row.model), row, self._rank(row))
+            for note in built.value.notes if isinstance(built, Done) else ():
+                self._ledger.progress.say(note)
+            return built
+
+        if row.model not in self._builds:
+            self._builds[row.model] = Shared(build())
+        return await self._builds[row.model].result()
+
+    async def _check(
+        self, cell: _PendingCell, built: BuiltModel
+    ) -> tuple[_PendingCell, CheckedCell]:
+        """Converts, runs and compares a cell. The result of a lost worker is not cached."""
+        spec, column = cell.spec, cell.column
+        self._announce(column)
+        if self._early_start and column is self._columns[0]:
+            await self._early_start.result()  # Otherwise a second worker would import the same.
+        _empty_folder(spec)
+        job = Job(
+            deferred.check(spec),
+            spec.log,
+            model_limit(self._config),  # For loading the model. The task then sets its own.
+            column.warmups,
+            column.lane,
+            group=_group(spec.row, cell.rank),
+            rank=cell.rank,
+            reset=functools.partial(_empty_folder, spec),
+            needs=_WEIGHT_COPIES * built.weight_bytes,
+        )
+        checked = await outcome_of(job)
+        if isinstance(checked, Done):
+            return cell, checked.value
+        return replace(cell, key=None), failures.lost(spec, column, checked)
+
+    async def _review(
+        self, cell: _PendingCell, checked: CheckedCell
+    ) -> tuple[_PendingCell, CheckedCell]:
+        """Gets the second opinion. If that fails, the difference stands but is not cached."""
+        job = jax_job(self._config, deferred.review(cell.spec, checked.result), cell.spec.log)
+        reviewed = await outcome_of(replace(job, lane=_REVIEW_LANE, rank=URGENT))
+        if isinstance(reviewed, Done):
+            return cell, replace(checked, result=reviewed.value)
+        result = failures.unreviewed(checked.result, reviewed)
+        return replace(cell, key=None), replace(checked, result=result)
+
+    async def _start_early(self, column: Column) -> None:
+        """Lets a spare core import a column's back end while the model is being built."""
+        self._announce(column)
+        log = self._plan.rows[0].model.folder / "warm.log"
+        job = jax_job(self._config, column.warmups[0], log)
+        await outcome_of(replace(job, warmups=column.warmups, lane=column.lane, rank=(_WARMING,)))
+
+    async def _in_jax(self, task: Task[T], log: Path, row: RowSpec, rank: Rank) -> Outcome[T]:
+        job = jax_job(self._config, task, log)
+        return await outcome_of(replace(job, group=_group(row, rank), rank=rank))
+
+    def _rank(self, row: RowSpec, cost: float | None = None) -> Rank:
+        """Every row is traced first, which is quick and lets the longest work start soonest."""
+        if self._config.fail_fast:
+            return (_CONVERTING, 0, self._order[row.name])
+        return (_TRACING if cost is None else _CONVERTING, -(cost or 0), self._order[row.name])
+
+    def _cells(
+        self, row: RowSpec, built: BuiltModel, traced: TracedRow, rank: Rank
+    ) -> list[_PendingCell]:
         model_files = digest_of(*digest_files(traced.files).values())
-        rank = self._rank(row, traced.operations + built.weight_bytes / _BYTES_PER_OPERATION)
         cells = []
         for index, column in enumerate(self._columns):
             spec = CellSpec(row, column.spec, row.folder / str(index), self._config.timeout)
-            key = cell_key(built, traced, self._column_keys[column.name]) if self._cache else None
-            key = key if traced.caches_lossy or not column.lossy else None
-            cell = _Cell(spec, column, key, model_files, (*rank, index))
-            if not self._reuse(cell):
-                cells.append(cell)
-        if cells:
-            then = functools.partial(self._referenced, row, cells)
-            keep = traced.digest and traced.constant_bytes <= MAX_CONSTANT_BYTES
-            task = deferred.compute_reference(row, self._cache_dir if keep else None)
-            self._in_jax(task, then, row.folder / "row.log", row, rank)
+            is_cached = self._cache and (traced.caches_lossy or not column.lossy)
+            key = cell_key(built, traced, self._column_keys[column.name]) if is_cached else None
+            cells.append(_PendingCell(spec, column, key, model_files, (*rank, index)))
+        return cells
 
-    def _referenced(self, row: RowSpec, cells: Sequence[_Cell], outcome: Outcome) -> None:
-        if isinstance(outcome, Done):
-            labels = outcome.value
-        elif row.labels_file.exists():
-            labels = tuple(json.loads(row.labels_file.read_text()))
-            caveats = (failures.unprobed(outcome),)
-            cells = [replace(cell, key=None, caveats=caveats) for cell in cells]
-        else:
-            columns = [cell.column for cell in cells]
-            self._blame_model(row, columns, outcome, "run", row.folder / "row.log")
-            return
-        self._ledger.describe(row.name, trials=labels)
-        for cell in cells:
-            self._announce(cell.column)
-            _empty_folder(cell.spec)
-            job = Job(
-                deferred.check(cell.spec),
-                functools.partial(self._checked, cell),
-                cell.spec.log,
-                model_limit(self._config),  # For loading the model. The cell then sets its own.
-                cell.column.warmups,
-                cell.column.lane,
-                _group(row, cell.rank),
-                cell.rank,
-                functools.partial(_empty_folder, cell.spec),
-                _COPIES * (self._ledger.rows[row.name].weight_bytes or 0),
-            )
-            if cell.column.name in self._awaiting_warmup:
-                self._awaiting_warmup[cell.column.name].append(job)
-            else:
-                self._pool.submit(job)
+    def _compilation_cache(self, traced: TracedRow) -> Path | None:
+        """Where XLA's code for a row is kept, unless it is opaque or holds large constants."""
+        fits = traced.digest and traced.constant_bytes <= MAX_CONSTANT_BYTES
+        return self._cache_dir if fits else None
 
-    def _checked(self, cell: _Cell, outcome: Outcome) -> None:
-        if isinstance(outcome, Done):
-            checked: CheckedCell = outcome.value
-        else:
-            cell, checked = replace(cell, key=None), failures.lost(cell.spec, cell.column, outcome)
-        if checked.needs_review:
-            task = deferred.review(cell.spec, checked.result)
-            then = functools.partial(self._reviewed, cell, checked)
-            warmups, limit = cell.column.warmups[:1], model_limit(self._config)
-            self._pool.submit(
-                Job(task, then, cell.spec.log, limit, warmups, _REVIEW_LANE, "", URGENT)
-            )
-        else:
-            self._record(cell, checked)
-
-    def _reviewed(self, cell: _Cell, checked: CheckedCell, outcome: Outcome) -> None:
-        if isinstance(outcome, Done):
-            self._record(cell, replace(checked, result=outcome.value))
-        else:  # The difference stands, but is not kept: the review may work next time.
-            result = failures.unreviewed(checked.result, outcome)
-            self._record(replace(cell, key=None), replace(checked, result=result))
-
-    def _record(self, cell: _Cell, checked: CheckedCell) -> None:
-        result, log = checked.result, read_log(cell.spec.log)
-        if result.status is Status.PASS:
-            result = replace(result, caveats=(*result.caveats, *cell.caveats))
-        failures.stop_if_disk_is_full(result.message, cell.spec.folder)
-        if doubted := failures.of_machine(result, log, cell.spec.folder):
-            result = doubted
-        elif self._cache and cell.key:
-            # An error may quote a source line, and a library that patches JAX sees every call.
-            by_source = cell.column.entry.patches_jax or not result.status.is_ok
-            by_source |= bool(result.caveats)
-            imported = checked.imported if cell.column.entry.is_plugin else {}
-            trials = self._ledger.rows[cell.spec.row.name].trials
-            entry = Entry(result, log, imported, cell.model_files if by_source else None, trials)
-            self._cache.put(cell.key, entry)
-        keep = self._keep and any(cell.spec.artifact_dir.glob("*"))
-        self._ledger.add(result, log, cell.spec.artifact_dir if keep else None)
-        shutil.rmtree(cell.spec.folder, ignore_errors=True)
-
-    def _reuse(self, cell: _Cell) -> bool:
+    def _reuse(self, cell: _PendingCell) -> bool:
         """Records a cell from the cache, if it is there and no artifact is needed."""
-        entry = self._cache.get(cell.key) if self._cache and cell.key and not self._keep else None
+        if not (self._cache and cell.key) or self._keeps_artifacts:
+            return False
+        entry = self._cache.get(cell.key)
         if entry is None or entry.model_files not in (None, cell.model_files):
             return False
         if (entry.result.seconds or 0) > self._config.timeout:
@@ -220,45 +235,35 @@ class LocalMatrix:
         self._ledger.add(replace(entry.result, example=cell.spec.row.name, cached=True), entry.log)
         return True
 
+    def _record(self, cell: _PendingCell, checked: CheckedCell) -> None:
+        """Puts a checked cell in the ledger and the cache, and removes its folder."""
+        spec, result, log = cell.spec, checked.result, read_log(cell.spec.log)
+        if result.status is Status.PASS:
+            result = replace(result, caveats=(*result.caveats, *cell.caveats))
+        failures.stop_if_disk_is_full(result.message, spec.folder)
+        if doubted := failures.of_machine(result, log, spec.folder):
+            result = doubted
+        elif self._cache and cell.key:
+            column = cell.column.entry
+            # An error may quote a source line, and a library that patches JAX sees every call.
+            by_source = column.patches_jax or not result.status.is_ok or result.caveats
+            entry = CacheEntry(
+                result,
+                log,
+                imported=checked.imported if column.is_plugin else {},
+                model_files=cell.model_files if by_source else None,
+                trials=self._ledger.rows[spec.row.name].trials,
+            )
+            self._cache.put(cell.key, entry)
+        keep = self._keeps_artifacts and any(spec.artifact_dir.glob("*"))
+        self._ledger.add(result, log, spec.artifact_dir if keep else None)
+        shutil.rmtree(spec.folder, ignore_errors=True)
+
     def _blame_model(
         self, row: RowSpec, columns: Sequence[Column], failure: Failure, verb: str, log: Path
     ) -> None:
         for column in columns:
             self._ledger.add(failures.of_model(row, column, failure, verb), read_log(log))
-
-    def _in_jax(
-        self,
-        task: Task[Any],
-        then: Callable[[Outcome], None],
-        log: Path,
-        row: RowSpec,
-        rank: tuple[float, ...],
-    ) -> None:
-        """Submits work for JAX itself, in a process that no converter has patched."""
-        log.parent.mkdir(parents=True, exist_ok=True)
-        warmups, limit = self._columns[0].warmups[:1], model_limit(self._config)
-        self._pool.submit(Job(task, then, log, limit, warmups, group=_group(row, rank), rank=rank))
-
-    def _rank(self, row: RowSpec, cost: float | None = None) -> tuple[float, ...]:
-        """Every row is traced first, which is quick and lets the longest work start soonest."""
-        if self._config.fail_fast:
-            return (_CONVERT, 0, self._order[row.name])
-        return (_SURVEY if cost is None else _CONVERT, -(cost or 0), self._order[row.name])
-
-    def _warm_early(self, column: Column, folder: Path) -> None:
-        """Lets a spare core import the first back end while the model is being built."""
-
-        def release(_: Outcome) -> None:
-            for job in self._awaiting_warmup.pop(column.name):
-                self._pool.submit(job)
-
-        self._announce(column)
-        self._awaiting_warmup[column.name] = []
-        idle, log = column.warmups[0], folder / "warm.log"
-        limit = model_limit(self._config)
-        self._pool.submit(
-            Job(idle, release, log, limit, column.warmups, column.lane, rank=(_SPARE,))
-        )
 
     def _announce(self, column: Column) -> None:
         if (text := column.entry.announcement) and text not in self._announced:
@@ -266,9 +271,8 @@ class LocalMatrix:
             self._ledger.progress.say(text)
 
 
-def model_limit(config: Config) -> float:
-    """The seconds that JAX has to build, to trace or to run a row."""
-    return max(config.timeout, MIN_MODEL_SECONDS)
+def _build_log(model: ModelSpec) -> Path:
+    return model.folder / "build.log"
 
 
 def _empty_folder(cell: CellSpec) -> None:
@@ -276,5 +280,6 @@ def _empty_folder(cell: CellSpec) -> None:
     cell.artifact_dir.mkdir(parents=True)
 
 
-def _group(row: RowSpec, rank: tuple[float, ...]) -> str:
+def _group(row: RowSpec, rank: Rank) -> str:
+    """A worker stays with one model, but not from tracing into converting."""
     return f"{row.model.folder}:{rank[0]}"

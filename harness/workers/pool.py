@@ -107,7 +107,7 @@ class Pool:
     ) -> Outcome[T]:
         """Runs one task and waits for it."""
         outcomes: list[Outcome[T]] = []
-        self.submit(Job(task, outcomes.append, log, limit, warmups, lane))
+        self.submit(Job(task, log, limit, warmups, lane, then=outcomes.append))
         self.run(until=lambda: bool(outcomes))
         return outcomes[0]
 

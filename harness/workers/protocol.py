@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import pkgutil
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -40,21 +39,6 @@ class _Deferred:
 
     def __call__(self) -> Any:
         return inspect.unwrap(self.decorated)(*self.arguments, **dict(self.keywords))
-
-
-@dataclass(frozen=True)
-class Call:
-    """A task that names its function, so that only the worker imports the function's module.
-
-    Attributes:
-        function: `module:function`, under `jaxcross.harness`.
-    """
-
-    function: str
-    arguments: tuple[Any, ...] = ()
-
-    def __call__(self) -> Any:
-        return pkgutil.resolve_name(f"jaxcross.harness.{self.function}")(*self.arguments)
 
 
 @dataclass(frozen=True)

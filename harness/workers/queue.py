@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from jaxcross.harness.workers.protocol import Outcome, Task
 
 T = TypeVar("T")
+Rank: TypeAlias = tuple[float, ...]
 
 SHARED_LANE = ""
 URGENT = (-math.inf,)  # The rank of a job that is worth starting a worker for at once.
@@ -23,7 +24,6 @@ class Job(Generic[T]):
     """A task, and how to run it.
 
     Attributes:
-        then: Called in the main process with the outcome. It may submit more jobs.
         log: Receives all that the task prints.
         limit: Seconds, until the task sets another with a `Stage`.
         warmups: Hashable tasks that a worker runs once, before the first job that names them,
@@ -34,25 +34,26 @@ class Job(Generic[T]):
         reset: Marks a job that may corrupt its worker's memory. If one dies of bad memory after
             another has run there, this undoes its work, and it runs once more in a new worker.
         needs: About how many bytes it may add to its worker.
+        then: Called in the main process with the outcome. `scheduling.outcome_of` sets it.
     """
 
     task: Task[T]
-    then: Callable[[Outcome[T]], None]
     log: Path
     limit: float
     warmups: tuple[Task[None], ...] = ()
     lane: str = SHARED_LANE
     group: str = ""
-    rank: tuple[float, ...] = ()
+    rank: Rank = ()
     reset: Callable[[], None] | None = None
     needs: int = 0
+    then: Callable[[Outcome[T]], None] = lambda outcome: None
 
 
 class JobQueue:
     """The jobs that wait for a worker."""
 
     def __init__(self) -> None:
-        self._lanes: dict[str, dict[str, list[tuple[tuple[float, ...], int, Job[Any]]]]] = {}
+        self._lanes: dict[str, dict[str, list[tuple[Rank, int, Job[Any]]]]] = {}
         self._arrivals = itertools.count()
 
     def __bool__(self) -> bool:

@@ -12,11 +12,11 @@ from typing import TypeVar
 
 from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Cut, Probed
-from jaxcross.harness.explain.search.jobs import Request
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.protocol import Died, Done, Outcome, Raised, Task, TimedOut
 from jaxcross.harness.workers.queue import SHARED_LANE, Job
+from jaxcross.harness.workers.scheduling import outcome_of
 from jaxcross.reports.results import CellResult, Status
 from jaxcross.reports.words import brief
 
@@ -111,4 +111,4 @@ class Prober:
     async def _run(self, task: Task[T], limit: float, own_lane: bool) -> Outcome[T]:
         warmups = self.column.warmups[: None if own_lane else 1]
         lane = self.column.lane if own_lane else SHARED_LANE
-        return await Request(lambda then: Job(task, then, self.cell.log, limit, warmups, lane))
+        return await outcome_of(Job(task, self.cell.log, limit, warmups, lane))

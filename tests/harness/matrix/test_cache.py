@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from jaxcross.harness.matrix.cache import Cache, Entry
+from jaxcross.harness.matrix.cache import Cache, CacheEntry
 from jaxcross.reports.results import CellResult, Status
 from tests.harness.planted import HEADER
 from tests.support import jaxcross, write
@@ -103,8 +103,8 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
 )
 def test_a_damaged_entry_is_a_miss(tmp_path, damage):
     cache = Cache(tmp_path, 1 << 20, print)
-    cache.put(KEY, Entry(PASSED, "a log"))
-    assert cache.get(KEY) == Entry(PASSED, "a log")
+    cache.put(KEY, CacheEntry(PASSED, "a log"))
+    assert cache.get(KEY) == CacheEntry(PASSED, "a log")
     (path,) = tmp_path.rglob("*.json")
     path.write_bytes(damage(path.read_bytes()))
     assert cache.get(KEY) is None
@@ -113,14 +113,14 @@ def test_a_damaged_entry_is_a_miss(tmp_path, damage):
 @pytest.mark.parametrize("status", ["timeout", "crash", "unavailable", "model_error"])
 def test_what_may_go_otherwise_next_time_is_not_kept(tmp_path, status):
     cache = Cache(tmp_path, 1 << 20, print)
-    cache.put(KEY, Entry(CellResult("m", "c", Status(status))))
+    cache.put(KEY, CacheEntry(CellResult("m", "c", Status(status))))
     assert cache.get(KEY) is None
 
 
 def test_the_cap_drops_the_oldest_entries_and_no_other_file(tmp_path):
     cache, keys = Cache(tmp_path, 25_000, print), [digit * 64 for digit in "123"]
     for age, key in enumerate(keys):
-        cache.put(key, Entry(PASSED, "x" * 10_000))
+        cache.put(key, CacheEntry(PASSED, "x" * 10_000))
         os.utime(tmp_path / "cells" / f"{key}.json", (age, age))
     foreign = write(tmp_path / "cells/notes.json", "x" * 50_000)
     cache.get(keys[0])
@@ -132,7 +132,7 @@ def test_the_cap_drops_the_oldest_entries_and_no_other_file(tmp_path):
 def test_a_cache_that_cannot_be_written_warns_once(tmp_path):
     warnings = []
     cache = Cache(write(tmp_path / "a_file", ""), 1 << 20, warnings.append)
-    cache.put(KEY, Entry(PASSED))
-    cache.put(KEY, Entry(PASSED))
+    cache.put(KEY, CacheEntry(PASSED))
+    cache.put(KEY, CacheEntry(PASSED))
     assert len(warnings) == 1
     assert cache.get(KEY) is None

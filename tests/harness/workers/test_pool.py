@@ -36,7 +36,7 @@ def test_a_crash_that_an_earlier_job_may_have_caused_is_tried_once_in_a_new_work
     )
     with open_pool(jobs=1) as pool:
         for code in (spoil, victim, "import os; os.abort()"):
-            job = Job(functools.partial(exec, code), outcomes.append, pool.scratch / "log", 60)
+            job = Job(functools.partial(exec, code), pool.scratch / "log", 60, then=outcomes.append)
             pool.submit(dataclasses.replace(job, reset=functools.partial(resets.append, code)))
             pool.run()
     assert [isinstance(outcome, Died) for outcome in outcomes] == [False, False, True]
@@ -74,7 +74,9 @@ def test_a_lane_gets_its_first_worker_when_its_turn_comes():
     order = []
     with open_pool(jobs=1) as pool:
         for rank, lane in enumerate("aababa"):
-            job = Job(int, lambda _, r=rank: order.append(r), pool.scratch / "log", 60, (), lane)
+            job = Job(
+                int, pool.scratch / "log", 60, (), lane, then=lambda _, r=rank: order.append(r)
+            )
             pool.submit(dataclasses.replace(job, rank=(rank,)))
         pool.run()
     assert order == sorted(order)
@@ -106,7 +108,7 @@ os._exit(0)"""
 def test_a_worker_keeps_to_its_group_and_starts_the_first_unclaimed_one():
     queue = JobQueue()
     for group, rank in (("short", 3), ("long", 1), ("long", 2), ("middle", 2.5)):
-        queue.put(Job(int, print, None, 1, group=group, rank=(rank,)))
+        queue.put(Job(int, None, 1, group=group, rank=(rank,)))
     assert queue.take("", None, set()).rank == (1,)
     assert queue.take("", None, {"long"}).group == "middle"
     assert queue.take("", "short", set()).group == "short"
