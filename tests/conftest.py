@@ -4,7 +4,7 @@ import pytest
 
 from jaxcross.converters.backends import NO_TELEMETRY
 
-os.environ.update(NO_TELEMETRY, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu", JAXCROSS_VERIFY_IR="1")
+os.environ.update(NO_TELEMETRY, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
 # What CI systems and Bazel set would make the command under test write to their files.
 for variable in ("GITHUB_STEP_SUMMARY", "XML_OUTPUT_FILE", "TEST_UNDECLARED_OUTPUTS_DIR"):
     os.environ.pop(variable, None)

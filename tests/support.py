@@ -1,5 +1,7 @@
 """Running the real command, as a user does."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -8,6 +10,9 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
+
+from jaxcross.harness.main import main
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "jaxcross"]
@@ -38,18 +43,28 @@ class Finished:
         return {place: cell["status"] for place, cell in self.cells.items()}
 
 
-def jaxcross(*args, cwd, env=None):
-    """Runs the command in a folder. Nothing that it does may end in a traceback."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, args)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert done.returncode != 3, done.stderr
-    return Finished(done.returncode, done.stdout, done.stderr, Path(cwd))
+def jaxcross(*args, cwd, env=None, new_process=False):
+    """Runs the command in a folder. Nothing that it does may end in a traceback.
+
+    It runs in this process, so that all tests share one fork server. Its workers are still new.
+    Pass `new_process` where Python's start matters, as it does for PYTHONPATH and TMPDIR.
+    """
+    words, env = list(map(str, args)), {name: str(text) for name, text in (env or {}).items()}
+    if new_process or env.keys() & {"PYTHONPATH", "TMPDIR"}:
+        env = {**os.environ, **env}
+        done = subprocess.run([*COMMAND, *words], cwd=cwd, env=env, capture_output=True, text=True)
+        finished = Finished(done.returncode, done.stdout, done.stderr, Path(cwd))
+    else:
+        with (
+            contextlib.chdir(cwd),
+            mock.patch.dict(os.environ, env),
+            contextlib.redirect_stdout(io.StringIO()) as stdout,
+            contextlib.redirect_stderr(io.StringIO()) as stderr,
+        ):
+            code = main(words)
+        finished = Finished(code, stdout.getvalue(), stderr.getvalue(), Path(cwd))
+    assert finished.returncode != 3, finished.stderr
+    return finished
 
 
 def write(path, *parts):

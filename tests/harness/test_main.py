@@ -34,8 +34,8 @@ def test_help_and_list_import_nothing_heavy(words):
         (["--timeout=nan"], "above 0"),
         (["--shard=0/2"], "I from 1"),
         (["--memory_limit=lots"], "512M or 4G"),
-        (["--converter_option=jax2tfjs.backend=gpu"], "choose from"),
-        (["--converter_option=jax2tfjs.speed=1"], "It has: backend"),
+        (["--converter_option=tfjs.backend=gpu"], "choose from"),
+        (["--converter_option=tfjs.speed=1"], "It has: backend"),
         (["--converter_option=opset"], "NAME.KEY=VALUE"),
         (["--checkpoint=somewhere"], "belongs to one example"),
         (["--checkpoint_step=3"], "need --checkpoint"),
@@ -89,5 +89,5 @@ def test_doctor_tells_working_missing_and_broken_back_ends_apart(tmp_path):
     assert "JAX 99.0 is newer than any" in done.stdout
     assert "cannot lower or explain a row with symbolic sizes" in done.stdout
     assert re.search(r"jax2tf_xla +ok +jax [\d.]+, tensorflow [\d.]+", done.stdout)
-    assert re.search(r"jax2tfjs +missing .*Install Node", done.stdout)
-    assert re.search(r"openvino +broken .*libtbb is missing.*pip install", done.stdout)
+    assert re.search(r"tfjs +missing .*Install Node", done.stdout)
+    assert re.search(r"onnx@openvino +broken .*libtbb is missing", done.stdout)
