@@ -33,15 +33,15 @@ _LAZY = {
     "check": "harness.api.check",
     "export": "harness.api.export",
     "search": "harness.api.search",
-    "to_tensorflow": "converters.plain_tf",
+    "to_tensorflow": "converters.exporters.tensorflow.convert",
     "to_tfjs": "converters.exporters.tfjs.export",
 }
 
 if TYPE_CHECKING:
     from jaxcross import metrics
+    from jaxcross.converters.exporters.tensorflow.convert import to_tensorflow
     from jaxcross.converters.exporters.tfjs.export import to_tfjs
     from jaxcross.converters.lowering.errors import UnsupportedError
-    from jaxcross.converters.plain_tf import to_tensorflow
     from jaxcross.harness.api.check import assert_converts, check
     from jaxcross.harness.api.checked import Checked
     from jaxcross.harness.api.export import ExportError, export

@@ -20,32 +20,22 @@ from jaxcross.converters.exporters.litert.editing import (
     index_of,
     twin_of,
 )
-from jaxcross.converters.exporters.litert.file import packed
 
 _OPS = schema.BuiltinOperator
 _VIEWS = {_OPS.RESHAPE, _OPS.SQUEEZE, _OPS.EXPAND_DIMS, _OPS.BITCAST}
 _OVERWRITING = {_OPS.ADD, _OPS.SUB, _OPS.MUL, _OPS.DIV, _OPS.SOFTMAX, _OPS.DYNAMIC_UPDATE_SLICE}
 
 
-def without_overwrites(content: bytes) -> bytes:
-    """`prevent`, for a file that `TFLiteConverter` wrote."""
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    return bytes(packed(model)) if prevent(model) else content
+def prevent(model: Any, for_gpu: bool = False) -> None:
+    """Adds a SHAPE op as a second reader of each tensor that is at risk.
 
-
-def prevent(model: Any, for_gpu: bool = False) -> bool:
-    """Adds a SHAPE op to read each tensor that is at risk, and says if there was one.
-
-    The GPU delegate has no such op. For that, the tensor is negated twice, which copies it.
+    The GPU delegate has no such op. For a GPU, the tensor is negated twice, which copies it.
     """
     codes = codes_of(model)
     at_risk = [(graph, tensor) for graph in model.subgraphs for tensor in _at_risk(graph, codes)]
-    if not at_risk:
-        return False
     for graph, tensor in at_risk:
         copies = for_gpu and graph.tensors[tensor].type in UNDOING
         (_add_copy if copies else _add_reader)(model, graph, tensor)
-    return True
 
 
 def _at_risk(graph: Any, codes: list[int]) -> list[int]:

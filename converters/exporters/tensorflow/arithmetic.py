@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from jaxcross.converters.exporters.tensorflow.call import Call, Kernel, Tensor, plain
+from jaxcross.converters.exporters.tensorflow.call import Kernel, KernelCall, Tensor, plain
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh ceil conj cos cosh erf erfc exp expm1 floor
@@ -20,7 +20,7 @@ def _bitwise(logical: Callable[..., Any], bitwise: Callable[..., Any]) -> Kernel
 
 
 def _reduction(function: Callable[..., Any]) -> Kernel:
-    def kernel(call: Call, x: Tensor) -> Tensor:
+    def kernel(call: KernelCall, x: Tensor) -> Tensor:
         axes = [int(axis) for axis in call["axes"]]
         return function(x, axes, keepdims=len(call.op.shape) == x.shape.rank)
 

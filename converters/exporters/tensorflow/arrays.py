@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from jaxcross.converters.exporters.tensorflow.call import Call, Kernel, Tensor
+from jaxcross.converters.exporters.tensorflow.call import Kernel, KernelCall, Tensor
 
 
-def _slice(call: Call, x: Tensor) -> Tensor:
+def _slice(call: KernelCall, x: Tensor) -> Tensor:
     ends = zip(call["limit_indices"], call.args[0].shape, strict=True)
     whole = sum((limit == dim) << axis for axis, (limit, dim) in enumerate(ends))
     return tf.strided_slice(x, *call.sizes, end_mask=whole)
 
 
-def _pad_edges(call: Call, x: Tensor, value: Tensor) -> Tensor:
+def _pad_edges(call: KernelCall, x: Tensor, value: Tensor) -> Tensor:
     flat, known = tf.get_static_value(call.sizes[0]), call.args[1].scalar
     widths = tf.reshape(call.sizes[0], (-1, 2)) if flat is None else flat.reshape(-1, 2)
     if known is not None and not any(known.tobytes()):
@@ -21,11 +21,11 @@ def _pad_edges(call: Call, x: Tensor, value: Tensor) -> Tensor:
     return tf.raw_ops.PadV2(input=x, paddings=widths, constant_values=value)
 
 
-def _take(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+def _take(call: KernelCall, x: Tensor, indices: Tensor) -> Tensor:
     return tf.raw_ops.GatherV2(params=x, indices=indices, axis=int(call["axis"]))
 
 
-def _set_row(call: Call, x: Tensor, row: Tensor, index: Tensor) -> Tensor:
+def _set_row(call: KernelCall, x: Tensor, row: Tensor, index: Tensor) -> Tensor:
     return tf.tensor_scatter_nd_update(x, tf.reshape(index, (1, 1)), tf.expand_dims(row, 0))
 
 

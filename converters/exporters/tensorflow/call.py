@@ -1,4 +1,4 @@
-"""What a kernel is given."""
+"""The types that the kernels share. A kernel writes one op of the IR as TensorFlow ops."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ Kernel: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Call:
-    """An op, what is known of its operands, and its `sizes` as int32 vectors."""
+class KernelCall:
+    """The op that a kernel is to write, with its IR operands and its `sizes` as int32 vectors."""
 
     op: Op
     args: tuple[Value, ...]
@@ -33,5 +33,5 @@ class Call:
 
 
 def plain(function: Callable[..., Any]) -> Kernel:
-    """A kernel that needs nothing but its operands."""
+    """Makes a kernel of a TensorFlow function that takes only the operands."""
     return lambda call, *tensors: function(*tensors)

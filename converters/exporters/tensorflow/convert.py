@@ -13,11 +13,7 @@ import tensorflow as tf
 
 from jaxcross.converters.exporters.tensorflow.call import Tensor
 from jaxcross.converters.exporters.tensorflow.emit import emit
-from jaxcross.converters.exporters.tensorflow.targets import (
-    carrier_dtype,
-    pipeline_named,
-    to_carrier,
-)
+from jaxcross.converters.exporters.tensorflow.target import PIPELINE
 from jaxcross.converters.ir.conditions import shape_conditions, window_conditions
 from jaxcross.converters.ir.graph import is_key
 from jaxcross.converters.ir.shape_specs import (
@@ -31,33 +27,27 @@ from jaxcross.converters.passes.pipeline import compile_jaxpr
 
 
 def lower(
-    fn: Callable[..., Sequence[Any]],
-    input_specs: Sequence[jax.ShapeDtypeStruct],
-    *,
-    target: str = "tensorflow",
+    fn: Callable[..., Sequence[Any]], input_specs: Sequence[jax.ShapeDtypeStruct]
 ) -> Callable[..., list[Any]]:
     """Lowers `fn(*arrays) -> arrays` to ordinary TensorFlow ops.
 
     Args:
         fn: A JAX function of flat arrays. The arrays that it closes over become constants.
         input_specs: The shape and dtype of each input. Dimensions may be symbolic.
-        target: Whose ops to keep to: "tensorflow", "tfjs", "litert" or "onnx".
 
     Returns:
         A function from tensors or variables to a list of tensors, to call in a `tf.function`.
-        Both have the dtypes that `carrier_dtype` gives.
 
     Raises:
         UnsupportedError: Some primitives cannot be lowered exactly. It lists them all.
     """
-    return lower_jaxpr(jax.make_jaxpr(lambda *xs: list(fn(*xs)))(*input_specs), target)
+    return _lower_jaxpr(jax.make_jaxpr(lambda *xs: list(fn(*xs)))(*input_specs))
 
 
-def lower_jaxpr(jaxpr: Any, target: str) -> Callable[..., list[Any]]:
-    """As `lower`, for a function that is already traced."""
-    block = compile_jaxpr(jaxpr, pipeline_named(target)).block
+def _lower_jaxpr(jaxpr: Any) -> Callable[..., list[Any]]:
+    block = compile_jaxpr(jaxpr, PIPELINE).block
     conditions = [*shape_conditions([x.shape for x in block.params]), *window_conditions(jaxpr)]
-    return lambda *tensors: emit(target, block, tensors, conditions)
+    return lambda *tensors: emit(block, tensors, conditions)
 
 
 def to_tensorflow(
@@ -66,7 +56,6 @@ def to_tensorflow(
     polymorphic_constraints: Sequence[str] = (),
     *,
     with_gradient: bool = True,
-    target: str = "tensorflow",
     enable_xla: bool = False,
 ) -> Callable[..., Any]:
     """Turns a JAX function into one made of ordinary TensorFlow ops.
@@ -85,8 +74,6 @@ def to_tensorflow(
         polymorphic_constraints: Constraints on the symbolic dimensions, such as "b >= 2".
         with_gradient: Whether TensorFlow can differentiate the result. The gradient is JAX's,
             lowered when first needed. If false, the gradient is None.
-        target: Whose ops to keep to: "tensorflow", "tfjs", "litert" or "onnx". Results of a
-            dtype that the target lacks come in the dtype that carries it.
         enable_xla: Must be false. It is here so that a call of `jax2tf.convert` needs no edit.
 
     Raises:
@@ -94,7 +81,6 @@ def to_tensorflow(
     """
     if enable_xla:
         raise ValueError("to_tensorflow never uses XLA. For enable_xla=True, use jax2tf.convert.")
-    pipeline_named(target)
     scope = jax.export.SymbolicScope(tuple(polymorphic_constraints))
     traces: dict[Hashable, _Trace] = {}
 
@@ -104,10 +90,10 @@ def to_tensorflow(
         shapes = _per_leaf(polymorphic_shapes, *tree.unflatten(range(len(leaves))))
         shapes = with_unknowns_named(shapes)
         check_constraints(polymorphic_constraints, [symbols_of(shapes)])
-        inputs = [_input(x, shape, scope, target) for x, shape in zip(leaves, shapes, strict=True)]
+        inputs = [_input(x, shape, scope) for x, shape in zip(leaves, shapes, strict=True)]
         key = (tree, tuple(described for described, _ in inputs))
         if key not in traces:
-            traces[key] = _trace(fn, tree, key[1], target)
+            traces[key] = _trace(fn, tree, key[1])
         trace, tensors = traces[key], [tensor for _, tensor in inputs]
         if with_gradient:
             return trace.tree.unflatten(trace.differentiable(tensors))
@@ -134,7 +120,6 @@ class _Trace:
 
     jaxpr: Any
     tree: Any
-    target: str
     forward: Callable[..., list[Tensor]]
     _backward: Callable[..., list[Tensor]] | None = field(default=None, init=False)
 
@@ -175,7 +160,7 @@ class _Trace:
             avals = [*ins, *(outs[index] for index in sinks)]
             specs = [spec(aval.shape, aval.dtype) for aval in avals]
             try:
-                self._backward = lower(pull_back, specs, target=self.target)
+                self._backward = lower(pull_back, specs)
             except (NotImplementedError, TypeError, ValueError) as error:
                 if tf.executing_eagerly():
                     raise
@@ -194,7 +179,7 @@ def _inexact(avals: Sequence[Any]) -> list[int]:
     return [i for i, aval in enumerate(avals) if jax.numpy.issubdtype(aval.dtype, np.inexact)]
 
 
-def _trace(fn: Callable[..., Any], tree: Any, inputs: Sequence[_Input], target: str) -> _Trace:
+def _trace(fn: Callable[..., Any], tree: Any, inputs: Sequence[_Input]) -> _Trace:
     def flat(*arrays: jax.Array) -> Any:
         args, kwargs = tree.unflatten(
             x if leaf.key_kind is None else jax.random.wrap_key_data(x, impl=leaf.key_kind)
@@ -206,7 +191,7 @@ def _trace(fn: Callable[..., Any], tree: Any, inputs: Sequence[_Input], target: 
         )
 
     jaxpr, shapes = jax.make_jaxpr(flat, return_shape=True)(*(leaf.spec for leaf in inputs))
-    return _Trace(jaxpr, jax.tree.structure(shapes), target, lower_jaxpr(jaxpr, target))
+    return _Trace(jaxpr, jax.tree.structure(shapes), _lower_jaxpr(jaxpr))
 
 
 def _unwrapped(tree: Any) -> Any:
@@ -232,18 +217,18 @@ def _per_leaf(shapes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
         ) from error
 
 
-def _input(leaf: Any, shape: str | None, scope: Any, target: str) -> tuple[_Input, Tensor]:
+def _input(leaf: Any, shape: str | None, scope: Any) -> tuple[_Input, Tensor]:
     key_kind, weak = None, type(leaf) in (int, float, complex)
     if isinstance(leaf, jax.Array) and is_key(leaf.dtype):
         key_kind, leaf = jax.random.key_impl(leaf), jax.random.key_data(leaf)
     if tf.is_tensor(leaf):
         tensor = tf.convert_to_tensor(leaf)
         dtype = jax.dtypes.canonicalize_dtype(tensor.dtype.as_numpy_dtype)
-        tensor = tf.cast(tensor, tf.as_dtype(carrier_dtype(target, dtype)))
+        tensor = tf.cast(tensor, tf.as_dtype(dtype))
     else:
         array = np.asarray(leaf)
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-        tensor = tf.constant(to_carrier(target, array.astype(dtype)))
+        tensor = tf.constant(array.astype(dtype))
     if tensor.shape.rank is None or (shape is None and not tensor.shape.is_fully_defined()):
         raise ValueError(
             f"An argument has the shape {tensor.shape}. Give its rank in the input signature, "

@@ -11,13 +11,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from jaxcross.converters.exporters.tensorflow.call import Call, Kernel, Tensor
-from jaxcross.converters.exporters.tensorflow.kernels import KERNELS
+from jaxcross.converters.exporters.tensorflow import arithmetic, arrays, layers
+from jaxcross.converters.exporters.tensorflow.call import KernelCall, Tensor
 from jaxcross.converters.ir.conditions import Condition
 from jaxcross.converters.ir.graph import SMALL, Block, Node, Type, Value, is_static, readers
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.sizes import Sizes
 
+_KERNELS = arithmetic.KERNELS | arrays.KERNELS | layers.KERNELS
 _OPERATIONS = {"mul": "multiply", "mod": "floormod", "max": "maximum", "min": "minimum"}
 
 
@@ -28,7 +29,6 @@ def weights_of(block: Block) -> list[Value]:
 
 
 def emit(
-    target: str,
     block: Block,
     inputs: Sequence[Any],
     conditions: Sequence[Condition],
@@ -41,13 +41,14 @@ def emit(
         _input(index, x, param.type)
         for index, (x, param) in enumerate(zip(inputs, block.params, strict=True))
     ]
-    if target == "tensorflow" and conditions:
-        with tf.control_dependencies(list(map(_Checks(block, tensors).assertion, conditions))):
+    if conditions:
+        checks = _SizeChecks(block, tensors)
+        with tf.control_dependencies(list(map(checks.assertion, conditions))):
             tensors = [tf.identity(x) for x in tensors]
     weights = {
         x: tf.convert_to_tensor((variables or {}).get(x, x.const)) for x in weights_of(block)
     }
-    return _Scope(KERNELS[target], ChainMap(weights)).run(block, tensors)
+    return _Scope(ChainMap(weights)).run(block, tensors)
 
 
 def static_shape(of: Type) -> Any:
@@ -66,7 +67,9 @@ def _input(index: int, given: Any, expected: Type) -> Tensor:
     return tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
 
 
-class _Checks(Sizes[Tensor]):
+class _SizeChecks(Sizes[Tensor]):
+    """Computes symbolic sizes from the inputs' shapes, as TensorFlow ops."""
+
     def __init__(self, block: Block, tensors: Sequence[Tensor]) -> None:
         super().__init__([param.shape for param in block.params])
         self._tensors = tensors
@@ -90,7 +93,6 @@ class _Checks(Sizes[Tensor]):
 class _Scope:
     """One TensorFlow graph: the function's own, or that of a loop or branch within it."""
 
-    kernels: Mapping[str, Kernel]
     tensors: ChainMap[Value, Tensor]
 
     def run(self, block: Block, params: Sequence[Tensor]) -> list[Tensor]:
@@ -109,11 +111,11 @@ class _Scope:
         return self.tensors[value] if value in self.tensors else tf.constant(value.const)
 
     def _nested(self, block: Block, params: Sequence[Tensor] = ()) -> list[Tensor]:
-        return _Scope(self.kernels, self.tensors.new_child()).run(block, params)
+        return _Scope(self.tensors.new_child()).run(block, params)
 
     def _apply(self, node: Node) -> Sequence[Tensor]:
         op, args = node.op, [self._read(arg) for arg in node.args]
-        call = Call(op, node.args, [self._read(vector) for vector in node.sizes])
+        call = KernelCall(op, node.args, [self._read(vector) for vector in node.sizes])
         if op.name == "while":
             condition, body = node.blocks
             results = tf.while_loop(
@@ -126,10 +128,10 @@ class _Scope:
             then, otherwise = node.blocks
             results = tf.cond(args[0], lambda: self._nested(then), lambda: self._nested(otherwise))
         elif op.name in LINEAR:
-            results = self.kernels[op.name](call, *args[:2])
+            results = _KERNELS[op.name](call, *args[:2])
             results = tf.nn.bias_add(results, args[2]) if args[2:] else results
             if activation := op.params.get("activation"):
-                results = self.kernels[activation](call, results)
+                results = _KERNELS[activation](call, results)
         else:
-            results = self.kernels[op.name](call, *args)
+            results = _KERNELS[op.name](call, *args)
         return list(tf.nest.flatten(results))

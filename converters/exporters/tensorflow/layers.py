@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from jaxcross.converters.exporters.tensorflow.call import Call, Kernel, Tensor, plain
+from jaxcross.converters.exporters.tensorflow.call import Kernel, KernelCall, Tensor, plain
 
 
 def _spatial(sizes: Sequence[int]) -> list[int]:
@@ -24,7 +24,13 @@ def _convolution(raw_op: Any) -> Kernel:
     )
 
 
-def _conv2d_transpose(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
+def _depthwise(call: KernelCall, x: Tensor, kernel: Tensor) -> Tensor:
+    """Uses `tf.nn`, which dilates by rearranging the input. The raw op cannot, on the CPU."""
+    strides, dilations = _spatial(call["strides"]), list(call["dilations"])
+    return tf.nn.depthwise_conv2d(x, kernel, strides, call["padding"], dilations=dilations)
+
+
+def _conv2d_transpose(call: KernelCall, x: Tensor, kernel: Tensor) -> Tensor:
     return tf.raw_ops.Conv2DBackpropInput(
         input_sizes=call.sizes[0],
         filter=kernel,
@@ -40,18 +46,18 @@ def _pool(function: Any) -> Kernel:
     )
 
 
-def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+def _matmul(call: KernelCall, a: Tensor, b: Tensor) -> Tensor:
     return tf.matmul(a, b, transpose_a=call["transpose_a"], transpose_b=call["transpose_b"])
 
 
-def _svd(call: Call, x: Tensor) -> Any:
+def _svd(call: KernelCall, x: Tensor) -> Any:
     if not call["compute_uv"]:
         return tf.linalg.svd(x, compute_uv=False)
     s, u, v = tf.linalg.svd(x, full_matrices=call["full_matrices"])
     return s, u, tf.linalg.adjoint(v)
 
 
-def _eigh(call: Call, x: Tensor) -> Any:
+def _eigh(call: KernelCall, x: Tensor) -> Any:
     values, vectors = tf.linalg.eigh(x)
     return vectors, tf.math.real(values)
 
@@ -59,8 +65,7 @@ def _eigh(call: Call, x: Tensor) -> Any:
 KERNELS: dict[str, Kernel] = {
     "matmul": _matmul,
     "conv2d": _convolution(tf.raw_ops.Conv2D),
-    "grouped_conv2d": _convolution(tf.raw_ops.Conv2D),
-    "depthwise_conv2d": _convolution(tf.raw_ops.DepthwiseConv2dNative),
+    "depthwise_conv2d": _depthwise,
     "conv3d": _convolution(tf.raw_ops.Conv3D),
     "conv2d_transpose": _conv2d_transpose,
     "max_pool": _pool(tf.nn.max_pool2d),

@@ -1,4 +1,4 @@
-"""TensorFlow itself, on any device, without XLA."""
+"""The ops and dtypes that TensorFlow has without XLA, and the workarounds for its faults."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ TARGET = Target(
 
 
 def _max_pool(g: Rewriter, node: Node) -> Value:
-    """MaxPool skips NaN. An average, of numbers that cannot cancel, shows where it did."""
+    """Puts back the NaN that MaxPool skips, found by an average pool of the absolute values."""
     (x,) = node.args
     sizes = x if guards.is_rectified(x) else g.each("abs", x)
     (average,) = g.apply(Op("avg_pool", node.op.outs, node.op.params), [sizes])

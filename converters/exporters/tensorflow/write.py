@@ -18,7 +18,7 @@ _LEAST_SHARED = 2048  # Bytes. A variable costs about that much in the graphs.
 
 
 def write(models: Mapping[str, Model], folder: Path) -> None:
-    """A signature for each. The large weights become variables, which all of them share."""
+    """Saves each model as a signature. Large weights become variables that the signatures share."""
     weights = {x: None for model in models.values() for x in weights_of(model.block)}
     least = MIN_LARGE_BYTES if len(models) == 1 else _LEAST_SHARED
     large = [x for x in weights if x.size * x.dtype.itemsize >= least]
@@ -26,9 +26,7 @@ def write(models: Mapping[str, Model], folder: Path) -> None:
     def served(model: Model) -> saved_model.Served:
         def apply(*tensors: Any) -> list[Any]:
             variables = dict(zip(large, tensors, strict=False))
-            return emit(
-                "tensorflow", model.block, tensors[len(large) :], model.conditions(), variables
-            )
+            return emit(model.block, tensors[len(large) :], model.conditions(), variables)
 
         specs = [
             tf.TensorSpec(static_shape(x.type), tf.as_dtype(x.dtype), name)

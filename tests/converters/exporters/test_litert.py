@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from jax import lax
 
 from jaxcross.converters.exporters.litert import file
-from jaxcross.converters.plain_tf import lower
+from jaxcross.converters.exporters.tensorflow.convert import lower
 from tests.converters.passes.support import linen
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 
@@ -34,7 +34,7 @@ def test_operators_have_the_versions_that_tensorflows_converter_gives_them(tmp_p
     program = program_of(model, inputs)
     with loaded(started("litert"), program, tmp_path) as run:
         assert_agrees(run, program, inputs)
-    function = tf.function(lower(model, program.input_specs, target="litert"), autograph=False)
+    function = tf.function(lower(model, program.input_specs), autograph=False)
     concrete = function.get_concrete_function(*map(tf.constant, inputs))
     theirs = versions(
         tf.lite.TFLiteConverter.from_concrete_functions([concrete], function).convert()

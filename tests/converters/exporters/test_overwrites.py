@@ -2,9 +2,20 @@
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from jaxcross.converters.plain_tf.litert_file import without_overwrites
+from jaxcross.converters.exporters.litert import file, overwrites
+
+
+def _repaired(content):
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    overwrites.prevent(model)
+    return bytes(file.packed(model))
+
+
+def _ops(content):
+    return schema.Model.GetRootAs(content).Subgraphs(0).OperatorsLength()
 
 
 def _converted(fn):
@@ -26,9 +37,9 @@ def _sorted(x):
 def test_a_tensor_in_use_is_no_longer_overwritten():
     content, x = _converted(_sorted), np.array([5, 0, 2], np.int32)
     assert _run(content, x).tolist() != [[1, 8, 15]], "LiteRT is mended: remove the repair."
-    assert _run(without_overwrites(content), x).tolist() == [[1, 8, 15]]
+    assert _run(_repaired(content), x).tolist() == [[1, 8, 15]]
 
 
 def test_a_file_that_is_not_at_risk_stays_as_it_is():
     content = _converted(lambda x: x * x + 1)
-    assert without_overwrites(content) is content
+    assert _ops(_repaired(content)) == _ops(content)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jaxcross.converters.plain_tf import to_tensorflow
+from jaxcross.converters.exporters.tensorflow.convert import to_tensorflow
 from tests.converters.lowering.support import floats
 
 pytestmark = pytest.mark.quick
@@ -81,19 +81,19 @@ def test_sizes_that_break_the_polymorphic_shapes_are_an_error():
 
 
 def test_wrong_use_names_the_remedy():
-    with pytest.raises(ValueError, match="Choose from: tensorflow, tfjs"):
-        to_tensorflow(jnp.sin, target="tflite")
+    with pytest.raises(ValueError, match="use jax2tf"):
+        to_tensorflow(jnp.sin, enable_xla=True)
     with pytest.raises(ValueError, match="does not match the 1 positional"):
         to_tensorflow(jnp.sin, ["b", "b"])(floats(2))
     with pytest.raises(ValueError, match="name its unknown dimensions in polymorphic_shapes"):
         tf.function(to_tensorflow(jnp.sin)).get_concrete_function(tf.TensorSpec([None]))
 
 
-def test_the_onnx_target_adds_up_repeated_indices_before_it_scatters():
+def test_a_scatter_of_any_length_adds_up_repeated_indices():
     def totals(x, ids):
         return jax.ops.segment_sum(x, ids, 4), jax.ops.segment_max(x, ids, 4)
 
-    converted = to_tensorflow(totals, ["(n, _)", "(n,)"], target="onnx")
+    converted = to_tensorflow(totals, ["(n, _)", "(n,)"])
     specs = tf.TensorSpec([None, 2]), tf.TensorSpec([None], tf.int32)
     x, ids = np.arange(18, dtype=np.float32).reshape(9, 2), np.int32([2, 0, 2, 2, 7, 0, 2, 3, 2])
     found = tf.function(converted, input_signature=specs)(x, ids)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxcross.converters.backends import LostFeatureError
+from jaxcross.converters.exporters.tensorflow.convert import lower
 from jaxcross.converters.jax_compat import health
 from jaxcross.converters.jax_compat.features import Feature
-from jaxcross.converters.plain_tf import lower
 from jaxcross.harness.tasks import executables
 from tests.support import jaxcross, write
 

@@ -14,30 +14,26 @@ import tensorflow as tf
 from jax import lax
 from jax.experimental import io_callback
 
-from jaxcross.converters.plain_tf import (
-    UnsupportedError,
-    carrier_dtype,
-    from_carrier,
-    lower,
-    to_carrier,
-)
+from jaxcross.converters.exporters.tensorflow.convert import lower
+from jaxcross.converters.lowering.errors import UnsupportedError
+from jaxcross.converters.signature import Dtypes
 from tests.converters.lowering.support import COLUMNS, assert_agree, case, floats
 from tests.converters.programs import assert_agrees, loaded, program_of, started
 
 pytestmark = pytest.mark.quick
 
 
-def graph_of(fn, *arrays, target="tensorflow"):
+def graph_of(fn, *arrays):
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
-    lowered = lower(lambda *xs: jax.tree.leaves(fn(*xs)), specs, target=target)
+    lowered = lower(lambda *xs: jax.tree.leaves(fn(*xs)), specs)
     return (
         tf.function(lowered, autograph=False).get_concrete_function(*map(tf.constant, arrays)).graph
     )
 
 
-def ops_of(fn, *arrays, target="tensorflow"):
+def ops_of(fn, *arrays):
     """The top level's ops, in order, less those that compute nothing."""
-    types = [op.type for op in graph_of(fn, *arrays, target=target).get_operations()]
+    types = [op.type for op in graph_of(fn, *arrays).get_operations()]
     return [name for name in types if name not in ("Const", "Identity", "Placeholder", "Reshape")]
 
 
@@ -48,9 +44,9 @@ def _unsupported(x):
     return lax.scan(lambda h, _: (jnp.linalg.eigvals(h).real * h, None), c, length=3)[0]
 
 
-def test_one_error_lists_every_unsupported_primitive_with_its_line():
+def test_one_error_lists_every_unsupported_primitive_with_its_line(tmp_path):
     with pytest.raises(UnsupportedError) as caught:
-        graph_of(_unsupported, floats(2, 2), target="tfjs")
+        started("tfjs").convert(program_of(lambda x: [_unsupported(x)], [floats(2, 2)]), tmp_path)
     first = inspect.getsourcelines(_unsupported)[1]
     found = {(r.primitive, r.place.partition(" (")[0]) for r in caught.value.refusals}
     lines = [("pure_callback", 1), ("schur", 2), ("schur", 3), ("eig", 4)]
@@ -70,14 +66,14 @@ def test_effects_are_refused_but_dead_code_and_debug_prints_are_dropped():
         graph_of(lambda x: (io_callback(print, None, x), x), floats(2))
 
 
-def test_float64_is_computed_or_refused_and_never_narrowed():
+def test_float64_is_computed_or_refused_and_never_narrowed(tmp_path):
     x = np.array([1 + 1e-12])
     with jax.enable_x64(True):
         spec = [jax.ShapeDtypeStruct(x.shape, x.dtype)]
         (found,) = lower(lambda x: [jnp.log(x)[x.argmax()]], spec)(x)
         assert found.numpy() == pytest.approx(np.log(x[0]), rel=1e-12, abs=0)
         with pytest.raises(UnsupportedError, match="there is no float64"):
-            lower(lambda x: [jnp.log(x)], spec, target="tfjs")
+            started("tfjs").convert(program_of(lambda x: [jnp.log(x)], [x]), tmp_path)
 
 
 def test_references_are_lowered_as_values():
@@ -117,13 +113,20 @@ def test_an_input_of_the_wrong_type_is_named():
 
 def test_carriers_lose_nothing_and_hide_nothing():
     words = np.array([0, 2**31, 2**32 - 1], np.uint32)
-    assert to_carrier("tfjs", words).tolist() == [0, -(2**31), -1]
-    assert from_carrier("tfjs", to_carrier("tfjs", words), np.uint32).tolist() == words.tolist()
-    assert carrier_dtype("tensorflow", jnp.bfloat16) == jnp.bfloat16
+    carriers = {"uint32": "int32", "uint8": "int32", "bfloat16": "float32"}
+
+    def restore(array, dtype):
+        return Dtypes("tfjs", [], [dtype], carriers).restore([array])[0]
+
+    (carried,) = Dtypes("tfjs", ["uint32"], [], carriers).carry([words])
+    assert carried.tolist() == [0, -(2**31), -1]
+    assert restore(carried, "uint32").tolist() == words.tolist()
+    half = jax.ShapeDtypeStruct((), jnp.bfloat16)
+    assert lower(lambda x: [-x], [half])(tf.ones((), tf.bfloat16))[0].dtype == tf.bfloat16
     with pytest.raises(ValueError, match="values that are not uint8"):
-        from_carrier("tfjs", np.array([256], np.int32), np.uint8)
+        restore(np.array([256], np.int32), "uint8")
     with pytest.raises(ValueError, match="values that are not bfloat16"):
-        from_carrier("tfjs", np.array([1.001], np.float32), jnp.bfloat16)
+        restore(np.array([1.001], np.float32), "bfloat16")
 
 
 def test_layers_become_the_ops_that_runtimes_fuse():
@@ -151,7 +154,7 @@ def test_channels_first_costs_one_transpose_at_each_end():
             x = lax.reduce_window(x, -np.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
         return x
 
-    counts = Counter(ops_of(layers, floats(2, 2, 16, 16), target="litert"))
+    counts = Counter(ops_of(layers, floats(2, 2, 16, 16)))
     assert (counts["Transpose"], counts["BiasAdd"], counts["Relu"]) == (2, 3, 3)
 
 

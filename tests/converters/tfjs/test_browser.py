@@ -59,7 +59,7 @@ def status_in_browser(folder, profile):
 @pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH.")
 def test_the_page_agrees_with_jax_and_would_say_if_it_did_not(tmp_path):
-    started("jax2tfjs")
+    started("tfjs")
     ignored = shutil.ignore_patterns("node_modules", "model")
     site = shutil.copytree(ROOT / "examples/browser", tmp_path / "site", ignore=ignored)
     (site / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")

@@ -18,7 +18,7 @@ DENSE = program_of(lambda w, x: [x @ w], [X], [floats(8, 8)])
 
 @pytest.mark.parametrize(("option", "ran"), [("auto", "wasm"), ("wasm", "wasm"), ("cpu", "cpu")])
 def test_says_which_back_end_ran_and_times_inside_node(option, ran, tmp_path):
-    converter = started("jax2tfjs", backend=option)
+    converter = started("tfjs", backend=option)
     with loaded(converter, DENSE, tmp_path) as run:
         assert_agrees(run, DENSE, [X])
         assert isinstance(run, SelfTimed)
@@ -28,7 +28,7 @@ def test_says_which_back_end_ran_and_times_inside_node(option, ran, tmp_path):
 
 def test_falls_back_to_cpu_only_when_allowed_and_says_why(tmp_path):
     program = program_of(lambda x: [jax.lax.complex(x, -x)], [X])
-    converter = started("jax2tfjs")
+    converter = started("tfjs")
     with loaded(converter, program, tmp_path) as run:
         assert_agrees(run, program, [X])
     (note,) = converter.notes
@@ -43,7 +43,7 @@ def test_a_cell_leaves_no_tensor_behind(tmp_path):
     def model(w, x):
         return list(jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), h), x, length=20))
 
-    converter, program = started("jax2tfjs"), program_of(model, [X], [floats(8, 8) / 4])
+    converter, program = started("tfjs"), program_of(model, [X], [floats(8, 8) / 4])
     before = converter.server().request("start", settings=converter.settings())
     with loaded(converter, program, tmp_path) as run:
         assert_agrees(run, program, [X])
@@ -57,7 +57,7 @@ def test_a_loop_reads_its_weights_and_unused_ones_are_left_out(tmp_path):
 
     weights = [floats(128, 128, seed=seed) / 20 for seed in range(3)]
     program = program_of(model, [floats(2, 128)], weights)
-    with loaded(started("jax2tfjs"), program, tmp_path) as run:
+    with loaded(started("tfjs"), program, tmp_path) as run:
         assert_agrees(run, program, [floats(2, 128)])
     assert sum(shard.stat().st_size for shard in tmp_path.glob("*.bin")) < 2.1 * weights[0].nbytes
 
@@ -65,12 +65,12 @@ def test_a_loop_reads_its_weights_and_unused_ones_are_left_out(tmp_path):
 def test_an_input_may_be_empty(tmp_path):
     inputs = [floats(0, 8), X]
     program = program_of(lambda none, x: [jnp.concatenate([none, x]), none], inputs)
-    with loaded(started("jax2tfjs"), program, tmp_path) as run:
+    with loaded(started("tfjs"), program, tmp_path) as run:
         assert_agrees(run, program, inputs)
 
 
 def test_node_stays_warm_and_is_replaced_when_it_dies(tmp_path):
-    with loaded(started("jax2tfjs"), DENSE, tmp_path) as run:
+    with loaded(started("tfjs"), DENSE, tmp_path) as run:
         first = servers.node()
         assert_agrees(run, DENSE, [X])
         assert servers.node() is first
@@ -82,7 +82,7 @@ def test_node_stays_warm_and_is_replaced_when_it_dies(tmp_path):
 
 def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     forever = program_of(lambda x: [jax.lax.while_loop(lambda x: x[0, 0] < 2, jnp.sin, x)], [X])
-    started("jax2tfjs").convert(forever, tmp_path)
+    started("tfjs").convert(forever, tmp_path)
     code = """if True:
         import pathlib, sys, numpy
         from jaxcross.converters.columns.tfjs import Tfjs

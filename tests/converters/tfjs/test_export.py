@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxcross.converters.exporters.tfjs.export import to_tfjs
-from jaxcross.converters.plain_tf import UnsupportedError
+from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.runtimes.web import servers
 from tests.converters.programs import floats, started
 
@@ -34,7 +34,7 @@ class Extra(NamedTuple):
 
 @pytest.fixture(autouse=True)
 def _tfjs():
-    started("jax2tfjs")
+    started("tfjs")
 
 
 @pytest.mark.quick
