@@ -34,18 +34,18 @@ _LAZY = {
     "export": "harness.api.export",
     "search": "harness.api.search",
     "to_tensorflow": "converters.exporters.tensorflow.convert",
-    "to_tfjs": "converters.exporters.tfjs.export",
+    "to_tfjs": "harness.api.to_tfjs",
 }
 
 if TYPE_CHECKING:
     from jaxcross import metrics
     from jaxcross.converters.exporters.tensorflow.convert import to_tensorflow
-    from jaxcross.converters.exporters.tfjs.export import to_tfjs
     from jaxcross.converters.lowering.errors import UnsupportedError
     from jaxcross.harness.api.check import assert_converts, check
     from jaxcross.harness.api.checked import Checked
     from jaxcross.harness.api.export import ExportError, export
     from jaxcross.harness.api.search import search
+    from jaxcross.harness.api.to_tfjs import to_tfjs
     from jaxcross.reports.results import CellResult, Status
 else:
 

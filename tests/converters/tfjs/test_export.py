@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcross.converters.exporters.tfjs.export import to_tfjs
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.runtimes.web import servers
+from jaxcross.harness.api.to_tfjs import to_tfjs
 from tests.converters.programs import floats, started
 
 PREDICT = """
