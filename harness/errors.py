@@ -28,7 +28,7 @@ class UnusableModelError(UsageError):
 
 @contextlib.contextmanager
 def writing_to(destination: Path) -> Iterator[None]:
-    """Tells a place that cannot be written to as wrong use."""
+    """Turns a failure to write at `destination` into a `UsageError`."""
     try:
         yield
     except ForeignFolderError as error:

@@ -8,7 +8,7 @@ import re
 
 
 def _errors(*names: str) -> list[str]:
-    """As C, Python and Node word them."""
+    """Patterns for the named `errno` codes, as C, Python and Node word them."""
     codes = [getattr(errno, name) for name in names]
     words = (*names, *map(os.strerror, codes), *(f"Errno {code}" for code in codes))
     return [rf"\b{text}\b" for text in words]

@@ -54,7 +54,7 @@ def join(folder: Location, name: str) -> str:
 
 
 def describe(location: Location) -> Entry:
-    """What is at a location."""
+    """Tells whether a location is a file or a folder, and its size."""
     with _explained("read", location):
         if not is_remote(location):
             return _local_entry(_local(location))
@@ -63,7 +63,7 @@ def describe(location: Location) -> Entry:
 
 
 def list_folder(location: Location) -> list[Entry]:
-    """What a folder holds, in order of name."""
+    """Lists a folder's files and folders, in order of name."""
     with _explained("list", location):
         entries = []
         if is_remote(location):
@@ -113,7 +113,7 @@ def fetch(location: Location, scratch: Path) -> Path:
 
 @contextlib.contextmanager
 def local_copy(location: Location) -> Iterator[Path]:
-    """`fetch`, into a temporary folder that is removed afterwards."""
+    """Fetches a location into a temporary folder, which is removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="jaxcross-") as scratch:
         yield fetch(location, Path(scratch))
 
@@ -131,7 +131,7 @@ def upload(folder: Path, location: Location) -> None:
 
 
 def check_writable(folder: Location) -> None:
-    """Writes an empty object into a remote folder, and removes it. Only that proves the right."""
+    """Proves that a remote folder is writable, by adding an empty object and removing it."""
     with _explained("write to", folder):
         files, path = _open(folder)
         probe = join(path, f".jaxcross-{os.urandom(8).hex()}.part")

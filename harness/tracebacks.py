@@ -67,6 +67,6 @@ def describe(error: BaseException) -> str:
 
 
 def summarize(error: BaseException) -> str:
-    """As `describe`, and the user's line at which it was raised."""
+    """Describes an exception, and adds the user's line at which it was raised."""
     where = users_line(error)
     return describe(error) + (f"\nRaised at {where}" if where else "")

@@ -15,6 +15,7 @@ import psutil
 
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.harness.workers import machine
+from jaxcross.harness.workers.interpreter import WORKER_VARIABLE
 from jaxcross.harness.workers.process import Worker
 from jaxcross.harness.workers.protocol import Died, Done, NotStarted, Outcome, Task
 from jaxcross.harness.workers.queue import Job, JobQueue
@@ -23,16 +24,24 @@ from jaxcross.harness.workers.scratch import scratch_folder
 T = TypeVar("T")
 
 WARMUP_SECONDS = 600.0
-WORKER_VARIABLE = "JAXCROSS_WORKER"  # Set in the environment of every worker.
 _POLL_SECONDS = 0.1
 # A worker that holds more than this between jobs, or half its limit, is replaced.
 _RETIRE_BYTES = 5 << 29
-# So is one that a job would take past the first, if it holds more than a new one soon does.
+# So is a worker that its next job would take past _PEAK_BYTES, unless it holds under _USED_BYTES,
+# as a new worker soon would.
 _PEAK_BYTES, _USED_BYTES = 2_900_000_000, 1_200_000_000
 
 
 @dataclass(eq=False)
 class _Slot:
+    """A worker, with what it is doing and what it has done.
+
+    Attributes:
+        warmup: The warm-up that is running ahead of `job`.
+        warmed: The warm-ups that have run.
+        exposed: Whether a job that may corrupt memory has run here.
+    """
+
     worker: Worker
     lane: str
     group: str | None = None
@@ -53,9 +62,9 @@ class Pool:
         measuring: Gives each job a new process, held to `threads` cores.
 
     Attributes:
-        scratch: Also free for the jobs' own files.
-        peak_memory: The most that a worker has held.
-        say: Hears what tasks have to tell the user.
+        scratch: Jobs may keep their own files there too.
+        peak_memory: The most bytes that a worker has held.
+        say: Called with each sentence that a task has for the user.
     """
 
     def __init__(
@@ -80,7 +89,7 @@ class Pool:
         _kill_strays(self.scratch)
 
     def submit(self, job: Job[Any]) -> None:
-        """Queues a job. It runs during `run`."""
+        """Queues a job, which `run` then runs."""
         self._queue.put(job)
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
@@ -124,30 +133,37 @@ class Pool:
             self._retire(slot)
 
     def _assign(self) -> None:
+        """Starts waiting jobs until `size` workers are busy."""
         while self._queue and sum(bool(slot.job) for slot in self._slots) < self.size:
-            lanes = self._queue.lanes()
-            idle = sorted((s for s in self._slots if not s.job), key=lambda s: -len(s.warmed))
-            if dead := [slot for slot in idle if not slot.worker.alive]:
-                self._retire(dead[0])
-                continue
+            lanes, idle = self._queue.lanes(), self._idle_slots()
             slot = self._warm_slot(lanes, idle)
             claimed = {s.group for s in self._slots if s.job and s.group is not None}
             lane, group = (slot.lane, slot.group) if slot else (lanes[0], None)
             job = self._queue.take(lane, group, claimed)
             if failed := [self._failed[task] for task in job.warmups if task in self._failed]:
                 job.then(failed[0])
-                continue
-            if slot and slot.worker.memory > max(_USED_BYTES, _PEAK_BYTES - job.needs):
-                self._retire(slot)
-                idle.remove(slot)
-                slot = None
-            if slot is None:
-                if not self._has_room():
-                    self._retire(idle[-1])
-                slot = _Slot(self._spawn(), job.lane)
-                self._slots.append(slot)
-            slot.job, slot.group = job, job.group
-            self._advance(slot, job)
+            else:
+                self._start(job, slot)
+
+    def _idle_slots(self) -> list[_Slot]:
+        """The living workers that have no job, the warmest first. Dead ones are retired."""
+        for slot in [slot for slot in self._slots if not (slot.job or slot.worker.alive)]:
+            self._retire(slot)
+        return sorted((s for s in self._slots if not s.job), key=lambda s: -len(s.warmed))
+
+    def _start(self, job: Job[Any], slot: _Slot | None) -> None:
+        """Runs a job in `slot`, or in a new worker if there is none or it holds too much memory."""
+        if slot and slot.worker.memory > max(_USED_BYTES, _PEAK_BYTES - job.needs):
+            self._retire(slot)
+            slot = None
+        if slot is None:
+            idle = self._idle_slots()
+            if idle and not self._has_room():
+                self._retire(idle[-1])
+            slot = _Slot(self._spawn(), job.lane)
+            self._slots.append(slot)
+        slot.job, slot.group = job, job.group
+        self._advance(slot, job)
 
     def _warm_slot(self, lanes: list[str], idle: list[_Slot]) -> _Slot | None:
         """An idle worker for one of the lanes, or None to start one for the first.
