@@ -1,1 +1,1 @@
-"""Runtimes: one short module each, with a `load` that gives a function on lists of arrays."""
+"""Where each loader runs (`hosts/`), and what a runtime's files, logs and errors tell."""

@@ -9,12 +9,38 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters.base import NoRuntimeError
 from jaxcross.converters.litert_versions import SIGNATURES, since
-from jaxcross.converters.placement import FileOp
+from jaxcross.converters.loaders.litert import MODEL_FILE
+from jaxcross.converters.loaders.session import Facts
+from jaxcross.converters.placement import FileOp, Where
+
+
+def where(folder: Path, facts: Facts) -> Where:
+    """The release that the file needs, the delegate's share, and the ops that a GPU refused."""
+    model, share, on_cpu = opened(folder / MODEL_FILE), facts.delegated, list[FileOp]()
+    if facts.gpu and share is None:
+        share, on_cpu = left_to_cpu(model, facts.log)
+    return Where(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(model))
+
+
+def script_entries(folder: Path) -> dict[str, Any]:
+    """For `web/litert.js`: the file, and the names of each signature's tensors."""
+    listed = signatures(opened(folder / MODEL_FILE))
+    return {name: {"file": MODEL_FILE, **names} for name, names in listed.items()}
+
+
+def refuse_flex(folder: Path) -> None:
+    """Raises `NoRuntimeError` if the file needs the Flex delegate."""
+    if ops := flex_ops(opened(folder / MODEL_FILE)):
+        raise NoRuntimeError(
+            "The model needs the Flex delegate, which ai-edge-litert does not have, for: "
+            + ", ".join(ops)
+        )
 
 
 def opened(path: Path) -> Any:
-    """The file's table, which is read only as it is asked."""
+    """The file's FlatBuffers table, mapped and not read into memory."""
     from ai_edge_litert import schema_py_generated as schema
 
     with path.open("rb") as file:
@@ -22,7 +48,7 @@ def opened(path: Path) -> Any:
 
 
 def signatures(model: Any) -> dict[str, dict[str, list[str]]]:
-    """The names of each one's `inputs` and `outputs`, in the file's order."""
+    """The names of each signature's `inputs` and `outputs`, in the file's order."""
     return {
         each.SignatureKey().decode(): {
             "inputs": [each.Inputs(i).Name().decode() for i in range(each.InputsLength())],
@@ -49,7 +75,7 @@ def oldest_runtime(model: Any) -> str:
 
 
 def operators(model: Any) -> Iterator[FileOp]:
-    """Those of every subgraph. The exporter names a tensor after its modules and its line."""
+    """The operators of every subgraph. A tensor's name holds its modules and its line."""
     names = list(map(_name, _codes(model)))
     for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
         for op in map(graph.Operators, range(graph.OperatorsLength())):
@@ -58,16 +84,14 @@ def operators(model: Any) -> Iterator[FileOp]:
 
 
 def left_to_cpu(model: Any, log: Iterable[str]) -> tuple[float | None, list[FileOp]]:
-    """The share of operators that the GPU delegate's log says it took, and those that it names.
+    """The share of operators that the GPU delegate's log says it took, and the refused ones.
 
-    It names kinds, so each operator of such a kind is given.
+    The log names only kinds of operator, so every operator of such a kind is returned.
     """
     text, ops = "\n".join(log), list(operators(model))
     refused = set(re.findall(r"^(?:\w+: )?([A-Z][A-Z\d_]+): ", text, re.MULTILINE))
     counts = re.findall(r"(?:(\d+)|No) operations will run on the GPU.*? (\d+) operations", text)
-    on_cpu = sum(
-        int(count) for _, count in set(counts)
-    )  # A loop's body is reported again and again.
+    on_cpu = sum(int(count) for _, count in set(counts))  # A loop's body is reported many times.
     share = max(0.0, 1 - on_cpu / len(ops)) if counts else None
     return share, [op for op in ops if op.kind in refused]
 

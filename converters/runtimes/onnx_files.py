@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import ONNX
-from jaxcross.converters.placement import FileOp
+from jaxcross.converters.loaders.layout import Layout
+from jaxcross.converters.loaders.onnxruntime import MODEL_FILE
+from jaxcross.converters.loaders.session import Facts
+from jaxcross.converters.placement import FileOp, Where
 
 Release = tuple[int, ...]
 
@@ -18,8 +21,22 @@ _FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
 _OPERATORS = {"MatMulNBits": 17}
 
 
+def where(folder: Path, facts: Facts) -> Where:
+    """The release that the files need and, on a GPU, the nodes that were left to the CPU."""
+    models = graphs_in(folder)
+    share, on_cpu = left_to_cpu(models, facts.log) if facts.gpu else (None, [])
+    return Where(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(models))
+
+
+def script_entries(folder: Path) -> dict[str, Any]:
+    """For `web/onnx.js`: each entry point's graph, and the files of weights beside it."""
+    data = [file.name for file in folder.glob("*.data")]
+    files = Layout.read(folder).files(MODEL_FILE, "{}.onnx")
+    return {name: {"file": file, "data": data} for name, file in files.items()}
+
+
 def newest_opset(release: Release) -> int:
-    """The last that a release takes, of those that are known here."""
+    """The newest operator set that a release takes, of those that are known here."""
     return max((n for n, minor in _OPSETS.items() if (1, minor) <= release), default=0)
 
 
@@ -29,7 +46,7 @@ def graphs_in(folder: Path) -> list[Any]:
 
 
 def nodes_of(graph: Any) -> Iterator[Any]:
-    """Those in loops and branches too."""
+    """A graph's nodes, with those in its loops and branches."""
     for node in graph.node:
         yield node
         for attribute in node.attribute:
@@ -37,7 +54,7 @@ def nodes_of(graph: Any) -> Iterator[Any]:
 
 
 def oldest_runtime(models: Iterable[Any]) -> str:
-    """The first release with what they declare. Empty if that is newer than any known here."""
+    """The first release that takes the models. Empty if it is newer than any known here."""
     needs: list[int | None] = []
     for model in models:
         opsets = [x.version for x in model.opset_import if x.domain in ("", "ai.onnx")]
@@ -48,9 +65,9 @@ def oldest_runtime(models: Iterable[Any]) -> str:
 
 
 def left_to_cpu(models: Sequence[Any], log: Iterable[str]) -> tuple[float | None, list[FileOp]]:
-    """The share of nodes that a verbose log puts on the GPU, and the others.
+    """The share of nodes that a verbose log puts on the GPU, and the other nodes.
 
-    Those that only compute sizes are on the CPU by design, and do not count.
+    Nodes that only compute sizes are on the CPU by design, and do not count.
     """
     nodes = {node.name: node for model in models for node in nodes_of(model.graph) if node.name}
     of_sizes = {name for model in models for name in _of_sizes(model.graph)}

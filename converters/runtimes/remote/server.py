@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.runtimes.side.guest import wire
+from jaxcross.converters.loaders import wire
 
 _CAUSE = re.compile(r"(?!WARNING).*(error|check failed)", re.IGNORECASE)
 
@@ -69,7 +69,7 @@ class Server:
             wire.send(self._requests, {"command": command, **fields}, tensors)
             reply, outputs = wire.receive(self._replies)
         except (EOFError, BrokenPipeError):
-            raise RemoteError(self._obituary()) from None
+            raise RemoteError(self._exit_reason()) from None
         except BaseException:  # Half a message is in the pipe.
             self.stop()
             raise
@@ -103,7 +103,7 @@ class Server:
         self._log.truncate(0)
         return text.splitlines()
 
-    def _obituary(self) -> str:
+    def _exit_reason(self) -> str:
         code, lines = self.process.wait(), self._printed()
         self.stop()
         how = f"by signal {-code}" if code < 0 else f"with exit code {code}"

@@ -1,4 +1,4 @@
-// Answers `remote/model.py`, in Node or in a page.
+// Answers `remote/session.py`, in Node or in a page.
 
 const models = new Map();
 
@@ -39,7 +39,8 @@ export function commands(runtime, reader) {
     },
 
     async facts({ id }) {
-      return { whole: models.get(id).model.whole };
+      const { whole } = models.get(id).model;
+      return { whole, delegated: whole ? 1 : null };
     },
 
     async dispose({ id }) {

@@ -1,0 +1,168 @@
+"""A loaded model, which carries its state from call to call, and what every loader offers."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .dtypes import Dtypes, carried, restored
+from .layout import SIGNATURE, Layout
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a runtime opens a file. A loader ignores the fields that its runtime lacks.
+
+    Attributes:
+        threads: None leaves the number to the runtime.
+        numbered: Whether tensors go by the names `input_0`, `output_0` and so on, and not by their
+            order. Other projects' converters reorder tensors, and drop unused inputs.
+        float16: Whether a GPU computes in 16 bits.
+        backend: The back end of TensorFlow.js in Node.
+        pinned_module: The runtime's module, if that is a chosen older release.
+    """
+
+    threads: int | None = None
+    numbered: bool = False
+    float16: bool = False
+    backend: str = ""
+    pinned_module: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a runtime tells of where it ran a model.
+
+    Attributes:
+        adapter: The GPU's name, or on the CPU that of the kernels, such as `XNNPACK`.
+        backend: The back end of a JavaScript runtime.
+        delegated: The share of the ops that the adapter took, if the runtime gives it directly.
+        log: The lines that the runtime printed as it loaded the model.
+        read_back: The kernels of TensorFlow.js that read their operands back from the GPU.
+    """
+
+    adapter: str = ""
+    gpu: bool = False
+    backend: str = ""
+    delegated: float | None = None
+    log: Sequence[str] = ()
+    read_back: Sequence[str] | None = None
+
+
+class Session(abc.ABC):
+    """A loaded model, which carries its own state from call to call.
+
+    Attributes:
+        own_seconds: If the model is in another process, what the last call took there.
+    """
+
+    own_seconds: float | None = None
+
+    @abc.abstractmethod
+    def call(self, entry: str, inputs: list[NDArray[Any]]) -> Sequence[Any]:
+        """Takes the entry point's own inputs, and returns its own outputs."""
+
+    @abc.abstractmethod
+    def get_state(self) -> list[NDArray[Any]]:
+        """A copy of the state, in the model's dtypes."""
+
+    @abc.abstractmethod
+    def set_state(self, state: Sequence[NDArray[Any]]) -> None:
+        """Replaces the state."""
+
+    @abc.abstractmethod
+    def reset(self) -> None:
+        """Goes back to the initial state."""
+
+
+class FileSession(Session):
+    """An artifact's folder, open in a runtime. A loader subclasses this and writes `execute`.
+
+    Attributes:
+        state: The leaves in the file's dtypes, as the runtime last returned them.
+        note: A remark for the cell on how the model runs, if there is one.
+    """
+
+    note = ""
+
+    def __init__(self, folder: Path) -> None:
+        self.layout = Layout.read(folder)
+        self.state: list[Any] = [leaf.array() for leaf in self.layout.state]
+        self._dtypes = {name: Dtypes(**entry.dtypes) for name, entry in self.layout.entries.items()}
+
+    @abc.abstractmethod
+    def execute(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
+        """Runs an entry point on all its input tensors, and returns all its output tensors."""
+
+    def __call__(self, inputs: list[NDArray[Any]]) -> Sequence[Any]:
+        """Calls the one entry point of a plain model."""
+        return self.call(SIGNATURE, inputs)
+
+    def call(self, entry: str, inputs: list[NDArray[Any]]) -> Sequence[Any]:
+        dtypes = self._dtypes[entry]
+        return dtypes.restore(self.step(entry, dtypes.carry(inputs)))
+
+    def step(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
+        """Runs an entry point on its own tensors, as the file has them, and updates the state."""
+        layout = self.layout.entries[entry]
+        outputs = self.execute(entry, [*tensors, *(self.state[index] for index in layout.reads)])
+        own = len(outputs) - len(layout.writes)
+        for index, tensor in zip(layout.writes, outputs[own:]):
+            self.state[index] = tensor
+        return outputs[:own]
+
+    def read_state(self) -> list[NDArray[Any]]:
+        """A copy of the state, as the file's tensors."""
+        import numpy as np
+
+        return [np.asarray(leaf).copy() for leaf in self.state]
+
+    def write_state(self, tensors: Iterable[NDArray[Any]]) -> None:
+        """Replaces the state, given as the file's tensors."""
+        self.state = [tensor.copy() for tensor in tensors]
+
+    def get_state(self) -> list[NDArray[Any]]:
+        return [
+            tensor if leaf.dtype == leaf.real_dtype else restored(tensor, leaf.real_dtype)
+            for leaf, tensor in zip(self.layout.state, self.read_state())
+        ]
+
+    def set_state(self, state: Sequence[NDArray[Any]]) -> None:
+        self.write_state(carried(x, leaf.dtype) for leaf, x in zip(self.layout.state, state))
+
+    def reset(self) -> None:
+        self.write_state(leaf.array() for leaf in self.layout.state)
+
+    def facts(self) -> Facts:
+        """Asks the runtime where the model has run."""
+        return Facts()
+
+    def close(self) -> None:
+        """Frees what the garbage collector cannot, such as a model in another process."""
+
+
+class Loader(Protocol):
+    """What each loader's module defines.
+
+    Attributes:
+        MODEL_FILE: The name of a plain model's file in its artifact.
+        REQUIREMENTS: The distributions that a package needs, each with the operator that ties it
+            to the release that was checked.
+    """
+
+    __name__: str
+    __file__: str
+    MODEL_FILE: str
+    REQUIREMENTS: dict[str, str]
+
+    def import_runtime(self, settings: Settings) -> Any:
+        """Imports the runtime's library, with its telemetry off."""
+
+    def load(self, folder: Path, settings: Settings) -> FileSession:
+        """Opens an artifact's folder, with state or without."""

@@ -1,0 +1,80 @@
+"""A JavaScript runtime in a headless Chromium."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jaxcross.converters.loaders.session import Facts, FileSession, Settings
+from jaxcross.converters.runtimes import litert_files, onnx_files, tfjs_files
+from jaxcross.converters.runtimes.hosts.host import ScriptLoader
+from jaxcross.converters.runtimes.hosts.remote import RemoteHost
+from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.web import servers
+
+if TYPE_CHECKING:
+    from jaxcross.converters.runtimes.remote.server import Server
+
+
+class _WebLibrary(NamedTuple):
+    npm_name: str
+    entries: Callable[[Path], dict[str, Any]]
+
+
+_LIBRARIES = {
+    "tfjs": _WebLibrary("@tensorflow/tfjs-core", tfjs_files.script_entries),
+    "onnx": _WebLibrary("onnxruntime-web", onnx_files.script_entries),
+    "litert": _WebLibrary("@litertjs/core", litert_files.script_entries),
+}
+
+
+@dataclass(frozen=True)
+class InBrowser(RemoteHost):
+    """`library` names a script in `runtimes/web/`, and `backend` is wasm, webgl or webgpu."""
+
+    library: str
+    backend: str
+    takes_threads = False
+
+    def server(self) -> Server:
+        return servers.browser()
+
+    def server_settings(self, settings: Settings) -> dict[str, Any]:
+        told = {"library": self.library, "backend": self.backend, "float16": settings.float16}
+        return told | {"verbose": self._on_gpu}  # The log tells which ops fell back.
+
+    def entries(self, folder: Path) -> dict[str, Any]:
+        return _LIBRARIES[self.library].entries(folder)
+
+    def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
+        entries = self.entries(folder)
+        return ScriptLoader(self.library, self.backend, entries, True, settings.float16)
+
+    def facts(self, session: FileSession | None) -> Facts:
+        return replace(super().facts(session), gpu=self._on_gpu)
+
+    def remedy(self) -> str:
+        return (
+            f"Install a recent Chromium (apt install chromium), or set {servers.CHROMIUM_VARIABLE} "
+            "to one. With no GPU, it needs the SwiftShader that comes with it."
+        )
+
+    def missing(self) -> str | None:
+        reasons = servers.no_chromium(), servers.BROWSER_PACKAGES.missing()
+        return "\n".join(filter(None, reasons)) or None
+
+    def versions(self) -> dict[str, str]:
+        name = _LIBRARIES[self.library].npm_name
+        found = re.search(r"\d+(\.\d+)+", program_version(servers.chromium() or "") or "")
+        library = {name: servers.BROWSER_PACKAGES.pins[name]}
+        return library | ({"chromium": found[0]} if found else {})
+
+    def announcement(self) -> str | None:
+        return servers.BROWSER_PACKAGES.announcement()
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.backend != "wasm"

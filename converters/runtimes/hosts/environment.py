@@ -1,0 +1,174 @@
+"""A loader in a side environment: a folder in the cache with one release of a runtime and NumPy."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
+from jaxcross.converters.cache_folder import default_cache_dir, install_once
+from jaxcross.converters.loaders.session import Loader, Settings
+from jaxcross.converters.runtimes.hosts.host import PythonLoader
+from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
+
+if TYPE_CHECKING:
+    from jaxcross.converters.runtimes.remote.server import Server
+
+_FOLDER = "runtimes"
+_OLDEST_PYTHON = (3, 9)
+
+
+@dataclass(frozen=True)
+class PinnedRelease:
+    """One release of a runtime, and the environment that uv makes for it.
+
+    Attributes:
+        old_numpy: Whether the release was built against NumPy 1, and does not say so.
+    """
+
+    distribution: str
+    version: str
+    old_numpy: bool
+
+    @property
+    def title(self) -> str:
+        """Such as `onnxruntime 1.17.3`."""
+        return f"{self.distribution} {self.version}"
+
+    @property
+    def module(self) -> str:
+        """The name to import."""
+        return self.distribution.replace("-", "_")
+
+    @property
+    def requirements(self) -> list[str]:
+        """What the environment holds."""
+        return [f"{self.distribution}=={self.version}", "numpy<2" if self.old_numpy else "numpy"]
+
+    @property
+    def folder(self) -> Path:
+        """The environment's folder, which appears only once the install is complete."""
+        return default_cache_dir() / _FOLDER / f"{self.distribution}-{self.version}"
+
+    def python(self) -> Path:
+        """The environment's Python. The first call installs the environment."""
+        python = install_once(self.folder, self.title, self._install) / "bin/python"
+        if not python.exists():
+            raise UnavailableError(
+                f"The Python of {self.folder} is gone. Delete that folder, and run again."
+            )
+        return python
+
+    def _install(self, folder: Path) -> None:
+        tried = {}
+        for version, python in _pythons().items():
+            _uv("venv", "--clear", "--relocatable", "--python", python, folder)
+            wanted = ("--only-binary", ":all:", "--compile-bytecode", *self.requirements)
+            done = _uv("pip", "install", "--python", folder / "bin/python", *wanted)
+            if not done.returncode:
+                return
+            said = tried[version] = " ".join(done.stderr.split())
+            if "No solution found" not in said:
+                raise UnavailableError(
+                    f"uv could not install {self.title}: {said[:400]}\n"
+                    "Check that it can reach its index, then run again."
+                )
+            if "there is no version of" in said:
+                raise NoSuchReleaseError(
+                    f"There is no {self.title}. "
+                    f"`pip index versions {self.distribution}` lists the releases."
+                )
+        raise NoSuchReleaseError(
+            f"{self.title} has no wheel for this machine and any Python at hand "
+            f"({', '.join(tried)}). Put a Python of its time on the PATH, or take another release."
+        )
+
+
+def onnxruntime_release(version: str) -> PinnedRelease:
+    """The release of ONNX Runtime with that version."""
+    return PinnedRelease("onnxruntime", version, _numbers(version) < (1, 19))
+
+
+def litert_release(version: str) -> PinnedRelease:
+    """The release of tflite-runtime from 2.7 to 2.14, and otherwise of ai-edge-litert."""
+    is_tflite = (2, 7) <= _numbers(version) < (2, 15)
+    return PinnedRelease("tflite-runtime" if is_tflite else "ai-edge-litert", version, is_tflite)
+
+
+@dataclass(frozen=True)
+class InEnvironment(RemoteHost):
+    """Runs a chosen release of the runtime, in a process of its side environment."""
+
+    loader: Loader
+    release: PinnedRelease
+
+    def server(self) -> Server:
+        from jaxcross.converters.runtimes.remote.server import warm
+
+        def launch() -> Server:
+            env = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
+            return python_server(self.release.title, self.release.python(), env, self.loader)
+
+        return warm(self.release.folder, launch)
+
+    def server_settings(self, settings: Settings) -> dict[str, Any]:
+        return super().server_settings(self._pinned(settings))
+
+    def for_package(self, folder: Path, settings: Settings) -> PythonLoader:
+        return PythonLoader(self.loader, self._pinned(settings), self.release.requirements)
+
+    def remedy(self) -> str:
+        return f"To install it again, delete {self.release.folder}."
+
+    def versions(self) -> dict[str, str]:
+        return {f"{self.release.distribution}@{self.release.version}": self.release.version}
+
+    def announcement(self) -> str | None:
+        if self.release.folder.is_dir():
+            return None
+        return f"Installing {self.release.title} with uv into {self.release.folder} (once)."
+
+    def _pinned(self, settings: Settings) -> Settings:
+        return replace(settings, pinned_module=self.release.module)
+
+
+def installed() -> list[Path]:
+    """The environments that have been made."""
+    return [
+        python.parents[1] for python in sorted(default_cache_dir().glob(f"{_FOLDER}/*/bin/python"))
+    ]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def _uv(*words: str | Path) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads", *words]
+    # Away from the user's project, whose settings are for other packages.
+    return subprocess.run(
+        command, capture_output=True, text=True, stdin=subprocess.DEVNULL, cwd=default_cache_dir()
+    )
+
+
+def _pythons() -> dict[str, str]:
+    """One program for each minor version: this one, those that uv finds, and pyenv's."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    listed = json.loads(
+        _uv("python", "list", "--only-installed", "--output-format=json").stdout or "[]"
+    )
+    found = [("{}.{}".format(*sys.version_info), sys.executable)]
+    found += [(x["version"], x["path"]) for x in listed if x["implementation"] == "cpython"]
+    found += [(x.parents[1].name, str(x)) for x in sorted(pyenv.glob("versions/3.*/bin/python"))]
+    pythons: dict[str, str] = {}
+    for version, path in found:
+        major, minor = version.split(".")[:2]
+        if minor.isdigit() and (int(major), int(minor)) >= _OLDEST_PYTHON:
+            pythons.setdefault(f"{major}.{minor}", path)
+    return pythons

@@ -1,0 +1,58 @@
+"""TensorFlow.js in Node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxcross.converters.loaders.session import Settings
+from jaxcross.converters.runtimes import tfjs_files
+from jaxcross.converters.runtimes.hosts.host import ScriptLoader
+from jaxcross.converters.runtimes.hosts.remote import RemoteHost
+from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.web import servers
+
+if TYPE_CHECKING:
+    from jaxcross.converters.runtimes.remote.server import Server
+    from jaxcross.converters.runtimes.remote.session import RemoteSession
+
+
+@dataclass(frozen=True)
+class InNode(RemoteHost):
+    """`Settings.backend` is wasm, cpu, or auto: wasm, and cpu for a model that wasm cannot run."""
+
+    takes_threads = False
+
+    def server(self) -> Server:
+        return servers.node()
+
+    def server_settings(self, settings: Settings) -> dict[str, Any]:
+        return {"backend": "cpu" if settings.backend == "cpu" else "wasm"}
+
+    def open(self, folder: Path, settings: Settings) -> RemoteSession:
+        from jaxcross.converters.runtimes.remote.session import NodeSession
+
+        told, entries = self.server_settings(settings), tfjs_files.script_entries(folder)
+        return NodeSession(folder, self.server, told, entries, settings.backend == "auto")
+
+    def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
+        backend = self.server_settings(settings)["backend"]
+        return ScriptLoader("tfjs", backend, tfjs_files.script_entries(folder), in_browser=False)
+
+    def remedy(self) -> str:
+        packages = servers.NODE_PACKAGES
+        return (
+            f"TensorFlow.js needs Node.js {packages.min_node} or later. To install its packages "
+            f"again, delete {packages.folder}."
+        )
+
+    def missing(self) -> str | None:
+        return servers.NODE_PACKAGES.missing()
+
+    def versions(self) -> dict[str, str]:
+        tfjs = {"@tensorflow/tfjs": servers.NODE_PACKAGES.pins["@tensorflow/tfjs-core"]}
+        return tfjs | ({"node": node} if (node := program_version("node")) else {})
+
+    def announcement(self) -> str | None:
+        return servers.NODE_PACKAGES.announcement()

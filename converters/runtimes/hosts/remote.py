@@ -1,0 +1,66 @@
+"""What the hosts share whose runtime is in another process."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxcross.converters import loaders
+from jaxcross.converters.backends import NO_TELEMETRY, UnavailableError
+from jaxcross.converters.loaders.session import Loader, Settings
+from jaxcross.converters.runtimes.hosts.host import Host
+
+if TYPE_CHECKING:
+    from jaxcross.converters.runtimes.remote.server import Server
+    from jaxcross.converters.runtimes.remote.session import RemoteSession
+
+
+class RemoteHost(Host):
+    """Keeps a warm server, and opens each artifact in it."""
+
+    @abc.abstractmethod
+    def server(self) -> Server:
+        """The warm process, which is launched first if need be."""
+
+    def server_settings(self, settings: Settings) -> dict[str, Any]:
+        """What the server is told with each request."""
+        return dataclasses.asdict(settings)
+
+    def entries(self, folder: Path) -> dict[str, Any]:
+        """What a script needs to open each entry point. A Python loader finds that itself."""
+        return {}
+
+    def remedy(self) -> str:
+        """What to do if the runtime does not start."""
+        return ""
+
+    def boot(self) -> None:
+        self.server()
+
+    def start(self, settings: Settings) -> str:
+        from jaxcross.converters.runtimes.remote.server import RemoteError
+
+        try:
+            reply, _ = self.server().request("start", settings=self.server_settings(settings))
+        except RemoteError as error:
+            raise UnavailableError(
+                f"The runtime does not start. {error}\n{self.remedy()}"
+            ) from error
+        return str(reply.get("adapter", ""))
+
+    def open(self, folder: Path, settings: Settings) -> RemoteSession:
+        from jaxcross.converters.runtimes.remote.session import RemoteSession
+
+        told = self.server_settings(settings)
+        return RemoteSession(folder, self.server, told, self.entries(folder))
+
+
+def python_server(title: str, python: str | Path, env: Mapping[str, str], loader: Loader) -> Server:
+    """Launches `python -m loaders` in that Python, which need not have jaxcross."""
+    from jaxcross.converters.runtimes.remote.server import Server
+
+    command = [python, "-sBm", "loaders", Path(loader.__file__).stem]
+    return Server(title, command, {**env, **NO_TELEMETRY}, cwd=Path(loaders.__file__).parents[1])
