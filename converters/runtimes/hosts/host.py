@@ -59,7 +59,7 @@ class Host(abc.ABC):
     def for_package(self, folder: Path, settings: Settings) -> PythonLoader | ScriptLoader:
         """The loader with which a package opens the artifact as this host does."""
 
-    def boot(self) -> None:  # noqa: B027 (optional, so not abstract)
+    def boot(self, settings: Settings) -> None:  # noqa: B027 (optional, so not abstract)
         """Launches the runtime's process, if it has one, and does not wait for it."""
 
     def start(self, settings: Settings) -> str:

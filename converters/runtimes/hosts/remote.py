@@ -37,7 +37,7 @@ class RemoteHost(Host):
         """What to do if the runtime does not start."""
         return ""
 
-    def boot(self) -> None:
+    def boot(self, settings: Settings) -> None:
         self.server()
 
     def start(self, settings: Settings) -> str:
