@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast, overload
 
 T = TypeVar("T")
 
+_NUMBERS: dict[type, Any] = {bool: bool, int: numbers.Integral, float: numbers.Real}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
 
@@ -36,6 +38,19 @@ class Option(Generic[T]):
     def __get__(self, instance: object, owner: type) -> T: ...
     def __get__(self, instance: object, owner: type) -> Option[T] | T:
         return self if instance is None else self.default
+
+    def accept(self, value: object) -> T:
+        """Checks a value from Python, or parses one that is text. Raises as `parse` does."""
+        kind = type(self.default)
+        if not self.read and kind in _NUMBERS and isinstance(value, _NUMBERS[kind]):
+            number: T = cast("Any", kind)(value)
+            is_allowed = number in self.choices if self.choices else math.isfinite(value)
+            if is_allowed and isinstance(value, bool) == (kind is bool):
+                return number
+        # The option reads text, such as a path or a list of names, or it will refuse this value.
+        return self.parse(
+            ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        )
 
     def parse(self, text: str) -> T:
         """Reads a value of the default's type, or raises a ValueError that says what is allowed."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import difflib
 import errno
-import importlib
 import io
 import os
 import sys
@@ -14,8 +13,8 @@ from collections.abc import Sequence
 
 from jaxcross import __version__
 from jaxcross.harness import signals
-from jaxcross.harness.cli import COMMANDS, DEFAULT_COMMAND
 from jaxcross.harness.cli.arguments import flags_help, parse
+from jaxcross.harness.cli.commands import COMMANDS, DEFAULT_COMMAND
 from jaxcross.harness.errors import ExitCode, UsageError
 from jaxcross.reports.errors import ReportError
 
@@ -61,13 +60,12 @@ def _dispatch(words: list[str]) -> ExitCode:
         near = difflib.get_close_matches(name, COMMANDS, n=1)
         guess = f"Did you mean {near[0]}?" if near else f"The commands are {', '.join(COMMANDS)}."
         raise UsageError(f"There is no command {name!r}. {guess}")
-    command = importlib.import_module(f"jaxcross.harness.cli.{COMMANDS[name][0]}")
+    command = COMMANDS[name][0]
     if _HELP_FLAGS & set(words):
         print(f"Usage: {command.__doc__}" if named else _overview())
         print(f"Flags of {name}:\n{flags_help(command.define_flags)}")
         return ExitCode.DONE
-    code: ExitCode = command.main(parse(name, command.define_flags, words))
-    return code
+    return command.main(parse(name, command.define_flags, words))
 
 
 def _is_whole_flag(word: str) -> bool:

@@ -18,11 +18,11 @@ from jaxcross.harness.api.shipping import shipped
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix import destination
-from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import Run, open_run
 from jaxcross.harness.models.example import Example, Harness
-from jaxcross.harness.workers.pool import WORKER_VARIABLE
+from jaxcross.harness.workers.interpreter import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
 from jaxcross.reports import words
 from jaxcross.reports.results import CellResult, Results
@@ -53,7 +53,7 @@ def check(
     """Converts a model, runs it in each runtime and compares it with JAX, in worker processes.
 
     Example:
-        results = jaxcross.check(harness, converters=["jax2tf_xla", "jax2tfjs"])
+        results = jaxcross.check(harness, converters=["onnx", "tfjs"])
         results.to_dataframe()
 
     Args:
@@ -61,7 +61,7 @@ def check(
         converters: Names, or subclasses of `Converter`. Without it, the default ones.
         name: The row's name.
         polymorphic_shapes: Variants, as for `example`.
-        converter_options: Such as `{"jax2tfjs.backend": "cpu"}`.
+        converter_options: Such as `{"tfjs.backend": "cpu"}`.
         inputs: Real batches: a file as for `--inputs`, or its arrays in memory.
         output_dir: Where to write the report and the logs. Without it nothing is written.
 
@@ -81,7 +81,7 @@ def check(
     config = Config(
         examples=tuple(row.name for row in Example(name, "", polymorphic_shapes).rows()),
         converters=names,
-        converter_options=tuple(f"{k}={v}" for k, v in (converter_options or {}).items()),
+        converter_options=tuple(Setting.named(*item) for item in (converter_options or {}).items()),
         checkpoint=None if checkpoint is None else os.fspath(checkpoint),
         checkpoint_step=str(checkpoint_step),
         checkpoint_key=checkpoint_key,
@@ -138,7 +138,7 @@ def assert_converts(
 
     Example:
         def test_model_ships():
-            jaxcross.assert_converts(harness, converters=["jax2tflite"])
+            jaxcross.assert_converts(harness, converters=["litert"])
 
     Args:
         fail_on_caveat: Whether a cell that passes with a caveat fails too.

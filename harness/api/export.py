@@ -6,7 +6,7 @@ import functools
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ from jaxcross.harness.api.check import Location, configured, why
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.matrix.exporting import Export
-from jaxcross.harness.matrix.plan import parse_option
+from jaxcross.harness.matrix.plan import option_value
 from jaxcross.harness.models.example import Example, Harness, Row
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
@@ -124,13 +124,13 @@ def export(
         model if isinstance(model, StatefulHarness) else _harness(model, inputs), **given
     )
     row, variants = row_of(harness, polymorphic_shapes)
-    texts = option_texts(options)
+    chosen = tuple(Setting(plan.column, key, value) for key, value in options.items())
     offered = built_in_class(plan.column).options()
-    settings = {key: parse_option(plan.column, offered, key, text) for key, text in texts.items()}
+    settings = {setting.key: option_value(setting, offered) for setting in chosen}
     config = Config(
         examples=(row.name,),
         converters=(plan.column,),
-        converter_options=tuple(f"{plan.column}.{key}={text}" for key, text in texts.items()),
+        converter_options=chosen,
         seed=seed,
         trials=trials,
         timeout=timeout,
@@ -178,11 +178,6 @@ def row_of(
         raise UsageError(str(error)) from error
     *_, row = Example(NAME, "", variants).rows()
     return row, variants
-
-
-def option_texts(options: Mapping[str, Any]) -> dict[str, str]:
-    """A column's options, as `--converter_option` would give them."""
-    return {k: ",".join(v) if isinstance(v, list | tuple) else str(v) for k, v in options.items()}
 
 
 def _harness(model: Any, inputs: Sequence[Any] | None) -> ModelHarness:

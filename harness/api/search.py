@@ -9,10 +9,10 @@ from typing import Any
 
 from jaxcross.harness.api.check import Location, configured, written
 from jaxcross.harness.api.data import Data, location_of
-from jaxcross.harness.api.export import NAME, option_texts, row_of
+from jaxcross.harness.api.export import NAME, row_of
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix import destination, searching
-from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.models.example import Harness
 from jaxcross.harness.models.metric import Metric
 from jaxcross.reports.results import CellResult
@@ -63,7 +63,7 @@ def search(
     config = Config(
         examples=(row.name,),
         converters=(converter,),
-        converter_options=tuple(f"{converter}.{k}={v}" for k, v in option_texts(options).items()),
+        converter_options=tuple(Setting(converter, key, value) for key, value in options.items()),
         seed=seed,
         timeout=timeout,
         jobs=1,

@@ -40,7 +40,7 @@ def main(arguments: Arguments) -> ExitCode:
     if not 0 < budget < math.inf:
         raise UsageError(f"--explain_budget={budget:g} must be a number of seconds above 0.")
     outputs = publish.prepare(arguments)
-    with show_progress() as progress, open_run(config, progress) as run:
+    with show_progress(outputs.output_dir) as progress, open_run(config, progress) as run:
         interrupted = False
         try:
             run.execute()

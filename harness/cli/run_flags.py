@@ -14,7 +14,7 @@ from absl import flags
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.cli.arguments import Arguments, program, size_in_bytes
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.config import Config, default_cache_dir
+from jaxcross.harness.matrix.config import Config, Setting, default_cache_dir
 
 if TYPE_CHECKING:
     from jaxcross.reports.ci.executor import ExecutorInput
@@ -129,7 +129,7 @@ def checking_config(arguments: Arguments) -> Config:
         examples=names_of(given.examples),
         example_prefix=given.example_prefix,
         converters=names_of(getattr(given, "converters", None)),
-        converter_options=tuple(given.converter_option),
+        converter_options=tuple(map(_setting, given.converter_option)),
         checkpoint=_checkpoint(arguments),
         checkpoint_step=given.checkpoint_step.strip().lower(),
         checkpoint_key=given.checkpoint_key,
@@ -175,6 +175,15 @@ def executor_input_of(arguments: Arguments) -> ExecutorInput | None:
     from jaxcross.reports.ci.executor import read_executor_input
 
     return read_executor_input(given)
+
+
+def _setting(text: str) -> Setting:
+    name, equals, value = text.partition("=")
+    if not equals or "." not in name:
+        raise UsageError(
+            f"--converter_option={text} is not NAME.KEY=VALUE, such as tfjs.backend=cpu."
+        )
+    return Setting.named(name, value)
 
 
 def _checkpoint(arguments: Arguments) -> str | None:

@@ -44,7 +44,7 @@ def main(arguments: Arguments) -> ExitCode:
     spec = searching.search_spec(given.time_limit, given.max_drop, size)
     config = replace(run_flags.checking_config(replace(arguments, files=())), search=spec)
     outputs = publish.prepare(arguments)
-    with show_progress() as progress, open_run(config, progress) as run:
+    with show_progress(outputs.output_dir) as progress, open_run(config, progress) as run:
         searching.check_plan(run.plan)
         run.execute()
         progress.end()

@@ -7,7 +7,30 @@ from pathlib import Path
 
 from jaxcross.converters.cache_folder import default_cache_dir as default_cache_dir
 from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tasks.specs import SearchSpec
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A value for one option of a column.
+
+    Attributes:
+        value: Of the option's own type, or text from the command line. The plan checks it against
+            the option, which for a plugin is known only once a worker has loaded it.
+    """
+
+    column: str
+    key: str
+    value: object
+
+    @staticmethod
+    def named(name: str, value: object) -> Setting:
+        """The setting of the option that the user calls `NAME.KEY`."""
+        column, dot, key = name.strip().rpartition(".")
+        if not dot:
+            raise UsageError(f"The option {name!r} is not NAME.KEY, such as tfjs.backend.")
+        return Setting(column, key, value)
 
 
 @dataclass(frozen=True)
@@ -16,12 +39,11 @@ class Config:
 
     Attributes:
         examples: Names and globs, which may each be a list with commas. None for the default.
-        converters: Likewise.
-        converter_options: Each as `NAME.KEY=VALUE`.
+        converters: In the same form as `examples`.
         jobs: None for as many as the machine has room for.
         memory_limit: Bytes. None for a share of the machine's.
         cache_dir: None to use no cache.
-        shard: Its index, from 1, and the number of shards.
+        shard: The shard's index, from 1, and the number of shards.
         compare: If false, cells are converted and not run.
         search: If set, each cell first searches for its recipe.
         command: The words that run the same models again, for the report.
@@ -31,7 +53,7 @@ class Config:
     examples: tuple[str, ...] | None = None
     example_prefix: str = ""
     converters: tuple[str, ...] | None = None
-    converter_options: tuple[str, ...] = ()
+    converter_options: tuple[Setting, ...] = ()
     checkpoint: str | None = None
     checkpoint_step: str = "latest"
     checkpoint_key: str | None = None

@@ -14,19 +14,19 @@ from jaxcross.reports.results import CellResult, CheckpointInfo, Environment, Ex
 
 
 class Progress:
-    """Hears how a run goes. This one says nothing."""
+    """Is told how a run goes. This base class shows nothing."""
 
     def say(self, text: str) -> None:
-        """Something that the user should know now."""
+        """Shows a sentence that the user should see now."""
 
     def begin(self, activity: str, total: int) -> None:
-        """A phase of `total` steps starts."""
+        """Starts a phase of `total` steps."""
 
-    def step(self, cell: CellResult) -> None:
-        """A step of the phase has ended, with this cell."""
+    def step(self, cell: CellResult, failure_log: Path | None = None) -> None:
+        """Ends a step of the phase. A cell that has just failed comes with the path of its log."""
 
     def end(self) -> None:
-        """Nothing more will be heard, and the terminal is needed."""
+        """Frees the terminal and the output folder for the report."""
 
 
 class Ledger:
@@ -67,12 +67,13 @@ class Ledger:
         if artifact:
             cell = replace(cell, artifact=f"artifacts/{name}")
             shutil.move(artifact, self._place(f"artifacts/{name}"))
-        self.update(cell)
-
-    def update(self, cell: CellResult) -> None:
-        """Records a cell as it now stands, as one step of the current phase."""
         self.cells[cell.example, cell.converter] = cell
         self.failed |= not cell.status.is_ok
+        self.progress.step(cell, None if cell.status.is_ok else self.files / f"logs/{name}.log")
+
+    def update(self, cell: CellResult) -> None:
+        """Replaces a cell with its timed or explained version, as one step of that phase."""
+        self.cells[cell.example, cell.converter] = cell
         self.progress.step(cell)
 
     def describe(self, row: str, **facts: Any) -> None:

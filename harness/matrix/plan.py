@@ -12,7 +12,7 @@ from jaxcross.converters.options import Option
 from jaxcross.harness.catalog import selection
 from jaxcross.harness.catalog.entries import Catalog, ConverterEntry
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.config import Config
+from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.specs import ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.workers.protocol import Task
@@ -146,29 +146,24 @@ def _steps(config: Config) -> list[tuple[int | float | None, str | None]]:
     return [(s.number, s.location) for s in select_steps(config.checkpoint, config.checkpoint_step)]
 
 
-def _options(catalog: Catalog, settings: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _options(catalog: Catalog, settings: Sequence[Setting]) -> dict[str, dict[str, Any]]:
     options: dict[str, dict[str, Any]] = {}
     for setting in settings:
-        target, equals, text = setting.partition("=")
-        name, dot, key = target.strip().rpartition(".")
-        if not (equals and dot):
-            raise UsageError(
-                f"--converter_option={setting} is not NAME.KEY=VALUE, such as tfjs.backend=cpu."
-            )
-        name = current_name(name)
+        name = current_name(setting.column)
         catalog = catalog.having([name])
         if name not in catalog.converters:
             raise selection.unknown("converter", name, list(catalog.converters))
-        value = parse_option(name, catalog.converters[name].options, key, text)
-        options.setdefault(name, {})[key] = value
+        value = option_value(setting, catalog.converters[name].options)
+        options.setdefault(name, {})[setting.key] = value
     return options
 
 
-def parse_option(name: str, offered: Mapping[str, Option[Any]], key: str, text: str) -> Any:
-    """The value of a converter's option, or a UsageError."""
+def option_value(setting: Setting, offered: Mapping[str, Option[Any]]) -> Any:
+    """A setting's value in its option's type. Raises a UsageError if the column refuses it."""
+    name, key = setting.column, setting.key
     if key not in offered:
         raise UsageError(f"{name} has no option {key!r}. It has: {', '.join(offered) or 'none'}.")
     try:
-        return offered[key].parse(text)
+        return offered[key].accept(setting.value)
     except ValueError as error:
-        raise UsageError(f"--converter_option={name}.{key}={text}: {error}.") from error
+        raise UsageError(f"The option {name}.{key}={setting.value}: {error}.") from error

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from jaxcross.harness import main
-from jaxcross.harness.cli import COMMANDS, run
+from jaxcross.harness.cli import run
 from jaxcross.harness.cli.arguments import parse
+from jaxcross.harness.cli.commands import COMMANDS
 from tests.support import ROOT, jaxcross, write
 
 HEAVY = {"jax", "numpy", "tensorflow", "pandas", "matplotlib", "pydantic", "onnxruntime"}

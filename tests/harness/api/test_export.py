@@ -109,6 +109,8 @@ def test_unsupported_input_is_the_one_error_with_its_lines(tmp_path):
         ({"path": "s3://bucket/model.onnx"}, "on this machine"),
         ({"precision": "int3"}, "no column 'onnx\\+int3'.* litert\\+int8"),
         ({"opset": 12}, "choose from 16, 17"),
+        ({"opset": True}, "choose from 16, 17"),
+        ({"precision": "int8", "min_snr_db": float("nan")}, "give a finite number"),
         ({"colour": 1}, "no option 'colour'. It has: channels_first, opset"),
         ({"polymorphic_shapes": "(b, ...)"}, "one entry for each of the 2"),
         (

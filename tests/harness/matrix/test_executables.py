@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcross.harness.matrix.cache import Cache, Entry
+from jaxcross.harness.matrix.cache import Cache, CacheEntry
 from jaxcross.harness.tasks import executables
 from jaxcross.reports.results import CellResult, Status
 from tests.harness.planted import HEADER
@@ -50,7 +50,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(tmp_path):
 
 def test_the_cap_drops_executables_before_cells(tmp_path):
     cache = Cache(tmp_path, 1000, print)
-    cache.put("a" * 64, Entry(CellResult("m", "c", Status.PASS)))
+    cache.put("a" * 64, CacheEntry(CellResult("m", "c", Status.PASS)))
     _, (path,) = scaled(2, tmp_path)
     cache.trim()
     assert cache.get("a" * 64)

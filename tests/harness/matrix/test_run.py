@@ -91,6 +91,33 @@ def test_fail_fast_stops_at_the_first_failure(folder):
     assert not list(done.output_dir.glob("*.md"))
 
 
+def test_a_failures_line_has_its_cause_and_a_log_that_spares_the_earlier_report(tmp_path):
+    source = """
+    @jaxcross.converter("refuses")
+    class Refuses(Exported):
+        def convert(self, program, artifact_dir):
+            if program.name == "second":  # Sees the folder as it is during the run.
+                logs = pathlib.Path("jaxcross-report").glob("logs/first*/*")
+                self.note(" ".join(sorted(log.read_text()[:3] for log in logs)))
+                return super().convert(program, artifact_dir)
+            print(os.environ["WORD"])
+            raise ValueError("no such op")
+
+    add("first")
+    add("second")
+    """
+    write(tmp_path / "models.py", HEADER, source)
+    flags = [*FLAGS, "--converters=refuses", "--jobs=1", "--nowrite_markdown"]
+    for word, suffix, seen in (("one", ".log", "one"), ("two", ".new.log", "one two")):
+        done = jaxcross(*flags, cwd=tmp_path, env={"WORD": word})
+        line = done.stderr.splitlines()[0]
+        assert "first with refuses: convert_error. ValueError: no such op" in line
+        log = done.output_dir / done.cells["first", "refuses"]["log"]
+        assert line.endswith(f"(log: {log.with_suffix(suffix).relative_to(tmp_path)})")
+        assert done.cells["second", "refuses"]["notes"] == [seen]
+        assert (list(log.parent.iterdir()), log.read_text()[:3]) == ([log], word)
+
+
 def test_benchmark_times_what_passes_against_jax(folder):
     flags = ["--examples=my/it's", "--converters=stablehlo,unchecked", "--benchmark"]
     done = jaxcross(*FLAGS, *flags, cwd=folder)
