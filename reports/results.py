@@ -313,16 +313,75 @@ class CaveatKind(enum.StrEnum):
     RUNTIME = "runtime"  # The model has an op that this runtime computes otherwise on some values.
 
 
+class FaultKind(enum.StrEnum):
+    """The ways in which a converted model can go wrong."""
+
+    VALUES = "values"  # Some elements differ, or a lossy file has too much noise.
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    COUNT = "count"  # There are more or fewer outputs than JAX's.
+    TYPE = "type"  # The runner returned no list of arrays.
+    DRIFT = "drift"  # Each call is right alone, and an error grew through the state.
+    ERROR = "error"  # The converter or the runtime raised, crashed or hung.
+
+
+def call_label(trial: str, step: int | None = None, entry: str = "") -> str:
+    """Names a call in messages, such as `trial 2 (b=1)` or `trial 1, step 7 (decode)`."""
+    return trial if step is None else f"{trial}, step {step} ({entry})"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Where and how a converted model went wrong.
+
+    Attributes:
+        kind: A `FaultKind`. Later releases may add kinds.
+        detail: What went wrong, without the place.
+        trial: The label of the trial or probe. Empty if no single one is at fault.
+        step: The number of the call within its trial, from 1. None for a plain model.
+        entry: The entry point. Empty for a plain model.
+        output: The path of the output, or of the leaf of the state.
+        remarks: Further lines of the message.
+    """
+
+    kind: str
+    detail: str = ""
+    trial: str = ""
+    step: int | None = None
+    entry: str = ""
+    output: str = ""
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def call(self) -> str:
+        """The label of the call that went wrong. Empty if no single one did."""
+        return call_label(self.trial, self.step, self.entry)
+
+    @property
+    def message(self) -> str:
+        """The fault in words."""
+        if self.kind == FaultKind.ERROR:
+            place = self.call or (self.entry and f"the entry point {self.entry}")
+            opening = place and f"In {place}: "
+        else:
+            opening = self.call and f"In {self.call}, "
+        return "\n".join([opening + self.detail, *self.remarks])
+
+
 @dataclass(frozen=True)
 class Caveat:
     """A concrete reason not to rely on a cell that passed its trials.
 
     Attributes:
         kind: One that the manual's page on verdicts lists. Later releases may add kinds.
+        fault: The difference or error behind a `probe` or `weights` caveat.
+        places: The branches and loops that a `branch` caveat is about.
     """
 
     kind: str
     message: str
+    fault: Fault | None = None
+    places: tuple[Culprit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -340,10 +399,7 @@ class CellResult:
         caveats: Only a `pass` has any.
         metric: The model's own, where that decided a lossy cell.
         worst_elements: Of a mismatch, in the trial and the output that its message names.
-        cause: The message without the trial that it opens with, where a runtime raised an error
-            in one. Cells are grouped by it. Empty means the whole message.
-        error_grows: Whether a mismatch is an error that grew from call to call through the state,
-            so that no single call is at fault.
+        fault: Where a failed cell went wrong, if it is known. The message holds its words.
     """
 
     example: str
@@ -367,8 +423,17 @@ class CellResult:
     search: SearchResult | None = None
     placement: Placement | None = None
     worst_elements: tuple[Element, ...] = ()
-    cause: str = ""
-    error_grows: bool = False
+    fault: Fault | None = None
+
+    @property
+    def cause(self) -> str:
+        """The error that the converter or the runtime raised, without its place, or else ""."""
+        return self.fault.detail if self.fault and self.fault.kind == FaultKind.ERROR else ""
+
+    @property
+    def error_grows(self) -> bool:
+        """Whether each call is right alone, and an error grew through the state."""
+        return self.fault is not None and self.fault.kind == FaultKind.DRIFT
 
 
 @dataclass(frozen=True)

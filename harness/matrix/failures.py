@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,8 +48,6 @@ def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
 def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
     """A cell whose task did not return. If its trials were judged by then, that is a caveat."""
     left: Interrupted | None = failure.provisional
-    if cell.interrupted_file.exists():
-        left = pickle.loads(cell.interrupted_file.read_bytes())
     if left is None:
         return CheckedCell(of_cell(cell, column, failure))
     result = left.checked.result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -122,8 +121,6 @@ class LocalMatrix:
         task = deferred.compute_reference(row, self._compilation_cache(traced.value))
         reference = await self._in_jax(task, log, row, rank)
         labels = reference.value if isinstance(reference, Done) else reference.provisional
-        if labels is None and row.labels_file.exists():
-            labels = tuple(json.loads(row.labels_file.read_text()))
         if not isinstance(reference, Done):
             if labels is None:
                 return self._blame_model(row, [c.column for c in cells], reference, "run", log)

@@ -19,7 +19,7 @@ from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import Array, is_float
-from jaxcross.harness.workers.child import stage
+from jaxcross.harness.workers.child import provisional, stage
 from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 from jaxcross.reports.words import count, some
 
@@ -71,7 +71,7 @@ class CaveatSearch:
         if not lossy and (reference := beyond.references.get(CaveatKind.PROBE)):
             self._begin(CaveatKind.PROBE, "", "running the probes")
             self._run(CaveatKind.PROBE, "", converter, runner, reference, self._spec.artifact_dir)
-            self._spec.interrupted_file.unlink()
+            provisional(None)
 
     def with_generic_weights(self, first: Converter) -> None:
         """Converts once more, if some weights look untrained."""
@@ -138,9 +138,8 @@ class CaveatSearch:
         self._add(Caveat(kind, opening + result.message))
 
     def _begin(self, kind: str, opening: str, doing: str) -> None:
-        """Leaves the cell so far on the disk, in case the worker dies or hangs in what follows."""
-        left = Interrupted(self.checked, Caveat(kind, opening))
-        self._spec.interrupted_file.write_bytes(pickle.dumps(left))
+        """Sends the cell so far, in case the worker dies or hangs in what follows."""
+        provisional(Interrupted(self.checked, Caveat(kind, opening)))
         stage(doing, self._spec.timeout)
 
     def _add(self, caveat: Caveat) -> None:

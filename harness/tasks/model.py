@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +32,7 @@ from jaxcross.harness.tracebacks import is_users_file
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import Array
-from jaxcross.harness.workers.child import stage
+from jaxcross.harness.workers.child import provisional, stage
 
 _OUTLINE_FILE = "outline.pickle"
 
@@ -108,7 +107,7 @@ def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str
             loaded.keep_held_out(spec, *held_out(chooser, trials, reference, spec.tunes, stage))
         # The model is not to blame if it crashes or hangs on inputs so unlike its own.
         loaded.keep(spec, trials, reference)
-        spec.labels_file.write_text(json.dumps(labels))
+        provisional(labels)
         loaded.keep_beyond(spec, look_beyond(chooser, reference, stage))
     return labels
 

@@ -72,11 +72,6 @@ class RowSpec:
         """Known once the row has been traced."""
         return self.runs_file.exists()
 
-    @property
-    def labels_file(self) -> Path:
-        """Names its trials in JSON, from the time that its cells can do without the probes."""
-        return self.folder / "labels.json"
-
 
 @dataclass(frozen=True)
 class SearchSpec:
@@ -117,11 +112,6 @@ class CellSpec:
     def log(self) -> Path:
         """All that its tasks print."""
         return self.folder / "cell.log"
-
-    @property
-    def interrupted_file(self) -> Path:
-        """Holds an `Interrupted` while the cell is tried on more than its trials."""
-        return self.folder / "interrupted.pickle"
 
 
 @dataclass(frozen=True)

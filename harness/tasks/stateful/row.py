@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -160,7 +159,6 @@ def compute_reference(spec: RowSpec, model: FlatStateful) -> tuple[str, ...]:
         ]
         further_runs = LossyRuns(calibration, verdict, tuning, flatters, long)
         store.save(further_runs, spec.folder / _LOSSY_FILE)
-    spec.labels_file.write_text(json.dumps(_labels(runs.trials)))
     return _labels(runs.trials)
 
 
