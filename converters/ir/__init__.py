@@ -1,1 +1,1 @@
-"""The graph that stands between JAX and every file format. It knows of neither."""
+"""The intermediate representation (IR): the graph between a jaxpr and every file format."""

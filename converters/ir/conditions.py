@@ -1,4 +1,4 @@
-"""What the sizes of a model's inputs must meet, for files and packages to check at each call."""
+"""Conditions on the sizes of a model's inputs, which files and packages check at each call."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Condition:
-    """`left == right` if `is_equality`, and otherwise `left >= right`. `text` says so to a user."""
+    """`left == right` if `is_equality`, else `left >= right`. `text` words that for a user."""
 
     left: Dim | Axis
     right: Dim
@@ -43,7 +43,7 @@ class Condition:
         return f"The input shapes do not fit the polymorphic shapes: expected {self.text}"
 
     def sides(self, sizes: Sizes[T]) -> tuple[T, T]:
-        """The two sizes to compare."""
+        """Evaluates the two sizes that the condition compares."""
         if isinstance(self.left, Axis):
             return sizes.measure(self.left.index, self.left.axis), sizes.size(self.right)
         return sizes.size(self.left), sizes.size(self.right)
@@ -55,7 +55,7 @@ class Condition:
 
 
 def shape_conditions(shapes: Sequence[Shape], names: Sequence[str] = ()) -> list[Condition]:
-    """What the symbolic shapes of the inputs and their constraints ask. Fixed axes are left out."""
+    """The conditions that symbolic input shapes and their constraints set on symbolic axes."""
     names = names or [f"input {index}" for index in range(len(shapes))]
     solution, _, constraints = jax_compat.solve_dimensions(shapes)
     # In the shapes' own scope, JAX would take each constraint as true and simplify it away.
@@ -65,7 +65,7 @@ def shape_conditions(shapes: Sequence[Shape], names: Sequence[str] = ()) -> list
         return jax.export.symbolic_shape(text, scope=scope)[0]
 
     found = [Condition(parsed(symbol), 1, False, f"{symbol} >= 1") for symbol in solution]
-    sizes = _Places(shapes)
+    sizes = _SymbolAxes(shapes)
     for index, shape in enumerate(shapes):
         for axis, dim in enumerate(shape):
             if not is_static([dim]) and sizes.size(dim) != Axis(index, axis):
@@ -78,8 +78,8 @@ def shape_conditions(shapes: Sequence[Shape], names: Sequence[str] = ()) -> list
     return found
 
 
-class _Places(Sizes[Axis | None]):
-    """For a symbol, the axis from which its value is read. For other dimensions, None."""
+class _SymbolAxes(Sizes[Axis | None]):
+    """Evaluates a bare symbol to the input axis that gives its value, and all else to None."""
 
     def number(self, value: int) -> None:
         return None
@@ -92,7 +92,7 @@ class _Places(Sizes[Axis | None]):
 
 
 def window_conditions(jaxpr: Any) -> list[Condition]:
-    """That each convolution and pool has room for its window.
+    """The conditions under which every convolution and pool has room for its window.
 
     On a smaller image JAX gives an empty array, where runtimes raise, crash or give one row.
     """
@@ -113,7 +113,7 @@ def window_conditions(jaxpr: Any) -> list[Condition]:
 
 
 def _window_counts(jaxpr: Any) -> Iterator[Dim]:
-    """Along each axis, how many windows there are in each op that the results need."""
+    """Yields the number of windows along each axis of each live convolution and pool."""
     body = jax_compat.opened(jaxpr)[0]
     needed = set(map(id, body.outvars))
     for equation in reversed(body.eqns):
@@ -133,7 +133,7 @@ def _window_counts(jaxpr: Any) -> Iterator[Dim]:
 
 
 def _simplified(count: Dim, shapes: Sequence[Shape]) -> tuple[Dim, int]:
-    """`count >= 1` as the least value of its symbol, if it has one symbol and rises with it."""
+    """Rewrites `count >= 1` as `symbol >= n`, if `count` has one symbol and grows with it."""
     text = str(count)
     symbols = set(re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text))
     if len(symbols) > 1 or re.search(r"mod\(|(?<!\w)-\s*(\d+\*)?[A-Za-z_]", text):
@@ -148,7 +148,7 @@ def _simplified(count: Dim, shapes: Sequence[Shape]) -> tuple[Dim, int]:
 
 
 def smallest_sizes(shapes: Sequence[Shape], windows: Sequence[Condition] = ()) -> KnownSizes:
-    """Small sizes that fit, for a format that wants a number for every dimension."""
+    """Finds small sizes that meet the conditions, for formats that need concrete dimensions."""
     symbols = list(jax_compat.solve_dimensions(shapes)[0])
     rules = [c for c in (*shape_conditions(shapes), *windows) if not isinstance(c.left, Axis)]
     named = {int(number) for c in rules for number in re.findall(r"\b\d+", c.text)}

@@ -1,4 +1,4 @@
-"""The data of a graph."""
+"""The data structures of the IR: types, ops, values, nodes and blocks."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ FLOAT32 = np.dtype(np.float32)
 
 def is_static(dims: Iterable[Dim]) -> bool:
     """Whether no dimension is symbolic."""
-    return not any(jax.export.is_symbolic_dim(dim) for dim in dims)
+    return not any(map(jax.export.is_symbolic_dim, dims))
 
 
 def is_key(dtype: Any) -> bool:
@@ -45,7 +45,7 @@ class Type:
 
     @staticmethod
     def of(array: Any) -> Type:
-        """The type of an array or an abstract value. Tokens and float0 hold nothing: bool."""
+        """The type of an array or abstract value. Tokens and float0 have no data, and become bool."""
         dtype = getattr(array, "dtype", jax.dtypes.float0)
         shape = tuple(getattr(array, "shape", ()))
         return Type(shape, BOOL if dtype == jax.dtypes.float0 else dtype)
@@ -56,12 +56,12 @@ class Type:
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One of the ops in `ops.OPS` with its parameters or, on the way there, a JAX primitive.
+    """An op of `ops.OPS` with its parameters. During lowering it may still be a JAX primitive.
 
     Attributes:
         outs: The types of its results.
         primitive: The JAX primitive, if it is one.
-        scalars: For rules: per operand, the one value of all its elements, where that is known.
+        scalars: For each operand, its `Value.scalar`. Set only when the op is given to a rule.
         partitionable: For a random op: `jax.threefry_partitionable` where it was traced.
     """
 
@@ -86,13 +86,13 @@ class Op:
         return self.outs[0].dtype
 
     def changed(self, shape: Iterable[Dim] | None = None, /, **params: Any) -> Op:
-        """The op with another shape of result, or with other values for some parameters."""
+        """A copy of the op with another result shape, or with some parameters replaced."""
         outs = self.outs if shape is None else (Type(tuple(shape), self.dtype),)
         return replace(self, outs=outs, params={**self.params, **params})
 
     @functools.cached_property
     def key(self) -> Hashable:
-        """Equal for ops that compute the same function."""
+        """A hashable key that is equal for ops which compute the same function."""
         return self.name, self.outs, _hashable(self.params), self.partitionable
 
 
@@ -112,13 +112,13 @@ def _hashable(value: Any) -> Hashable:
 
 @dataclass(eq=False)
 class Value:
-    """An array: a constant, a node's result, a block's parameter, or carried in `parts`.
+    """An array: a constant, a node's result, a block's parameter, or a group of carrier `parts`.
 
     Attributes:
-        const: A view of the model's own memory where it can be, in any order of axes.
-        origins: Ops and operands known to give this value, from before they were folded or
-            taken apart.
-        serial: Rises with the time of making.
+        const: A constant's data. Where possible it is a strided view of the model's own array.
+        origins: The ops, with their operands, that gave this value before they were folded or
+            decomposed.
+        serial: A counter that orders values by when they were created.
     """
 
     type: Type
@@ -148,7 +148,7 @@ class Value:
         return self.node if self.node and self.node.op.name in names else None
 
     def origin(self, name: str) -> tuple[Op, tuple[Value, ...]] | None:
-        """An op of this name that gives this value, even if it was folded or taken apart."""
+        """The first of `origins` whose op has this name."""
         return next((origin for origin in self.origins if origin[0].name == name), None)
 
     @property
@@ -159,7 +159,7 @@ class Value:
 
     @functools.cached_property
     def scalar(self) -> Any:
-        """The one value of all elements, if that is known. Otherwise None."""
+        """The number that every element equals, if that is known. Otherwise None."""
         const = self.unbroadcast.const
         return const.flat[0] if const is not None and is_uniform(const) else None
 
@@ -182,7 +182,7 @@ def is_uniform(array: NDArray[Any]) -> bool:
 
 
 class Source:
-    """Where a node comes from. This one is for a node that no line of the model made."""
+    """Where in the model a node comes from. This base class stands for "nowhere"."""
 
     @property
     def primitive(self) -> str:
@@ -191,7 +191,7 @@ class Source:
 
     @property
     def scope(self) -> str:
-        """The modules around it, with slashes between."""
+        """The path of the enclosing modules, such as `Net/Dense_0`."""
         return ""
 
     @property
@@ -201,7 +201,7 @@ class Source:
 
     @property
     def line(self) -> str:
-        """Such as `model.py:31`. It has no folder, since it goes into files that ship."""
+        """The file and line, as in `model.py:31`. Exported files hold it, so it has no folder."""
         return f"{self.frame[0].rpartition('/')[2]}:{self.frame[1]}" if self.frame else ""
 
 
@@ -226,7 +226,7 @@ class Node:
 
 @dataclass(eq=False)
 class Block:
-    """Nodes in order. They may use the values of the blocks around them. A model is one block."""
+    """A list of nodes, which may read values of enclosing blocks. A whole model is one block."""
 
     params: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -242,18 +242,18 @@ class Block:
 
 @dataclass(frozen=True)
 class Part:
-    """Some of a block's parameters and results, by their places, that make a function alone."""
+    """The indices of the parameters and results that form one entry point of a block."""
 
     params: Sequence[int]
     results: Sequence[int]
 
     @staticmethod
     def whole(block: Block) -> Part:
-        """All of them."""
+        """The part that has all of a block's parameters and results."""
         return Part(range(len(block.params)), range(len(block.results)))
 
     def of(self, block: Block) -> Block:
-        """That function. It has the block's own values and nodes."""
+        """This part of the block, as a block that shares the original's values and nodes."""
         results = [block.results[index] for index in self.results]
         live = live_nodes(results)
         nodes = [node for node in block.nodes if node in live]
@@ -261,8 +261,11 @@ class Part:
 
 
 def operands(node: Node) -> list[Value]:
-    """What a node reads: its arguments, its sizes and the results of its blocks."""
-    return [*node.args, *node.sizes, *(y for block in node.blocks for y in block.results)]
+    """The values that a node reads: its arguments, its sizes and the results of its blocks."""
+    values = [*node.args, *node.sizes]
+    for block in node.blocks:
+        values += block.results
+    return values
 
 
 def live_nodes(values: Iterable[Value]) -> set[Node]:
@@ -277,9 +280,7 @@ def live_nodes(values: Iterable[Value]) -> set[Node]:
     return live
 
 
-def readers(block: Block) -> Counter[Value]:
-    """How often each value is read on the way to the block's results."""
-    counts = Counter(block.results)
-    for node in live_nodes(block.results):
-        counts.update(operands(node))
-    return counts
+def readers(block: Block, live: Iterable[Node] | None = None) -> Counter[Value]:
+    """Counts the reads of each value by the block's results and by its `live_nodes`."""
+    nodes = live_nodes(block.results) if live is None else live
+    return Counter(itertools.chain(block.results, *map(operands, nodes)))

@@ -26,7 +26,7 @@ def compute(op: Op, arrays: Sequence[Array]) -> list[Array]:
 def interpret(
     block: Block, inputs: Sequence[Array], watch: Callable[[Value, Array], None] | None = None
 ) -> list[Array]:
-    """The graph's outputs. `watch` is shown each value that is not a constant."""
+    """Computes the graph's outputs. `watch` is called with each computed value and its array."""
     sizes = KnownSizes([param.shape for param in block.params], [x.shape for x in inputs])
     reads = readers(block)
     arrays: dict[Value, Array] = {}

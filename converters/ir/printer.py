@@ -1,4 +1,4 @@
-"""A graph as text."""
+"""Prints a graph as text."""
 
 from __future__ import annotations
 

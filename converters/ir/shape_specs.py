@@ -16,14 +16,14 @@ def symbols_in(text: str) -> list[str]:
 
 
 def symbols_of(specs: Any) -> set[str]:
-    """The symbols of a pytree of shape specs. `None` in a spec is not one."""
+    """The symbols in a pytree of shape specs. A `None` within a spec does not count."""
     import jax
 
     return set(symbols_in(", ".join(map(str, jax.tree.leaves(specs))))) - {"None"}
 
 
 def spec_per_leaf(specs: Any, arguments: Any) -> list[str | None]:
-    """One spec or None for each array of the arguments, from a prefix of their pytree."""
+    """Broadcasts `specs`, a prefix of the arguments' pytree, to a spec or None for each array."""
     import jax
 
     found: list[str | None] = []

@@ -5,7 +5,8 @@ from __future__ import annotations
 import abc
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import jax
@@ -14,10 +15,13 @@ from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import Dim, Shape, is_static
 
 T = TypeVar("T")
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    each.__name__: each for each in (operator.add, operator.mul, operator.floordiv, operator.mod)
+} | {"max": max, "min": min}
 
 
 class Sizes(abc.ABC, Generic[T]):
-    """Evaluates dimensions, each once, in whatever a subclass computes with."""
+    """Evaluates symbolic dimensions, each once. Subclasses compute with ints, nodes or tensors."""
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self._solution, places, _ = jax_compat.solve_dimensions(shapes)
@@ -27,18 +31,18 @@ class Sizes(abc.ABC, Generic[T]):
 
     @abc.abstractmethod
     def number(self, value: int) -> T:
-        """A size that is known."""
+        """Represents a fixed size."""
 
     @abc.abstractmethod
     def measure(self, index: int, axis: int) -> T:
-        """The size of an input along an axis."""
+        """Reads the size of input number `index` along an axis."""
 
     @abc.abstractmethod
     def combine(self, operation: str, left: T, right: T) -> T:
-        """One of add, mul, floordiv, mod, max and min."""
+        """Applies an operation to two sizes: add, mul, floordiv, mod, max or min."""
 
     def size(self, dim: Dim) -> T:
-        """Any dimension."""
+        """Evaluates a dimension, fixed or symbolic."""
         if not jax.export.is_symbolic_dim(dim):
             return self.number(int(dim))
         if dim not in self._known:
@@ -64,7 +68,7 @@ class Sizes(abc.ABC, Generic[T]):
 
 
 class KnownSizes(Sizes[int]):
-    """The dimensions as numbers, for inputs of these actual shapes."""
+    """Evaluates dimensions to ints, given the actual shapes of the inputs."""
 
     def __init__(self, shapes: Sequence[Shape], actual: Sequence[Sequence[int]]) -> None:
         super().__init__(shapes)
@@ -77,20 +81,18 @@ class KnownSizes(Sizes[int]):
         return self._actual[index][axis]
 
     def combine(self, operation: str, left: int, right: int) -> int:
-        if operation in ("max", "min"):
-            return max(left, right) if operation == "max" else min(left, right)
-        return int(getattr(left, f"__{operation}__")(right))
+        return int(_OPERATIONS[operation](left, right))
 
 
 class ChosenSizes(KnownSizes):
-    """The dimensions as numbers, for these values of the symbols."""
+    """Evaluates dimensions to ints, given a value for each symbol."""
 
     def __init__(self, shapes: Sequence[Shape], values: Mapping[str, int]) -> None:
         super().__init__(shapes, ())
         self._values = values
 
     def at(self, values: Mapping[str, int]) -> ChosenSizes:
-        """The same dimensions for other values, without solving the shapes again."""
+        """A copy with other values for the symbols, which saves solving the shapes again."""
         other = copy.copy(self)
         other._values, other._known = values, {}
         return other

@@ -50,7 +50,7 @@ def _check_op(node: Node) -> None:
 
 
 def _check_control_flow(node: Node) -> None:
-    """A block has a parameter for each operand, less the flag of an `if`."""
+    """Checks a `while` or `if`. Its blocks take its operands, except an `if`'s condition."""
     first, second = node.blocks
     flag, outs, given = [Type((), BOOL)], list(node.op.outs), _types(node.args)
     if node.op.name == "if":

@@ -1,4 +1,4 @@
-"""Standing in for JAX's compilation cache, for which JAX takes only a folder of its own making."""
+"""Replaces JAX's persistent compilation cache with a store. JAX itself only accepts a folder."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What JAX itself knows of each primitive."""
+"""Reads JAX's own decompositions of primitives, and its test cases for them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _WRAPPERS = ("_exp_log_unary_lowering", "_trig_unary_lowering", "_trig_binary_lo
 
 
 def definition(primitive: Any) -> Callable[..., Any] | None:
-    """The JAX function by which JAX itself lowers a primitive, if it has one."""
+    """The JAX function into which JAX itself decomposes a primitive, if there is one."""
     found: Callable[..., Any] | None = None
     with needed_for(Feature.DEFINITIONS):
         rules = private("jax.interpreters.mlir:_lowerings", "jax._src.interpreters.mlir:_lowerings")

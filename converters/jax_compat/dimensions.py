@@ -1,4 +1,4 @@
-"""Taking symbolic dimensions apart."""
+"""Solves, inspects and compares the symbolic dimensions of `jax.export`."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def dimension_named(name: str, like: Any) -> Any:
 
 
 def surely(comparison: Callable[[], Any]) -> bool:
-    """Whether a comparison of dimensions holds at every size."""
+    """Whether a comparison of dimensions provably holds for every value of their symbols."""
     try:
         return bool(comparison())
     except jax.errors.InconclusiveDimensionOperation:

@@ -1,4 +1,4 @@
-"""What jaxcross can do only through JAX's private API, and how the loss of each is told."""
+"""The features that depend on JAX's private API, and the error for one that a JAX has broken."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ NEWEST_TESTED = "0.12.2"
 
 
 class Feature(enum.Enum):
-    """Each value finishes the sentence "jaxcross cannot ..."."""
+    """A feature that needs private API. Its value finishes the sentence "jaxcross cannot ..."."""
 
     SYMBOLIC_SIZES = "lower or explain a row with symbolic sizes"
     SCANS = "lower or explain a scan"
@@ -35,7 +35,7 @@ class Feature(enum.Enum):
 
 @contextlib.contextmanager
 def needed_for(feature: Feature) -> Iterator[None]:
-    """Stands around a use of private API, which may have gone or changed its form."""
+    """Wraps a use of private API, and raises `LostFeatureError` if that has gone or changed."""
     try:
         yield
     except (ImportError, AttributeError, LookupError, TypeError) as error:
@@ -47,7 +47,7 @@ def needed_for(feature: Feature) -> Iterator[None]:
 
 
 def private(name: str, *older_names: str) -> Any:
-    """The first that exists of some names, each spelled `module:attribute`."""
+    """Imports the first of these names that exists. Each is spelled `module:attribute`."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):

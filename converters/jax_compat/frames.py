@@ -50,7 +50,11 @@ def line_at(code: CodeType, instruction: int) -> int:
 
 
 def frames_outside_jax(equation: Any) -> list[tuple[str, int, str]]:
-    """The file, line and function of each call but JAX's and Python's. Empty if JAX hides them."""
+    """The file, line and function of each call that led to an equation, innermost first.
+
+    Frames in JAX and in Python's standard library are left out. The list is empty if this release
+    of JAX does not give its frames.
+    """
     with contextlib.suppress(LostFeatureError):
         return [
             (code.co_filename, line_at(code, at), code.co_qualname)

@@ -1,4 +1,4 @@
-"""Tries each feature that stands on private API, for `jaxcross doctor`."""
+"""Tries each feature that depends on JAX's private API, for `jaxcross doctor`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading and making jaxprs, alike in every release."""
+"""Reads and builds jaxprs in the same way in every supported release of JAX."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ shaped: Callable[..., Any] = jax.core.ShapedArray
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
-    """A jaxpr's equations and its constants. JAX 0.12 merged ClosedJaxpr into Jaxpr."""
+    """Splits a jaxpr, closed or not, into its body and constants. JAX 0.12 merged the two kinds."""
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
@@ -42,7 +42,7 @@ def scan_counts(params: Mapping[str, Any], operands: int) -> tuple[int, int]:
 
 
 def new_primitive(name: str, result_types: Callable[..., Sequence[Any]]) -> Any:
-    """A primitive that is only ever traced. `result_types` gets its parameters."""
+    """Defines a primitive that can only be traced. `result_types(**params)` gives its results."""
     primitive: Any = Primitive(name)
     primitive.multiple_results = True
     primitive.def_abstract_eval(
@@ -54,7 +54,7 @@ def new_primitive(name: str, result_types: Callable[..., Sequence[Any]]) -> Any:
 def with_other_constants(jaxpr: Any, change: Callable[[Any], Any]) -> Any:
     """A jaxpr with `change(value)` for each constant and literal, in order and at any depth.
 
-    A new value must have the type of the old. What holds no new value stays the same object.
+    A new value must have the type of the old. Unchanged parts are shared, not copied.
     """
 
     def changed_all(values: Sequence[Any], each: Callable[[Any], Any]) -> Any:

@@ -24,13 +24,13 @@ def key_generator(dtype: Any) -> Any:
 
 
 def threefry_partitionable(equation: Any) -> bool:
-    """That setting as it stood when an equation was traced. It decides what a key draws."""
+    """The value of `jax.threefry_partitionable` when the equation was traced."""
     with needed_for(Feature.RANDOM_BITS), equation.ctx.manager:
         return bool(jax.threefry_partitionable.value)
 
 
 def bit_source(dtype: Any, name: str, params: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """What the primitive `random_bits` or `raw_bits` computes from one key's words."""
+    """The function by which the primitive `random_bits` or `raw_bits` draws from a key's words."""
     generator = key_generator(dtype)
     prng: Any = inspect.getmodule(type(dtype))
     with needed_for(Feature.RANDOM_BITS):

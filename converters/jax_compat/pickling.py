@@ -22,7 +22,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jaxcross.converters.jax_compat.features import Feature, needed_for, private
 from jaxcross.converters.jax_compat.frames import line_at
 
-# The parameters that hold functions which do not run when a program is evaluated or converted.
+# By primitive, the parameters that hold functions which evaluating or converting never calls.
 UNUSED_PARAMS = {
     "custom_jvp_call": {"jvp_jaxpr_fun"},
     "custom_vjp_call": {"fwd_jaxpr_thunk", "bwd", "out_trees"},
@@ -35,7 +35,7 @@ _scope: contextvars.ContextVar[Any] = contextvars.ContextVar("scope", default=No
 
 
 def reduce_part(value: Any) -> Any:
-    """How to rebuild one object of a jaxpr, or NotImplemented if pickle's own way will do."""
+    """The reduce tuple for one object of a jaxpr, or NotImplemented if plain pickling works."""
     kind = type(value)
     if not (isinstance(value, Primitive) or str(kind.__module__).startswith("jax")):
         return NotImplemented
@@ -46,7 +46,7 @@ def reduce_part(value: Any) -> Any:
             return _wrapped_left_behind, (value.debug_info,)
         if isinstance(value, jax.export.SymbolicScope):
             return _scope_with, ([each.debug_str for each in value._explicit_constraints],)
-        if isinstance(value, np.ndarray):  # A typed constant, whose own way loses its type.
+        if isinstance(value, np.ndarray):  # A typed constant. Plain pickling loses its type.
             return kind, (np.asarray(value), jax.typeof(value))
         if kind.__name__ == "_DimExpr":  # It keeps a hash, which holds in one process only.
             return _dimension, (str(value), value.scope)
@@ -79,7 +79,7 @@ def _dimension(text: str, scope: Any) -> Any:
 
 
 def _reduce_equation(equation: Any) -> Any:
-    """Leaves out the functions of `UNUSED_PARAMS`, which close over the trace that made them."""
+    """Reduces an equation without the functions in `UNUSED_PARAMS`, which close over a trace."""
     params = dict(equation.params)
     for name in UNUSED_PARAMS.get(equation.primitive.name, ()):
         if callable(params.get(name)):
@@ -97,7 +97,7 @@ def _wrapped_left_behind(debug_info: Any) -> Any:
 
 
 def _context(kind: type, slots: Mapping[str, Any]) -> Any:
-    """Contexts are interned, and their own `__new__` would give the one that is in force."""
+    """Rebuilds an equation's context. Its own `__new__` would return the context now in force."""
     context: Any = object.__new__(kind)
     for name, value in slots.items():
         object.__setattr__(context, name, value)
@@ -115,7 +115,10 @@ def _address(value: Any) -> str | None:
 
 @functools.lru_cache(maxsize=1)
 def _globals_by_id(module_count: int) -> dict[int, tuple[str, object]]:
-    """The count renews the table after an import. Holding each value keeps its id unique."""
+    """Maps the id of each global of JAX, and of each primitive, to its address and its value.
+
+    `module_count` makes the cache miss after an import. Holding each value keeps its id unique.
+    """
     found: dict[int, tuple[str, object]] = {}
     for name, module in list(sys.modules.items()):
         if type(module) is ModuleType and name != "__main__":
@@ -132,7 +135,7 @@ def _frame(code: CodeType, instruction: int) -> _Frame:
 
 
 def _traceback(frames: Sequence[_Frame]) -> Any:
-    """JAX can only record the real stack, so this calls through a function for each frame."""
+    """Rebuilds a traceback. JAX only records real stacks, so this calls a function per frame."""
     with needed_for(Feature.SENT_TRACES):
         call = private("jax._src.source_info_util:Traceback").get_traceback
         outermost = private("jax._src.interpreters.partial_eval:TracebackScope")
@@ -144,7 +147,7 @@ def _traceback(frames: Sequence[_Frame]) -> Any:
 
 @functools.cache
 def _function_at(file: str, qualified_name: str, line: int) -> Callable[..., Any]:
-    """A function that calls its argument, and seems to stand at that place."""
+    """A function that calls its argument, and that tracebacks show at this file and line."""
     code = (lambda call: call()).__code__.replace(
         co_filename=file,
         co_name=qualified_name.rpartition(".")[2],

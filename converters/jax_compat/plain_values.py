@@ -1,4 +1,4 @@
-"""Rewriting a jaxpr so that it computes on arrays alone."""
+"""Rewrites a jaxpr so that it has no references and no high-level (hijax) primitives."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from jaxcross.converters.jax_compat.jaxprs import opened
 
 
 def prepared(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
-    """As `opened`, on plain values, and less what no output needs."""
+    """A jaxpr's body and constants, without references, high-level primitives or dead code."""
     body, constants = opened(without_references(low_level(jaxpr)))
     try:
         prune = private("jax.interpreters.partial_eval:dce_jaxpr")
@@ -28,7 +28,7 @@ def low_level(jaxpr: Any) -> Any:
 
 
 def lowering_of_high_level() -> Any:
-    """JAX's pass behind `low_level`."""
+    """JAX's private pass that expands high-level primitives."""
     with needed_for(Feature.HIGH_LEVEL):
         return private(
             "jax.interpreters.partial_eval:lower_jaxpr2",
@@ -37,7 +37,7 @@ def lowering_of_high_level() -> Any:
 
 
 def writes_outside(jaxpr: Any) -> bool:
-    """Whether it changes a reference that outlives the call."""
+    """Whether a jaxpr writes to a reference that outlives the call."""
     if not any(isinstance(constant, jax.Ref) for constant in opened(jaxpr)[1]):
         return False
     with needed_for(Feature.REFERENCES):
@@ -47,7 +47,7 @@ def writes_outside(jaxpr: Any) -> bool:
 
 
 def without_references(jaxpr: Any) -> Any:
-    """The jaxpr on values in the place of references, unless it `writes_outside`."""
+    """The jaxpr with references turned into values. One that `writes_outside` is unchanged."""
     if writes_outside(jaxpr):
         return jaxpr
     body, constants = opened(jaxpr)

@@ -1,4 +1,4 @@
-"""How a pytree class was registered.
+"""Finds out how a pytree class was registered.
 
 JAX offers no way to ask, and since 0.12.2 keeps no table in Python. But its registry tells the
 garbage collector what it holds: each class twice, and then its two functions or its fields.
@@ -52,7 +52,7 @@ def pytree_node(cls: type) -> FunctionNode | DataclassNode | None:
 
 
 def restore_registry() -> None:
-    """Gives back, as far as `in` goes, the private table that JAX 0.12.2 removed."""
+    """Restores the private table that JAX 0.12.2 removed. Only `cls in table` works on it."""
     with contextlib.suppress(ImportError):
         vars(private("jax._src.tree_util")).setdefault("_registry", _NodeTypes())
 
@@ -63,6 +63,7 @@ class _NodeTypes:
 
 
 def _held_after(cls: type) -> list[Any] | None:
+    """The objects that JAX's registry holds from the entry of this class on, if it has one."""
     held = gc.get_referents(jax.tree_util.default_registry)
     places = (i for i, (a, b) in enumerate(itertools.pairwise(held)) if a is cls and b is cls)
     place = next(places, None)

@@ -11,12 +11,12 @@ import numpy as np
 from jaxcross.converters.ir.graph import BOOL, INT32, Array, Op, Type
 from jaxcross.converters.ir.ops.declaring import (
     ANY,
+    as_stated,
     broadcast_shape,
     declare,
     one_dtype,
     require,
     same,
-    told,
 )
 
 
@@ -30,11 +30,11 @@ def _special(name: str) -> Callable[..., Any]:
 
 
 def _each(kinds: str, dtype: Any = None, /, **functions: Callable[..., Any]) -> None:
-    """Element-wise ops. `dtype` is the result's, `told` if the op says, or None to keep it."""
+    """Declares element-wise ops. The result's `dtype` may be `as_stated`, or None to keep it."""
 
     def infer(op: Op, *operands: Type) -> Type:
         given = one_dtype(*operands)
-        chosen = op.dtype if dtype is told else given if dtype is None else dtype
+        chosen = op.dtype if dtype is as_stated else given if dtype is None else dtype
         return Type(broadcast_shape(*operands), chosen)
 
     for name, function in functions.items():
@@ -62,9 +62,9 @@ _each("f", relu=lambda x: np.maximum(x, 0), relu6=lambda x: np.clip(x, 0, 6))
 _each("f", erf=_special("erf"), erfc=_special("erfc"), erf_inv=_special("erfinv"))
 _each("f", lgamma=_special("gammaln"), psi=_special("psi"), zeta=_special("zeta"))
 _each("f", polygamma=_special("polygamma"), bessel_i0e=_special("i0e"), bessel_i1e=_special("i1e"))
-_each("ifc", told, abs=np.abs)
-_each("c", told, real=np.real, imag=np.imag)
-_each(ANY, told, cast=lambda x: x)  # The values are in the range of the result's dtype.
+_each("ifc", as_stated, abs=np.abs)
+_each("c", as_stated, real=np.real, imag=np.imag)
+_each(ANY, as_stated, cast=lambda x: x)  # The values are in the range of the result's dtype.
 
 
 def _gelu(op: Op, x: Array) -> Any:
@@ -82,12 +82,12 @@ declare("gelu", "f", same, _gelu, elementwise=True)
 declare("choose", ANY, _choice, lambda op, yes, no, c: np.where(c, yes, no), elementwise=True)
 declare("round_by_cast", "f", same, lambda op, x: x.astype(op["to"]), elementwise=True)
 # Not element-wise, so that no pass moves it: some targets can do nothing else with its result.
-declare("complex", "f", told, lambda op, *parts: np.vectorize(complex, "D")(*parts))
-declare("bitcast", "if", told, lambda op, x: x.ravel().view(op.dtype).reshape(op.shape))
+declare("complex", "f", as_stated, lambda op, *parts: np.vectorize(complex, "D")(*parts))
+declare("bitcast", "if", as_stated, lambda op, x: x.ravel().view(op.dtype).reshape(op.shape))
 
 
 def _reduced(op: Op, x: Type) -> Type:
-    """The axes are dropped, or kept with size 1 if the op's own shape has them."""
+    """The type of a reduction. The reduced axes stay with size 1 if the op's shape has them."""
     kept = len(op.shape) == len(x.shape)
     shape = [
         1 if a in op["axes"] else d for a, d in enumerate(x.shape) if kept or a not in op["axes"]
@@ -124,7 +124,7 @@ _reductions("f", mean=np.mean)
 declare("cumsum", "ifc", same, _cumulative(np.cumsum))
 declare("cumprod", "ifc", same, _cumulative(np.cumprod))
 declare("first_largest", "f", _without_axis, lambda op, x: x.argmax(op["axis"]))
-declare(  # Of each row. Among equals, the first comes first.
+declare(  # A stable top-k of each row: of equal elements, the earlier comes first.
     "largest_indices",
     "i",
     lambda op, x: Type((x.shape[0], op.shape[1]), INT32),

@@ -10,12 +10,12 @@ import numpy as np
 from jaxcross.converters.ir.graph import INT32, Array, Dim, Op, Type, is_static
 from jaxcross.converters.ir.ops.declaring import (
     ANY,
+    as_stated,
     broadcast_shape,
     declare,
     one_dtype,
     require,
     same,
-    told,
 )
 
 _FAR = 2**30
@@ -37,7 +37,7 @@ def _reshape(op: Op, x: Type) -> Type:
 
 
 def _new_shape(op: Op, x: Type) -> list[Sequence[Dim]]:
-    """With one unknown size the shape stays a constant, so that runtimes can plan ahead."""
+    """A reshape's shape operand. One symbolic size becomes -1, which keeps the shape constant."""
     shape = [dim if is_static([dim]) else -1 for dim in op.shape]
     return [shape if shape.count(-1) <= 1 and 0 not in shape else op.shape]
 
@@ -55,7 +55,7 @@ def slice_bounds(op: Op) -> list[Sequence[Dim]]:
 
 
 def _given_bounds(op: Op, x: Type) -> list[Sequence[Dim]]:
-    """Every runtime cuts a limit down to the size, so the end of an axis need not be computed."""
+    """A slice's bounds operands. Runtimes clamp limits, so `_FAR` stands for a symbolic end."""
     starts, limits, steps = slice_bounds(op)
     pairs = zip(limits, x.shape, strict=True)
     return [starts, [_FAR if at == dim and not is_static([at]) else at for at, dim in pairs], steps]
@@ -98,11 +98,11 @@ def _sum_rows(op: Op, rows: Array, indices: Array) -> Array:
     return sums
 
 
-declare("dim_as_value", "", told, lambda op: op["dim"], lambda op: [[op["dim"]]])
+declare("dim_as_value", "", as_stated, lambda op: op["dim"], lambda op: [[op["dim"]]])
 declare("size_of", ANY, lambda op, x: Type((1,), INT32), lambda op, x: [x.shape[op["axis"]]])
 # Raises its `message` unless the operand, a vector of one element, is 1 and not 0.
 declare("require", "i", same, lambda op, holds: np.ones(1, INT32).reshape(holds))
-declare("range", "", told, lambda op: np.arange(op.shape[0]), _own_shape)
+declare("range", "", as_stated, lambda op: np.arange(op.shape[0]), _own_shape)
 declare("broadcast", ANY, _broadcast, lambda op, x: x, _own_shape)
 declare("reshape", ANY, _reshape, lambda op, x: x.reshape(op.shape), _new_shape)
 declare(

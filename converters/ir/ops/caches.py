@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from jaxcross.converters.ir.graph import Array, Op
-from jaxcross.converters.ir.ops.declaring import ANY, OPS, declare, same, told
+from jaxcross.converters.ir.ops.declaring import ANY, OPS, as_stated, declare, same
 
 # A key whose bias is this far below its row's largest gets a weight of exactly 0.
 HIDDEN = 1e8
@@ -30,6 +30,6 @@ def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array) -> Any:
 
 declare("update_slice", ANY, same, _update_slice)  # The starts are a vector, and in bounds.
 declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's first axes.
-# Attention on keys and values that `orders` bring to [batch, heads, length, depth]. It may leave
-# out those after the last that the bias shows.
-declare("cached_attention", "f", told, _cached_attention)
+# Attention whose keys and values are stored in any layout: `orders` has the permutations to
+# [batch, heads, length, depth]. A runtime may skip all keys after the last unmasked one.
+declare("cached_attention", "f", as_stated, _cached_attention)

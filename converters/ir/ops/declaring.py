@@ -1,4 +1,4 @@
-"""What is known of each op."""
+"""How an op is declared, and the type rules that many ops share."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ class InvalidError(Exception):
 
 @dataclass(frozen=True)
 class Definition:
-    """One op.
+    """The declaration of one op.
 
     Attributes:
         kinds: The kinds of dtype that its first operand may have, as NumPy's letters.
-        infer: `infer(op, *operand_types)` gives the type of the first result, or raises. An op
-            that is told its shape, such as a reshape, checks `op.shape` and returns it.
+        infer: `infer(op, *operand_types)` gives the type of the first result, or raises. If the
+            operands do not determine the shape, as in a reshape, it checks and returns `op.shape`.
         compute: `compute(op, *arrays)` gives the results in NumPy, for an op with no symbol.
         sizes: The vectors of dimensions that a runtime must be given as tensors.
     """
@@ -50,7 +50,7 @@ def require(condition: object, text: str) -> None:
 
 
 def one_dtype(*types: Type) -> Any:
-    """The dtype that all these must have."""
+    """The dtype of these types. Raises `InvalidError` if they do not all have the same."""
     require(len({each.dtype for each in types}) == 1, "the operands' dtypes differ")
     return types[0].dtype
 
@@ -65,10 +65,10 @@ def broadcast_shape(*types: Type) -> Shape:
 
 
 def same(op: Op, x: Type, *rest: Type) -> Type:
-    """The rule of an op whose result is like its first operand."""
+    """The type rule of an op whose result has the type of its first operand."""
     return x
 
 
-def told(op: Op, *operands: Type) -> Type:
-    """The rule of an op that is told its type."""
+def as_stated(op: Op, *operands: Type) -> Type:
+    """The type rule of an op whose result type cannot be inferred, and is taken as stated."""
     return op.outs[0]

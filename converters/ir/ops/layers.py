@@ -15,27 +15,27 @@ from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxcross.converters.ir.graph import Array, Dim, Op, Type, is_static
-from jaxcross.converters.ir.ops.declaring import OPS, declare, one_dtype, require, same, told
+from jaxcross.converters.ir.ops.declaring import OPS, as_stated, declare, one_dtype, require, same
 
 # Inputs are [batch, space..., channels] and kernels [space..., in, out]. The kernel of
 # `depthwise_conv2d` is [space..., channels, multiplier], and of `conv2d_transpose` [.., out, in].
 CONVOLUTIONS = ("conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d", "conv2d_transpose")
 LINEAR = ("matmul", *CONVOLUTIONS)
 WINDOWS = (*CONVOLUTIONS, "max_pool", "avg_pool")
-# From here down, adding a score of ordinary size changes no bit of a mask's fill value.
+# A mask's fill value at or below this absorbs any ordinary score: adding one changes no bit.
 ABSORBING = -1e30
 
 
 class Masking(enum.Enum):
-    """What attention does with its bias. A replaced score cannot show, even if it is NaN."""
+    """How attention applies its bias. Replacing a score hides it even if it is NaN."""
 
     ADDS = "adds"
-    REPLACES = "replaces"  # Where it is `ABSORBING` or less. Elsewhere it is 0.
-    BOTH = "both"  # It replaces the scores there, and is added to the others.
+    REPLACES = "replaces"  # The bias replaces scores where it is <= `ABSORBING`, and is else 0.
+    BOTH = "both"  # The bias replaces those scores, and is added to the others.
 
 
 def padding_of(op: Op, sizes: Sequence[Dim], window: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
-    """What a convolution or pool adds at the ends of each axis of space."""
+    """The padding that a convolution or pool adds at both ends of each spatial axis."""
     if not isinstance(op["padding"], str):
         return list(op["padding"])
     steps = op.params.get("dilations") or (1,) * len(window)
@@ -48,8 +48,8 @@ def may_skip_elements(op: Op, window: Sequence[Dim]) -> bool:
     return not is_static(window) or any(n < s for n, s in zip(window, op["strides"], strict=True))
 
 
-def _slid(op: Op, x: Type, window: Sequence[Dim], channels: Dim) -> Type:
-    """The type that a window leaves, channels last. Symbolic sizes are taken on trust."""
+def _windowed_type(op: Op, x: Type, window: Sequence[Dim], channels: Dim) -> Type:
+    """The result type of a convolution or pool, channels last. Symbolic sizes are not checked."""
     sizes, steps = x.shape[1:-1], op.params.get("dilations") or (1,) * len(window)
     if not is_static([*sizes, *window]):
         return Type((x.shape[0], *op.shape[1:-1], channels), x.dtype)
@@ -59,7 +59,7 @@ def _slid(op: Op, x: Type, window: Sequence[Dim], channels: Dim) -> Type:
 
 
 def windows(op: Op, x: Array, window: Sequence[int], fill: float) -> Array:
-    """[batch, space..., channels, window...]."""
+    """Every window of a convolution or pool, as a view [batch, space..., channels, window...]."""
     steps = op.params.get("dilations") or (1,) * len(window)
     x = np.pad(x, [(0, 0), *padding_of(op, x.shape[1:-1], window), (0, 0)], constant_values=fill)
     reach = tuple((size - 1) * step + 1 for size, step in zip(window, steps, strict=True))
@@ -78,7 +78,7 @@ def _convolve(op: Op, x: Array, kernel: Array) -> Any:
     return (rows.reshape(groups, -1, taps * ins) @ columns).swapaxes(0, 1).reshape(op.shape)
 
 
-def _spread(op: Op, x: Array, kernel: Array) -> Any:
+def _convolve_transposed(op: Op, x: Array, kernel: Array) -> Any:
     y = np.zeros(op.shape, op.dtype)
     for place in np.ndindex(kernel.shape[:2]):
         spans = zip(place, x.shape[1:3], op["strides"], strict=True)
@@ -90,10 +90,10 @@ def _convolved(op: Op, x: Type, kernel: Type) -> Type:
     depthwise = op.name == "depthwise_conv2d"
     channels = math.prod(kernel.shape[-2:]) if depthwise else kernel.shape[-1]
     require(op.name == "grouped_conv2d" or kernel.shape[-2] == x.shape[-1], "the channels differ")
-    return _slid(op, x, kernel.shape[:-2], channels)
+    return _windowed_type(op, x, kernel.shape[:-2], channels)
 
 
-def _spread_type(op: Op, x: Type, kernel: Type) -> Type:
+def _transposed_type(op: Op, x: Type, kernel: Type) -> Type:
     axes = zip(x.shape[1:3], op["strides"], kernel.shape, strict=False)
     return Type((x.shape[0], *((n - 1) * s + w for n, s, w in axes), kernel.shape[2]), x.dtype)
 
@@ -125,14 +125,14 @@ def _layer(name: str, rule: Callable[..., Type], linear: Callable[..., Any], *si
 _layer("matmul", _product, _multiply)
 for _name in CONVOLUTIONS[:-1]:
     _layer(_name, _convolved, _convolve)
-_layer("conv2d_transpose", _spread_type, _spread, lambda op, *_: [op.shape])
+_layer("conv2d_transpose", _transposed_type, _convolve_transposed, lambda op, *_: [op.shape])
 
 
 def _pool(name: str, reduce: Callable[..., Any], fill: float) -> None:
     declare(
         name,
         "f",
-        lambda op, x: _slid(op, x, op["window"], x.shape[-1]),
+        lambda op, x: _windowed_type(op, x, op["window"], x.shape[-1]),
         lambda op, x: reduce(windows(op, x, op["window"], fill), (-2, -1)),
     )
 
@@ -142,7 +142,7 @@ _pool("avg_pool", np.mean, 0)  # Padding counts as zeros.
 
 
 def _channels_first(op: Op, x: Any, *rest: Any) -> tuple[Op, list[Any], list[int]]:
-    """The `layer` that the op stands for, its operands, and the order of its result's axes."""
+    """The equivalent channels-last op, its operands, and the permutation back from its result."""
     rank = len(x.shape)
     last, kernel = [0, *range(2, rank), 1], [*range(2, rank), 1, 0]
 
@@ -223,8 +223,8 @@ def _rotary(op: Op, x: Array, cos: Array, sin: Array) -> Any:
     return np.stack(pair, -1 if op["interleaved"] else -2).reshape(x.shape)
 
 
-declare("reduce_window_sum", "f", told, _window_sum)  # With the parameters of JAX's primitive.
-declare("reduce_window_mean", "f", told, _window_sum)
+declare("reduce_window_sum", "f", as_stated, _window_sum)  # With the parameters of JAX's primitive.
+declare("reduce_window_mean", "f", as_stated, _window_sum)
 declare("softmax", "f", same, _softmax)  # This and the norms work along the last axis.
 declare("layer_norm", "f", _norm_type, _layer_norm)
 declare("rms_norm", "f", _norm_type, _rms_norm)
@@ -243,5 +243,5 @@ declare("dft", "c", same, lambda op, x: (np.fft.ifft if op["inverse"] else np.ff
 declare("lower_cholesky", "fc", same, lambda op, x: np.linalg.cholesky(x))
 declare("lower_solve", "fc", lambda op, a, b: b, lambda op, a, b: np.linalg.solve(np.tril(a), b))
 declare("hermitian_eig", "fc", same, lambda op, x: np.linalg.eigh(x)[::-1])
-declare("general_eig", "fc", told, lambda op, x: np.linalg.eig(x))
-declare("singular_values", "fc", told, _svd)
+declare("general_eig", "fc", as_stated, lambda op, x: np.linalg.eig(x))
+declare("singular_values", "fc", as_stated, _svd)

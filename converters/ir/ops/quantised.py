@@ -1,4 +1,4 @@
-"""Ops on numbers that are stored as levels of a grid.
+"""Ops on quantised numbers, which are stored as integer levels of an evenly spaced grid.
 
 An op with an `inner` parameter stands for the float op of that name, and has its parameters too.
 The `scales` of weights have the rank of their levels, and vary along one axis.
@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.ir.graph import FLOAT32, Array, Dim, Node, Op, Type
-from jaxcross.converters.ir.ops.declaring import OPS, declare, require, same, told
+from jaxcross.converters.ir.ops.declaring import OPS, as_stated, declare, require, same
 
 BLOCK = 32  # How many 4-bit weights share a scale.
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The level `q`, an 8-bit integer, stands for `scale * (q - zero)`."""
+    """Affine quantisation parameters: the 8-bit level `q` stands for `scale * (q - zero)`."""
 
     scale: float
     zero: int
@@ -28,41 +28,41 @@ class Grid:
 
     @staticmethod
     def spanning(low: float, high: float, dtype: Any) -> Grid:
-        """The finest that holds these two numbers and 0."""
+        """The finest grid whose range includes `low`, `high` and 0."""
         low, high = min(low, 0.0), max(high, 0.0)
         scale = float(np.float32(max(high - low, 1e-12) / 255))
         return Grid(scale, round(-low / scale) + int(np.iinfo(dtype).min), np.dtype(dtype))
 
     @property
     def starts_at_zero(self) -> bool:
-        """Whether rounding to it is a ReLU too."""
+        """Whether the lowest level stands for 0, so that quantising also applies a ReLU."""
         return bool(self.zero == np.iinfo(self.dtype).min)
 
     def levels(self, x: Array) -> Array:
-        """The nearest levels."""
+        """Quantises floats to their nearest levels."""
         limits = np.iinfo(self.dtype)
         nearest = np.rint(x / np.float32(self.scale)) + self.zero
         return np.asarray(np.clip(nearest, limits.min, limits.max).astype(self.dtype))
 
     def numbers(self, levels: Array) -> Array:
-        """What they stand for."""
+        """Dequantises levels to the floats that they stand for."""
         return (levels.astype(FLOAT32) - self.zero) * np.float32(self.scale)
 
 
 def inner_op(op: Op) -> Op:
-    """The float op that this one stands for."""
+    """The float op that a quantised op stands for."""
     return Op(op["inner"], (Type(op.shape, FLOAT32),), op.params)
 
 
 def inner_node(node: Node, *operands: int) -> Node:
-    """The node as its inner op, with the operands at these places or with all."""
+    """The node with its float op, and with only the operands at these indices if any are given."""
     args = tuple(node.args[index] for index in operands) or node.args
     op = Op(node.op["inner"], node.op.outs, node.op.params)
     return Node(op, args, node.source, outs=node.outs, sizes=node.sizes)
 
 
 def nibbles(offset: int) -> Array:
-    """For each byte, the two levels in it. A level is stored plus `offset`, modulo 16."""
+    """A table of the two 4-bit levels in each byte. A level is stored plus `offset`, modulo 16."""
     halves = np.stack([np.arange(256) % 16, np.arange(256) // 16], -1)
     return np.asarray((halves - offset + 8) % 16 - 8, FLOAT32)
 
@@ -113,14 +113,14 @@ def _layer_type(op: Op, x: Type, levels: Type, scales: Type, *bias: Type) -> Typ
 declare("quantise", "f", _converted, lambda op, x: op["grid"].levels(x))
 declare("dequantise", "iu", _converted, lambda op, x: op["grid"].numbers(x))
 declare("clamp_levels", "iu", same, lambda op, x: np.clip(x, *op["ends"]))
-# Weights, from float16 or from levels and their scales. Runtimes do this once, as they load.
+# Widens weights to float32, from float16 or from levels and scales. Runtimes do it as they load.
 declare("unpack", "iuf", _converted, lambda op, x, *scales: x * scales[0] if scales else x)
 # `grids` has one for each operand that is levels, and None for the others.
-declare("on_levels", "iu", told, _on_levels, _inner_sizes)
+declare("on_levels", "iu", as_stated, _on_levels, _inner_sizes)
 declare("static_layer", "iu", _layer_type, _static_layer, _inner_sizes)
 declare("dynamic_layer", "f", _layer_type, _dynamic_layer)
-declare("int4_dense", "f", told, _int4_dense)  # Its weights are [outputs, inputs / 2] bytes.
-# A model's own rounding to a grid, between the levels at its `ends`. It becomes a `quantise`.
+declare("int4_dense", "f", as_stated, _int4_dense)  # Its weights are [outputs, inputs / 2] bytes.
+# Fake quantisation: the model's own rounding to a grid, clipped to the levels in `ends`.
 declare(
     "snap",
     "f",
