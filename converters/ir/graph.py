@@ -45,7 +45,7 @@ class Type:
 
     @staticmethod
     def of(array: Any) -> Type:
-        """The type of an array or abstract value. Tokens and float0 have no data, and become bool."""
+        """The type of an array or abstract value. Tokens and float0 hold no data: they get bool."""
         dtype = getattr(array, "dtype", jax.dtypes.float0)
         shape = tuple(getattr(array, "shape", ()))
         return Type(shape, BOOL if dtype == jax.dtypes.float0 else dtype)

@@ -1,1 +1,1 @@
-"""From a jaxpr to the IR: exactly, or not at all."""
+"""Lowers a jaxpr to the IR. What cannot be lowered exactly is refused."""

@@ -1,4 +1,4 @@
-"""Interprets jaxprs into a graph that holds only what a target has."""
+"""The graph builder for one target: it runs jaxprs, expands rules and records refusals."""
 
 from __future__ import annotations
 
@@ -10,28 +10,27 @@ import jax
 import numpy as np
 
 from jaxcross.converters import jax_compat
-from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, is_key
-from jaxcross.converters.lowering import carriers, control_flow, rules, simplify
+from jaxcross.converters.ir.graph import SMALL, Block, Node, Op, Type, Value, is_key
+from jaxcross.converters.lowering.carriers import layout
 from jaxcross.converters.lowering.errors import Refused
-from jaxcross.converters.lowering.grower import Grower
-from jaxcross.converters.lowering.rules import dot, gather
 from jaxcross.converters.lowering.rules.kernel_calls import APPLY
 from jaxcross.converters.lowering.rules.registry import Rule
+from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 from jaxcross.converters.lowering.source import EquationSource
 from jaxcross.converters.lowering.target import Target
 
-# Rules stand on each other (xor on and, and on xor), so a target that lacks both must end.
+# Rules can use each other (`xor` and `and` do), so a target that lacks both needs a limit.
 _MAX_RULE_DEPTH = 40
 
 _NARROWER: dict[Any, Any] = {
     np.dtype(wide): np.dtype(narrow) for wide, narrow in ("df", "qi", "DF")
 }
-# What these give depends on the width of their operands.
+# The results of these primitives depend on the width of their operands, so they cannot be narrowed.
 _ON_BITS = ("bitcast", "shift_", "clz", "population_count", "nextafter", "reduce_precision")
 
 
-class Builder(Grower):
-    """`_lower` is the one place where an op's fate is decided.
+class Builder(SimplifyingBuilder):
+    """The means of lowering an op for a target. `tracing.TargetBuilder` chooses among them.
 
     Attributes:
         notes: What was left out of the graph, in words for the user.
@@ -96,47 +95,17 @@ class Builder(Grower):
         partitionable = jax_compat.threefry_partitionable(equation) if is_random else None
         return Op(name, outs, params, equation.primitive, partitionable=partitionable)
 
-    def _lower(self, op: Op, args: Sequence[Value]) -> list[Value]:
-        try:
-            return self._exactly(op, args)
-        except Refused as reason:
-            return self.refuse(op, args, str(reason))
-        except jax.errors.InconclusiveDimensionOperation:
-            return self.refuse(op, args, "not with these symbolic sizes")
-
-    def _exactly(self, op: Op, args: Sequence[Value]) -> list[Value]:
-        if handler := control_flow.HANDLERS.get(op.name):
-            return handler(self, op, args)
-        if op.name == "zeros" or (op.outs and all(0 in out.shape for out in op.outs)):
-            return [self._zeros(out) for out in op.outs]
-        if folded := self.folded(op, args):
-            return folded
-        types = [arg.type for arg in args]
-        if self.target.multiplies_bytes_as_floats and dot.is_of_bytes(op, types):
-            return self.expand(dot.in_floats, op, args)
-        if gather.is_partial_update(op, types) and self.target.has("update_slice", op.dtype):
-            return self.expand(gather.in_place, op, args)
-        if not all(self.target.computes_in(each.dtype) for each in (*types, *op.outs)):
-            if rules.takes_any_dtype(op.name):
-                return self.expand(rules.RULES[op.name], op, args)
-            return carriers.apply(self, op, args)
-        if value := simplify.simplify(self, op, args):
-            return [value]
-        if self.target.accepts(op, types):
-            return self.add_node(op, args)
-        return self.expand(rules.find(op, types, self.target), op, args)
-
     def expand(self, rule: Rule, op: Op, args: Sequence[Value]) -> list[Value]:
-        """Adds the ops that a rule, a JAX function, puts in the place of `op`."""
+        """Traces a rule, a JAX function that decomposes `op`, and lowers the ops that it calls."""
         if self._rule_depth > _MAX_RULE_DEPTH:
             raise Refused(f"needs {op.name}")
         scalars = tuple(arg.scalar for arg in args)
         key = (rule, op.key, tuple(arg.type for arg in args), repr(scalars))
         if key not in self._traces:
-            told = dataclasses.replace(op, scalars=scalars)
+            with_scalars = dataclasses.replace(op, scalars=scalars)
             specs = [jax_compat.spec(arg.shape, arg.dtype) for arg in args]
             with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-                self._traces[key] = jax.make_jaxpr(lambda *xs: rule(told, *xs))(*specs)
+                self._traces[key] = jax.make_jaxpr(lambda *xs: rule(with_scalars, *xs))(*specs)
         self._rule_depth += 1
         try:
             results = self.run(self._traces[key], args)
@@ -154,21 +123,34 @@ class Builder(Grower):
 
     def refuse(self, op: Op, args: Sequence[Value], reason: str) -> list[Value]:
         """Marks an op as unsupported and goes on, so that one error can list them all."""
-        types = tuple(leaf for out in op.outs for leaf in carriers.leaf_types(self.target, out))
+        types = tuple(leaf for out in op.outs for leaf in layout.leaf_types(self.target, out))
         leaves = self.add_node(Op("refused", types, {"reason": reason}), self.flatten(args))
         return self.unflatten(op.outs, leaves)
 
     def nested(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
         """Builds the block of a loop or branch, whose parameters have these types."""
-        with self.inside([x for t in types for x in carriers.leaf_types(self.target, t)]) as block:
+        with self.inside([x for t in types for x in layout.leaf_types(self.target, t)]) as block:
             block.results = self.flatten(body(*self.unflatten(types, block.params)))
         return block
 
+    def parts(self, value: Value) -> tuple[Value, ...]:
+        """The carriers of a value. Empty if it needs none, or the target cannot carry it."""
+        types = layout.part_types(self.target, value.type)
+        if not types or value.const is None:
+            return value.parts
+        if value.size > SMALL and len(types) == 1 and value.dtype in self.target.interface:
+            # Weights stay as narrow in the file as they are in JAX.
+            return tuple(self.add_node(Op("cast", types), [value]))
+        arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
+        if layout.in_halves(self.target, value.dtype):
+            arrays = np.divmod(value.const, 2**16)
+        return tuple(self.constant(x.astype(types[0].dtype), types[0].dtype) for x in arrays)
+
     def flatten(self, values: Sequence[Value]) -> list[Value]:
-        """The arrays that the target holds for these values."""
+        """Replaces each carried value by its carriers, giving arrays that the target can hold."""
         leaves = []
         for value in values:
-            parts = carriers.parts(self, value)
+            parts = self.parts(value)
             leaves += self.flatten(parts) if parts else [value]
         return leaves
 
@@ -177,14 +159,14 @@ class Builder(Grower):
         supply = iter(leaves)
 
         def assemble(whole: Type) -> Value:
-            parts = carriers.part_types(self.target, whole)
+            parts = layout.part_types(self.target, whole)
             return Value(whole, parts=tuple(map(assemble, parts))) if parts else next(supply)
 
         return [assemble(whole) for whole in types]
 
     def constant(self, array: Any, dtype: Any) -> Value:
-        """Also takes what only JAX has: references, random keys and float0."""
-        if isinstance(array, jax.Ref):  # It is changed, so its uses are refused.
+        """Makes a constant, also from what only JAX has: references, random keys and float0."""
+        if isinstance(array, jax.Ref):  # The model writes to it, so its uses are refused.
             array = array[...]
         if is_key(dtype):
             words = np.asarray(jax.random.key_data(array)).reshape(*array.shape, -1)
@@ -203,9 +185,10 @@ class Builder(Grower):
                 value.origins.append((transpose, (other,)))
         return value
 
-    def _zeros(self, whole: Type) -> Value:
-        if parts := carriers.part_types(self.target, whole):
-            return Value(whole, parts=tuple(map(self._zeros, parts)))
+    def zeros(self, whole: Type) -> Value:
+        """An array of zeros, of any dtype that the target computes in or can carry."""
+        if parts := layout.part_types(self.target, whole):
+            return Value(whole, parts=tuple(map(self.zeros, parts)))
         if 0 in whole.shape and all(isinstance(dim, int) for dim in whole.shape):
             return self.constant(np.zeros(whole.shape, whole.dtype), whole.dtype)
         zero = self.constant(0, whole.dtype)

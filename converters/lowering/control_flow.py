@@ -1,17 +1,15 @@
-"""Primitives that hold jaxprs: calls are inlined, loops and branches stay what they are."""
+"""Lowers primitives that hold jaxprs or have effects: calls, loops, branches and callbacks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import BOOL, Block, Op, Type, Value
-from jaxcross.converters.lowering import carriers
+from jaxcross.converters.lowering.builder import Builder
+from jaxcross.converters.lowering.carriers.layout import leaf_types
 from jaxcross.converters.lowering.errors import Refused
-
-if TYPE_CHECKING:
-    from jaxcross.converters.lowering.builder import Builder
 
 _BOOL = Type((), BOOL)
 
@@ -30,14 +28,14 @@ def _identity(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
 
 
 def _effect(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
-    """An effect is refused even if nothing uses its results: dropping it changes the program."""
+    """Refuses an op with a side effect, even a dead one: dropping it would change the program."""
     results = builder.refuse(op, args, "it has a side effect")
     builder.refused_effects.append(builder.block.nodes[-1])
     return results
 
 
 def _check(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
-    """`checkify.debug_check` does nothing unless the program is checkified."""
+    """Drops `checkify.debug_check`, which does nothing outside `checkify`. Refuses other checks."""
     return [] if op["debug"] else _effect(builder, op, args)
 
 
@@ -52,7 +50,7 @@ def _shard_map(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
 
 
 def _collective(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
-    """Over one device, since no larger mesh is entered."""
+    """Lowers a collective over one device. `_shard_map` has refused any larger mesh."""
     if op.name == "axis_index":
         return [builder.constant(0, op.dtype)]
     if any(isinstance(axis, int) for axis in op.params.get("axes", ())):
@@ -74,7 +72,7 @@ def _callback(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
 def _with_blocks(
     builder: Builder, name: str, outs: Sequence[Type], args: Sequence[Value], *blocks: Block
 ) -> list[Value]:
-    types = tuple(leaf for out in outs for leaf in carriers.leaf_types(builder.target, out))
+    types = tuple(leaf for out in outs for leaf in leaf_types(builder.target, out))
     return builder.unflatten(outs, builder.add_node(Op(name, types), args, blocks))
 
 
@@ -84,8 +82,8 @@ def _while(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     def flags(carry: Sequence[Value]) -> Value:
         return builder.run(op["cond_jaxpr"], [*args[:first], *carry])[0]
 
-    # Under vmap the condition is an array: all go on until the last is done, and those that
-    # are done keep their values.
+    # Under vmap the condition is an array. The loop runs until every batch element is done, and
+    # elements that are done keep their values.
     batch = tuple(op["cond_jaxpr"].out_avals[0].shape)
 
     def condition(*carry: Value) -> list[Value]:
@@ -137,7 +135,7 @@ _IDENTITIES = """
     optimization_barrier pvary random_clone relayout reshard sharding_constraint stage
     stop_gradient tie with_memory_space_constraint
 """
-# Equinox's, which differ from the identity only under a transformation.
+# Equinox's primitives that differ from the identity only under a transformation.
 _IDENTITIES += "announce nonbatchable nondifferentiable nondifferentiable_backward nontraceable"
 _COLLECTIVES = """
     all_gather all_gather_invariant all_to_all axis_index pbroadcast pmax pmin ppermute psum

@@ -1,4 +1,4 @@
-"""What the lowering says when it cannot be exact."""
+"""The errors for what cannot be lowered exactly."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ class Refusal:
     """One use of a primitive that cannot be lowered.
 
     Attributes:
-        primitive: Its name in the user's jaxpr.
-        reason: What about it is unsupported.
+        primitive: The primitive's name in the user's jaxpr.
+        reason: Why this use is unsupported.
         place: The user's source line, as `file:line (function)`.
     """
 

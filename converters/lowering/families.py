@@ -1,4 +1,4 @@
-"""Groups of ops, and of the JAX primitives that are like them."""
+"""Groups of IR ops and JAX primitives that the lowering treats alike."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from jaxcross.converters.ir import ops
 
-# Every target takes this many axes.
+# Every target's kernels accept at least this many axes.
 SAFE_RANK = 4
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})

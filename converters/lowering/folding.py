@@ -1,4 +1,4 @@
-"""Computes ops on constants now, unless that would make the file larger."""
+"""Constant folding: computes ops on constants at export, unless that would enlarge the file."""
 
 from __future__ import annotations
 
@@ -24,36 +24,21 @@ _IN_NUMPY = {
     *("not", "or", "reshape", "rev", "rsqrt", "slice", "sqrt", "sub", "transpose", "xor"),
 }
 
-# Their rules lead to the kernels above, or keep a broadcast from being written out.
-_LEFT_TO_RULES = frozenset(
-    {
-        "broadcast_in_dim",
-        "clamp",
-        "empty",
-        "gather",
-        "iota",
-        "select_n",
-        "split",
-        "squeeze",
-        "stack",
-    }
-    | {"dim_as_value", "platform_index", "rng_uniform", "scan", "unstack"}
-)
+# These are not folded: their rules lead to the ops above, or avoid materialising a broadcast.
+_LEFT_TO_RULES = {
+    *("broadcast_in_dim", "clamp", "dim_as_value", "empty", "gather", "iota", "platform_index"),
+    *("rng_uniform", "scan", "select_n", "split", "squeeze", "stack", "unstack"),
+}
 
 
 def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
     """The op's results, if they are known now and worth storing."""
-    stored = [arg.unbroadcast.const for arg in args]
-    types = [*op.outs, *(arg.type for arg in args)]
-    if op.name in _LEFT_TO_RULES or any(array is None for array in stored):
-        return None
-    if any(is_key(t.dtype) or not is_static(t.shape) for t in types) or _has_symbol(op.params):
-        return None
-    constants = [array for array in stored if array is not None]
-    budget = max(_FREE_BYTES, sum(array.nbytes for array in constants))
-    if sum(math.prod(out.shape) * out.dtype.itemsize for out in op.outs) > budget:
-        return None
-    if op.name == "broadcast" and math.prod(op.shape) > SMALL:
+    constants = []
+    for arg in args:
+        if (const := arg.unbroadcast.const) is None:
+            return None
+        constants.append(const)
+    if not _is_worth_folding(op, args, sum(array.nbytes for array in constants)):
         return None
     arrays = [np.broadcast_to(a, arg.shape) for a, arg in zip(constants, args, strict=True)]
     if _numpy_agrees(op, arrays):
@@ -67,9 +52,22 @@ def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
     return [np.asarray(x) for x in (results if op.primitive.multiple_results else [results])]
 
 
+def _is_worth_folding(op: Op, args: Sequence[Value], stored_bytes: int) -> bool:
+    """Whether the op has plain results of fixed size, and not much larger than its operands."""
+    types = [*op.outs, *(arg.type for arg in args)]
+    if op.name in _LEFT_TO_RULES or any(is_key(t.dtype) or not is_static(t.shape) for t in types):
+        return False
+    if not is_static(jax.tree.leaves(dict(op.params))):
+        return False
+    if op.name == "broadcast" and math.prod(op.shape) > SMALL:
+        return False
+    result_bytes = sum(math.prod(out.shape) * out.dtype.itemsize for out in op.outs)
+    return bool(result_bytes <= max(_FREE_BYTES, stored_bytes))
+
+
 def _numpy_agrees(op: Op, arrays: Sequence[NDArray[Any]]) -> bool:
     if op.primitive is None:
-        # That op is for targets that can return a complex array, and cannot store one.
+        # `complex` is for targets that can return a complex array but cannot store one.
         return op.name in OPS and op.name != "complex"
     if op.name in ("reduce_and", "div"):
         return bool(op.dtype == (bool if op.name == "reduce_and" else np.float32))
@@ -79,7 +77,3 @@ def _numpy_agrees(op: Op, arrays: Sequence[NDArray[Any]]) -> bool:
     plain &= op.name != "mul" or dtypes == {op.dtype}
     plain &= op.name != "reshape" or op["dimensions"] is None
     return op.name in _IN_NUMPY and plain
-
-
-def _has_symbol(params: Any) -> bool:
-    return not is_static(jax.tree.leaves(dict(params)))

@@ -1,24 +1,20 @@
-"""How arrays cross the boundary of a graph when the target lacks their dtype."""
+"""Converts a graph's inputs and outputs when the target lacks their dtype."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Op, Type, Value
-from jaxcross.converters.lowering import carriers
+from jaxcross.converters.lowering.builder import Builder
+from jaxcross.converters.lowering.carriers import layout
 from jaxcross.converters.lowering.target import Target
-
-if TYPE_CHECKING:
-    from jaxcross.converters.lowering.builder import Builder
 
 
 def carrier_type(target: Target, whole: Type) -> Type:
-    """The tensor that stands for an input or output. One that cannot be carried stays as it is."""
+    """The type of the file's tensor for an input or output. Unchanged if it cannot be carried."""
     if whole.dtype == BOOL and not target.passes_bool:
         return Type(whole.shape, INT32)
-    if carriers.in_halves(target, whole.dtype):
+    if layout.in_halves(target, whole.dtype):
         return Type((*whole.shape, 2), FLOAT32)
-    parts = carriers.part_types(target, whole)
+    parts = layout.part_types(target, whole)
     if not parts or whole.dtype in target.interface:
         return whole
     if len(parts) == 2:
@@ -27,17 +23,16 @@ def carrier_type(target: Target, whole: Type) -> Type:
 
 
 def enter(builder: Builder, x: Value, whole: Type) -> Value:
-    """An input, from the tensor that the caller passes."""
+    """Turns the tensor that the caller passes into the model's input, of type `whole`."""
     if whole.dtype == BOOL and x.dtype != BOOL:
         return builder.each("ne", x, 0)
-    parts = carriers.part_types(builder.target, whole)
+    parts = layout.part_types(builder.target, whole)
     if not parts:
         return _checked(builder, x)
     if x.shape != whole.shape:
         places = (builder.constant(index, "int32") for index in (0, 1))
         x = x if x.dtype == parts[0].dtype else builder.each("cast", x, dtype=parts[0].dtype)
-        halves = (builder.call("take", parts[0], x, at, axis=len(whole.shape)) for at in places)
-        return Value(whole, parts=tuple(halves))
+        return Value(whole, parts=tuple(builder.take(x, at, len(whole.shape)) for at in places))
     if x.dtype == parts[0].dtype:
         return Value(whole, parts=(x,))
     if whole.dtype not in builder.target.interface:
@@ -48,11 +43,11 @@ def enter(builder: Builder, x: Value, whole: Type) -> Value:
 
 
 def leave(builder: Builder, y: Value) -> Value:
-    """An output, as the tensor that the caller gets."""
+    """Turns one of the model's outputs into the tensor that the caller gets."""
     carrier = carrier_type(builder.target, y.type)
     if y.dtype == BOOL and carrier.dtype != BOOL:
         return builder.each("cast", y, dtype=carrier.dtype)
-    parts = carriers.parts(builder, y)
+    parts = builder.parts(y)
     if not parts:
         return _checked(builder, y)
     if carrier.shape != y.shape:
@@ -73,4 +68,4 @@ def leave(builder: Builder, y: Value) -> Value:
 def _checked(builder: Builder, x: Value) -> Value:
     if builder.target.computes_in(x.dtype) or x.made_by("refused"):
         return x
-    return builder.refuse(Op("", (x.type,)), [x], carriers.lacking(x.dtype))[0]
+    return builder.refuse(Op("", (x.type,)), [x], layout.lacking(x.dtype))[0]

@@ -1,20 +1,28 @@
-"""Rewrites that keep every bit and save work: no needless broadcast, reshape or transpose."""
+"""Exact simplifications: dropping neutral operands and needless broadcasts, reshapes and copies."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxcross.converters.ir.graph import Op, Value
 from jaxcross.converters.lowering.families import ELEMENTWISE
-
-if TYPE_CHECKING:
-    from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.graph_builder import GraphBuilder
 
 
-def simplify(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
+class SimplifyingBuilder(GraphBuilder):
+    """A builder that also simplifies each op that it applies."""
+
+    def _lower(self, op: Op, args: Sequence[Value]) -> list[Value]:
+        if folded := self.folded(op, args):
+            return folded
+        value = simplify(self, op, args)
+        return [value] if value else self.add_node(op, args)
+
+
+def simplify(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | None:
     """A cheaper way to the op's result, if there is one."""
     if op.name in ELEMENTWISE:
         return _neutral(builder, op, args) or _before_broadcast(builder, op, args)
@@ -26,33 +34,38 @@ def simplify(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
     return rewrite(builder, op, *args) if rewrite else None
 
 
-def _neutral(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
-    """Drops an operand that changes nothing, and a choice that is already made."""
+def _neutral_elements(op: Op, second: Value) -> dict[str, Any]:
+    """By op, the operand that leaves the other one unchanged in this op's dtype."""
+    if op.dtype == bool:
+        return {"and": True, "or": False}
+    neutral: dict[str, Any] = {"mul": 1, "small_mul": 1, "div": 1, "floor_div": 1}
+    if op.dtype.kind == "f":  # Adding 0.0 is not neutral: it turns -0.0 into 0.0.
+        neutral |= {"max": -np.inf, "min": np.inf}
+        if op.name == "sub" and second.scalar is not None and not np.signbit(second.scalar):
+            neutral["sub"] = 0
+    elif op.dtype.kind == "i":
+        neutral |= {"add": 0, "sub": 0, "or": 0, "xor": 0, "and": -1}
+    return neutral
+
+
+def _neutral(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | None:
+    """Drops an operand that changes nothing, and a `choose` whose condition is known."""
     if op.name == "choose" and args[2].scalar is not None:
         return builder.broadcast(args[0] if args[2].scalar else args[1], op.shape)
     if len(args) != 2 or any(arg.dtype != op.dtype for arg in args):
         return None
-    neutral: dict[str, Any] = {"mul": 1, "small_mul": 1, "div": 1, "floor_div": 1}
-    if op.dtype == bool:
-        neutral = {"and": True, "or": False}
-    elif op.dtype.kind == "f":  # Adding 0.0 is not neutral: it turns -0.0 into 0.0.
-        neutral |= {"max": -np.inf, "min": np.inf}
-        if op.name == "sub" and args[1].scalar is not None and not np.signbit(args[1].scalar):
-            neutral["sub"] = 0
-    elif op.dtype.kind == "i":
-        neutral |= {"add": 0, "sub": 0, "or": 0, "xor": 0, "and": -1}
-    if op.name not in neutral:
+    if (neutral := _neutral_elements(op, args[1]).get(op.name)) is None:
         return None
     orders = [args] if op.name in ("div", "floor_div", "sub") else [args, args[::-1]]
     for kept, other in orders:
-        if other.scalar is not None and other.scalar == neutral[op.name]:
+        if other.scalar is not None and other.scalar == neutral:
             return builder.broadcast(kept, op.shape)
         if other.scalar is not None and op.dtype == bool:
             return builder.broadcast(other, op.shape)
     return None
 
 
-def _before_broadcast(builder: Grower, op: Op, args: Sequence[Value]) -> Value | None:
+def _before_broadcast(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | None:
     """Computes on the operands as they were before they were broadcast."""
     small = [
         arg.unbroadcast if arg.scalar is None else builder.constant(arg.scalar, arg.dtype)
@@ -65,7 +78,7 @@ def _before_broadcast(builder: Grower, op: Op, args: Sequence[Value]) -> Value |
     return builder.broadcast(builder.apply(op.changed(shape), small)[0], op.shape)
 
 
-def _broadcast(builder: Grower, op: Op, x: Value) -> Value | None:
+def _broadcast(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
     if all(dim == 1 for dim in op.shape):
         return builder.reshape(x, op.shape)
     if x.shape == op.shape or x.unbroadcast is not x:
@@ -73,7 +86,7 @@ def _broadcast(builder: Grower, op: Op, x: Value) -> Value | None:
     return None
 
 
-def _reshape(builder: Grower, op: Op, x: Value) -> Value | None:
+def _reshape(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
     if (order := op.params.get("dimensions")) is not None:
         return builder.reshape(builder.transpose(x, order), op.shape)
     if node := x.made_by("reshape"):
@@ -88,7 +101,7 @@ def _reshape(builder: Grower, op: Op, x: Value) -> Value | None:
     return None
 
 
-def _transpose(builder: Grower, op: Op, x: Value) -> Value | None:
+def _transpose(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
     permutation = op["permutation"]
     if node := x.made_by("transpose"):
         return builder.transpose(node.args[0], [node.op["permutation"][a] for a in permutation])
@@ -98,11 +111,11 @@ def _transpose(builder: Grower, op: Op, x: Value) -> Value | None:
     return builder.reshape(x, op.shape) if moved == sorted(moved) else None
 
 
-def _whole(builder: Grower, op: Op, x: Value, *rest: Value) -> Value | None:
+def _whole(builder: GraphBuilder, op: Op, x: Value, *rest: Value) -> Value | None:
     return x if x.shape == op.shape else None
 
 
-def _slice_at(builder: Grower, op: Op, x: Value, starts: Value) -> Value | None:
+def _slice_at(builder: GraphBuilder, op: Op, x: Value, starts: Value) -> Value | None:
     if starts.const is None:
         return _whole(builder, op, x)
     begin = tuple(starts.const.tolist())
@@ -112,18 +125,18 @@ def _slice_at(builder: Grower, op: Op, x: Value, starts: Value) -> Value | None:
     )
 
 
-def _concatenate(builder: Grower, op: Op, *xs: Value) -> Value | None:
+def _concatenate(builder: GraphBuilder, op: Op, *xs: Value) -> Value | None:
     filled = [x for x in xs if x.shape[op["dimension"]] != 0]
     if len(filled) == 1:
         return filled[0]
     return builder.apply(op, filled)[0] if len(filled) < len(xs) else None
 
 
-def _rev(builder: Grower, op: Op, x: Value) -> Value | None:
+def _rev(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
     return x if all(x.shape[axis] == 1 for axis in op["dimensions"]) else None
 
 
-def _reduce(builder: Grower, op: Op, x: Value) -> Value | None:
+def _reduce(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
     if all(x.shape[axis] == 1 for axis in op["axes"]):
         return builder.reshape(x, op.shape)
     return None

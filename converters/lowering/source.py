@@ -18,7 +18,7 @@ _TRANSFORMS = re.compile(r"\w+\(|\)")
 
 
 class EquationSource(Source):
-    """The equations that led to a node, outermost first. Each is read only if it is asked for."""
+    """A node's source, read on demand from the nested jaxpr equations that led to it."""
 
     def __init__(self, outer: Source, equation: Any) -> None:
         self._equations: tuple[Any, ...] = (*getattr(outer, "_equations", ()), equation)
@@ -29,7 +29,7 @@ class EquationSource(Source):
 
     @functools.cached_property
     def scope(self) -> str:
-        """Linen and Equinox name their scopes. For other libraries, the classes being called."""
+        """The named scopes, which Linen and Equinox set, or else the classes being called."""
         try:
             named = "/".join(map(jax_compat.named_scope, self._equations))
         except LostFeatureError:

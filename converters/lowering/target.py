@@ -20,12 +20,12 @@ _RANK_LIMITED |= {"softmax"}
 
 
 def dtypes(names: str) -> DTypes:
-    """Dtypes, from their names with spaces between."""
+    """Parses a space-separated list of dtype names."""
     return frozenset(map(jnp.dtype, names.split()))
 
 
 def table(*rows: tuple[str, DTypes]) -> dict[str, DTypes]:
-    """Dtypes by op, from rows of names with spaces between. Rows add up."""
+    """Builds `Target.kernels` from rows of (space-separated ops, dtypes). Rows add up."""
     kernels: dict[str, DTypes] = {}
     for names, allowed in rows:
         for name in names.split():
@@ -46,11 +46,11 @@ class Target:
             Leave one out, and a rule builds it from the others.
         max_rank: The most axes that its element-wise, shape and reduction kernels take.
         pairs: Whether a complex input or output is a real one with a last axis of two.
-        halves: Whether uint32 is carried in two halves. At the edges they are pairs of float32.
+        halves: Whether uint32 is carried in two halves. Inputs and outputs are float32 pairs.
         passes_bool: Whether an input or output can be bool. Otherwise it is int32.
         narrows: Whether float64 and int64 become float32 and int32, which is not exact.
-        multiplies_bytes_as_floats: Whether a product of 8-bit integers becomes a float layer, for
-            a quantiser to make an integer one of. Sums past 2**24 are then rounded.
+        multiplies_bytes_as_floats: Whether a product of 8-bit integers becomes a float layer,
+            which a quantiser then turns into an integer layer. Sums past 2**24 are rounded.
     """
 
     name: str
@@ -69,7 +69,7 @@ class Target:
         return dtype in self.dtypes
 
     def has(self, kernel: str, dtype: Any) -> bool:
-        """Whether it has this kernel for this dtype."""
+        """Whether the target has this kernel for this dtype."""
         return dtype in self.kernels.get(kernel, ())
 
     def too_many_axes(self, op: Op, args: Sequence[Type]) -> bool:
@@ -78,7 +78,7 @@ class Target:
         return limited and any(len(t.shape) > self.max_rank for t in (*args, *op.outs))
 
     def accepts(self, op: Op, args: Sequence[Type]) -> bool:
-        """Whether it computes this op as it stands."""
+        """Whether the target computes this op directly, with no decomposition."""
         if op.name not in self.kernels or self.too_many_axes(op, args):
             return False
         if op.name in ("mul", "pow") and any(arg.dtype != op.dtype for arg in args):

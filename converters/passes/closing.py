@@ -16,7 +16,7 @@ from jaxcross.converters.ir.graph import (
 )
 from jaxcross.converters.ir.ops import OPS
 from jaxcross.converters.ir.sizes import Sizes
-from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 _NAMES = {"mul": "small_mul", "floordiv": "floor_div"}
@@ -27,25 +27,25 @@ class SizeNodes(Sizes[Value]):
 
     def __init__(self, params: Sequence[Value]) -> None:
         super().__init__([param.shape for param in params])
-        self._params, self.grower = params, Grower()
+        self._params, self.builder = params, SimplifyingBuilder()
 
     def number(self, value: int) -> Value:
-        return self.grower.constant([value], INT32)
+        return self.builder.constant([value], INT32)
 
     def measure(self, index: int, axis: int) -> Value:
-        return self.grower.call("size_of", Type((1,), INT32), self._params[index], axis=axis)
+        return self.builder.call("size_of", Type((1,), INT32), self._params[index], axis=axis)
 
     def combine(self, operation: str, left: Value, right: Value) -> Value:
         if operation == "mod":  # Some runtimes compute a remainder in floats.
             whole = self.combine("mul", self.combine("floordiv", left, right), right)
             return self.combine("sub", left, whole)
-        return self.grower.each(_NAMES.get(operation, operation), left, right)
+        return self.builder.each(_NAMES.get(operation, operation), left, right)
 
     def vector(self, dims: Sequence[Dim]) -> Value:
         whole = Type((len(dims),), INT32)
         if is_static(dims):
-            return self.grower.constant(list(map(int, dims)), INT32)
-        return self.grower.call("concatenate", whole, *map(self.size, dims), dimension=0)
+            return self.builder.constant(list(map(int, dims)), INT32)
+        return self.builder.call("concatenate", whole, *map(self.size, dims), dimension=0)
 
 
 def _compute_sizes(old: Block) -> Block:
@@ -58,9 +58,9 @@ def _compute_sizes(old: Block) -> Block:
 
     for node in block.walk():
         fill(node)
-    for node in sizes.grower.block.nodes:
+    for node in sizes.builder.block.nodes:
         fill(node)
-    block.nodes[:0] = sizes.grower.block.nodes
+    block.nodes[:0] = sizes.builder.block.nodes
     return Rewriter().rewritten(block)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from jaxcross.converters.ir.graph import FLOAT32, Node, Value
-from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.target import Target, table
+from jaxcross.converters.lowering.tracing import TargetBuilder
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 # What layers are spelled with, and which some targets lack.
@@ -19,7 +19,7 @@ def permissive(target: Target) -> Target:
     return replace(target, kernels={**target.kernels, **kernels}, max_rank=64)
 
 
-class _Legaliser(Rewriter, Builder):
+class _Legaliser(Rewriter, TargetBuilder):
     def step(self, node: Node) -> list[Value] | None:
         types = [arg.type for arg in node.args]
         # Casts at the edges and of narrow weights have a dtype in which nothing is computed.

@@ -18,7 +18,7 @@ def with_requirements(block: Block, conditions: Sequence[Condition], named: bool
     If the format's error cannot be `named`, one node stands for all the conditions.
     """
     sizes = SizeNodes(block.params)
-    g = sizes.grower
+    g = sizes.builder
     checks = [
         (g.each("eq" if each.is_equality else "ge", *each.sides(sizes)), each.message)
         for each in conditions

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.ir.graph import Block, Node, Type, Value, live_nodes, readers
-from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 
 
-class Rewriter(Grower):
+class Rewriter(SimplifyingBuilder):
     """Copies the nodes that are live. Those that a step replaces stay, dead, until the next pass.
 
     Attributes:

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcross.converters.ir.graph import Op, Type
-from jaxcross.converters.lowering import rules
 from jaxcross.converters.lowering.carriers.layout import join, split
 from jaxcross.converters.lowering.rules import kernel_calls as k
+from jaxcross.converters.lowering.rules.lookup import find_for_complex
 
 _LINEAR = {"add", "sub", "neg", "reduce_sum", "cumsum", "sum_rows", "reduce_window_sum"}
 _BILINEAR = {"mul", "matmul", "conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d"}
@@ -39,7 +39,7 @@ def rule(op: Op, *args: Array) -> Any:
         return _OF_PARTS[op.name](*(part for x in args for part in split(x.astype(dtype))))
     if op.name in _OF_WHOLES:
         return _OF_WHOLES[op.name](*args)
-    return rules.find_for_complex(op)(op, *args)
+    return find_for_complex(op)(op, *args)
 
 
 def _on_reals(op: Op, *args: Array) -> Array:

@@ -1,6 +1,6 @@
-"""uint32 as its two halves, for a target that keeps integers in floats.
+"""Carries uint32 as two 16-bit halves, for a target that stores integers in floats (WebGL).
 
-Nothing on the way passes 2**24, so random bits come out exactly. An op that has no rule here is
+No intermediate exceeds 2**24, so random bits come out exactly. An op that has no rule here is
 computed on one int32, which is exact as far as the target's integers are.
 """
 
@@ -43,7 +43,7 @@ def rule(op: Op, *args: Array) -> Any:
 
 
 def _split(x: Array) -> list[Array]:
-    """The high half, and the low one."""
+    """The high half and the low half of a uint32 array."""
     return k.apply(Op("parts", (Type(x.shape, INT32),) * 2), x)
 
 
@@ -53,7 +53,7 @@ def _divided(x: Array, by: Any) -> tuple[Array, Array]:
 
 
 def _carried(high: Any, low: Array) -> Array:
-    """From halves that may be out of range."""
+    """Joins halves that may be out of range, carrying the low half's overflow into the high."""
     carry, low = _divided(low, _HALF)
     return join(UINT32, _divided(carry + high, _HALF)[1], low)
 
@@ -106,7 +106,7 @@ def _compare(op: Op, x: Array, y: Array) -> Any:
 
 
 def _division(op: Op, x: Array, y: Array) -> Any:
-    """A byte at a time for a small divisor that is known, and otherwise a bit at a time."""
+    """Long division: by bytes for a small constant divisor, and otherwise by bits."""
     if op.scalars[1] is not None and 0 < (by := int(op.scalars[1])) <= _HALF:
         rest, digits = k.zeros((), INT32), []
         for byte in (byte for half in _split(x) for byte in _divided(half, _BYTE)):

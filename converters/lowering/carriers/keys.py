@@ -1,4 +1,4 @@
-"""Ops on typed random keys, in terms of their words."""
+"""Ops on typed random keys, computed on the uint32 words of the keys."""
 
 from __future__ import annotations
 

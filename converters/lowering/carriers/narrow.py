@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -28,6 +29,14 @@ _SIGN_BLIND |= {"shift_left", "shift_right_logical", "shift_right_arithmetic", "
 _SIGN_BLIND |= {"reduce_sum", "reduce_prod", "reduce_and", "reduce_or", "reduce_xor", "cumsum"}
 _SIGN_BLIND |= {"cumprod", "conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d", "eq", "ne"}
 _SIGN_BLIND |= {"conv2d_transpose"}
+# These would see the bits that a carrier has beyond a narrow integer's width.
+_READ_HIGH_BITS = {"shift_right_logical", "shift_right_arithmetic", "clz", "population_count"}
+# These are decomposed in the narrow dtype itself, since JAX rounds after each of their steps.
+_IN_NARROW_STEPS: dict[str, Callable[..., Array]] = {
+    "logistic": lambda op, x: 1 / (1 + jnp.exp(-x)),
+    "integer_pow": elementwise.integer_pow,
+    "nextafter": float_bits.nextafter,
+}
 
 
 def rule(op: Op, *args: Array) -> Any:
@@ -36,26 +45,25 @@ def rule(op: Op, *args: Array) -> Any:
         return _convert(args[0], op.dtype)
     if op.name == "bitcast_convert_type":
         return _bitcast(args[0], op.outs[0])
-    if op.name == "logistic":  # JAX rounds after each step of these two.
-        return 1 / (1 + jnp.exp(-args[0]))
-    if op.name == "integer_pow":
-        return elementwise.integer_pow(op, *args)
-    if op.name == "nextafter":
-        return float_bits.nextafter(op, *args)
+    if op.name in _IN_NARROW_STEPS:
+        return _IN_NARROW_STEPS[op.name](op, *args)
     if op.name == "mul" and any(x.dtype != op.dtype for x in args):
         return args[0].astype(op.dtype) * args[1].astype(op.dtype)
     dtype = args[0].dtype if args else op.dtype
     if _is_wide_unsigned(dtype) and op.name not in _SIGN_BLIND:
         return _unsigned(op, *args)
-    if _is_carried(dtype) and _is_integer(dtype) and not _is_wide_unsigned(dtype):
-        bits = jnp.iinfo(dtype).bits
-        if op.name in ("shift_right_logical", "clz", "population_count"):
-            (y,) = _on_carriers(op, _low_bits(_carrier(args[0]), bits), *args[1:])
-            return _narrowed(y - (32 - bits) if op.name == "clz" else y, dtype)
-        if op.name == "shift_right_arithmetic":
-            return _narrowed(_on_carriers(op, _signed(_carrier(args[0]), bits), args[1])[0], dtype)
+    if op.name in _READ_HIGH_BITS and not _is_wide_unsigned(dtype) and _is_carried(dtype):
+        return _within_width(op, *args)
     finish = _joined if op.name in _CLOSED else _narrowed
     return [finish(y, out.dtype) for y, out in zip(_on_carriers(op, *args), op.outs, strict=True)]
+
+
+def _within_width(op: Op, x: Array, *rest: Array) -> Array:
+    """Runs a bit op on a narrow integer's carrier, with the spare high bits set to suit the op."""
+    bits = jnp.iinfo(x.dtype).bits
+    extend = _signed if op.name == "shift_right_arithmetic" else _low_bits
+    (y,) = _on_carriers(op, extend(_carrier(x), bits), *rest)
+    return _narrowed(y - (32 - bits) if op.name == "clz" else y, x.dtype)
 
 
 def _is_carried(dtype: Any) -> bool:
@@ -97,7 +105,7 @@ def _signed(x: Array, bits: int) -> Array:
 
 
 def _narrowed(x: Array, dtype: Any) -> Array:
-    """The array of `dtype` that a carrier's values round or wrap to."""
+    """Rounds or wraps a carrier's values to `dtype`, and returns them as an array of that dtype."""
     if not _is_carried(dtype) or _is_wide_unsigned(dtype):
         return _joined(x, dtype)
     if not _is_integer(dtype):
@@ -138,14 +146,25 @@ def _convert(x: Array, dtype: Any) -> Array:
         return _narrowed((high * 2.0**half + low).astype(wide), dtype)
     if source == np.uint32 and wide == np.int64:
         return _joined(_low_bits(y.astype(wide), 32), dtype)
-    if y.dtype.kind == "f" and _is_wide_unsigned(dtype):
-        top = 2.0 ** (8 * dtype.itemsize - 1)
-        upper = (y - top).astype(wide) + jnp.iinfo(wide).min
-        return join(dtype, k.choose(y >= top, upper, jnp.maximum(y.astype(wide), 0)))
     if y.dtype.kind == "f" and _is_integer(dtype) and _is_carried(dtype):
-        return join(dtype, jnp.clip(y.astype(wide), jnp.iinfo(dtype).min, jnp.iinfo(dtype).max))
-    exact_cast = source.kind == "b" or (source.kind in "iu" and np.can_cast(source, dtype))
-    return (_joined if exact_cast and dtype.kind in "iuf" else _narrowed)(y.astype(wide), dtype)
+        return _saturated(y, dtype)
+    return (_joined if _always_fits(source, dtype) else _narrowed)(y.astype(wide), dtype)
+
+
+def _always_fits(source: Any, dtype: Any) -> bool:
+    """Whether a cast from bool or an integer dtype needs no rounding or wrapping."""
+    exact = source.kind == "b" or (source.kind in "iu" and np.can_cast(source, dtype))
+    return bool(exact and dtype.kind in "iuf")
+
+
+def _saturated(x: Array, dtype: Any) -> Array:
+    """Converts floats to a carried integer dtype, clamping them to its range as JAX does."""
+    wide = _carrier_dtype(dtype)
+    if not _is_wide_unsigned(dtype):
+        return join(dtype, jnp.clip(x.astype(wide), jnp.iinfo(dtype).min, jnp.iinfo(dtype).max))
+    top = 2.0 ** (8 * dtype.itemsize - 1)
+    upper = (x - top).astype(wide) + jnp.iinfo(wide).min
+    return join(dtype, k.choose(x >= top, upper, jnp.maximum(x.astype(wide), 0)))
 
 
 def _width(dtype: Any) -> int:
@@ -153,7 +172,7 @@ def _width(dtype: Any) -> int:
 
 
 def _bitcast(x: Array, out: Type) -> Array:
-    """By way of integers that hold the bits at their low end."""
+    """A bitcast to or from a carried dtype, through integers with the bits at their low end."""
     before, after = _width(x.dtype), _width(out.dtype)
     holder = np.int64 if max(before, after) == 64 else np.int32
     if _is_integer(x.dtype):

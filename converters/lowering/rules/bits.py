@@ -1,4 +1,4 @@
-"""Bitwise ops on int32 and int64. A target needs none of them: arithmetic is enough."""
+"""Bitwise ops on int32 and int64, built from arithmetic for targets that lack them."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _xor(op: Op, x: Array, y: Array) -> Array:
 
 @functools.cache
 def _xor_table(dtype: np.dtype[Any]) -> Array:
-    """One array for all uses, so that a model stores it once."""
+    """The xor of every pair of digits. The array is cached, so that a model stores it once."""
     digits = np.arange(2**_DIGIT_BITS, dtype=dtype)
     with jax.ensure_compile_time_eval():
         return jnp.asarray(np.bitwise_xor.outer(digits, digits).ravel())
@@ -81,7 +81,7 @@ def _and(op: Op, x: Array, y: Array) -> Array:
 
 @rule("shift_left shift_right_arithmetic shift_right_logical")
 def _shift(op: Op, x: Array, n: Array) -> Array:
-    """An amount beyond the width, or below zero, shifts every bit out."""
+    """Shifts as JAX does: an amount beyond the width, or below zero, shifts every bit out."""
     last = _width(x) - 1
     valid = (n >= 0) & (n <= last)
     n = k.choose(valid, n, last)
@@ -101,7 +101,7 @@ def _shift_up(op: Op, x: Array, n: Array) -> Array:
 
 @rule("shift_right")
 def _shift_right(op: Op, x: Array, n: Array) -> Array:
-    """In two steps, since the highest power of two is negative."""
+    """Divides by a power of two, in two steps because the highest power overflows."""
     first = jnp.minimum(n, _width(x) - 2)
     x = k.elementwise("floor_div", x, _power_of_two(first))
     return k.elementwise("floor_div", x, 1 + n - first)

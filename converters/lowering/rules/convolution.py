@@ -24,14 +24,14 @@ Padding = Sequence[Sequence[Dim]]
 
 
 def same_padding(sizes: Sequence[Dim], reach: Sequence[Dim], strides: Sequence[int]) -> Padding:
-    """What TensorFlow's SAME adds, for windows that span `reach`."""
+    """The padding that TensorFlow's SAME adds, for windows that span `reach` elements."""
     return [tuple(pair) for pair in lax.padtype_to_pads(sizes, reach, strides, "SAME")]
 
 
 def padded(
     x: Array, value: object, padding: Padding, reach: Sequence[Dim], strides: Sequence[int]
 ) -> tuple[Array, str]:
-    """x, and the name of the padding that is left to the kernel."""
+    """Pads x, unless the kernel's own SAME padding does the same. Returns x and the mode."""
     pairs = [tuple(pair) for pair in padding]
     if any(pair != (0, 0) for pair in pairs) and pairs == same_padding(
         x.shape[1:-1], reach, strides
@@ -82,6 +82,7 @@ def _dilated_input(
     spread: Sequence[int],
     dilations: Sequence[int],
 ) -> Array:
+    """Convolves an input that is dilated by `spread`, as a transposed convolution if possible."""
     dilations = [
         1 if size == 1 else step for size, step in zip(kernel.shape, dilations, strict=False)
     ]
@@ -100,6 +101,16 @@ def _dilated_input(
     return _convolve(x, kernel, shape, strides, padding, dilations)
 
 
+def _convolution_for(x: Array, kernel: Array, dilations: Sequence[int]) -> str | None:
+    """The IR's op for this convolution, or None if it has too many spatial dimensions."""
+    grouped = x.shape[-1] != kernel.shape[-2]
+    if x.ndim > 4:
+        return "conv3d" if x.ndim == 5 and not grouped and max(dilations) == 1 else None
+    if not grouped:
+        return "conv2d"
+    return "depthwise_conv2d" if kernel.shape[-2] == 1 else "grouped_conv2d"
+
+
 def _convolve(
     x: Array,
     kernel: Array,
@@ -108,9 +119,9 @@ def _convolve(
     padding: Padding,
     dilations: Sequence[int],
 ) -> Array:
-    reach, grouped = _reach(kernel, dilations), x.shape[-1] != kernel.shape[-2]
-    depthwise = grouped and kernel.shape[-2] == 1
-    if x.ndim > 5 or (x.ndim == 5 and (grouped or max(dilations) > 1)):
+    reach, name = _reach(kernel, dilations), _convolution_for(x, kernel, dilations)
+    depthwise = name == "depthwise_conv2d"
+    if name is None:
         x = pad(x, 0, [(0, 0), *padding, (0, 0)])
         return _by_planes(x, kernel, shape, strides, dilations)
     if depthwise and x.shape[1] == 1 and shape[1] == 1 and tuple(padding[0]) == (0, 0):
@@ -122,9 +133,8 @@ def _convolve(
         y = _convolve(x, kernel, dense, (1,) * len(strides), padding, dilations)
         return k.strided(y, (0,) * x.ndim, shape, (1, *strides, 1))
 
-    name = "conv3d" if x.ndim == 5 else "grouped_conv2d" if grouped else "conv2d"
     if depthwise:
-        name, channels = "depthwise_conv2d", x.shape[-1]
+        channels = x.shape[-1]
         kernel = k.reshape(kernel, (*kernel.shape[:2], channels, shape[-1] // channels))
     x, mode = padded(x, 0, padding, reach, strides)
     params = {"strides": tuple(strides), "padding": mode, "dilations": tuple(dilations)}
@@ -140,7 +150,7 @@ def _static(*sizes: Dim) -> Sequence[int]:
 def _by_planes(
     x: Array, kernel: Array, shape: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]
 ) -> Array:
-    """A sum of convolutions that lack the first dimension of space. x is already padded."""
+    """Convolves padded x as a sum of convolutions that have one spatial dimension less."""
     planes, flat = [], (shape[0] * shape[1], *shape[2:])
     for offset in range(*_static(kernel.shape[0])):
         plane = k.cut(x, 1, offset * dilations[0], shape[1], strides[0])
@@ -185,7 +195,7 @@ def _grouped_conv2d(op: Op, x: Array, kernel: Array) -> Array:
 
 @rule("conv2d depthwise_conv2d", Takes.COMPLEX)
 def _by_taps(op: Op, x: Array, kernel: Array) -> Array:
-    """One product for each place in the window: for dtypes that the target cannot convolve."""
+    """Convolves with one product per kernel element, for dtypes that the target cannot convolve."""
     x = _explicitly_padded(op, x, kernel)
     terms = []
     for row, column in itertools.product(*map(range, _static(*kernel.shape[:2]))):

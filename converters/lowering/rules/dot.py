@@ -45,7 +45,7 @@ def _matrices(
     columns: Sequence[int],
     stack: Sequence[Dim],
 ) -> tuple[Array, bool]:
-    """x as a stack of matrices, and whether they are transposed."""
+    """Arranges x as a stack of matrices. Also returns whether they were left transposed."""
 
     def in_order(axes: Sequence[int]) -> bool:
         long = [axis for axis in axes if x.shape[axis] != 1]
@@ -57,15 +57,28 @@ def _matrices(
     return k.reshape(k.transpose(x, [*batch, *groups[0], *groups[1]]), shape), flipped
 
 
+def _roundings(precision: Any) -> tuple[Any, Any]:
+    """The dtypes to which a dot algorithm rounds its operands and its result, or None for each."""
+    if not isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        return None, None
+    name = getattr(precision, "name", "of one's own")
+    if name not in _ROUNDINGS:
+        raise Refused(f"not with the algorithm {name}")
+    return _ROUNDINGS[name]
+
+
+def _matrix_product(a: Array, b: Array, flip_a: bool, flip_b: bool) -> Array:
+    if a.shape[-2 if flip_a else -1] == 1:
+        return a * b
+    shape = (*a.shape[:-2], a.shape[-1 if flip_a else -2], b.shape[-2 if flip_b else -1])
+    return k.call("matmul", shape, a.dtype, a, b, transpose_a=flip_a, transpose_b=flip_b)
+
+
 @rule("dot_general", Takes.ANY)
 def _dot_general(op: Op, x: Array, y: Array) -> Array:
-    rounded = None
-    if isinstance(algorithm := op["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
-        name = getattr(algorithm, "name", "of one's own")
-        if name not in _ROUNDINGS:
-            raise Refused(f"not with the algorithm {name}")
-        operands, rounded = _ROUNDINGS[name]
-        x, y = (operand.astype(operands or operand.dtype) for operand in (x, y))
+    operands, rounded = _roundings(op["precision"])
+    if operands:
+        x, y = x.astype(operands), y.astype(operands)
     if 0 in x.shape:
         return k.zeros(op.shape, op.dtype)
     summed, (x_batch, y_batch) = op["dimension_numbers"]
@@ -79,22 +92,18 @@ def _dot_general(op: Op, x: Array, y: Array) -> Array:
     dtype = accumulator(x, y, op.dtype)
     a, flip_a = _matrices(x.astype(dtype), x_batch, x_free, x_summed, stack)
     b, flip_b = _matrices(y.astype(dtype), y_batch, y_summed, y_free, stack)
-    if a.shape[-2 if flip_a else -1] == 1:
-        product = a * b
-    else:
-        shape = (*stack, a.shape[-1 if flip_a else -2], b.shape[-2 if flip_b else -1])
-        product = k.call("matmul", shape, dtype, a, b, transpose_a=flip_a, transpose_b=flip_b)
+    product = _matrix_product(a, b, flip_a, flip_b)
     return k.reshape(product, op.shape).astype(rounded or dtype).astype(op.dtype)
 
 
 def is_of_bytes(op: Op, operands: Sequence[Type]) -> bool:
-    """Whether this multiplies 8-bit integers, and sums them in 32 bits."""
+    """Whether the op is a product or convolution of 8-bit integers that sums in 32 bits."""
     is_product = op.name in ("dot_general", "conv_general_dilated") and op.dtype == np.int32
     return is_product and all(x.dtype in (np.int8, np.uint8) for x in operands)
 
 
 def in_floats(op: Op, x: Array, y: Array) -> Array:
-    """Such a product, computed in float32."""
+    """Computes a product of 8-bit integers in float32."""
     params = {**op.params, "preferred_element_type": np.dtype(np.float32)}
     sums = op.primitive.bind(x.astype(np.float32), y.astype(np.float32), **params)
     return k.call("cast", op.shape, op.dtype, sums, exact=True)
@@ -102,14 +111,14 @@ def in_floats(op: Op, x: Array, y: Array) -> Array:
 
 @rule("matmul")
 def _matmul(op: Op, a: Array, b: Array) -> Array:
-    """For integers, where the target multiplies only float matrices."""
+    """Multiplies integer matrices element-wise and sums, where the target has only float matmul."""
     a, b = a.mT if op["transpose_a"] else a, b if op["transpose_b"] else b.mT
     return (a[..., :, None, :] * b[..., None, :, :]).sum(-1, dtype=op.dtype)
 
 
 @rule("ragged_dot_general", Takes.ANY)
 def _ragged_dot(op: Op, x: Array, y: Array, group_sizes: Array) -> Array:
-    """The mode of `lax.ragged_dot`: each run of rows has a matrix of its own."""
+    """Lowers the form that `lax.ragged_dot` makes: each run of rows has a matrix of its own."""
     numbers = op["ragged_dot_dimension_numbers"]
     ((x_summed, y_summed), batch) = numbers.dot_dimension_numbers
     (ragged,) = numbers.lhs_ragged_dimensions

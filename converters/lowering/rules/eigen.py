@@ -24,7 +24,7 @@ def _whole_spectrum(op: Op, size: int) -> None:
 
 
 def _on_finite(name: str, op: Op, outs: tuple[Type, ...], x: Array) -> list[Array]:
-    """TensorFlow raises on a matrix that is not finite, where JAX returns NaN."""
+    """Runs a kernel, giving NaN for a matrix that is not finite. TensorFlow would raise on one."""
     finite = jnp.isfinite(x).all((-2, -1), keepdims=True)
     results = k.apply(Op(name, outs, op.params), k.choose(finite, x, 0))
     return [k.choose(k.reshape(finite, finite.shape[: y.ndim]), y, np.nan) for y in results]

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, rounding and casts, with JAX's results at the edges."""
+"""Arithmetic, comparisons, rounding and casts, with JAX's results in the edge cases."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _square(op: Op, x: Array) -> Array:
 
 @rule("integer_pow", Takes.COMPLEX)
 def integer_pow(op: Op, x: Array) -> Array:
-    """By repeated squaring."""
+    """Raises to a constant integer power by repeated squaring."""
     result, remaining = None, abs(op["y"])
     while remaining:
         if remaining % 2:
@@ -97,7 +97,7 @@ def _pow(op: Op, x: Array, y: Array) -> Array:
 
 
 def _truncated_quotient(x: Array, y: Array) -> Array:
-    """Dividing by 0 gives -1, and the lowest integer over -1 gives itself."""
+    """Divides integers as JAX does: x / 0 is -1, and the lowest integer / -1 is itself."""
     lowest = y == jnp.iinfo(y.dtype).min
     safe = k.choose((y == 0) | (y == -1) | lowest, 1, y)
     floor = k.elementwise("floor_div", x, safe)
@@ -195,5 +195,5 @@ def _convert(op: Op, x: Array) -> Array:
 
 @rule("fmuladd", Takes.COMPLEX)
 def _multiply_add(op: Op, x: Array, y: Array, z: Array) -> Array:
-    """Unlike `fma`, this primitive allows the product to be rounded."""
+    """Multiplies and adds. Unlike `fma`, this primitive allows the product to be rounded."""
     return x * y + z

@@ -1,4 +1,4 @@
-"""Floats as bits and in fewer bits, by arithmetic alone where a target has no bitcast."""
+"""Bitcasts of floats and rounding to fewer bits, by arithmetic where a target has no bitcast."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def decode(bits: Array, dtype: Any) -> Array:
 
 
 def from_fields(head: Array, mantissa: Array, dtype: Any) -> Array:
-    """Likewise, with the sign and the exponent in `head`."""
+    """The float32 values of `dtype` numbers, from their sign and exponent (`head`) and mantissa."""
     width, top, powers = _layout(dtype)
     exponent = head - ((head >> top.bit_length()) << top.bit_length())
     fraction = mantissa.astype(np.float32) * 2.0**-width
@@ -92,7 +92,7 @@ def _compare_totally(op: Op, x: Array, y: Array) -> Array:
 
 @rule("nextafter")
 def nextafter(op: Op, x: Array, toward: Array) -> Array:
-    """Neighbouring floats have neighbouring bits."""
+    """Steps to the next float by adding 1 or -1 to its bits."""
     bits = _as_integer(x)
     one = bits.dtype.type(1)
     stepped = bits + k.choose((toward > x) == (x > 0), one, -1)

@@ -1,4 +1,4 @@
-"""Reading and writing at places that are computed: gather and the dynamic slices."""
+"""Reads and writes at computed indices: gather and the dynamic slices."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 
 def _as_int32(index: Array) -> Array:
-    """An index too large for int32 stays out of bounds."""
+    """Narrows indices to int32. An index that is too large stays out of bounds."""
     info, limits = jnp.iinfo(index.dtype), jnp.iinfo(np.int32)
     if info.max > limits.max:
         index = jnp.clip(index, max(info.min, limits.min), limits.max)
@@ -51,8 +51,10 @@ class Windows:
         index_axes: Sequence[int],
         batching: Mapping[int, int],
     ) -> Windows:
-        """`index_axes` are the operand's axes for the components of an index. `batching` maps
-        axes of the operand to the axes of `indices` that run along with them.
+        """Works out the windows of these `sizes` in an operand of this `shape`.
+
+        `index_axes` are the operand's axes for the components of an index. `batching` maps axes of
+        the operand to the axes of `indices` that run along with them.
         """
         batch, indices = indices.shape[:-1], _as_int32(indices)
         starts = {a: k.positions(batch[b], b, len(batch)) for a, b in batching.items()}
@@ -64,7 +66,7 @@ class Windows:
         return Windows(batch, {a: s for a, s in starts.items() if sizes[a] != shape[a]}, inside)
 
     def offsets(self, axes: Sequence[int], shape: Sequence[Dim], sizes: Sequence[Dim]) -> Array:
-        """Each element's place among these axes of the operand, taken as one.
+        """The flat index of each element of each window, within these axes of the operand.
 
         The result has the axes of the batch, then the window's that are longer than 1.
         """
@@ -92,17 +94,23 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
         starts = [windows.starts.get(axis, 0) for axis in range(x.ndim)]
         y = k.reshape(k.slice_at(x, starts, sizes) if starts else x, op.shape)
     else:
-        dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
-        kept = [axis for axis in range(x.ndim) if axis not in dropped]
-        y, before, after = _take_windows(x, sizes, windows)
-        place = dict(zip(kept, numbers.offset_dims, strict=True))
-        places = [place[a] for a in before if a in place] + batch_places
-        places += [place[a] for a in after if a in place]
-        y = k.transpose(k.reshape(y, [op.shape[at] for at in places]), k.inverse(places))
+        y = _gather_many(op, x, windows, batch_places)
     if op["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         return y
     shape = [dim if axis in batch_places else 1 for axis, dim in enumerate(op.shape)]
     return k.choose(k.reshape(windows.inside, shape), y, _fill(op))
+
+
+def _gather_many(op: Op, x: Array, windows: Windows, batch_places: list[int]) -> Array:
+    """Takes several windows, and puts their axes where the gather's result has them."""
+    numbers = op["dimension_numbers"]
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(x.ndim) if axis not in dropped]
+    y, before, after = _take_windows(x, op["slice_sizes"], windows)
+    place = dict(zip(kept, numbers.offset_dims, strict=True))
+    places = [place[a] for a in before if a in place] + batch_places
+    places += [place[a] for a in after if a in place]
+    return k.transpose(k.reshape(y, [op.shape[at] for at in places]), k.inverse(places))
 
 
 def _fill(op: Op) -> Array:
@@ -114,7 +122,7 @@ def _fill(op: Op) -> Array:
 def _take_windows(
     x: Array, sizes: Sequence[Dim], windows: Windows
 ) -> tuple[Array, list[int], list[int]]:
-    """The windows, and which axes of x stand before and after the batch's in them."""
+    """Gathers the windows. Also returns the axes of x that come before and after the batch axes."""
     moving = sorted(windows.starts)
     fixed = [x.shape[axis] if axis in moving else size for axis, size in enumerate(sizes)]
     x = k.strided(x, [0] * x.ndim, fixed, [1] * x.ndim)
@@ -153,13 +161,13 @@ def _dynamic_update_slice(op: Op, x: Array, update: Array, *starts: Array) -> Ar
 
 
 def is_partial_update(op: Op, operands: Sequence[Type]) -> bool:
-    """Whether this writes over some of an array of at most four axes, and not over all."""
+    """Whether the op overwrites part, but not all, of an array of at most four axes."""
     if op.name != "dynamic_update_slice" or len(op.shape) > SAFE_RANK:
         return False
     return operands[1].shape != op.shape and 0 not in operands[1].shape
 
 
 def in_place(op: Op, x: Array, update: Array, *starts: Array) -> Array:
-    """Such an update, as the one op that a runtime can do without copying x."""
+    """Lowers a partial update to `update_slice`, which a runtime can do without copying x."""
     vector = [jnp.asarray(at, np.int32)[None] for at in _starts(x.shape, update.shape, starts)]
     return k.like("update_slice", x, update, k.concatenate(vector, 0))

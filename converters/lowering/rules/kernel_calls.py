@@ -1,4 +1,4 @@
-"""How a rule calls a kernel. These work for every dtype, random keys included."""
+"""The functions with which a rule emits IR ops. They take every dtype, random keys included."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def elementwise(name: str, x: Any, y: Any) -> Array:
 
 
 def choose(condition: Any, yes: Any, no: Any) -> Array:
-    """As `jnp.where`, without promotion: a Python number takes the other's dtype."""
+    """Selects like `jnp.where`, but a Python number takes the other operand's dtype."""
     dtype = yes.dtype if hasattr(yes, "dtype") else no.dtype
     shape, args = _aligned([_typed(yes, dtype), _typed(no, dtype), _typed(condition, bool)])
     return call("choose", shape, dtype, *args)
@@ -73,7 +73,7 @@ def positions(length: Dim, axis: int = 0, rank: int = 1) -> Array:
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:
-    """A vector along one axis of an array whose other axes have size 1."""
+    """Reshapes a vector to `rank` axes, with its elements along `axis`."""
     return reshape(vector, replaced((1,) * rank, axis, vector.shape[0]))
 
 
@@ -88,7 +88,7 @@ def reshape(x: Array, shape: Sequence[Dim]) -> Array:
 
 
 def around(x: Array, axis: int) -> Array:
-    """x with three axes: all before `axis`, `axis`, and all after it."""
+    """Reshapes x to three axes: all before `axis`, `axis` itself, and all after it."""
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     return reshape(x, (before, x.shape[axis], after))
 
@@ -116,7 +116,7 @@ def concatenate(arrays: Sequence[Array], axis: int) -> Array:
 
 
 def strided(x: Array, starts: Sequence[Dim], shape: Sequence[Dim], steps: Sequence[Dim]) -> Array:
-    """The slice of this shape. It must lie within x."""
+    """Takes a strided slice of this shape, which must lie within x."""
     limits = tuple(
         dim if (start, step, count) == (0, 1, dim) else start + (count - 1) * step + 1
         for start, count, step, dim in zip(starts, shape, steps, x.shape, strict=True)
@@ -126,19 +126,19 @@ def strided(x: Array, starts: Sequence[Dim], shape: Sequence[Dim], steps: Sequen
 
 
 def cut(x: Array, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Array:
-    """`count` elements along one axis. They must lie within x."""
+    """Takes `count` elements along one axis, which must lie within x."""
     starts, steps = replaced((0,) * x.ndim, axis, start), replaced((1,) * x.ndim, axis, step)
     return strided(x, starts, replaced(x.shape, axis, count), steps)
 
 
 def slice_at(x: Array, starts: Sequence[Any], shape: Sequence[Dim]) -> Array:
-    """The slice of this shape at int32 scalars. It must lie within x."""
+    """Takes a slice of this shape from computed int32 starts. The slice must lie within x."""
     vector = concatenate([reshape(jnp.asarray(start, np.int32), (1,)) for start in starts], 0)
     return call("slice_at", shape, x.dtype, x, vector)
 
 
 def take(x: Array, indices: Array, axis: int = 0) -> Array:
-    """As `np.take`. The indices are int32, and in bounds."""
+    """Gathers along an axis, as `np.take` does. The indices are int32, and in bounds."""
     return call("take", replaced(x.shape, axis, *indices.shape), x.dtype, x, indices, axis=axis)
 
 
@@ -148,6 +148,6 @@ def lookup(table: Any, indices: Array) -> Array:
 
 
 def sum_rows(rows: Array, indices: Array, count: Dim) -> Array:
-    """`count` rows of zeros, with each of `rows` added to the one at its index, in bounds."""
+    """A segment sum: adds each row to row `indices[i]` of `count` zero rows. Indices are valid."""
     shape = (count, *rows.shape[1:])
     return call("sum_rows", shape, rows.dtype, rows, reshape(indices, (rows.shape[0], 1)))

@@ -1,4 +1,4 @@
-"""The layers that passes recognise, in their cheapest spelling for a target that lacks them."""
+"""Decomposes the layers that passes recognise, in the cheapest way, for targets that lack them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _layer_norm(op: Op, x: Array, scale: Array, bias: Array) -> Array:
 
 @rule("attention")
 def _attention(op: Op, q: Array, keys: Array, values: Array, *bias: Array) -> Array:
-    """Heads that share their keys are taken as one head with more queries."""
+    """Decomposes attention. Heads that share their keys become one head with more queries."""
     batch, heads, length, _ = q.shape
     stack = batch, keys.shape[1], heads // keys.shape[1] * length
 

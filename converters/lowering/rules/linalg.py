@@ -1,4 +1,4 @@
-"""Triangular factorisations and solves. LU is JAX's own definition."""
+"""Triangular factorisations and solves. LU needs no rule: JAX's own decomposition is used."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 
 def repeat(count: Dim, step: Callable[[Array, Any], Any], state: Any) -> Any:
-    """`state = step(index, state)`, `count` times, as a loop."""
+    """Runs `state = step(index, state)` `count` times, as a while loop."""
     return lax.while_loop(
         lambda pair: pair[0] < k.size(count),
         lambda pair: (pair[0] + 1, step(*pair)),
@@ -38,7 +38,7 @@ def _column(x: Array, index: Array) -> Array:
 
 @rule("cholesky", Takes.COMPLEX)
 def _cholesky(op: Op, x: Array) -> Array:
-    """As LAPACK: the upper triangle stays, and a matrix not positive definite gives NaN."""
+    """Factors as LAPACK does: the upper triangle stays, and an indefinite matrix gives NaN."""
     factor = k.like("lower_cholesky", x)
     rows, columns = grid(x)
     sound = ((factor.real > 0) | (rows != columns)).all((-2, -1), keepdims=True)
@@ -95,7 +95,7 @@ def _reflect(x: Array, vector: Array, tau: Array) -> Array:
 
 @rule("geqrf", Takes.COMPLEX)
 def _householder_qr(op: Op, x: Array) -> Any:
-    """With LAPACK's choice of signs, so that Q and R are the ones JAX gives."""
+    """Householder QR with LAPACK's choice of signs, so that Q and R are the ones JAX gives."""
     rows, columns = grid(x)
     count = core.min_dim(*x.shape[-2:])
 

@@ -1,4 +1,4 @@
-"""`scan` as a while loop, and the prefix combinations that other rules share."""
+"""Lowers `scan` to a while loop. Also holds the parallel prefix scan that other rules use."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _scan(op: Op, *args: Array) -> list[Array]:
 
 @rule("set_row", Takes.COMPLEX)
 def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
-    """Where every row gets set in turn, shifting them in ends alike, and is a plain copy."""
+    """Sets one row. A loop that fills all rows in order shifts each in, which is a plain copy."""
     count, row = x.shape[0], k.reshape(row, (1, *row.shape))
     if op["filling"] == "forwards":
         return k.cut(k.concatenate([x, row], 0), 0, 1, count)

@@ -1,4 +1,4 @@
-"""Ops on more axes than a target's kernels take, by merging neighbours that are treated alike."""
+"""Reduces an op's rank to what a target's kernels take, by merging axes that it treats alike."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jaxcross.converters.lowering.rules import kernel_calls as k
 
 
 def fewer_axes(op: Op, *args: Array) -> Array:
-    """The op, in terms of ops on at most four axes."""
+    """Decomposes an op into ops on at most four axes."""
     if op.name in ELEMENTWISE:
         return _elementwise(op, *args)
     if "axes" in op.params:
@@ -76,7 +76,7 @@ def _transpose(op: Op, x: Array) -> Array:
 
 
 def _by_axis(step: Callable[..., Array]) -> Callable[..., Array]:
-    """An op that treats each axis by itself: `step` does the middle one of three."""
+    """Makes a rule that handles one axis at a time. `step` gets it as the middle of three."""
 
     def apply(op: Op, x: Array, *rest: Array) -> Array:
         for axis, dim in enumerate(op.shape):

@@ -41,14 +41,14 @@ def identity(kind: str, dtype: Any) -> Any:
 
 
 def _rows(x: Array, axes: Sequence[int]) -> Array:
-    """x as a matrix whose columns are to be reduced."""
+    """Arranges x as a matrix with the reduced axes as its first axis and the kept as its second."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape = math.prod(x.shape[a] for a in axes), math.prod(x.shape[a] for a in kept)
     return k.reshape(k.transpose(x, [*sorted(axes), *kept]), shape)
 
 
 def _fold(combine: Callable[..., Sequence[Array]], state: list[Array], rows: list[Array]) -> Any:
-    """Combines the rows of some matrices into a state of vectors, keeping their order."""
+    """Reduces the rows of some matrices into `state`, pairwise and without reordering them."""
     if not is_static([rows[0].shape[0]]):
         return lax.scan(lambda state, row: (list(combine(*state, *row)), None), state, rows)[0]
     left_over = []
@@ -100,7 +100,7 @@ def _cumulative(op: Op, x: Array) -> Array:
 
 @rule("argmax argmin")
 def _arg_extreme(op: Op, x: Array) -> Array:
-    """The first extreme element, or the first NaN. Runtimes agree only on finite floats."""
+    """Finds the first extreme element, or the first NaN. Runtimes only agree on finite floats."""
     (axis,) = op["axes"]
     x = k.around(x.astype(np.int32) if x.dtype == bool else x, axis)
     if x.shape[2] == 1:

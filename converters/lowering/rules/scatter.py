@@ -31,9 +31,7 @@ def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
     if 0 in updates.shape:
         return x
     numbers = op["dimension_numbers"]
-    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-    kept = [axis for axis in range(x.ndim) if axis not in dropped]
-    source = dict(zip(kept, numbers.update_window_dims, strict=True))
+    source = _window_axes(numbers, x.ndim)
     sizes = [updates.shape[source[axis]] if axis in source else 1 for axis in range(x.ndim)]
     batching = zip(
         numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
@@ -43,16 +41,15 @@ def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
 
     moving = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]]
     order = moving + [axis for axis in range(x.ndim) if axis not in moving]
-    count = math.prod(x.shape[axis] for axis in moving)
-    width = math.prod(x.shape[axis] for axis in order[len(moving) :])
+    ordered = [x.shape[axis] for axis in order]
+    count, width = math.prod(ordered[: len(moving)]), math.prod(ordered[len(moving) :])
     at = windows.offsets(moving, x.shape, sizes)
     clipped = op["mode"] == lax.GatherScatterMode.CLIP
     if not clipped:
         inside = k.reshape(windows.inside, windows.batch + (1,) * (at.ndim - len(windows.batch)))
         at = k.choose(inside, at, k.size(count))
 
-    batch_axes = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
-    updates = k.transpose(updates, batch_axes + [source[axis] for axis in order if axis in source])
+    updates = _batch_first(updates, [source[axis] for axis in order if axis in source])
     rows = _update_rows(
         op,
         k.reshape(k.transpose(x, order), (count, width)),
@@ -60,7 +57,19 @@ def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
         k.reshape(updates, (at.size, width)),
         distinct=math.prod(windows.batch) == 1 or (op["unique_indices"] and not clipped),
     )
-    return k.transpose(k.reshape(rows, [x.shape[axis] for axis in order]), k.inverse(order))
+    return k.transpose(k.reshape(rows, ordered), k.inverse(order))
+
+
+def _window_axes(numbers: Any, rank: int) -> dict[int, int]:
+    """Maps each axis of the operand that a window has to that axis in the updates."""
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(rank) if axis not in dropped]
+    return dict(zip(kept, numbers.update_window_dims, strict=True))
+
+
+def _batch_first(updates: Array, window_axes: list[int]) -> Array:
+    batch_axes = [axis for axis in range(updates.ndim) if axis not in window_axes]
+    return k.transpose(updates, batch_axes + window_axes)
 
 
 def _update_rows(op: Op, rows: Array, at: Array, updates: Array, distinct: bool) -> Any:
@@ -93,7 +102,7 @@ def _overwrites(op: Op) -> bool:
 
 
 def _one_by_one(op: Op, rows: Array, at: Array, updates: Array) -> Any:
-    """For `x.at[i].apply(f)`, where f need not be associative."""
+    """Applies updates in a loop, for `x.at[i].apply(f)`, where f need not be associative."""
     function = jax.vmap(as_function(op["update_jaxpr"], op["update_consts"]))
     last = k.size(rows.shape[0] - 1)
 

@@ -23,7 +23,7 @@ from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 @rule("broadcast choose concatenate pad_edges reshape rev slice slice_at take transpose")
 def _move_booleans(op: Op, *args: Array) -> Array:
-    """For a target that has the kernel, but not for bool."""
+    """Moves booleans as int32, for a target whose kernel does not take bool."""
     if op.dtype != bool:
         raise Refused(f"needs {op.name} for {op.dtype}")
     if op.name == "choose":

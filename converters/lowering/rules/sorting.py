@@ -16,7 +16,7 @@ from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 
 def _ranks(x: Array, tell_signs: bool) -> Array:
-    """Signed integers in the order of x. `sort` takes both zeros, and all NaNs, as equal."""
+    """Maps x to signed integers in the same order. Without `tell_signs`, zeros tie, as do NaNs."""
     wide = x.dtype.itemsize == 8
     if jnp.issubdtype(x.dtype, jnp.floating):
         x = x if wide else x.astype(np.float32)
@@ -42,7 +42,7 @@ def _pick(rows: Array, indices: Array) -> Array:
 
 
 def _largest(ranks: Array, count: Dim, any_order: bool = False) -> Array:
-    """`any_order` says that the order of equal ranks cannot show in the result."""
+    """The indices of each row's largest ranks. `any_order` lets a runtime reorder ties."""
     return k.call("largest_indices", (ranks.shape[0], count), np.int32, ranks, any_order=any_order)
 
 
@@ -65,7 +65,7 @@ def _sort(op: Op, *xs: Array) -> list[Array]:
 
 @rule("top_k approx_top_k", Takes.ANY)
 def _top_k(op: Op, x: Array) -> Any:
-    """The approximate top-k is exact on the CPU."""
+    """Lowers both kinds of top-k. JAX's approximate one is exact on the CPU."""
     axis = op.params.get("axis", op.params.get("reduction_dimension")) % x.ndim
     rows = _to_rows(x, axis)
     ranks = _ranks(rows, tell_signs=True)

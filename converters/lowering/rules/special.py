@@ -27,7 +27,7 @@ _ZETA_TERMS = 10
 def _fitted(
     function: Callable[[Any], Any], low: float, high: float, degree: int, x: Array
 ) -> Array:
-    """The polynomial that meets `function` at the Chebyshev points of [low, high]."""
+    """Evaluates at x the polynomial that fits `function` at the Chebyshev points of [low, high]."""
     _need_float32(x)
     middle, radius = (high + low) / 2, (high - low) / 2
     series = chebyshev.chebinterpolate(lambda t: function(middle + radius * t), degree)
@@ -44,7 +44,7 @@ def _small_erf(x: Array) -> Array:
 
 
 def _tail(x: Array) -> Array:
-    """erfc, for x of at least 0."""
+    """The complementary error function, for x of at least 0."""
     t = 2 / (2 + x)
     return jnp.exp(-(x * x)) * (
         t * _fitted(lambda t: scipy.special.erfcx(2 / t - 2) / t, 0.15, 1, 9, t)
@@ -107,7 +107,7 @@ def _lgamma(op: Op, x: Array) -> Array:
 
 @rule("digamma")
 def _digamma(op: Op, x: Array) -> Array:
-    """JAX 0.10 gives NaN at the two zeros, and 0.12 infinities."""
+    """Digamma, with what this JAX gives at 0.0 and -0.0: NaN in 0.10, and infinities in 0.12."""
     with jax.ensure_compile_time_eval():
         above, below = np.asarray(lax.digamma(np.array([0.0, -0.0], x.dtype)))
     return k.choose(x == 0, k.choose(1 / x > 0, above, below), k.like("psi", x))
@@ -127,7 +127,7 @@ def _psi(op: Op, x: Array) -> Array:
 
 @rule("zeta")
 def _zeta(op: Op, s: Array, q: Array) -> Array:
-    """Hurwitz's: the first terms of its sum, and the rest by Euler and Maclaurin's formula."""
+    """The Hurwitz zeta function: the first terms of its sum, and the rest by Euler-Maclaurin."""
     _need_float32(s)
     a = q + _ZETA_TERMS
     corrections = jnp.zeros_like(a)

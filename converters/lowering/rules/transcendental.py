@@ -13,12 +13,12 @@ from jaxcross.converters.ir.graph import Op
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.registry import Takes, rule
 
-# Beyond this, 1 is nothing beside the square, even in float64.
+# Beyond this, `x * x + 1` rounds to `x * x`, even in float64.
 _HUGE = 2.0**28
 
 
 def horner(coefficients: Sequence[float], x: Array) -> Array:
-    """A polynomial, given from the constant term up."""
+    """Evaluates a polynomial whose coefficients are given from the constant term up."""
     result = x * float(coefficients[-1]) + float(coefficients[-2])
     for coefficient in coefficients[-3::-1]:
         result = result * x + float(coefficient)

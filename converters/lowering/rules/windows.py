@@ -26,7 +26,7 @@ _MOST_SLICES = 8
 
 
 def _extended(op: Op, x: Array, value: Any) -> Array:
-    """x with its base dilation and padding."""
+    """Applies a window op's base dilation and padding to x."""
     for axis, step in enumerate(op.params.get("base_dilation", ())):
         x = dilate(x, value, axis, step)
     return pad(x, value, op["padding"])
@@ -45,7 +45,7 @@ def _offsets(op: Op) -> list[tuple[int, ...]]:
 
 
 def _taps(op: Op, x: Array, shape: Sequence[Dim]) -> Iterator[Array]:
-    """For each place in the window, that element of all windows."""
+    """Yields one slice for each offset in the window: that element of every window."""
     return (k.strided(x, offset, shape, op["window_strides"]) for offset in _offsets(op))
 
 
@@ -70,7 +70,7 @@ def _reduce_window_monoid(op: Op, x: Array) -> Array:
 
 
 def _pool(op: Op, kind: str, x: Array, axes: Sequence[int]) -> Array:
-    """A window on one axis, or on two neighbours, as the pooling of images."""
+    """Computes a window over one axis, or two adjacent axes, with an image pooling op."""
     if kind == "min":
         x = -x
     value = identity("sum" if kind == "mean" else "max", x.dtype)
@@ -147,7 +147,7 @@ def _reduce_window(op: Op, *args: Array) -> Sequence[Array]:
 
 
 def _winners(op: Op, x: Array, shape: Sequence[Dim]) -> tuple[Array, list[Array]]:
-    """x with its padding, and for each later place in the window, whether it takes the lead."""
+    """Pads x, and tells for each offset after the first whether its element is the best so far."""
     keeps = op["select_prim"].bind
     x = _extended(op, x, identity("max" if op["select_prim"] is lax.ge_p else "min", x.dtype))
     best, *others = _taps(op, x, shape)

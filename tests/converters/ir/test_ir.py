@@ -20,7 +20,7 @@ from jaxcross.converters.ir.ops import InvalidError
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.printer import text_of
 from jaxcross.converters.ir.verify import verify
-from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.graph_builder import GraphBuilder
 from jaxcross.converters.passes.pipeline import compile_jaxpr
 from tests.converters.programs import floats
 
@@ -29,7 +29,7 @@ MATRIX = Type((2, 3), FLOAT32)
 
 
 def one_node(op, *types):
-    g = Grower()
+    g = GraphBuilder()
     g.block.params = [Value(each) for each in types]
     g.block.results = g.add_node(op, g.block.params)
     return g.block

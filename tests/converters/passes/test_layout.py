@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxcross.converters.exporters.litert.target import TARGET as LITERT
 from jaxcross.converters.ir.graph import FLOAT32, Op, Type, Value, readers
-from jaxcross.converters.lowering.grower import Grower
+from jaxcross.converters.lowering.graph_builder import GraphBuilder
 from jaxcross.converters.passes import (
     activations,
     axes,
@@ -39,7 +39,7 @@ IMAGES, TABLE = floats(2, 6, 6, 4), floats(20, 8)
     ],
 )
 def test_each_tidying_pass_does_its_own_job(each, left):
-    g, scalar = Grower(), Type((), FLOAT32)
+    g, scalar = GraphBuilder(), Type((), FLOAT32)
     (x,) = g.block.params = [Value(scalar)]
     add = lambda name, *args: g.add_node(Op(name, (scalar,)), args)[0]  # noqa: E731
     _dead, known = add("sin", x), add("neg", g.constant(2, FLOAT32))

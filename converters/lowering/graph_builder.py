@@ -1,4 +1,4 @@
-"""Adding ops to a graph, in their simplest form."""
+"""Adds ops to a graph, folding constants and sharing common subexpressions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from jaxcross.converters.ir.graph import (
     BOOL,
     SMALL,
     Block,
+    Dim,
     Node,
     Op,
     Shape,
@@ -24,16 +25,16 @@ from jaxcross.converters.ir.graph import (
     same_bits,
 )
 from jaxcross.converters.ir.ops.declaring import broadcast_shape
-from jaxcross.converters.lowering import folding, simplify
+from jaxcross.converters.lowering import folding
 from jaxcross.converters.lowering.families import COMPARISONS
 
 
-class Grower:
-    """Grows a graph op by op. `apply` folds, simplifies, and adds no op twice.
+class GraphBuilder:
+    """Builds a graph op by op. `apply` folds constants, and never adds the same op twice.
 
     Attributes:
-        block: Where nodes go.
-        source: What they are marked with.
+        block: The block to which new nodes are appended.
+        source: The place in the model that new nodes are marked with.
     """
 
     def __init__(self) -> None:
@@ -43,7 +44,7 @@ class Grower:
         self._constants: dict[Hashable, list[Value]] = {}
 
     def apply(self, op: Op, args: Sequence[Value]) -> list[Value]:
-        """The op's results."""
+        """Returns the results of an op, adding whatever nodes compute them."""
         key = (op.key, *args)
         if (results := self._results.get(key)) is None:
             before = Value(Type((), None)).serial
@@ -56,10 +57,8 @@ class Grower:
         return results
 
     def _lower(self, op: Op, args: Sequence[Value]) -> list[Value]:
-        if folded := self.folded(op, args):
-            return folded
-        value = simplify.simplify(self, op, args)
-        return [value] if value else self.add_node(op, args)
+        """Decides what a new op becomes. Subclasses override this to simplify or decompose."""
+        return self.folded(op, args) or self.add_node(op, args)
 
     def folded(self, op: Op, args: Sequence[Value]) -> list[Value] | None:
         """The op's results as constants, if they are known and worth storing."""
@@ -68,14 +67,14 @@ class Grower:
         return [self.constant(a, out.dtype) for a, out in zip(arrays, op.outs, strict=True)]
 
     def shared(self, op: Op, args: Sequence[Value]) -> list[Value]:
-        """As `add_node`, unless this block can see the same op on the same operands."""
+        """Adds a node, or reuses a visible one that has the same op and operands."""
         key = (op.key, *args)
         if key not in self._results:
             self._results[key] = self.add_node(op, args)
         return self._results[key]
 
     def add_node(self, op: Op, args: Sequence[Value], blocks: Sequence[Block] = ()) -> list[Value]:
-        """Adds an op as it stands."""
+        """Adds a node without folding, simplifying or sharing it."""
         node = Node(op, tuple(args), self.source, tuple(blocks))
         node.outs = tuple(Value(out, node=node) for out in op.outs)
         self.block.nodes.append(node)
@@ -83,7 +82,7 @@ class Grower:
 
     @contextlib.contextmanager
     def inside(self, types: Sequence[Type]) -> Iterator[Block]:
-        """Meanwhile nodes go to a new block, of a loop or branch, with such parameters."""
+        """Directs new nodes into a new inner block, whose parameters have these types."""
         outer = self.block, self._results
         self.block, self._results = Block(list(map(Value, types))), self._results.new_child()
         try:
@@ -92,14 +91,14 @@ class Grower:
             self.block, self._results = outer
 
     def constant(self, array: Any, dtype: Any) -> Value:
-        """A constant. One that repeats a single value is stored as that value."""
+        """Makes a constant. A large uniform array is stored as a broadcast scalar."""
         data = np.asarray(array, dtype)
         if data.size > SMALL and is_uniform(data):
             return self.broadcast(self.constant(data.flat[0], dtype), data.shape)
         return self.intern(Value(Type.of(data), const=data))
 
     def intern(self, constant: Value) -> Value:
-        """The first constant that was equal to this one."""
+        """Returns an earlier constant with the same bits, or else remembers and returns this."""
         assert constant.const is not None
         alike = self._alike(constant.const)
         found = next((x for x in alike if same_bits(np.asarray(x.const), constant.const)), None)
@@ -108,7 +107,7 @@ class Grower:
         return found or constant
 
     def stored_transposed(self, matrix: NDArray[Any]) -> Value | None:
-        """The constant that is this one's transpose, if there is one."""
+        """The earlier constant that equals this matrix's transpose, if there is one."""
         return next(
             (x for x in self._alike(matrix.T) if same_bits(np.asarray(x.const), matrix.T)), None
         )
@@ -140,3 +139,21 @@ class Grower:
         """Permutes the axes."""
         out = Type(tuple(x.shape[axis] for axis in permutation), x.dtype)
         return self.call("transpose", out, x, permutation=tuple(permutation))
+
+    def take(self, x: Value, indices: Value, axis: int = 0) -> Value:
+        """Gathers along an axis, as `np.take` does. The indices are int32, and in bounds."""
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return self.call("take", Type(shape, x.dtype), x, indices, axis=axis)
+
+    def slice(self, x: Value, axis: int, start: Dim, stop: Dim) -> Value:
+        """Slices one axis from `start` to `stop`, which are in bounds."""
+        starts, limits, shape = [0] * len(x.shape), list(x.shape), list(x.shape)
+        starts[axis], limits[axis], shape[axis] = start, stop, stop - start
+        bounds = {"start_indices": tuple(starts), "limit_indices": tuple(limits), "strides": None}
+        return self.call("slice", Type(tuple(shape), x.dtype), x, **bounds)
+
+    def pad(self, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float = 0) -> Value:
+        """Adds `(before, after)` copies of `fill` at the ends of each axis."""
+        shape = tuple(dim + low + high for dim, (low, high) in zip(x.shape, widths, strict=True))
+        value = self.constant(fill, x.dtype)
+        return self.call("pad_edges", Type(shape, x.dtype), x, value, widths=tuple(widths))
