@@ -1,1 +1,1 @@
-"""Passes: from a graph to a graph that computes the same. `pipeline.py` has their order."""
+"""Passes rewrite a graph into one that computes the same. `pipeline.py` lists them in order."""

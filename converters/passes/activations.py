@@ -1,4 +1,4 @@
-"""Recognising means, ReLU, GELU and softmax by their arithmetic, never by a function's name."""
+"""Recognises means, ReLU, GELU and softmax by their arithmetic, never by a function's name."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])
 
 
 def of_float32(step: Callable[[Rewriter, Value], Value | None]) -> Step:
-    """A step on the result of a node, for the one dtype in which runtimes fuse."""
+    """Makes a step from a function of a node's result. It only runs on float32, which fuses."""
 
     def on_node(g: Rewriter, node: Node) -> Value | None:
         return step(g, node.outs[0]) if node.op.dtype == FLOAT32 else None
@@ -59,7 +59,7 @@ def _relu6(g: Rewriter, y: Value) -> Value | None:
 
 
 def _polynomial(y: Value, x: Value, depth: int = 7) -> Polynomial | None:
-    """y as a polynomial in x, if it is one."""
+    """Reads y as a polynomial in x, if it is one."""
     if y is x or y.scalar is not None:
         return Polynomial([0, 1] if y is x else [float(y.scalar)])
     node = y.made_by("add", "mul", "div", "neg", "square", "pow") if depth else None

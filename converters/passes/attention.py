@@ -1,4 +1,4 @@
-"""Recognising `softmax(q @ k.T * scale + bias) @ v`, in any layout of its axes."""
+"""Recognises `softmax(q @ k.T * scale + bias) @ v`, in any layout of its axes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 @dataclass(frozen=True)
 class _Term:
-    """What is added to the scores, or a mask: where it equals `hides`, they become `fill`."""
+    """A bias that is added to the scores or, with a `fill`, a mask.
+
+    The scores become `fill` wherever the mask equals `hides`.
+    """
 
     value: Value
     axes: ax.Axes
@@ -23,7 +26,7 @@ class _Term:
 
 
 def _hidden_scores(choice: Node) -> Value | None:
-    """The scores, if this `choose` masks them with a value that adding them would not change."""
+    """The scores operand of a `choose`, if its other operand is an `ABSORBING` fill value."""
     for scores, fill in (choice.args[:2], choice.args[1::-1]):
         absorbs = fill.scalar is not None and fill.scalar <= ABSORBING
         if absorbs and scores.shape == choice.op.shape:
@@ -32,7 +35,10 @@ def _hidden_scores(choice: Node) -> Value | None:
 
 
 def _back_to_product(y: Value, depth: int = 8) -> tuple[Node, list[tuple[Node, Value]]] | None:
-    """The product that gives the scores, and each later node with its operand that holds them."""
+    """Walks back from y to the matmul of the scores.
+
+    Returns that matmul, and each later node together with its operand that holds the scores.
+    """
     if product := y.made_by("matmul"):
         return product, []
     node = y.made_by("reshape", "transpose", "mul", "div", "add", "choose") if depth else None
@@ -48,7 +54,7 @@ def _back_to_product(y: Value, depth: int = 8) -> tuple[Node, list[tuple[Node, V
 def _follow(
     axes: ax.Axes, steps: list[tuple[Node, Value]]
 ) -> tuple[ax.Axes, float, list[_Term]] | None:
-    """The axes at the softmax, the scale and the terms."""
+    """Follows the scores to the softmax. Returns their axes there, their scale and the terms."""
     scale, terms = 1.0, list[_Term]()
     for node, scores in steps:
         name = node.op.name
@@ -90,62 +96,95 @@ def _masking(terms: list[_Term], q: Value, k: Value, v: Value) -> Masking:
 
 
 def _operand_axes(
-    node: Node, index: int, stack: ax.Axes, free: Sequence[ax.Strand], summed: Sequence[ax.Strand]
+    node: Node, index: int, stack: ax.Axes, free: Sequence[ax.SubAxis], summed: Sequence[ax.SubAxis]
 ) -> ax.Axes:
     """The axes of one operand of a product."""
     summed_last = node.op["transpose_b"] if index else not node.op["transpose_a"]
     return [*stack, free, summed] if summed_last else [*stack, summed, free]
 
 
-def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
-    weights, views = ax.views_before(mixing.args[side])
-    softmax = weights.made_by("softmax") if g.readers[weights] == 1 else None
+@dataclass(frozen=True)
+class _Weights:
+    """Attention weights: a matmul's scores after a scale, some terms, a softmax and some views.
+
+    Attributes:
+        scoring: The matmul of the queries and the keys.
+        start: The axes of that matmul's result.
+        at_softmax: Those axes as the softmax has them.
+        end: Those axes as the matmul with the values has them.
+    """
+
+    scoring: Node
+    start: ax.Axes
+    at_softmax: ax.Axes
+    end: ax.Axes
+    scale: float
+    terms: list[_Term]
+
+
+def _weights(g: Rewriter, x: Value) -> _Weights | None:
+    """Reads x as attention weights, if it is made like them."""
+    result, views = ax.views_before(x)
+    softmax = result.made_by("softmax") if g.readers[result] == 1 else None
     found = _back_to_product(softmax.args[0]) if softmax else None
     if found is None or len(found[0].args) > 2:
         return None
     scoring, steps = found
-    *stack, rows, columns = start = ax.axes_of(scoring.op.shape)
+    start = ax.axes_of(scoring.op.shape)
     if (followed := _follow(start, steps)) is None:
         return None
     at_softmax, scale, terms = followed
-    *their_stack, first, last = ax.after(at_softmax, views)
-    flipped = _operand_axes(mixing, side, [], first, last)[0] is not first
-    queries, keys = (ax.strands(axis) for axis in ((last, first) if flipped else (first, last)))
-    keys_side = int(keys == ax.strands(columns))
-    if not keys == ax.strands(at_softmax[-1]) == ax.strands((rows, columns)[keys_side]):
-        return None
-    if ax.strands(*their_stack) != ax.strands(*stack) or not keys:
-        return None
+    return _Weights(scoring, start, at_softmax, ax.after(at_softmax, views), scale, terms)
 
-    # Queries that are not along the scores' last axis but one are heads that share their keys.
-    length = [strand for strand in ax.strands(*at_softmax[-2:-1]) if strand in queries]
-    group = [strand for strand in queries if strand not in length]
-    batch, heads = (stack[0] if stack else []), (stack[1] if len(stack) > 1 else [])
+
+def _heads_and_length(
+    weights: _Weights, queries: list[ax.SubAxis]
+) -> tuple[list[ax.SubAxis], list[ax.SubAxis]]:
+    """Splits the queries' sub-axes into heads that share their keys, and the sequence's length."""
+    length = [part for part in ax.sub_axes(*weights.at_softmax[-2:-1]) if part in queries]
+    return [part for part in queries if part not in length], length
+
+
+def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
+    """Replaces the matmul of weights and values by attention. `side` is the weights' operand."""
+    if (weights := _weights(g, mixing.args[side])) is None:
+        return None
+    scoring, (*stack, rows, columns) = weights.scoring, weights.start
+    *their_stack, first, last = weights.end
+    flipped = _operand_axes(mixing, side, [], first, last)[0] is not first
+    queries, keys = map(ax.sub_axes, (last, first) if flipped else (first, last))
+    keys_side = int(keys == ax.sub_axes(columns))
+    if not keys == ax.sub_axes(weights.at_softmax[-1]) == ax.sub_axes((rows, columns)[keys_side]):
+        return None
+    if ax.sub_axes(*their_stack) != ax.sub_axes(*stack) or not keys:
+        return None
+    group, length = _heads_and_length(weights, queries)
+    batch, heads, *_ = (*stack, [], [])
     given = scoring.args[0].shape[-2 if scoring.op["transpose_a"] else -1]
     depth, width = ax.axes_of((given, mixing.op.shape[-2 if side else -1]))
-    if not is_static([ax.size_of(axis) for axis in (group, heads, depth, width)]):
+    if not is_static(map(ax.size_of, (group, heads, depth, width))):
         return None
-    asking = [batch, [*heads, *group], length]
+    query_axes = [batch, [*heads, *group], length]
 
     def of_scoring(index: int, want: ax.Axes) -> Value:
         have = _operand_axes(scoring, index, stack, (rows, columns)[index], depth)
         return ax.arranged(g, scoring.args[index], have, [*want, depth])
 
-    q, k = of_scoring(1 - keys_side, asking), of_scoring(keys_side, [batch, heads, keys])
+    q, k = of_scoring(1 - keys_side, query_axes), of_scoring(keys_side, [batch, heads, keys])
     have = _operand_axes(mixing, 1 - side, their_stack, width, keys)
     v = ax.arranged(g, mixing.args[1 - side], have, [batch, heads, keys, width])
     out = Type((*q.shape[:3], v.shape[3]), FLOAT32)
-    bias, masking = _bias(g, terms, [*asking, keys]), _masking(terms, q, k, v)
-    y = g.call("attention", out, q, k, v, *bias, scale=scale, masking=masking)
+    bias, masking = _bias(g, weights.terms, [*query_axes, keys]), _masking(weights.terms, q, k, v)
+    y = g.call("attention", out, q, k, v, *bias, scale=weights.scale, masking=masking)
     result = [width, queries] if side else [queries, width]
-    return ax.arranged(g, y, [*asking, width], [*their_stack, *result])
+    return ax.arranged(g, y, [*query_axes, width], [*their_stack, *result])
 
 
 def _attention(g: Rewriter, node: Node) -> Value | None:
     try:
         fits = node.op.dtype == FLOAT32 and 0 not in node.op.shape
         return (_attend(g, node, 0) or _attend(g, node, 1)) if fits else None
-    except ax.TangledError:
+    except ax.CrossingReshapeError:
         return None
 
 

@@ -1,14 +1,14 @@
-"""Following the elements of an array through a chain of reshapes and transposes.
+"""Follows the elements of an array through a chain of reshapes and transposes.
 
-An array's axes are cut into strands, as finely as its reshapes need. A reshape then only groups
-the strands anew, and a transpose reorders the groups.
+The array's axes are factored into sub-axes, as finely as its reshapes need. A reshape then only
+regroups the sub-axes, and a transpose reorders the groups.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from jaxcross.converters.ir.graph import Dim, Node, Shape, Value
@@ -17,54 +17,54 @@ from jaxcross.converters.lowering.families import SAFE_RANK
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 
-class TangledError(Exception):
-    """A reshape cuts across the strands, as from (2, 3) to (3, 2)."""
+class CrossingReshapeError(Exception):
+    """A reshape cannot be expressed by regrouping sub-axes, as from (2, 3) to (3, 2)."""
 
 
 @dataclass(eq=False)
-class Strand:
-    """Part of an axis. Once it is cut, it stands for its `halves`."""
+class SubAxis:
+    """A factor of an axis. Once a reshape splits it, it stands for its two `halves`."""
 
     size: Dim
-    halves: tuple[Strand, ...] = ()
+    halves: tuple[SubAxis, ...] = ()
 
 
-Axes = Sequence[Sequence[Strand]]
+Axes = Sequence[Sequence[SubAxis]]
 
 
-def axes_of(shape: Shape) -> list[list[Strand]]:
-    """New strands for an array. An axis of size 1 has none."""
-    return [[] if dim == 1 else [Strand(dim)] for dim in shape]
+def axes_of(shape: Shape) -> list[list[SubAxis]]:
+    """Makes one new sub-axis for each axis of a shape. An axis of size 1 gets none."""
+    return [[] if dim == 1 else [SubAxis(dim)] for dim in shape]
 
 
-def strands(*axes: Iterable[Strand]) -> list[Strand]:
-    """The finest strands of some axes, in order."""
-    return [fine for axis in axes for s in axis for fine in (strands(s.halves) or [s])]
+def sub_axes(*axes: Iterable[SubAxis]) -> list[SubAxis]:
+    """The finest sub-axes of some axes, in order."""
+    return [fine for axis in axes for s in axis for fine in (sub_axes(s.halves) or [s])]
 
 
-def size_of(axis: Iterable[Strand]) -> Dim:
+def size_of(axis: Iterable[SubAxis]) -> Dim:
     """The size of an axis."""
-    return math.prod(strand.size for strand in axis)
+    return math.prod(part.size for part in axis)
 
 
 def _divides(part: Dim, whole: Dim) -> bool:
     return part != 0 and surely(lambda: whole % part == 0)
 
 
-def regrouped(axes: Axes, shape: Shape) -> list[list[Strand]]:
+def regrouped(axes: Axes, shape: Shape) -> list[list[SubAxis]]:
     """The axes after a reshape."""
-    left, groups = strands(*axes), []
+    left, groups = sub_axes(*axes), []
     for dim in shape:
-        group: list[Strand] = []
+        group: list[SubAxis] = []
         while dim != 1:
             if left and _divides(left[0].size, dim):
                 dim //= left[0].size
                 group.append(left.pop(0))
             elif left and _divides(dim, left[0].size):
-                left[0].halves = Strand(dim), Strand(left[0].size // dim)
+                left[0].halves = SubAxis(dim), SubAxis(left[0].size // dim)
                 left[:1] = left[0].halves
             else:
-                raise TangledError
+                raise CrossingReshapeError
         groups.append(group)
     return groups
 
@@ -80,7 +80,7 @@ def after(axes: Axes, views: Iterable[Node]) -> Axes:
 
 
 def views_before(y: Value) -> tuple[Value, list[Node]]:
-    """The value of which y is a view, and the reshapes and transposes between, first to last."""
+    """The value that y is a view of, and the reshapes and transposes from there to y."""
     views: list[Node] = []
     while node := y.made_by("reshape", "transpose"):
         views.insert(0, node)
@@ -88,23 +88,37 @@ def views_before(y: Value) -> tuple[Value, list[Node]]:
     return y, views
 
 
+def _runs(order: list[SubAxis], varied: list[SubAxis], axes: Axes) -> list[list[SubAxis]]:
+    """Groups the sub-axes that stay adjacent from `varied` to `order`: the axes of a transpose.
+
+    A run stays within one of `axes`, unless the transpose would then have too many.
+    """
+    home = {part: index for index, axis in enumerate(axes) for part in axis}
+
+    def grouped(key: Callable[[SubAxis], object]) -> list[list[SubAxis]]:
+        keyed = itertools.groupby(order, lambda s: (varied.index(s) - order.index(s), key(s)))
+        return [list(run) for _, run in keyed]
+
+    runs = grouped(home.get)
+    return runs if len(runs) <= SAFE_RANK else grouped(lambda _: None)
+
+
 def arranged(g: Rewriter, x: Value, have: Axes, want: Axes) -> Value:
-    """x with other axes. Where x has size 1 and `have` has not, it stays 1 if a whole axis can."""
+    """Rearranges x from the axes `have` to the axes `want`, with at most one transpose.
+
+    x may have size 1 where `have` does not. It is broadcast only if a wanted axis mixes such
+    sub-axes with others.
+    """
     shape = x.shape or (1,) * len(have)
-    varied = strands(*(axis for axis, dim in zip(have, shape, strict=True) if dim != 1))
-    order = [strand for strand in strands(*want) if strand in varied]
-    axes = [strands(axis) if set(strands(axis)) & set(varied) else [] for axis in want]
-    # Strands that stay together are one axis of the transpose. So are whole axes, if need be.
-    for home in ({s: i for i, axis in enumerate(axes) for s in axis}, dict.fromkeys(order, 0)):
-        keyed = itertools.groupby(order, lambda s: (varied.index(s) - order.index(s), home[s]))  # noqa: B023
-        runs = [list(run) for _, run in keyed]
-        if len(runs) <= SAFE_RANK:
-            break
+    varied = sub_axes(*(axis for axis, dim in zip(have, shape, strict=True) if dim != 1))
+    order = [part for part in sub_axes(*want) if part in varied]
+    axes = [sub_axes(axis) if set(sub_axes(axis)) & set(varied) else [] for axis in want]
+    runs = _runs(order, varied, axes)
     before = sorted(runs, key=lambda run: varied.index(run[0]))
     x = g.transpose(g.reshape(x, tuple(map(size_of, before))), list(map(before.index, runs)))
-    if len(fine := strands(*axes)) > len(order):
-        x = g.reshape(x, tuple(strand.size if strand in varied else 1 for strand in fine))
-        x = g.broadcast(x, tuple(strand.size for strand in fine))
+    if len(fine := sub_axes(*axes)) > len(order):
+        x = g.reshape(x, tuple(part.size if part in varied else 1 for part in fine))
+        x = g.broadcast(x, tuple(part.size for part in fine))
     return g.reshape(x, tuple(map(size_of, axes)))
 
 
@@ -116,7 +130,7 @@ def _collapse(g: Rewriter, node: Node) -> Value | None:
     start = axes_of(x.shape)
     try:
         return arranged(g, x, start, after(start, views))
-    except TangledError:
+    except CrossingReshapeError:
         return None
 
 

@@ -1,4 +1,4 @@
-"""Passes for a model with a cache: writing to it in place, and not attending to its empty part."""
+"""Passes for a model with a key-value cache: write to it in place, and skip its empty part."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from jaxcross.converters.passes import axes
 from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
-# LiteRT cuts a cache in steps of 64, so a shorter one has little to leave out.
+# LiteRT shortens a cache in steps of 64 positions, so a cache below this length gains little.
 LONG = 128
 
 
 def _scatter(g: Rewriter, node: Node) -> Value:
+    """Rewrites an `update_slice` as a `set_at`, with the index of every updated row."""
     x, update, starts = node.args
     partial = [axis for axis, dim in enumerate(x.shape) if dim != update.shape[axis]]
     lead = update.shape[: partial[-1] + 1]
@@ -19,7 +20,7 @@ def _scatter(g: Rewriter, node: Node) -> Value:
     for axis, dim in enumerate(lead):
         places = g.call("range", Type((dim,), INT32))
         if axis in partial:
-            start = g.call("take", Type((), INT32), starts, g.constant(axis, INT32), axis=0)
+            start = g.take(starts, g.constant(axis, INT32))
             places = g.each("add", places, start)
         along = tuple(dim if other == axis else 1 for other in range(len(lead) + 1))
         columns.append(g.broadcast(g.reshape(places, along), (*lead, 1)))
@@ -46,13 +47,17 @@ def _attend(g: Rewriter, node: Node, q: Value, bias: Value, batch_axis: int) -> 
 
 
 def _grouped(g: Rewriter, x: Value, groups: Dim) -> Value:
-    """Heads that share their keys, as one head with more queries."""
+    """Reshapes the heads that share their keys into one head with more queries."""
     batch, heads, length, last = x.shape
     return g.reshape(x, (batch, groups, heads // groups * length, last))
 
 
 def _cached(g: Rewriter, node: Node) -> Value | None:
-    """A batch of one is put second. If the length is first, ONNX Runtime then needs no copy."""
+    """Recognises attention to a cache for ONNX.
+
+    A batch of one becomes the second axis, so ONNX Runtime need not copy a cache whose length is
+    its first axis.
+    """
     if not _reads_a_cache(node):
         return None
     q, k, _, bias = node.args
@@ -62,7 +67,7 @@ def _cached(g: Rewriter, node: Node) -> Value | None:
 
 
 def _long_cache(g: Rewriter, node: Node) -> Value | None:
-    """Only for static sizes, and with as many heads of queries as of keys."""
+    """Recognises attention to a long cache for LiteRT: static sizes only, with heads grouped."""
     static = all(is_static(x.shape) for x in node.args)
     if not (static and _reads_a_cache(node) and node.args[1].shape[2] >= LONG):
         return None
@@ -74,7 +79,10 @@ def _long_cache(g: Rewriter, node: Node) -> Value | None:
 
 
 def _as_stored(g: Rewriter, x: Value, batch_axis: int) -> tuple[Value, tuple[int, ...]]:
-    """The array behind a transposed one, and the permutation. A batch of one gets that axis."""
+    """The cache before any transpose, and the permutation from it to x.
+
+    If the cache is stored without its batch axis of size 1, that axis is added at `batch_axis`.
+    """
     node = bare(x).made_by("transpose")
     if node and x.shape[0] == 1 and bare(x).shape == x.shape[1:]:
         shape = node.args[0].shape

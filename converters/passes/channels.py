@@ -1,11 +1,11 @@
-"""Putting the channels of convolutions and pools first, as ONNX has them."""
+"""Converts convolutions and pools to the channels-first layout that ONNX uses."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from jaxcross.converters.ir.graph import Dim, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import Dim, Node, Op, Type, Value, is_static
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, WINDOWS, may_skip_elements, padding_of
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
 from jaxcross.converters.passes.views import to_first, to_last
@@ -29,14 +29,9 @@ def _with_padding(g: Rewriter, node: Node, window: tuple[int, ...]) -> tuple[Val
     """The layer's input, and the padding that the layer itself is to add."""
     op, x = node.op, node.args[0]
     fill = -math.inf if op.name == "max_pool" else 0.0
-    if op["padding"] == "VALID" and (pad := x.made_by("pad_edges")):
-        batch, *widths, channels = pad.op["widths"]
-        flat = [size for pair in widths for size in pair]
-        if batch == channels == (0, 0) and pad.args[1].scalar == fill and is_static(flat):
-            # A pool must have an element of its own in every window.
-            fits = zip(widths, window, strict=True)
-            if op.name in CONVOLUTIONS or all(max(pair) < size for pair, size in fits):
-                return pad.args[0], tuple(widths)
+    pad = x.made_by("pad_edges") if op["padding"] == "VALID" else None
+    if pad and _can_absorb(op, pad, window, fill):
+        return pad.args[0], tuple(pad.op["widths"][1:-1])
     widths = padding_of(op, x.shape[1:-1], window)
     if is_static(size for pair in widths for size in pair):
         return x, tuple((int(low), int(high)) for low, high in widths)
@@ -46,11 +41,20 @@ def _with_padding(g: Rewriter, node: Node, window: tuple[int, ...]) -> tuple[Val
     return padded(g, x, widths, fill), ((0, 0),) * len(window)
 
 
+def _can_absorb(layer: Op, pad: Node, window: tuple[int, ...], fill: float) -> bool:
+    """Whether the layer's own padding can replace the `pad_edges` before it."""
+    batch, *widths, channels = pad.op["widths"]
+    flat = [size for pair in widths for size in pair]
+    if not (batch == channels == (0, 0) and pad.args[1].scalar == fill and is_static(flat)):
+        return False
+    # Every window of a pool must hold at least one element that is not padding.
+    fits = zip(widths, window, strict=True)
+    return layer.name in CONVOLUTIONS or all(max(pair) < size for pair, size in fits)
+
+
 def padded(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float) -> Value:
-    """Images with so many more elements at the ends of their axes of space."""
-    whole = ((0, 0), *widths, (0, 0))
-    shape = tuple(dim + low + high for dim, (low, high) in zip(x.shape, whole, strict=True))
-    return g.call("pad_edges", Type(shape, x.dtype), x, g.constant(fill, x.dtype), widths=whole)
+    """Pads the spatial axes of channels-last images."""
+    return g.pad(x, ((0, 0), *widths, (0, 0)), fill)
 
 
 CHANNELS_FIRST = stepping("put channels first", dict.fromkeys(WINDOWS, _channels_first))

@@ -1,4 +1,4 @@
-"""The last passes, which spell out what a file cannot leave unsaid."""
+"""The last passes: they make symbolic sizes, and what loops and branches capture, explicit."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NAMES = {"mul": "small_mul", "floordiv": "floor_div"}
 
 
 class SizeNodes(Sizes[Value]):
-    """Dimensions as int32 vectors of one element, computed before all else."""
+    """Evaluates dimensions to nodes, each an int32 vector of one element, in a block of its own."""
 
     def __init__(self, params: Sequence[Value]) -> None:
         super().__init__([param.shape for param in params])
@@ -65,7 +65,7 @@ def _compute_sizes(old: Block) -> Block:
 
 
 def _free_values(blocks: Sequence[Block]) -> list[Value]:
-    """What the blocks read from around them. Their inner blocks are closed already."""
+    """The values that the blocks capture from outside. Their inner blocks are already closed."""
     own = {x for block in blocks for x in block.params}
     own.update(y for block in blocks for node in block.nodes for y in node.outs)
     read = [x for block in blocks for node in block.nodes for x in (*node.args, *node.sizes)]
@@ -74,7 +74,7 @@ def _free_values(blocks: Sequence[Block]) -> list[Value]:
 
 
 class _Closer(Rewriter):
-    """A loop carries what its blocks read from outside. A branch gets that after its flag."""
+    """Closure conversion: what a loop's or branch's blocks capture becomes extra operands."""
 
     def step(self, node: Node) -> list[Value] | None:
         if not node.blocks or not (free := _free_values(node.blocks)):

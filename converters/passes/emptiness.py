@@ -1,4 +1,4 @@
-"""Keeping arrays with no elements from the kernels that crash on them, or give stale memory.
+"""Keeps empty arrays away from the kernels that crash on them or return stale memory.
 
 A symbolic size such as `n - 1` may be 0. Such an axis is padded to at least 1 before the kernel,
 and the result is cut back. At all other sizes both steps add and remove nothing.
@@ -22,7 +22,7 @@ def _may_be_zero(dim: Dim) -> bool:
     return not surely(lambda: dim >= 1)
 
 
-def _filled(shape: Shape, axes: Iterable[int]) -> Shape:
+def _at_least_one(shape: Shape, axes: Iterable[int]) -> Shape:
     chosen = {axis % len(shape) for axis in axes if shape and _may_be_zero(shape[axis])}
     return tuple(jax.core.max_dim(d, 1) if a in chosen else d for a, d in enumerate(shape))
 
@@ -38,7 +38,7 @@ def _padded(g: Rewriter, x: Value, shape: Shape, value: Any) -> Value:
 
 
 def _reshaped(g: Rewriter, y: Value) -> Value:
-    """TF.js gives an empty slice the shape of its own working."""
+    """Restates a slice's shape, which TF.js works out differently if the slice is empty."""
     return g.add_node(Op("reshape", (y.type,)), [y])[0]
 
 
@@ -46,10 +46,10 @@ def _step(g: Rewriter, node: Node) -> Value | None:
     op = node.op
     if op.name == "slice":
         return _reshaped(g, node.outs[0]) if any(map(_may_be_zero, op.shape)) else None
-    # An image that is too small for a network is not worth two copies in every layer.
+    # Spatial axes are left out: images that small are not worth two copies in every layer.
     windowed = op.name in WINDOWS
     shapes = [
-        _filled(
+        _at_least_one(
             x.shape,
             (0, -1) if windowed and x in (node.args[0], *node.outs) else range(len(x.shape)),
         )
@@ -67,5 +67,5 @@ def _step(g: Rewriter, node: Node) -> Value | None:
 
 
 def never_empty(*names: str) -> Pass:
-    """For the ops with these names."""
+    """Makes a pass that pads the operands of the named ops wherever they may be empty."""
     return stepping("pad arrays that may be empty", dict.fromkeys(names, _step))

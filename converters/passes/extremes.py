@@ -1,4 +1,4 @@
-"""Steps for the huge numbers that masks are filled with, which GPUs do not reach."""
+"""Workarounds for masks' huge fill values, which GPU kernels and float16 cannot represent."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _HALF_FILL = -3 * 2.0**13  # float16 holds the sum of two masks and a score.
 
 
 def _showing_in(values: Iterable[Value]) -> set[Value]:
-    """These, and the floats that they are computed from, back to what is of ordinary size.
+    """These values and the floats that they come from, back to those of ordinary magnitude.
 
-    That is what comes out of a layer or of a bounded function.
+    The result of a layer or of a bounded function is taken to be of ordinary magnitude.
     """
     waiting, found = list(values), set()
     while waiting:
@@ -33,7 +33,7 @@ def _showing_in(values: Iterable[Value]) -> set[Value]:
 
 
 def may_reach(x: Value, limit: float) -> bool:
-    """Whether an input, a logarithm or a constant this large can show in x."""
+    """Whether x may be as large as `limit`: it comes from an input, a log or such a constant."""
 
     def is_large(value: Value) -> bool:
         if value.const is not None:
@@ -44,10 +44,11 @@ def may_reach(x: Value, limit: float) -> bool:
 
 
 def extreme(g: Rewriter, op: Op, x: Value, limit: float) -> Value:
-    """A maximum or minimum by a kernel that starts from `limit` in place of infinity.
+    """Computes a maximum or minimum with a kernel that starts from `limit`, not from infinity.
 
-    Where it gives its start, a second one on shrunk numbers is right. Infinities come back as the
-    start overflows. Such a result is never chosen in float16, if that cannot hold the limit.
+    Where the kernel returns its start value, a second run on scaled-down numbers gives the result.
+    Infinities come back because the start value overflows when it is scaled up again. In float16,
+    if that cannot hold the limit, the second result is never chosen.
     """
     (near,), (far,) = (g.apply(op, [each]) for each in (x, g.each("mul", x, 1 / _SHRINKING)))
     beyond = ("gt", near, 0.99 * limit) if op.name == "reduce_min" else ("lt", near, -0.99 * limit)
@@ -55,7 +56,7 @@ def extreme(g: Rewriter, op: Op, x: Value, limit: float) -> Value:
 
 
 def past(limit: float) -> Step:
-    """The step for such a `reduce_max`, `reduce_min` or `max_pool`."""
+    """Makes the step for a `reduce_max`, `reduce_min` or `max_pool` that starts from `limit`."""
 
     def step(g: Rewriter, node: Node) -> Value | None:
         op, (x,) = node.op, node.args
@@ -69,6 +70,8 @@ def past(limit: float) -> Step:
 
 
 class _HalfMasks(Rewriter):
+    """Raises the constants that mask a softmax's scores to a fill value that float16 holds."""
+
     def rewritten(self, old: Block) -> Block:
         self._scores = _showing_in(n.args[0] for n in old.walk() if n.op.name == "reduce_max")
         return super().rewritten(old)

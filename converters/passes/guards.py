@@ -1,4 +1,4 @@
-"""Steps that mend what several runtimes get wrong. Each target lists those that it needs."""
+"""Workarounds for faults that several runtimes share. Each target lists those that it needs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_BROADCAST_AXES = 4
 
 
 def keep_nan(g: Rewriter, node: Node) -> Value:
-    """For an element-wise kernel that turns NaN into a number."""
+    """Restores NaN after an element-wise kernel that turns NaN into a number."""
     y = node.outs[0]
     for x in node.args:
         if x.dtype.kind == "f" and (x.const is None or np.isnan(x.const).any()):
@@ -25,7 +25,7 @@ def keep_nan(g: Rewriter, node: Node) -> Value:
 
 
 def maker(x: Value) -> Node | None:
-    """The node that computed the elements of x, before they were moved or padded."""
+    """The node that computed x's elements, before any reshape, transpose or padding with -inf."""
     while node := x.made_by("reshape", "transpose", "pad_edges"):
         if node.op.name == "pad_edges" and node.args[1].scalar != -math.inf:
             break
@@ -34,15 +34,16 @@ def maker(x: Value) -> Node | None:
 
 
 def is_rectified(x: Value) -> bool:
-    """Whether the elements come out of a ReLU, but for padding with minus infinity."""
+    """Whether x comes from a ReLU, apart from padding with minus infinity."""
     node = maker(x)
     return bool(node and (node.op.name in ("relu", "relu6") or node.op.params.get("activation")))
 
 
 def reach_infinity(g: Rewriter, node: Node) -> Value:
-    """For a maximum or minimum that starts from the last finite number, not from infinity.
+    """Restores infinity in a maximum or minimum that starts from the largest finite float.
 
-    No halved number is that one, so it is the result only of infinities, and doubles to one.
+    The kernel runs on halved numbers. It then returns its start value only if all elements are
+    infinite, and doubling that value overflows to infinity.
     """
     if node.op.dtype != FLOAT32 or is_rectified(node.args[0]):
         return node.outs[0]
@@ -51,9 +52,9 @@ def reach_infinity(g: Rewriter, node: Node) -> Value:
 
 
 def max_pool(g: Rewriter, node: Node) -> Value | None:
-    """For a pooling that skips NaN and does not reach infinity.
+    """Restores NaN and minus infinity in a max pool that loses both.
 
-    After a layer it is left alone: XNNPACK's layers do not keep NaN apart from infinity anyway.
+    A pool after a layer is left alone: XNNPACK's layers do not keep NaN apart from infinity anyway.
     """
     (x,) = node.args
     source = maker(x)
@@ -64,7 +65,7 @@ def max_pool(g: Rewriter, node: Node) -> Value | None:
 
 
 def reduce_extreme(g: Rewriter, node: Node) -> Value | None:
-    """For a `reduce_max` or `reduce_min` that skips NaN and does not reach infinity."""
+    """Restores NaN and infinity in a `reduce_max` or `reduce_min` that loses both."""
     op, (x,) = node.op, node.args
     if op.dtype.kind != "f":
         return None
@@ -73,7 +74,7 @@ def reduce_extreme(g: Rewriter, node: Node) -> Value | None:
 
 
 def same_padding_apart(g: Rewriter, node: Node, pad: Callable[..., Value] = padded) -> Value | None:
-    """For old XNNPACK, which gives zeros for SAME padding if a window skips elements."""
+    """Pads explicitly where a stride exceeds the window: old XNNPACK's SAME gives zeros there."""
     op, (x, kernel, *bias) = node.op, node.args
     window = kernel.shape[:-2]
     if op["padding"] == "VALID" or not may_skip_elements(op, window):
@@ -83,12 +84,12 @@ def same_padding_apart(g: Rewriter, node: Node, pad: Callable[..., Value] = padd
 
 
 def broadcast_first(g: Rewriter, node: Node) -> Value:
-    """For an element-wise kernel that does not broadcast."""
+    """Broadcasts the operands of an element-wise kernel that cannot do so itself."""
     return g.add_node(node.op, [g.broadcast(x, node.op.shape) for x in node.args])[0]
 
 
 def broadcast_by_axis(g: Rewriter, node: Node) -> Value | None:
-    """For a broadcast that takes no more than four axes."""
+    """Broadcasts one axis at a time, for a kernel that takes no more than four axes."""
     (x,), shape = node.args, node.op.shape
     if len(shape) <= _MOST_BROADCAST_AXES:
         return None

@@ -1,4 +1,4 @@
-"""Finding the ops of a graph that a runtime computes otherwise than JAX, on what they can get.
+"""Finds the ops of a graph where a runtime's result can differ from JAX's.
 
 A column lists its runtime's hazards. Each one that a model meets becomes a caveat on its cell.
 """
@@ -40,6 +40,9 @@ class Hazard:
         return self.ops is None or not kinds.isdisjoint(self.ops)
 
 
+_Suspects = list[tuple[Hazard, Node]]
+
+
 def hazards_met(
     hazards: Sequence[Hazard], block: Block, example: Sequence[Array]
 ) -> list[HazardMet]:
@@ -47,36 +50,42 @@ def hazards_met(
     live = live_nodes(block.results)
     nodes = [node for node in block.walk() if node in live]
     suspects = [(h, node) for h in hazards for node in nodes if h.names(node) and h.applies(node)]
-    if any(hazard.on_nan for hazard, _ in suspects):
-        expecting = missing.given_nan(block, example) | missing.tested_for_nan(block)
-        unguarded = {node for node in expecting if not node.op.params.get("keeps_nan")}
-        suspects = [(h, node) for h, node in suspects if not h.on_nan or node in unguarded]
-    reached = _reached([pair for pair in suspects if pair[0].reached], block, example)
     found: dict[str, dict[FileOp, None]] = {}
-    for hazard, node in suspects:
-        if hazard.reached is None or (hazard.effect, node) in reached:
-            op = FileOp(node.source.primitive or node.op.name, node.source.line, node.source.scope)
-            found.setdefault(hazard.effect, {})[op] = None
+    for hazard, node in _reached(_given_nan(suspects, block, example), block, example):
+        op = FileOp(node.source.primitive or node.op.name, node.source.line, node.source.scope)
+        found.setdefault(hazard.effect, {})[op] = None
     return [HazardMet(effect, list(ops)) for effect, ops in found.items()]
 
 
-def _reached(
-    suspects: Sequence[tuple[Hazard, Node]], block: Block, example: Sequence[Array]
-) -> set[tuple[str, Node]]:
-    found: set[tuple[str, Node]] = set()
-    if not suspects or len(example) != len(block.params):
-        return found
-    watched: dict[Value, list[tuple[Hazard, Node]]] = {}
-    for hazard, node in suspects:
+def _given_nan(suspects: _Suspects, block: Block, example: Sequence[Array]) -> _Suspects:
+    """Keeps a suspect with `on_nan` only if its node expects NaN and has no guard."""
+    if not any(hazard.on_nan for hazard, _ in suspects):
+        return suspects
+    expecting = missing.given_nan(block, example) | missing.tested_for_nan(block)
+    unguarded = {node for node in expecting if not node.op.params.get("keeps_nan")}
+    return [(hazard, node) for hazard, node in suspects if not hazard.on_nan or node in unguarded]
+
+
+def _reached(suspects: _Suspects, block: Block, example: Sequence[Array]) -> _Suspects:
+    """Keeps a suspect with a `reached` test only if the example inputs pass that test."""
+    watched: dict[Value, _Suspects] = {}
+    tested = [(hazard, node) for hazard, node in suspects if hazard.reached]
+    for hazard, node in tested:
         for value in (*node.args, *node.outs):
             watched.setdefault(value, []).append((hazard, node))
+    found: set[tuple[str, Node]] = set()
 
     def watch(value: Value, array: Array) -> None:
         for hazard, node in watched.get(value, ()):
             if hazard.reached and hazard.reached(node, array):
                 found.add((hazard.effect, node))
 
-    wanted = {node for _, node in suspects}
-    needed = [n for n in block.nodes if not wanted.isdisjoint(Block(nodes=[n]).walk())]
-    interpret(replace(block, results=[y for node in needed for y in node.outs]), example, watch)
-    return found
+    if tested and len(example) == len(block.params):
+        interpret(_up_to({node for _, node in tested}, block), example, watch)
+    return [(h, node) for h, node in suspects if not h.reached or (h.effect, node) in found]
+
+
+def _up_to(nodes: set[Node], block: Block) -> Block:
+    """The block with other results, so that running it runs these nodes and no later ones."""
+    needed = [node for node in block.nodes if not nodes.isdisjoint(Block(nodes=[node]).walk())]
+    return replace(block, results=[y for node in needed for y in node.outs])

@@ -1,4 +1,4 @@
-"""Making one layer of a product or convolution, its batch norm, its bias and its activation."""
+"""Fuses a product or convolution with its batch norm, its bias and its activation."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from jaxcross.converters.passes.weights import stored, weight_readers
 
 
 def _open_layer(g: Rewriter, x: Value) -> Node | None:
-    """The layer that makes x, if nothing else reads x and more can be added to it."""
+    """The layer that makes x, if nothing else reads x and the layer has no activation yet."""
     node = x.made_by(*LINEAR)
     if node is None or g.readers[x] > 1 or node.op.params.get("activation"):
         return None
@@ -26,14 +26,14 @@ def _open_layer(g: Rewriter, x: Value) -> Node | None:
     return node if is_dense and x.dtype == FLOAT32 and is_static(x.shape[-1:]) else None
 
 
-def _again(g: Rewriter, layer: Node, args: Sequence[Value], **params: Any) -> Value:
-    """A layer keeps its own module and line, whatever it takes in."""
+def _reapplied(g: Rewriter, layer: Node, args: Sequence[Value], **params: Any) -> Value:
+    """Applies a layer again with other operands, keeping its own module and source line."""
     g.source = layer.source
     return g.apply(layer.op.changed(**params), args)[0]
 
 
 def _along_outputs(layer: Node, vector: NDArray[Any]) -> NDArray[Any]:
-    """One number for each output channel, shaped to multiply the layer's weights."""
+    """Reshapes a vector with a number per output channel so that it scales the layer's weights."""
     if layer.op.name == "depthwise_conv2d":
         return vector.reshape(layer.args[1].shape[-2:])
     outputs_first = layer.op.name == "conv2d_transpose" or layer.op.params.get("transpose_b")
@@ -56,7 +56,7 @@ def _scaled(
     scaled = [g.dense(array * s, FLOAT32) for array, s in zip(arrays, scales, strict=False)]
     if scaled[0].serial > weights.serial:  # A quantiser names a layer by where its weights began.
         scaled[0].origins.append((Op("mul", (weights.type,)), (weights,)))
-    return _again(g, layer, [x, *scaled])
+    return _reapplied(g, layer, [x, *scaled])
 
 
 def _shifted(g: Rewriter, layer: Node, shift: Value) -> Value | None:
@@ -64,7 +64,7 @@ def _shifted(g: Rewriter, layer: Node, shift: Value) -> Value | None:
         if shift.const is None or layer.args[2].const is None:
             return None
         shift = g.dense(shift.const.reshape(-1) + layer.args[2].const, FLOAT32)
-    return _again(g, layer, [*layer.args[:2], m.channel_vector(g, shift, layer.op.shape[-1])])
+    return _reapplied(g, layer, [*layer.args[:2], m.channel_vector(g, shift, layer.op.shape[-1])])
 
 
 def _affine(shared: Counter[Value], g: Rewriter, node: Node) -> Value | None:
@@ -90,8 +90,8 @@ def _activation(g: Rewriter, node: Node) -> Value | None:
     layer = _open_layer(g, pool.args[0] if pool else x)
     if layer is None:
         return None
-    y = _again(g, layer, layer.args, activation=node.op.name)
-    return _again(g, pool, [y]) if pool else y
+    y = _reapplied(g, layer, layer.args, activation=node.op.name)
+    return _reapplied(g, pool, [y]) if pool else y
 
 
 def _fold_affine(block: Block) -> Block:

@@ -1,8 +1,9 @@
-"""Telling whether a mask can be added to attention's scores, which is faster than choosing."""
+"""Decides whether a mask can be added to attention's scores, which is faster than selecting."""
 
 from __future__ import annotations
 
 from jaxcross.converters.ir.graph import Value
+from jaxcross.converters.passes.axes import views_before
 
 _NORMS = ("layer_norm", "rms_norm")
 _MOVES = ("reshape", "transpose", "slice", "concatenate", "broadcast", "rev")
@@ -32,7 +33,7 @@ def _is_table(x: Value) -> bool:
 def _projected(x: Value, depth: int) -> set[Value | None]:
     """The inputs of the dense layers that x comes from. None stands for any other source."""
     if (layer := x.made_by("matmul")) and all(arg.const is not None for arg in layer.args[1:]):
-        return {_unmoved(layer.args[0])}
+        return {views_before(layer.args[0])[0]}
     node = x.made_by(*_MOVES, *_ARITHMETIC, *_NORMS) if depth else None
     if node is None or (node.op.name == "div" and not node.args[1].scalar):
         return {None}
@@ -40,14 +41,8 @@ def _projected(x: Value, depth: int) -> set[Value | None]:
     return set[Value | None]().union(*(_projected(arg, depth - 1) for arg in operands))
 
 
-def _unmoved(x: Value) -> Value:
-    while node := x.made_by("reshape", "transpose"):
-        x = node.args[0]
-    return x
-
-
 def _is_normalised(x: Value) -> bool:
     node = x.made_by(*_NORMS, "add", "mul")
     if node is None or any(arg.const is None and arg.scalar is None for arg in node.args[1:]):
         return False
-    return node.op.name in _NORMS or _is_normalised(_unmoved(node.args[0]))
+    return node.op.name in _NORMS or _is_normalised(views_before(node.args[0])[0])

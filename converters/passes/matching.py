@@ -1,4 +1,4 @@
-"""Reading a graph as arithmetic, whatever the order in which it was written."""
+"""Helpers that match arithmetic in a graph, whatever the order in which it was written."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Product:
 
 
 def product_of(y: Value, whole: Value | None = None) -> Product:
-    """The factors of y, with `whole` left as one even if it is a product."""
+    """Splits y into its factors. `whole` stays one factor even if it is a product."""
     found = Product()
 
     def add(x: Value, power: int, depth: int) -> None:
@@ -68,7 +68,10 @@ def is_close(number: Any, wanted: float) -> bool:
 
 
 def beside(y: Value, name: str, number: float | None = None) -> tuple[Value, float] | None:
-    """If y is a commutative op on an array and a scalar, which may be given: those two."""
+    """Matches y as the commutative op `name` on an array and a scalar, and returns both.
+
+    If `number` is given, the scalar must equal it.
+    """
     if node := y.made_by(name):
         for x, other in (node.args, node.args[::-1]):
             if other.scalar is not None and number in (None, other.scalar):
@@ -83,7 +86,7 @@ def bare(y: Value) -> Value:
 
 
 def root_of_square(y: Value) -> Value | None:
-    """The value whose square y is."""
+    """The value that y is the square of, if it is a square."""
     node = y.made_by("square", "mul", "pow")
     if node is None:
         return None
@@ -112,7 +115,7 @@ def is_per_channel(y: Value, x: Value) -> bool:
 
 
 def channel_vector(g: Rewriter, y: Value, channels: int) -> Value:
-    """A value that `is_per_channel`, as a vector."""
+    """Turns a value that `is_per_channel` into a vector with an element for each channel."""
     if y.const is not None:
         return g.dense(np.broadcast_to(y.const.reshape(-1), (channels,)), y.dtype)
     return g.broadcast(g.reshape(y, y.shape[-1:]), (channels,))

@@ -1,15 +1,15 @@
-"""Keeping NaN, as a mark of missing values, through the kernels that turn it into a number.
+"""Keeps NaN, which marks missing values, through the kernels that turn it into a number.
 
-Guarding every ReLU and pool would slow all networks. So only those are guarded that a model shows
-to meet NaN: its example brings one there, or it tests for one further on. So is an average of
-the data itself, before any layer, where missing values are ordinary.
+Guarding every ReLU and pool would slow all networks. So an op is guarded only if the model is seen
+to expect NaN there: the example inputs bring one, or the model tests for one later. An average of
+the raw data, before any layer, is always guarded, since missing values are ordinary there.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,7 +31,7 @@ from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import guards
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
-# Gives a model's example inputs as the parameters of its graph take them, or nothing.
+# Returns the model's example inputs, converted for the graph's parameters, or () if it has none.
 Example: TypeAlias = Callable[[Block], Sequence[Array]]
 
 
@@ -40,8 +40,8 @@ class LosesNan:
     """The ops that lose NaN. `relu` and `relu6` also stand for a layer with that activation.
 
     Attributes:
-        usually: In the format's usual runtime.
-        elsewhere: In another runtime. They are guarded only if the example brings them a NaN.
+        usually: The ops that lose NaN in the format's usual runtime.
+        elsewhere: Those that lose it in another runtime. Only a NaN in the example guards them.
     """
 
     usually: Collection[str] = ()
@@ -59,7 +59,7 @@ def _has_nan(array: Array | None) -> bool:
 
 
 def given_nan(block: Block, inputs: Sequence[Array]) -> set[Node]:
-    """The nodes that get a NaN on these inputs, from them or from one that the model writes."""
+    """The nodes that receive a NaN on these inputs, from an input or from the model's `where`."""
     written = (x for n in block.walk() if n.source.primitive == "select_n" for x in n.args)
     has_source = any(map(_has_nan, inputs)) or any(_has_nan(x.unbroadcast.const) for x in written)
     if not has_source or len(inputs) != len(block.params):
@@ -71,26 +71,33 @@ def given_nan(block: Block, inputs: Sequence[Array]) -> set[Node]:
 
 def tested_for_nan(block: Block) -> set[Node]:
     """The model's own `isnan` and `isfinite`, and the nodes whose results lead to them."""
-    return live_nodes(_tested(block))
-
-
-def _tested(block: Block) -> Iterator[Value]:
     users: dict[Value, list[Node]] = defaultdict(list)
     live = live_nodes(block.results)
     for node in live:
         for x in node.args:
             users[x].append(node)
-    for node in (each for each in live if each.args and each.args[0].dtype.kind == "f"):
-        x, primitive = node.args[0], node.source.primitive
-        if primitive in ("eq", "ne") and node.op.name in ("eq", "ne") and x is node.args[1]:
-            uses = users[node.outs[0]]
-            if not (uses and all(_hands_nan_on(use, x) for use in uses)):
-                yield node.outs[0]
-        elif primitive == "is_finite" and (x.node is None or x.node.source is not node.source):
-            # `logsumexp` tests its largest term, and still gives NaN for NaN.
-            source = guards.maker(x)
-            if not (source and source.source.primitive in ("reduce_max", "max")):
-                yield node.outs[0]
+    on_floats = (node for node in live if node.args and node.args[0].dtype.kind == "f")
+    tests = (n for n in on_floats if _is_nan_test(n, users) or _is_finiteness_test(n))
+    return live_nodes(node.outs[0] for node in tests)
+
+
+def _is_nan_test(node: Node, users: Mapping[Value, list[Node]]) -> bool:
+    """Whether the node is the model's own `x != x` or `x == x`, and not just that of softplus."""
+    is_equality = node.source.primitive in ("eq", "ne") and node.op.name in ("eq", "ne")
+    if not is_equality or node.args[0] is not node.args[1]:
+        return False
+    uses = users.get(node.outs[0])
+    return not (uses and all(_hands_nan_on(use, node.args[0]) for use in uses))
+
+
+def _is_finiteness_test(node: Node) -> bool:
+    """Whether the node is the first that the model's own `isfinite` was lowered to."""
+    x = node.args[0]
+    if node.source.primitive != "is_finite" or (x.node and x.node.source is node.source):
+        return False
+    # `logsumexp` tests its largest term, and still gives NaN for NaN.
+    source = guards.maker(x)
+    return not (source and source.source.primitive in ("reduce_max", "max"))
 
 
 def _hands_nan_on(use: Node, tested: Value) -> bool:
@@ -105,7 +112,7 @@ def _averages_data(node: Node) -> bool:
     )
 
 
-class _Keeper(Rewriter):
+class _NanGuarder(Rewriter):
     def __init__(self, chosen: Collection[Node]) -> None:
         super().__init__()
         self._chosen = chosen
@@ -140,6 +147,6 @@ def keeping_nan(loses: LosesNan, example: Example) -> Pass:
         usual = {node for node in losing if kind_of(node) in loses.usually}
         chosen = (losing & given_nan(block, example(block))) | (usual & tested_for_nan(block))
         chosen |= set(filter(_averages_data, usual))
-        return _Keeper(chosen).rewritten(block) if chosen else block
+        return _NanGuarder(chosen).rewritten(block) if chosen else block
 
     return Pass("keep NaN where the model expects it", run)

@@ -1,4 +1,4 @@
-"""Recognising layer norm and RMS norm over the last axis."""
+"""Recognises layer norm and RMS norm over the last axis."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 @dataclass(frozen=True)
 class _Spread:
-    """A factor that divides the rows of x by their root mean square, about their mean or 0."""
+    """A factor that divides each row of x by its root mean square, about its mean if `centred`."""
 
     factor: Value
     x: Value
@@ -31,7 +31,7 @@ def _mean_square_of(y: Value) -> Value | None:
 
 
 def _uncentred(y: Value) -> Value | None:
-    """The x of `y = x - mean(x)`."""
+    """Matches `y = x - mean(x)`, and returns x."""
     if node := y.made_by("sub"):
         x, mean = node.args
         if m.is_per_row(mean, x) and m.is_row_reduction(mean, "mean", x):
@@ -54,7 +54,7 @@ def _variance_of(y: Value) -> tuple[Value, bool] | None:
 
 
 def _under_root(factor: Value, above: bool) -> Value | None:
-    """The t of a factor that multiplies by `1 / sqrt(t)`."""
+    """Matches a factor that multiplies by `1 / sqrt(t)`, and returns t."""
     node = m.bare(factor).made_by("rsqrt", "sqrt", "pow", "div")
     if node is None:
         return None
@@ -112,7 +112,7 @@ def _of_product(g: Rewriter, y: Value) -> Value | None:
 
 
 def _scaled(g: Rewriter, y: Value) -> Value | None:
-    """A scale that comes after the norm."""
+    """Folds a per-channel scale that follows a norm into the norm."""
     node = y.made_by("mul")
     for x, other in (node.args, node.args[::-1]) if node else ():
         norm = x.made_by("layer_norm", "rms_norm")
@@ -132,26 +132,38 @@ def _shifted(g: Rewriter, x: Value, bias: Value) -> Value | None:
     return g.apply(norm.op, [*norm.args[:2], m.channel_vector(g, bias, x.shape[-1])])[0]
 
 
+def _mean_term(
+    terms: list[tuple[int, Value]], spread: _Spread, coefficient: float, scales: list[Value]
+) -> Value | None:
+    """Finds the term `-coefficient * mean(x) * scales`, divided by the spread."""
+    for sign, term in terms:
+        other = m.product_of(term)
+        means = [f for f in other.above if m.is_row_reduction(f, "mean", spread.x)]
+        fits = means and m.is_per_row(means[0], spread.x)
+        fits = fits and _scales(other, spread, means[0]) == scales
+        if fits and sign * other.coefficient == -coefficient:
+            return term
+    return None
+
+
 def _multiplied_out(g: Rewriter, y: Value) -> Value | None:
-    """Keras writes `x * s + (bias - mean * s)`."""
+    """Recognises layer norm as Keras writes it: `x * s + (bias - mean * s)`."""
     node = y.made_by("add", "sub")
     assert node is not None
     first, rest = node.args[0], m.terms_of(node.args[1], -1 if node.op.name == "sub" else 1, 1)
     for spread in _spreads(first):
         product = m.product_of(first, spread.x)
         scales = _scales(product, spread, spread.x)
-        for sign, term in rest if spread.centred and scales is not None else ():
-            other = m.product_of(term)
-            means = [f for f in other.above if m.is_row_reduction(f, "mean", spread.x)]
-            fits = means and m.is_per_row(means[0], spread.x) and y.shape == spread.x.shape
-            fits = fits and _scales(other, spread, means[0]) == scales
-            if fits and sign * other.coefficient == -product.coefficient:
-                result = _norm(g, spread, product.coefficient, scales or ())
-                for s, bias in rest:
-                    if bias is not term:
-                        added = _shifted(g, result, bias) if s > 0 else None
-                        result = added or g.each("add" if s > 0 else "sub", result, bias)
-                return result
+        if not spread.centred or scales is None or y.shape != spread.x.shape:
+            continue
+        if term := _mean_term(rest, spread, product.coefficient, scales):
+            result = _norm(g, spread, product.coefficient, scales)
+            for sign, bias in rest:
+                if bias is not term and sign > 0:
+                    result = _shifted(g, result, bias) or g.each("add", result, bias)
+                elif bias is not term:
+                    result = g.each("sub", result, bias)
+            return result
     return None
 
 

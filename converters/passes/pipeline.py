@@ -1,4 +1,4 @@
-"""The passes in their order, and the whole way from a jaxpr to the graph that is written."""
+"""The order of the passes, and the whole way from a jaxpr to the graph that is written."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from jaxcross.converters.ir.graph import FLOAT32, Array, Block
 from jaxcross.converters.ir.ops import InvalidError
 from jaxcross.converters.ir.verify import verify
 from jaxcross.converters.lowering.target import DTypes, Target, table
-from jaxcross.converters.lowering.tracing import lower_jaxpr, raise_refusals
+from jaxcross.converters.lowering.tracing import lower_jaxpr
 from jaxcross.converters.passes import (
     activations,
     attention,
@@ -30,7 +30,7 @@ from jaxcross.converters.passes import (
 from jaxcross.converters.passes.legalising import legalise, permissive
 from jaxcross.converters.passes.rewriting import Pass
 
-# Set, every graph is verified after every pass. The tests set it.
+# If this is set, the graph is verified after every pass. The converters' tests set it.
 VERIFY_VARIABLE = "JAXCROSS_VERIFY_IR"
 
 
@@ -40,10 +40,10 @@ def _no_example(block: Block) -> Sequence[Array]:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """How graphs are readied for one format.
+    """The target and the passes that prepare a graph for one format.
 
     Attributes:
-        mends: Steps around the runtime's faults. What they write is not simplified again.
+        mends: Workarounds for the runtime's faults. Their output is not simplified again.
         layout: Passes that bring layers to the form in which the format has them.
         closed: Whether loops and branches are functions, which see nothing around them.
         first: Passes that run before all others.
@@ -62,7 +62,7 @@ class Pipeline:
     loses_nan: missing.LosesNan = missing.LosesNan()  # noqa: RUF009 (it is frozen)
 
     def passes(self, example: missing.Example = _no_example) -> list[Pass]:
-        """All that run, in order."""
+        """Every pass that runs, in order."""
         return [
             *self.first,
             weights.DENSE,
@@ -95,24 +95,24 @@ class Pipeline:
         ]
 
     def last(self) -> list[Pass]:
-        """Those that spell out what a file cannot leave unsaid."""
+        """The passes that make symbolic sizes and captured values explicit."""
         return [closing.SIZES, *([closing.CLOSE] if self.closed else [])]
 
     def finished(self, block: Block) -> Block:
-        """A graph after the last passes."""
+        """Runs the `last` passes on a graph that was compiled without them."""
         for each in self.last():
             block = each.run(block)
         return block
 
     def having(self, names: str, dtypes: DTypes) -> Pipeline:
-        """With more kernels."""
+        """A copy whose target also has these kernels for these dtypes."""
         kernels = {**self.target.kernels, **table((names, dtypes))}
         return replace(self, target=replace(self.target, kernels=kernels))
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """A graph that is ready to be written, and what the user should know of it."""
+    """A graph that is ready to be written, with notes for the user on what it leaves out."""
 
     block: Block
     notes: tuple[str, ...]
@@ -132,12 +132,10 @@ def compile_jaxpr(
     lowered = lower_jaxpr(jaxpr, permissive(pipeline.target))
     block = lowered.block
     if lowered.effects or any(node.op.name == "refused" for node in block.walk()):
-        raise_refusals(pipeline.target, legalise(pipeline.target).run(block), lowered.effects)
+        legalise(pipeline.target, lowered.effects).run(block)  # Raises, unless they are all dead.
     for each in (Pass("lower", tidying.PRUNE.run), *pipeline.passes(example)):
-        block = each.run(block)
-        if each.name == "legalise":
-            raise_refusals(pipeline.target, block)
-        if os.environ.get(VERIFY_VARIABLE):
+        before, block = block, each.run(block)
+        if block is not before and os.environ.get(VERIFY_VARIABLE):
             try:
                 verify(tidying.PRUNE.run(block))
             except InvalidError as error:

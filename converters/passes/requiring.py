@@ -1,4 +1,4 @@
-"""Making a file raise on inputs whose sizes its symbolic shapes do not allow."""
+"""Adds the checks that make a file raise on input sizes which its symbolic shapes forbid."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from jaxcross.converters.passes.closing import SizeNodes
 
 
 def with_requirements(block: Block, conditions: Sequence[Condition], named: bool = True) -> Block:
-    """A finished graph, with a `require` node for each condition before all its other nodes.
+    """Puts a `require` node for each condition at the start of a finished graph.
 
     Nothing reads these nodes, so no pass may follow. Each format's writer makes sure that they run.
-    If the format's error cannot be `named`, one node stands for all the conditions.
+    `named` is false for a format whose errors have no message: one node then checks them all.
     """
     sizes = SizeNodes(block.params)
     g = sizes.builder

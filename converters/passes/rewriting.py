@@ -1,4 +1,4 @@
-"""What every pass does: copy a graph node by node, with some values replaced."""
+"""The base of every pass: copying a graph node by node, and replacing some values on the way."""
 
 from __future__ import annotations
 
@@ -14,26 +14,29 @@ from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 
 
 class Rewriter(SimplifyingBuilder):
-    """Copies the nodes that are live. Those that a step replaces stay, dead, until the next pass.
+    """Copies a graph's live nodes, and lets `step` replace each one's results.
+
+    A replaced node stays in the new graph, dead, until the next pass drops it.
 
     Attributes:
         readers: How often the old graph reads each value that has been copied so far.
-        original: The old graph's node, of which `step` is given the copy.
+        original: The node of the old graph whose copy `step` is looking at.
     """
 
     def rewritten(self, old: Block) -> Block:
-        """The new graph."""
+        """Returns the rewritten copy of a graph."""
         self.readers: Counter[Value] = Counter()
         self._copies: dict[Value, Value] = {}
-        self._live, self._old_readers = live_nodes(old.results), readers(old)
+        self._live = live_nodes(old.results)
+        self._old_readers = readers(old, self._live)
         return self._block(old)
 
     def step(self, node: Node) -> list[Value] | None:
-        """What is to stand for the results of a node that has just been copied, if not they."""
+        """Returns replacements for the results of a node just copied, or None to keep them."""
         return None
 
     def read(self, old: Value) -> Value:
-        """What stands for a value of the old graph."""
+        """Returns the new graph's value for a value of the old graph."""
         if old not in self._copies:
             self._keep([old], [self.intern(old)])
         return self._copies[old]
@@ -70,11 +73,11 @@ class Pass:
     run: Callable[[Block], Block]
 
 
-# `step(rewriter, node)` gives a value to stand for the node's one result, or None to keep it.
+# `step(rewriter, node)` returns a replacement for the node's one result, or None to keep it.
 Step = Callable[[Rewriter, Node], Value | None]
 
 
-class _Stepper(Rewriter):
+class _StepRewriter(Rewriter):
     def __init__(self, steps: Mapping[str, Step]) -> None:
         super().__init__()
         self._steps = steps
@@ -86,10 +89,13 @@ class _Stepper(Rewriter):
 
 
 def stepping(name: str, steps: Mapping[str, Step], needs: Collection[str] = ()) -> Pass:
-    """A pass of steps by the name of their op. It skips a graph with none of the ops it `needs`."""
+    """Makes a pass that runs `steps[name]` on each node whose op has that name.
+
+    The pass skips a graph that has none of the ops in `needs`, which defaults to those of `steps`.
+    """
 
     def run(block: Block) -> Block:
         wanted = any(node.op.name in (needs or steps) for node in block.walk())
-        return _Stepper(steps).rewritten(block) if wanted else block
+        return _StepRewriter(steps).rewritten(block) if wanted else block
 
     return Pass(name, run)

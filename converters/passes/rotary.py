@@ -1,10 +1,12 @@
-"""Recognising rotary embeddings: pairs of channels turned by an angle for each position."""
+"""Recognises rotary embeddings, which rotate pairs of channels by an angle for each position."""
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
-from jaxcross.converters.ir.graph import Type, Value, is_static
+from jaxcross.converters.ir.graph import Node, Type, Value, is_static
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.passes import matching as m
@@ -13,7 +15,11 @@ from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 
 def _half(y: Value) -> tuple[Value, int, bool] | None:
-    """If y is one of each pair of channels: of what, which of the two, and if they alternate."""
+    """Matches y as a slice that takes one channel of each pair.
+
+    Returns the sliced value, which of the two channels y holds, and whether the pairs are
+    interleaved.
+    """
     node = y.made_by("slice")
     if node is None or node.args[0].shape != (*y.shape[:-1], 2 * y.shape[-1]):
         return None
@@ -24,7 +30,7 @@ def _half(y: Value) -> tuple[Value, int, bool] | None:
 
 
 def _products(y: Value) -> list[tuple[float, Value, Value]]:
-    """A sum of two products, as each one's sign and two factors, in both orders."""
+    """Reads y as a sum of two products: (sign, factor, factor) for each, in both orders."""
     found: list[tuple[float, Value, Value]] = []
     for sign, term in m.terms_of(y, depth=1):
         node = term.made_by("mul")
@@ -49,19 +55,27 @@ def _rotary(g: Rewriter, x: Value, cos: Value, sin: Value, interleaved: bool) ->
     return g.reshape(y, x.shape)
 
 
-@of_float32
-def _by_pairs(g: Rewriter, y: Value) -> Value | None:
-    """`join(a * cos - b * sin, b * cos + a * sin)`."""
-    node = y.made_by("concatenate")
-    if node is None or len(node.args) != 2 or node.op["dimension"] < len(y.shape) - 2:
-        return None
-    tables: dict[tuple[int, int, float], Value] = {}
-    wholes = set()
-    for side, part in enumerate(node.args):
+def _tables(join: Node) -> tuple[dict[tuple[int, int, float], Value], set[tuple[Value, bool]]]:
+    """Reads both operands of a concatenation as sums of halves of a value times tables.
+
+    Returns each table by (operand, half, sign), and the values of which halves were taken.
+    """
+    tables, wholes = {}, set()
+    for side, part in enumerate(join.args):
         for sign, a, table in _products(m.bare(part)):
             if (half := _half(a)) and a.shape == m.bare(part).shape:
                 tables[side, half[1], sign] = table
                 wholes.add((half[0], half[2]))
+    return tables, wholes
+
+
+@of_float32
+def _by_pairs(g: Rewriter, y: Value) -> Value | None:
+    """Recognises `concatenate(a * cos - b * sin, b * cos + a * sin)`."""
+    node = y.made_by("concatenate")
+    if node is None or len(node.args) != 2 or node.op["dimension"] < len(y.shape) - 2:
+        return None
+    tables, wholes = _tables(node)
     cos, sin = tables.get((0, 0, 1)), tables.get((0, 1, -1))
     if not (cos and sin and len(wholes) == 1 and is_static(y.shape[-1:])):
         return None
@@ -89,33 +103,36 @@ def _repeats(y: Value, depth: int = 8) -> bool:
         return all(_repeats(arg, depth - 1) for arg in node.args)
     if name == "reshape" and x.shape[-2:] == (2, y.shape[-1] // 2):  # As `tile` writes it.
         return x.unbroadcast.shape[-2:-1] != (2,)
-    keeps = name in ("reshape", "broadcast", "slice", "slice_at") and x.shape[-1:] == y.shape[-1:]
-    return (keeps or (name == "take" and node.op["axis"] < len(x.shape) - 1)) and _repeats(
-        x, depth - 1
-    )
+    return _keeps_last_axis(node) and _repeats(x, depth - 1)
+
+
+def _keeps_last_axis(node: Node) -> bool:
+    """Whether the node only moves whole rows of its first operand."""
+    name, shape = node.op.name, node.args[0].shape
+    if name == "take":
+        return bool(node.op["axis"] < len(shape) - 1)
+    is_move = name in ("reshape", "broadcast", "slice", "slice_at")
+    return is_move and shape[-1:] == node.op.shape[-1:]
+
+
+def _is_rotated_half(turned: Value, x: Value) -> bool:
+    """Whether `turned` is `concatenate(-b, a)`, where a and b are the two halves of x."""
+    node = turned.made_by("concatenate")
+    negated = node.args[0].made_by("neg") if node and len(node.args) == 2 else None
+    if not (node and negated and is_static(turned.shape[-1:])):
+        return False
+    return (_half(negated.args[0]), _half(node.args[1])) == ((x, 1, False), (x, 0, False))
 
 
 @of_float32
 def _by_wholes(g: Rewriter, y: Value) -> Value | None:
-    """`x * cos + join(-b, a) * sin`, with tables that hold each angle twice."""
+    """Recognises `x * cos + concatenate(-b, a) * sin`, with tables that hold each angle twice."""
     products = [(a, table) for sign, a, table in _products(y) if sign == 1 and a.shape == y.shape]
-    for turned, sin in products:
-        node = turned.made_by("concatenate")
-        negated = node.args[0].made_by("neg") if node and len(node.args) == 2 else None
-        if not (node and negated and is_static(y.shape[-1:])):
-            continue
-        for x, cos in products:
-            halves = _half(negated.args[0]), _half(node.args[1])
-            fits = halves == ((x, 1, False), (x, 0, False)) and cos.shape[-1:] == y.shape[-1:]
-            if fits and cos.shape == sin.shape and _repeats(cos) and _repeats(sin):
-                shape = (*cos.shape[:-1], cos.shape[-1] // 2)
-                bounds = {
-                    "start_indices": (0,) * len(shape),
-                    "limit_indices": shape,
-                    "strides": None,
-                }
-                tables = [g.call("slice", Type(shape, y.dtype), t, **bounds) for t in (cos, sin)]
-                return _rotary(g, x, tables[0], tables[1], interleaved=False)
+    for (turned, sin), (x, cos) in itertools.product(products, repeat=2):
+        fits = _is_rotated_half(turned, x) and cos.shape[-1:] == y.shape[-1:]
+        if fits and cos.shape == sin.shape and _repeats(cos) and _repeats(sin):
+            tables = [g.slice(t, len(t.shape) - 1, 0, t.shape[-1] // 2) for t in (cos, sin)]
+            return _rotary(g, x, tables[0], tables[1], interleaved=False)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Steps that mend what shaders get wrong on any GPU. Each target lists those that it needs."""
+"""Workarounds for what shaders get wrong on any GPU. Each target lists those that it needs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import INT32, Dim, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Dim, Node, Value, is_static
 from jaxcross.converters.passes.rewriting import Rewriter
 
 # float32 holds every integer up to this one.
@@ -19,7 +19,7 @@ _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 
 
 def polynomial(g: Rewriter, x: Value, coefficients: Sequence[float]) -> Value:
-    """The lowest power comes first."""
+    """Evaluates a polynomial whose coefficients are given from the constant term up."""
     y = g.each("mul", x, coefficients[-1])
     for coefficient in coefficients[-2:0:-1]:
         y = g.each("mul", g.each("add", y, coefficient), x)
@@ -27,7 +27,7 @@ def polynomial(g: Rewriter, x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def sine(g: Rewriter, node: Node) -> Value:
-    """For `sin` and `cos`, of which Vulkan asks only eleven right bits."""
+    """Computes `sin` or `cos` by a series, since Vulkan only requires eleven correct bits."""
     (x,), shift = node.args, 0.5 if node.op.name == "cos" else 0.0
     turns = g.each("floor", g.each("add", g.each("mul", x, 1 / math.pi), 0.5 + shift))
     back = g.each("sub", turns, shift)
@@ -39,12 +39,12 @@ def sine(g: Rewriter, node: Node) -> Value:
 
 
 def is_small(x: Value) -> bool:
-    """Whether it is a constant that float32 holds, with its neighbours."""
+    """Whether x is a constant within the range where float32 holds every integer."""
     return x.const is not None and bool((np.abs(x.const.astype(float)) < EXACT_IN_FLOAT).all())
 
 
 def padded_by_choice(g: Rewriter, node: Node) -> Value | None:
-    """For a padding whose value is written into the shader's text, so must be a finite constant."""
+    """Pads with zeros and then selects the fill, if a shader's source could not hold the fill."""
     x, value = node.args
     if value.scalar is not None and np.isfinite(value.scalar):
         return None
@@ -54,28 +54,22 @@ def padded_by_choice(g: Rewriter, node: Node) -> Value | None:
 
 
 def reversed_by_index(g: Rewriter, x: Value, axis: int) -> Value:
-    """For an axis of known size."""
-    indices = g.constant(np.arange(x.shape[axis])[::-1], INT32)
-    return g.call("take", x.type, x, indices, axis=axis)
+    """Reverses an axis of fixed size with a gather."""
+    return g.take(x, g.constant(np.arange(x.shape[axis])[::-1], INT32), axis)
 
 
 def stretch(g: Rewriter, x: Value, axis: int, start: Dim, stop: Dim) -> Value:
     """Slices x from `start` to `stop` along one axis."""
-    starts, limits, shape = [0] * len(x.shape), list(x.shape), list(x.shape)
-    starts[axis], limits[axis], shape[axis] = start, stop, stop - start
-    bounds = {"start_indices": tuple(starts), "limit_indices": tuple(limits), "strides": None}
-    return g.call("slice", Type(tuple(shape), x.dtype), x, **bounds)
+    return g.slice(x, axis, start, stop)
 
 
 def sliced_by_index(g: Rewriter, node: Node) -> Value | None:
-    """For a slice whose start is computed, which would have to be read back from the GPU."""
+    """Replaces a slice at a computed start by gathers, so the start can stay on the GPU."""
     x, starts = node.args
     if not is_static((*x.shape, *node.op.shape)):
         return None
     for axis, count in enumerate(node.op.shape):
         if count != x.shape[axis]:
-            start = g.call("take", Type((1,), INT32), starts, g.constant([axis], INT32), axis=0)
-            places = g.each("add", start, g.constant(np.arange(count), INT32))
-            shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+            start = g.take(starts, g.constant([axis], INT32))
+            x = g.take(x, g.each("add", start, g.constant(np.arange(count), INT32)), axis)
     return x

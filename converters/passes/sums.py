@@ -1,4 +1,4 @@
-"""Adding long sums up in stages, as XLA does.
+"""Splits long sums into stages, as XLA does.
 
 Runtimes add one element after another to a float32 total, which loses a digit for each tenfold
 length: the variance of a photo comes out 3e-4 off. No stage here adds more than about a thousand.
@@ -26,7 +26,7 @@ def _is_within(count: Dim, most: int) -> bool:
 
 
 def _blocks(g: Rewriter, x: Value, axis: int) -> Value:
-    """x as [before, blocks, length, after], with zeros at the end of the last block if need be."""
+    """Reshapes x to [before, blocks, length, after], padding the last block with zeros."""
     size = x.shape[axis]
     if is_static([size]):
         lengths = sorted(
@@ -38,14 +38,12 @@ def _blocks(g: Rewriter, x: Value, axis: int) -> Value:
         length = (size + count - 1) // count
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if count * length != size:
-        widths = ((0, 0), (0, count * length - size), (0, 0))
-        padded, zero = Type((before, count * length, after), FLOAT32), g.constant(0, FLOAT32)
-        x = g.call("pad_edges", padded, g.reshape(x, (before, size, after)), zero, widths=widths)
+        x = g.pad(g.reshape(x, (before, size, after)), ((0, 0), (0, count * length - size), (0, 0)))
     return g.reshape(x, (before, count, length, after))
 
 
 def _reduced(g: Rewriter, name: str, x: Value, axis: int) -> Value:
-    """One stage. One that follows another is negated, or OpenVINO would merge the two."""
+    """Reduces one axis. A stage after another is negated, or OpenVINO would merge the two."""
     out = Type(replaced(x.shape, axis, 1), FLOAT32)
     if not bare(x).made_by("reduce_sum", "mean"):
         return g.call(name, out, x, axes=(axis,))
@@ -80,31 +78,22 @@ def _sum(g: Rewriter, node: Node) -> Value | None:
 
 
 def _cumulative(g: Rewriter, node: Node) -> Value | None:
-    """Each block gets the running total of those before it. Only fixed sizes are cut up."""
+    """Splits a long cumulative sum of fixed size into blocks, and adds each block's offset."""
     op, (x,), axis = node.op, node.args, node.op["axis"]
     size = x.shape[axis]
     if op.dtype != FLOAT32 or 0 in x.shape or not is_static([size]) or size <= 4 * _SHORT:
         return None
-
-    def cut(y: Value, axis: int, start: int, count: int) -> Value:
-        starts, limits = (
-            replaced((0,) * len(y.shape), axis, start),
-            replaced(y.shape, axis, start + count),
-        )
-        out = Type(replaced(y.shape, axis, count), FLOAT32)
-        return g.call("slice", out, y, start_indices=starts, limit_indices=limits, strides=None)
-
     blocks, reverse = _blocks(g, x, axis), op["reverse"]
     before, count, length, after = blocks.shape
     within = g.call("cumsum", blocks.type, blocks, axis=2, reverse=reverse)
-    totals = cut(cut(within, 2, 0 if reverse else length - 1, 1), 1, int(reverse), count - 1)
+    end, first = (0, 1) if reverse else (length - 1, 0)
+    totals = g.slice(g.slice(within, 2, end, end + 1), 1, first, first + count - 1)
     running = g.call("cumsum", totals.type, totals, axis=1, reverse=reverse)
     if running.node and (staged := _cumulative(g, running.node)):
         running = staged
     widths = ((0, 0), (0, 1) if reverse else (1, 0), (0, 0), (0, 0))
-    out, zero = Type((before, count, 1, after), FLOAT32), g.constant(0, FLOAT32)
-    y = g.each("add", within, g.call("pad_edges", out, running, zero, widths=widths))
-    return g.reshape(cut(g.reshape(y, (before, count * length, after)), 1, 0, size), op.shape)
+    y = g.each("add", within, g.pad(running, widths))
+    return g.reshape(g.slice(g.reshape(y, (before, count * length, after)), 1, 0, size), op.shape)
 
 
 STAGES = stepping(

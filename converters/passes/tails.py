@@ -1,4 +1,4 @@
-"""Finding where the smallest values of an activation matter. Fast kernels lose their digits."""
+"""Finds the activations whose tiny negative tail reaches an output. Fast kernels lose it."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from jaxcross.converters.ir.graph import Block, Node, Value, live_nodes, readers
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
-# These add each value to many others, whose rounding covers a small absolute error.
-_COVER = frozenset({*LINEAR, "layer_norm", "rms_norm", "attention", "softmax"})
-# These hand such an error on as it is. A quotient or a logarithm would magnify it.
-_HAND_ON = frozenset(
+# These ops add each value to many others, whose rounding hides a small absolute error.
+_HIDE_ERRORS = frozenset({*LINEAR, "layer_norm", "rms_norm", "attention", "softmax"})
+# These ops pass such an error on unchanged. A quotient or a logarithm would magnify it.
+_PASS_ERRORS = frozenset(
     {"reshape", "transpose", "slice", "concatenate", "pad_edges", "take", "broadcast", "rev"}
     | {"add", "sub", "mul", "mean", "max_pool", "avg_pool", "reduce_window_mean"}
 )
 
 
 def _exposed(block: Block) -> set[Value]:
-    """The values that go anywhere but into layers."""
+    """The values in which a small absolute error could show: those that go beyond layers."""
     exposed, live = set(block.results), live_nodes(block.results)
     exposed.update(y for node in block.walk() for inner in node.blocks for y in inner.results)
     for node in reversed([node for node in block.walk() if node in live]):
         name = node.op.name
-        if name not in _COVER and (name not in _HAND_ON or node.outs[0] in exposed):
+        if name not in _HIDE_ERRORS and (name not in _PASS_ERRORS or node.outs[0] in exposed):
             exposed.update(node.args)
     return exposed
 
@@ -32,7 +32,9 @@ def gates_into_convolutions(block: Block) -> set[Node]:
     """The `logistic` nodes of the SiLUs that go into a convolution, and into nothing but layers."""
     exposed, convolved, reads = _exposed(block), set[Value](), readers(block)
     for node in reversed(list(block.walk())):
-        if node.op.name in CONVOLUTIONS or (node.op.name in _HAND_ON and node.outs[0] in convolved):
+        if node.op.name in CONVOLUTIONS or (
+            node.op.name in _PASS_ERRORS and node.outs[0] in convolved
+        ):
             convolved.update(node.args)
     return {
         gate
@@ -44,7 +46,7 @@ def gates_into_convolutions(block: Block) -> set[Node]:
 
 
 def _exact_gelus(block: Block) -> Block:
-    """JAX's exact GELU uses erfc. Every runtime's uses `1 + erf`, which is 0 below -5.6."""
+    """Decomposes each exposed GELU with erfc, as JAX does. Runtimes' `1 + erf` is 0 below -5.6."""
     exposed = _exposed(block)
 
     def step(g: Rewriter, node: Node) -> Value | None:

@@ -1,4 +1,4 @@
-"""Passes that do away with work: on constants, done twice, or never needed."""
+"""The clean-up passes: constant folding, simplification, common subexpressions and dead code."""
 
 from __future__ import annotations
 

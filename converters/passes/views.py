@@ -1,6 +1,6 @@
-"""Moving transposes and reshapes towards the outputs, where they meet and cancel.
+"""Moves transposes and reshapes towards the outputs, where they meet and cancel.
 
-That leaves each layer next to its bias and activation, and a network in one layout throughout.
+This leaves each layer next to its bias and activation, and a network in one layout throughout.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def to_first(rank: int) -> tuple[int, ...]:
 
 
 def to_last(rank: int) -> tuple[int, ...]:
-    """Its inverse."""
+    """The permutation that brings the channels from the second axis to the last."""
     return 0, *range(2, rank), 1
 
 
@@ -49,18 +49,26 @@ def _channel_order(x: Value) -> tuple[int, ...] | None:
 
 
 def _sunk(g: Rewriter, op: Op, args: Sequence[Value], depth: int) -> Value:
-    """Operands that are views of each other's shapes would go back and forth without `depth`."""
+    """Applies an op, below the views of its operands. `depth` stops views swapping for ever."""
     moved = depth and (
         _through_transpose(g, op, args, depth) or _through_reshape(g, op, args, depth)
     )
     return moved or g.apply(op, args)[0]
 
 
+def _order_to_sink(
+    g: Rewriter, arrays: Sequence[Value], args: Sequence[Value]
+) -> tuple[int, ...] | None:
+    """The permutation of an operand's transpose: one of channels, or any on the only array."""
+    if order := next(filter(None, map(_channel_order, arrays)), None):
+        return order
+    is_alone = len(arrays) == 1 and all(x in arrays or not x.shape for x in args)
+    return _order_of(arrays[0]) if is_alone and g.readers[arrays[0]] <= 1 else None
+
+
 def _through_transpose(g: Rewriter, op: Op, args: Sequence[Value], depth: int) -> Value | None:
     arrays = [x for x in args if x.const is None and len(_long(x.shape)) > 1]
-    order = next(filter(None, map(_channel_order, arrays)), None)
-    if order is None and len(arrays) == 1 and g.readers[arrays[0]] <= 1:
-        order = _order_of(arrays[0]) if all(x in arrays or not x.shape for x in args) else None
+    order = _order_to_sink(g, arrays, args)
     if order is None or op.name not in (*ELEMENTWISE, "concatenate"):
         return None
     # One operand that is not transposed costs what the result would. More would cost more.
@@ -87,13 +95,18 @@ def _in_inner_shape(shape: Shape, outer: Shape, inner: Shape) -> Shape | None:
     return None
 
 
+def _shape_before_reshape(x: Value) -> Shape:
+    """The shape that x was reshaped from, if moving that reshape can pay. Otherwise ()."""
+    inner = bare(x)
+    pays = inner is not x and len(inner.shape) <= SAFE_RANK and inner.made_by(*_COMPUTED)
+    return inner.shape if pays else ()
+
+
 def _through_reshape(g: Rewriter, op: Op, args: Sequence[Value], depth: int) -> Value | None:
     if op.name not in (*ELEMENTWISE, *_ROW_WISE):
         return None
     for x in args[: 1 if op.name in _ROW_WISE else None]:
-        node = x.made_by("reshape") if x.shape == op.shape else None
-        inner = node.args[0].shape if node else ()
-        if not (node and 0 < len(inner) <= SAFE_RANK and node.args[0].made_by(*_COMPUTED)):
+        if x.shape != op.shape or not (inner := _shape_before_reshape(x)):
             continue
         if op.name in _ROW_WISE:
             shapes = [inner if inner[-1] == op.shape[-1] else None, *(v.shape for v in args[1:])]
@@ -115,16 +128,14 @@ def _transpose(g: Rewriter, node: Node) -> Value | None:
 
 
 def _reshape(g: Rewriter, node: Node) -> Value | None:
-    """One that only adds or drops an axis of space, as around a convolution in one dimension."""
+    """Moves a transpose of channels below a reshape that only adds or drops a unit spatial axis."""
     x, shape = bare(node.args[0]), node.op.shape
     order, rank = _channel_order(x), len(shape)
     if order is None or not 2 < rank <= SAFE_RANK or _long(shape) != _long(x.shape):
         return g.reshape(x, shape)
     for kind, channels in ((to_last, -1), (to_first, 1)):
-        if order == kind(len(order)) and (shape[0], shape[channels]) == (
-            x.shape[0],
-            x.shape[channels],
-        ):
+        keeps_ends = (shape[0], shape[channels]) == (x.shape[0], x.shape[channels])
+        if order == kind(len(order)) and keeps_ends:
             inner = tuple(shape[axis] for axis in inverse(kind(rank)))
             return g.transpose(g.reshape(g.transpose(x, inverse(order)), inner), kind(rank))
     return g.reshape(x, shape)

@@ -1,11 +1,11 @@
-"""Storing each weight once, in the order that suits its layer."""
+"""Stores each weight once, in the layout that suits its layer."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
-from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Op, Type, Value, readers
+from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Op, Value, readers
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 
@@ -18,7 +18,7 @@ def _view_of(weight: Value) -> tuple[Op, Value] | None:
 
 
 def stored(weight: Value) -> Value:
-    """The constant of which this one is a view."""
+    """The original constant of which this one is a folded reshape or transpose."""
     view = _view_of(weight)
     return stored(view[1]) if view else weight
 
@@ -32,8 +32,8 @@ def weight_readers(block: Block) -> Counter[Value]:
     return counts
 
 
-class _Tier(Rewriter):
-    """Where several views of a weight are read, makes them in the graph from the one array."""
+class _WeightTier(Rewriter):
+    """Stores a weight that is read through several views once, and computes the views from it."""
 
     def rewritten(self, old: Block) -> Block:
         large = (x for x in readers(old) if x.const is not None and x.size > SMALL)
@@ -52,7 +52,7 @@ def _flag_transposes(g: Rewriter, node: Node) -> Value | None:
     op, args, rank = node.op, list(node.args), len(node.op.shape)
     for index, flag in enumerate(("transpose_a", "transpose_b")):
         inner = args[index].made_by("transpose")
-        if rank == 2 and not index and args[1].const is not None:  # It would be no dense layer.
+        if rank == 2 and not index and args[1].const is not None:  # A dense layer has no such flag.
             continue
         if inner and tuple(inner.op["permutation"]) == (*range(rank - 2), rank - 1, rank - 2):
             op, args[index] = op.changed(**{flag: not op[flag]}), inner.args[0]
@@ -60,7 +60,7 @@ def _flag_transposes(g: Rewriter, node: Node) -> Value | None:
 
 
 def _weights_second(g: Rewriter, node: Node) -> Value | None:
-    """Equinox writes `weights @ x`. Runtimes have a fast way only for `x @ weights`."""
+    """Turns Equinox's `weights @ x` into `x @ weights`, the only order that runtimes make fast."""
     op, (weights, x) = node.op, node.args
     if weights.const is None or x.const is not None or len(op.shape) != 2:
         return None
@@ -80,16 +80,15 @@ def _outputs_first(g: Rewriter, node: Node) -> Value | None:
 
 
 def _row_as_lookup(g: Rewriter, node: Node) -> Value | None:
-    """JAX looks a single token up with a slice, and a quantiser knows a table by its `take`."""
+    """Turns JAX's slice of one table row into the `take` by which a quantiser knows a table."""
     table, starts = node.args
     if table.const is None or node.op.shape != (1, *table.shape[1:2]) or table.shape[0] <= SMALL:
         return None
-    row = g.call("take", Type((1,), starts.dtype), starts, g.constant([0], starts.dtype), axis=0)
-    return g.call("take", node.op.outs[0], table, row, axis=0)
+    return g.take(table, g.take(starts, g.constant([0], starts.dtype)))
 
 
 LOOKUPS = stepping("look up single rows", {"slice_at": _row_as_lookup})
 DENSE = stepping("recognise dense layers", {"matmul": _weights_second})
-TIE = Pass("store tied weights once", lambda block: _Tier().rewritten(block))
+TIE = Pass("store tied weights once", lambda block: _WeightTier().rewritten(block))
 FLAGS = stepping("turn transposes into flags of products", {"matmul": _flag_transposes})
 OUTPUTS_FIRST = stepping("store dense layers' weights outputs first", {"matmul": _outputs_first})
