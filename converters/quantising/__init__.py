@@ -1,1 +1,1 @@
-"""IR to IR: storing weights, and computing layers, in fewer bits. `quantiser.py` is the way in."""
+"""Quantisation, from IR to IR: weights and layers in fewer bits. Start at `quantiser.py`."""

@@ -1,4 +1,4 @@
-"""What a format and its runtime can do with few bits."""
+"""Which quantised kernels a format and its runtime have."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from jaxcross.converters.ir.graph import Node
 
 @dataclass(frozen=True)
 class Abilities:
-    """Layers are named by `kind_of`.
+    """What a format and its runtime can quantise. Layers and ops are named as by `kind_of`.
 
     Attributes:
         levels: The dtype of quantised activations. None if only weights can be stored small.
         static: The layers that have an integer kernel for calibrated ranges.
-        dynamic: Those that have one which finds the range of each row or image at each call.
+        dynamic: The layers that have an integer kernel which finds its input's range at each call.
         on_levels: The other ops that have an integer kernel.
         fewest_dynamic: With fewer weights, a dynamic layer of several rows is only stored in int8,
             since the operators that round its rows would cost more than it saves.
         outputs_first: Whether a dense layer's weights are [outputs, inputs].
         float_dense: Whether a static dense layer can give floats.
         sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
-        int4_offset: What is added to a 4-bit level before it is stored. None if there are none.
+        int4_offset: What is added to a 4-bit level when it is stored. None if there is no int4.
         pads_blocks: Whether a row of 4-bit weights may end within a block.
         moves_conversions: Whether the runtime moves and fuses conversions from levels as it loads.
-        fewest_int4_outputs: A dense layer with fewer has no 4-bit kernel.
+        fewest_int4_outputs: The fewest outputs for which a dense layer has a 4-bit kernel.
         signed_scales: Whether a block's scale may be negative.
     """
 
@@ -47,10 +47,10 @@ class Abilities:
 
     @property
     def lowest(self) -> int:
-        """The first level of an activation."""
+        """The lowest level of a quantised activation."""
         return int(np.iinfo(self.levels).min)
 
 
 def kind_of(node: Node) -> str:
-    """The node's op, whichever way its channels lie."""
+    """The name of the node's op or, for a `channels_first` node, of the layer that it wraps."""
     return str(node.op["layer"] if node.op.name == "channels_first" else node.op.name)

@@ -1,4 +1,4 @@
-"""Counting the weights and the multiply-adds of a quantised graph."""
+"""Counts the weights and the multiply-adds of a quantised graph, by precision."""
 
 from __future__ import annotations
 
@@ -11,20 +11,21 @@ from jaxcross.converters.ir.graph import FLOAT32, Block, Node, readers
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
 from jaxcross.converters.ir.sizes import KnownSizes
 from jaxcross.converters.quantising.abilities import kind_of
-from jaxcross.converters.quantising.applying import Plan
+from jaxcross.converters.quantising.applying import QuantisationPlan
 from jaxcross.converters.quantising.recipe import Precision
 
+_STORED_IN = {Precision.FLOAT32: "float32", Precision.FP16: "fp16", Precision.INT4: "int4"}
 _COMPUTED_IN = {Precision.STATIC: "int8", Precision.DYNAMIC: "int8", Precision.INT4: "int4"}
 
 
 def constant_bytes(block: Block) -> int:
-    """What its constants take."""
+    """The total size of a graph's constants."""
     return sum(x.const.nbytes for x in readers(block) if x.const is not None)
 
 
-def weight_shares(block: Block, plan: Plan) -> dict[str, float]:
-    """Of the float graph's constants, by how each is stored."""
-    stored = {layer.weights: str(p).partition("_")[0] for layer, p in plan.precisions.items()}
+def weight_shares(block: Block, plan: QuantisationPlan) -> dict[str, float]:
+    """The share of the float graph's constant elements that is stored in each precision."""
+    stored = {layer.weights: _STORED_IN.get(p, "int8") for layer, p in plan.precisions.items()}
     counts: Counter[str] = Counter()
     for x in readers(block):
         if x.const is not None and x.dtype == FLOAT32:
@@ -33,9 +34,13 @@ def weight_shares(block: Block, plan: Plan) -> dict[str, float]:
 
 
 def multiply_add_shares(
-    functions: Sequence[tuple[Block, Sequence[Sequence[int]] | None]], plan: Plan
+    functions: Sequence[tuple[Block, Sequence[Sequence[int]] | None]], plan: QuantisationPlan
 ) -> dict[str, float]:
-    """Of the products in float graphs at these or the least sizes. A loop's body counts once."""
+    """The share of the multiply-adds that is computed in each precision.
+
+    Each function is a float graph with its inputs' shapes, or with None to take the smallest that
+    fit. A loop's body counts once.
+    """
     computed = dict.fromkeys(plan.regions.nodes, "int8")
     for layer, precision in plan.precisions.items():
         computed |= dict.fromkeys(layer.products, _COMPUTED_IN.get(precision, "float32"))

@@ -1,4 +1,4 @@
-"""Rewriting a graph with its layers in the precisions that were chosen."""
+"""Rewrites a graph with its layers in the precisions that were chosen."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ _HALF = np.dtype(np.float16)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """All that has been decided. `packed` has the layers that are stored as integers."""
+class QuantisationPlan:
+    """Every decision for one quantised graph. `packed` has the layers stored as integers."""
 
     abilities: Abilities
     precisions: Mapping[Layer, Precision]
@@ -34,15 +34,15 @@ class Plan:
     regions: Regions
 
 
-def apply(block: Block, plan: Plan) -> Block:
-    """The quantised graph."""
+def apply(block: Block, plan: QuantisationPlan) -> Block:
+    """Builds the quantised graph that a plan describes."""
     return tidying.PRUNE.run(_Applier(plan).rewritten(block))
 
 
 class _Applier(Rewriter):
-    """Every op on levels is followed by a `dequantise`, which the next such op looks through."""
+    """Applies a plan. Each integer op gets a `dequantise` after it, which the next one skips."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: QuantisationPlan) -> None:
         super().__init__()
         self._plan, self._abilities = plan, plan.abilities
         self._layers = {layer.weights: layer for layer in plan.precisions}
@@ -78,7 +78,7 @@ class _Applier(Rewriter):
         return [self._on_levels(node)] if self.original in self._plan.regions.nodes else None
 
     def _new(self, name: str, out: Type, *args: Value, **params: Any) -> Value:
-        """An op that is neither folded nor simplified, since that would widen the weights."""
+        """Adds an op without folding or simplifying it, since that would widen the weights."""
         return self.shared(Op(name, (out,), params), args)[0]
 
     def _constant(self, array: Array) -> Value:
@@ -100,18 +100,18 @@ class _Applier(Rewriter):
                 levels, scales = halves[:, ::2] | halves[:, 1::2] << 4, scales.astype(_HALF)
             elif layer.kind not in ("matmul", "table"):
                 levels, scales = layer.unmatrixed(levels), layer.unmatrixed(scales)
-            elif self._is_turned(layer):
+            elif self._is_inputs_first(layer):
                 levels, scales = levels.T, scales.T
             self._stored[layer] = self._constant(levels), self._constant(scales)
         return self._stored[layer]
 
-    def _is_turned(self, layer: Layer) -> bool:
+    def _is_inputs_first(self, layer: Layer) -> bool:
         """Whether a matrix is stored as [inputs, outputs]."""
         is_int8 = self._plan.precisions[layer] is not Precision.INT4
         return layer.kind == "matmul" and is_int8 and not self._abilities.outputs_first
 
     def _lookup(self, layer: Layer, node: Node) -> Value:
-        """Only the rows that are looked up are widened."""
+        """Looks up rows of a quantised table, and dequantises only those rows."""
         (levels, scales), width = self._levels(layer), layer.shape[1]
         count = node.args[1].size
         at = self.reshape(node.args[1], (count,))
@@ -130,30 +130,25 @@ class _Applier(Rewriter):
             scales = self._constant(halved) if (halved == scales.const).all() else scales
         if scales.dtype == _HALF:
             scales = self._new("unpack", Type(scales.shape, FLOAT32), scales)
-        axis = int(self._is_turned(layer))
+        axis = int(self._is_inputs_first(layer))
         rows, steps = take(levels, at, axis), take(scales, at, axis)
         if self._plan.precisions[layer] is not Precision.INT4:
             y = self.each("mul", cast(rows, FLOAT32), steps)
-            y, factors = (
-                self.transpose(y, (1, 0)) if axis else y,
-                self._plan.packed[layer].smoothing.factors,
-            )
+            y = self.transpose(y, (1, 0)) if axis else y
+            factors = self._plan.packed[layer].smoothing.factors
             return self.reshape(self._smoothed(y, Smoothing(None, factors)), node.op.shape)
         pairs = take(self._constant(nibbles(self._abilities.int4_offset or 0)), cast(rows, INT32))
         blocks = steps.shape[1]
         y = self.reshape(pairs, (count, blocks, BLOCK))
         y = self.each("mul", y, self.reshape(steps, (count, blocks, 1)))
         y = self.reshape(y, (count, blocks * BLOCK))
-        if width % BLOCK:
-            bounds = {"start_indices": (0, 0), "limit_indices": (count, width), "strides": (1, 1)}
-            y = self.call("slice", Type((count, width), FLOAT32), y, **bounds)
-        return self.reshape(y, node.op.shape)
+        return self.reshape(self.slice(y, 1, 0, width), node.op.shape)
 
     def _product(self, layer: Layer, node: Node) -> Value:
         packed, precision = self._plan.packed[layer], self._plan.precisions[layer]
         (levels, scales), op, bias = self._levels(layer), node.op, list(node.args[2:])
         if op.name == "matmul":
-            op = op.changed(transpose_b=not self._is_turned(layer))
+            op = op.changed(transpose_b=not self._is_inputs_first(layer))
         own = [x.const for x in self.original.args[2:] if x.const is not None]
         known = sum(own, np.zeros(layer.shape[0]) if packed.added is None else packed.added)
         if packed.added is not None:
@@ -164,16 +159,15 @@ class _Applier(Rewriter):
             return self.add_node(op, [node.args[0], weights, *bias])[0]
         params = {**op.params, "inner": op.name}
         if precision is not Precision.INT4:
-            params["saturates"] = packed.rounded.is_own and not keeps_pair_limit(
-                packed.rounded.levels
-            )
+            rounded = packed.rounded
+            params["saturates"] = rounded.is_own and not keeps_pair_limit(rounded.levels)
         if precision is Precision.STATIC:
-            x, grid = self._narrow(node.args[0], self.original.args[0])
+            x, grid = self._quantised(node.args[0], self.original.args[0])
             sums = np.rint(known / (packed.rounded.scales[:, 0] * np.float64(grid.scale)))
-            # The correction of a shared layer is for all its uses, of which this may be a dead one.
+            # A shared layer's correction is for all its uses, and this one's input may be all zero.
             sums = sums.clip(-2 * MOST_BIAS_LEVEL, 2 * MOST_BIAS_LEVEL)
             args = x, levels, scales, self._constant(sums.astype(INT32))
-            return self._widened("static_layer", node, *args, **params, input_grid=grid)
+            return self._dequantised("static_layer", node, *args, **params, input_grid=grid)
         x = self._into_norm(packed.smoothing) or self._smoothed(node.args[0], packed.smoothing)
         if precision is Precision.INT4:
             offset = self._abilities.int4_offset
@@ -190,7 +184,7 @@ class _Applier(Rewriter):
         return x
 
     def _into_norm(self, smoothing: Smoothing) -> Value | None:
-        """The input smoothed at no cost, by the norm before it, if only such layers read that."""
+        """Folds the smoothing into the preceding norm, if only quantised layers read that norm."""
         old, shift, factors = self.original.args[0], smoothing.shift, smoothing.factors
         norm = old.made_by("layer_norm", "rms_norm")
         if not norm or self._old_readers[old] != self._layers_reading[old]:
@@ -206,8 +200,8 @@ class _Applier(Rewriter):
         weights = [self.dense(array / divisor, FLOAT32) for array in known]
         return self.shared(norm.op, [self.read(norm.args[0]), *weights])[0]
 
-    def _narrow(self, x: Value, old: Value, grid: Grid | None = None) -> tuple[Value, Grid]:
-        """A float value as levels."""
+    def _quantised(self, x: Value, old: Value, grid: Grid | None = None) -> tuple[Value, Grid]:
+        """The levels of a float value, and their grid. `old` is that value in the float graph."""
         grid = grid or self._plan.regions.grids[old]
         if (node := x.made_by("dequantise")) and node.op["grid"] == grid:
             return node.args[0], grid
@@ -215,7 +209,8 @@ class _Applier(Rewriter):
             return self._constant(grid.levels(old.const)), grid
         return self._new("quantise", Type(x.shape, grid.dtype), x, grid=grid), grid
 
-    def _widened(self, name: str, node: Node, *args: Value, **params: Any) -> Value:
+    def _dequantised(self, name: str, node: Node, *args: Value, **params: Any) -> Value:
+        """Adds an integer op, and a `dequantise` after it unless it gives floats itself."""
         grid = self._plan.regions.grids.get(self.original.outs[0])
         y = self._new(
             name, Type(node.op.shape, grid.dtype if grid else FLOAT32), *args, **params, grid=grid
@@ -225,18 +220,18 @@ class _Applier(Rewriter):
     def _on_levels(self, node: Node) -> Value:
         op, old, grid = node.op, self.original, self._plan.regions.grids[self.original.outs[0]]
         if op.name == "snap":
-            y, _ = self._narrow(node.args[0], old.args[0], grid)
+            y, _ = self._quantised(node.args[0], old.args[0], grid)
             ends = tuple(end + grid.zero for end in op["ends"])
             if ends[1] - ends[0] < 255:
                 y = self._new("clamp_levels", y.type, y, ends=ends, grid=grid)
             return self._new("dequantise", op.outs[0], y, grid=grid)
         narrow = float_operands(old)
         pairs = [
-            self._narrow(x, was) if was in narrow else (x, None)
+            self._quantised(x, was) if was in narrow else (x, None)
             for x, was in zip(node.args, old.args, strict=True)
         ]
         args, grids = zip(*pairs, strict=True)
         is_done = op.name == "relu" or (op.name == "relu6" and grid.scale * 255 < 6.3)
         if is_done and grids[0] == grid and grid.starts_at_zero:
             return self._new("dequantise", op.outs[0], args[0], grid=grid)
-        return self._widened("on_levels", node, *args, **op.params, inner=op.name, grids=grids)
+        return self._dequantised("on_levels", node, *args, **op.params, inner=op.name, grids=grids)

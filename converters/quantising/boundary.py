@@ -1,4 +1,4 @@
-"""The borders of a quantised graph's integer part: its inputs, its outputs and its ways out."""
+"""The boundary between a quantised graph's integer part and its float part."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PASSED_THROUGH = KEEP_GRID | {"rev", "slice_at", "take", "broadcast", "relu", "
 _CONVERSIONS = ("quantise", "dequantise", "unpack")
 
 
-class _Shortener(Rewriter):
+class _RoundTripRemover(Rewriter):
     def step(self, node: Node) -> list[Value] | None:
         inner = node.args[0].made_by("dequantise") if node.op.name == "quantise" else None
         return [inner.args[0]] if inner and inner.op["grid"] == node.op["grid"] else None
@@ -24,9 +24,10 @@ class _Shortener(Rewriter):
 def with_integer_ends(
     block: Block, floats: Block, abilities: Abilities, statistics: Statistics
 ) -> tuple[Block, dict[int, Grid], dict[int, Grid]]:
-    """The graph, which is changed, and the grids of its inputs and its outputs by their places.
+    """Makes a quantised graph take and return integers. It modifies `block`.
 
-    `floats` is the graph that was calibrated. A tensor that holds a mask stays as it is.
+    Returns the new graph, and the grids of its inputs and of its outputs by index. `floats` is the
+    graph that was calibrated. A tensor that holds a mask stays in floats.
     """
 
     def converted(name: str, x: Value, y: Value, grid: Grid) -> Node:
@@ -47,7 +48,7 @@ def with_integer_ends(
         if grid := node.op["grid"] if (node := y.made_by("dequantise")) else calibrated(old):
             outputs[index], block.results[index] = grid, Value(Type(y.shape, grid.dtype))
             block.nodes.append(converted("quantise", y, block.results[index], grid))
-    return Rewriter().rewritten(_Shortener().rewritten(block)), inputs, outputs
+    return Rewriter().rewritten(_RoundTripRemover().rewritten(block)), inputs, outputs
 
 
 def _before_float_layers(block: Block) -> set[Value]:
@@ -73,7 +74,7 @@ def pinned(block: Block) -> Block:
 
 
 def float_ops(block: Block) -> tuple[str, ...]:
-    """Each kind of op that computes in floats, with its line."""
+    """Describes the ops that still compute in floats, each kind and source line once."""
     found = (
         f"{node.op.params.get('inner', node.op.name)} at {node.source.line}".removesuffix(" at ")
         for node in block.walk()

@@ -1,4 +1,4 @@
-"""The precision that each layer gets: the one asked for, or the next that it can have, and why."""
+"""Chooses each layer's precision: the one asked for, or else the nearest, with the reason."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from jaxcross.converters.quantising.statistics import MASKS_FROM, Statistics
 _HALF_MAX = float(np.finfo(np.float16).max)
 # Below this, the scales and the operators around a layer take what its weights would save.
 _FEWEST_WEIGHTS, _FEWEST_INPUTS = 128, 8
-_LEAST_DB = 30.0  # For weights that are only stored in 8 bits, with few scales.
+_LEAST_DB = 30.0  # The lowest signal-to-noise ratio of weights that are only stored in 8 bits.
 _MOVES = ("reshape", "transpose", "pad_edges", "slice")
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`reason` says why the precision is higher than its column's, if it is."""
+    """A layer's precision. If that is higher than the one asked for, `reason` says why."""
 
     precision: Precision
     reason: str = ""
 
 
 def snapped(x: Value) -> bool:
-    """Whether the model itself has rounded a value to a grid."""
+    """Whether the model itself has rounded a value to a grid, by fake quantisation."""
     while node := x.made_by(*_MOVES):
         x = node.args[0]
     return x.made_by("snap") is not None
@@ -39,7 +39,7 @@ def snapped(x: Value) -> bool:
 def choose(
     layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
 ) -> Choice:
-    """`forced` has even a small layer quantised."""
+    """Chooses the precision nearest to `wanted`. With `forced`, a small layer is quantised too."""
     if wanted is Precision.FLOAT32:
         return Choice(wanted)
     if not layer.largest < MASKS_FROM:
@@ -53,22 +53,23 @@ def choose(
             return Choice(wanted)
         dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"}
         wanted = Precision.DYNAMIC if dynamic else Precision.WEIGHTS
-        choice = choose(layer, wanted, abilities, statistics, forced)
+        choice = _in_int8(layer, wanted, abilities, statistics, forced)
         return Choice(choice.precision, choice.reason or reason)
     if wanted is Precision.INT8:
-        trained = any(snapped(node.args[0]) for node in layer.products)
-        static = trained or layer.kind != "matmul"
-        wanted, forced = Precision.STATIC if static else Precision.DYNAMIC, forced or trained
-    chained = wanted is Precision.STATIC and layer.products and layer.kind != "matmul"
-    if not (forced or chained) and (
-        layer.weights.size < _FEWEST_WEIGHTS or layer.shape[1] < _FEWEST_INPUTS
-    ):
+        if any(snapped(node.args[0]) for node in layer.products):
+            return _in_int8(layer, Precision.STATIC, abilities, statistics, forced=True)
+        wanted = Precision.DYNAMIC if layer.kind == "matmul" else Precision.STATIC
+    return _in_int8(layer, wanted, abilities, statistics, forced)
+
+
+def _in_int8(
+    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
+) -> Choice:
+    """Chooses for a layer that is wanted in static, dynamic or weight-only int8."""
+    if not forced and _is_too_small(layer, wanted):
         return Choice(Precision.FLOAT32, "it is too small to gain")
     if layer.kind == "stack" or abilities.levels is None:
-        if _stored_db(layer.matrix(), abilities.levels is not None) < _LEAST_DB:
-            return _halved(layer, "a few large weights would take the whole range")
-        has_kernel = abilities.levels is not None
-        return Choice(Precision.WEIGHTS, "its weights are moved at each call" if has_kernel else "")
+        return _only_stored(layer, has_kernels=abilities.levels is not None)
     if layer.kind == "table" or wanted is Precision.WEIGHTS:
         return Choice(Precision.WEIGHTS)
     is_small = not forced and layer.weights.size < abilities.fewest_dynamic
@@ -77,9 +78,24 @@ def choose(
     return _computed(layer, wanted, abilities, statistics)
 
 
+def _is_too_small(layer: Layer, wanted: Precision) -> bool:
+    """Whether int8 would save nothing. A static convolution always keeps its chain in integers."""
+    if wanted is Precision.STATIC and layer.products and layer.kind != "matmul":
+        return False
+    return bool(layer.weights.size < _FEWEST_WEIGHTS or layer.shape[1] < _FEWEST_INPUTS)
+
+
+def _only_stored(layer: Layer, has_kernels: bool) -> Choice:
+    """Chooses for weights that no integer kernel can read, so that only their storage shrinks."""
+    if _stored_db(layer.matrix(), by_row=has_kernels) < _LEAST_DB:
+        return _halved(layer, "a few large weights would take the whole range")
+    return Choice(Precision.WEIGHTS, "its weights are moved at each call" if has_kernels else "")
+
+
 def _computed(
     layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics
 ) -> Choice:
+    """Chooses for a layer that should compute in int8, as far as kernels and calibration allow."""
     inputs = [statistics.of_input(node) for node in layer.products]
     if not all(channels.is_ordinary for channels in inputs if channels):
         return Choice(Precision.WEIGHTS, "its input holds a mask, an infinity or NaN")
@@ -94,6 +110,7 @@ def _computed(
 
 
 def _no_grids(node: Node, statistics: Statistics) -> str:
+    """The reason why a layer cannot be static, or "" if it can."""
     if any(
         bias.const is None or not (abs(bias.const) < MASKS_FROM).all() for bias in node.args[2:]
     ):
@@ -106,6 +123,7 @@ def _no_grids(node: Node, statistics: Statistics) -> str:
 
 
 def _no_int4(layer: Layer, abilities: Abilities) -> str:
+    """The reason why a layer cannot be int4, or "" if it can."""
     if abilities.int4_offset is None:
         return "the format has no 4-bit weights"
     if layer.kind not in ("matmul", "table"):
@@ -118,6 +136,7 @@ def _no_int4(layer: Layer, abilities: Abilities) -> str:
 
 
 def _halved(layer: Layer, reason: str) -> Choice:
+    """Chooses float16, unless the weights are too few or do not fit it."""
     if layer.weights.size < FEWEST_STORED and (layer.weights.size < _FEWEST_WEIGHTS or reason):
         return Choice(Precision.FLOAT32, "it is too small to gain")
     if layer.largest > _HALF_MAX:
@@ -134,6 +153,7 @@ def _holds_large_indices(array: Array) -> bool:
 
 
 def _stored_db(matrix: Array, by_row: bool) -> float:
+    """The signal-to-noise ratio, in dB, that the weights would have in 8 bits."""
     whole = Grid.spanning(matrix.min(), matrix.max(), np.uint8).scale
     steps = [abs(matrix[rows]).max(1) / 127 if by_row else [whole] for rows in row_chunks(matrix)]
     power = sum(float(np.square(matrix[rows]).sum()) for rows in row_chunks(matrix)) / matrix.size

@@ -1,7 +1,9 @@
-"""Evening out the channels between convolutions, which have one range for all. It costs nothing.
+"""Cross-layer equalisation: evens out the ranges of the channels between convolutions.
 
-ReLUs, pools and sums carry a positive factor through. So the channels of a whole residual stream
-can be divided by factors where they are made, and multiplied by them where they are used.
+A quantised activation has one range for all its channels. ReLUs, pools and sums carry a positive
+factor through. So each channel of a whole residual stream can be divided by a factor in the weights
+that make it, and multiplied by that factor in the weights that use it, at no cost when the file
+runs.
 """
 
 from __future__ import annotations
@@ -28,15 +30,21 @@ _CONVOLUTIONS = ("conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d")
 
 @dataclass(eq=False)
 class _Stream:
-    """Values that must share their factors. `makers` and `users` are convolutions."""
+    """Values that must share their factors, with the convolutions that make and use them."""
 
     values: list[Value] = field(default_factory=list)
     makers: list[Node] = field(default_factory=list)
     users: list[Node] = field(default_factory=list)
-    is_closed: bool = True
+
+    def absorb(self, other: _Stream) -> None:
+        """Takes in another stream, as where a residual sum joins the two."""
+        self.values += other.values
+        self.makers += other.makers
+        self.users += other.users
 
 
 def _carries(node: Node) -> bool:
+    """Whether scaling a channel of the op's operands scales that channel of its result alike."""
     kind = kind_of(node)
     if kind == "pad_edges":
         ends = node.op["widths"][1], node.op["widths"][-1]
@@ -47,56 +55,51 @@ def _carries(node: Node) -> bool:
 
 
 def _streams(block: Block, layers: dict[Node, Layer]) -> list[_Stream]:
+    """Finds the streams that may be rescaled: those whose values nothing else reads."""
     of: dict[Value, _Stream] = {}
+    escaping = list(block.results)
     for node in block.nodes:
-        read = operands(node) + [x for b in node.blocks for n in b.walk() for x in operands(n)]
-        arrays = [x for x in read if x.shape]
+        arrays = [x for each in Block(nodes=[node]).walk() for x in operands(each) if x.shape]
         if node in layers:
             of.get(node.args[0], _Stream()).users.append(node)
             if node.op.params.get("activation") in (None, "relu"):
                 of[node.outs[0]] = _Stream([node.outs[0]], [node])
-        elif (
-            _carries(node)
-            and all(x in of for x in (node.args[0], *arrays))
-            and _keeps_channels(node, of)
-        ):
+        elif _carries(node) and _keeps_channels(node, arrays, of):
             stream, other = of[arrays[0]], of[arrays[-1]]
             if other is not stream:
-                stream.values, stream.makers = (
-                    stream.values + other.values,
-                    stream.makers + other.makers,
-                )
-                stream.users += other.users
-                stream.is_closed &= other.is_closed
+                stream.absorb(other)
             stream.values.append(node.outs[0])
             of |= dict.fromkeys(stream.values, stream)
         else:
-            for x in arrays:
-                of.get(x, _Stream()).is_closed = False
-    for y in block.results:
-        of.get(y, _Stream()).is_closed = False
-    return [stream for stream in dict.fromkeys(of.values()) if stream.is_closed and stream.users]
+            escaping += arrays
+    closed = dict.fromkeys(of.values())
+    for x in escaping:
+        closed.pop(of.get(x, _Stream()), None)
+    return [stream for stream in closed if stream.users]
 
 
 def _axis(maker: Node) -> int:
     return 1 if maker.op.name == "channels_first" else -1
 
 
-def _keeps_channels(node: Node, of: dict[Value, _Stream]) -> bool:
+def _keeps_channels(node: Node, arrays: list[Value], of: dict[Value, _Stream]) -> bool:
+    """Whether all the arrays that a node reads are in streams, and it adds no channels."""
+    if not all(x in of for x in (node.args[0], *arrays)):
+        return False
     axis = _axis(of[node.args[0]].makers[0])
     return bool(node.op.shape[axis] == node.args[0].shape[axis])
 
 
 def _by_input(layer: Layer, channels: int) -> Array:
     """The channel that each element of `layer.matrix()` multiplies, in a shape that broadcasts."""
-    per_group = 1 if layer.kind == "depthwise_conv2d" else layer.weights.shape[layer.order[-1]]
+    per_group = layer.inputs_per_group
     (outputs, width), groups = layer.shape, channels // per_group
     firsts = np.arange(outputs if groups > 1 else 1) * groups // outputs * per_group
     return firsts[:, None] + np.arange(width) % per_group
 
 
 def _factors(largest: Array) -> Array:
-    """Only halfway, since the weights that the channels meet grow uneven in turn."""
+    """Each channel's divisor. It evens them only halfway, as the weights grow uneven in turn."""
     shares = np.maximum(largest / max(largest.max(), 1e-30), _QUIETEST)
     return np.asarray(np.sqrt(shares).astype(np.float16), FLOAT32)
 
@@ -117,10 +120,8 @@ class _Scaler(Rewriter):
         if used is not None:
             matrix = matrix * used[_by_input(layer, len(used))]
         if made is not None:
-            matrix, bias = (
-                matrix / made[:, None],
-                [self.dense(b.const / made, FLOAT32) for b in bias],
-            )
+            matrix = matrix / made[:, None]
+            bias = [self.dense(b.const / made, FLOAT32) for b in bias]
         weights = self.dense(layer.unmatrixed(matrix), FLOAT32)
         if weights.serial > layer.weights.serial:  # A layer is named by where its weights began.
             weights.origins.append((Op("mul", (weights.type,)), (layer.weights,)))
@@ -128,7 +129,7 @@ class _Scaler(Rewriter):
 
 
 def equalise(block: Block, batches: Iterable[Feed]) -> Block:
-    """The same function, with other weights."""
+    """Returns a graph for the same function with equalised weights, or else the same graph."""
     layers = {
         layer.nodes[0]: layer
         for layer in find_layers(block)

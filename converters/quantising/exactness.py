@@ -10,7 +10,7 @@ from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.quantising.abilities import Abilities, kind_of
 from jaxcross.converters.quantising.statistics import Statistics
 
-# These pick some elements of an array, and the others only pass elements on.
+# `_CHOICES` pick some elements of an array. The other `_SELECTIONS` only pass elements on.
 _CHOICES = frozenset({"reduce_max", "reduce_min", "max_pool", "take", "slice", "slice_at"})
 _SELECTIONS = _CHOICES | {
     *("broadcast", "choose", "concatenate", "neg", "pad_edges", "reshape", "rev", "transpose")
@@ -26,7 +26,7 @@ def needing_floats(
 
 
 def _masking(nodes: Sequence[Node], abilities: Abilities, statistics: Statistics) -> set[Node]:
-    """Each softmax whose scores hold a mask such as -10,000, and the ops that bring the mask there.
+    """Finds each softmax whose scores hold a mask such as -10,000, and the ops that bring it.
 
     On a grid that wide, neighbouring levels differ by more than a factor of e in the result.
     """

@@ -1,4 +1,4 @@
-"""Finding a graph's weights, with the nodes that use each, and naming them."""
+"""Finds a graph's weights and the nodes that use them, and names them."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ FEWEST_STORED = 256
 
 @dataclass(eq=False)
 class Layer:
-    """One array of weights.
+    """One array of weights, with its uses.
 
     Attributes:
-        kind: The op that multiplies by it. Otherwise `table` if it is only looked up in,
+        kind: The op that multiplies by the array. Otherwise `table` if it is only looked up in,
             `stack` if it is sliced or turned on its way to a product, and `array` for the rest.
-        nodes: All that read it.
-        order: Its axes as [outputs..., taps..., inputs].
+        nodes: Every node that reads the array.
+        order: The permutation of the array's axes to [outputs..., taps..., inputs].
     """
 
     weights: Value
@@ -54,62 +54,70 @@ class Layer:
 
     @property
     def products(self) -> list[Node]:
-        """The nodes that multiply by it as it stands."""
+        """The nodes that multiply by the weights directly."""
         return [n for n in self.nodes if kind_of(n) == self.kind]
 
     @property
     def is_looked_up(self) -> bool:
-        """Whether it is a table of embeddings, which a dense layer may share."""
+        """Whether the weights are an embedding table, which a dense layer may share."""
         return self.kind in ("table", "matmul") and len(self.products) < len(self.nodes)
 
     @functools.cached_property
-    def _turned(self) -> tuple[int, ...]:
+    def _ordered_shape(self) -> tuple[int, ...]:
         return tuple(self.weights.shape[axis] for axis in self.order)
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of `matrix`."""
-        outputs = math.prod(self._turned[: 1 + (self.kind == "depthwise_conv2d")])
+        """The shape of `matrix()`: outputs, and weights per output."""
+        outputs = math.prod(self._ordered_shape[: 1 + (self.kind == "depthwise_conv2d")])
         return outputs, self.weights.size // outputs
 
+    @property
+    def inputs_per_group(self) -> int:
+        """How many input channels each output channel reads."""
+        return 1 if self.kind == "depthwise_conv2d" else int(self._ordered_shape[-1])
+
     def matrix(self) -> Array:
-        """One row for each output channel."""
+        """The weights as a matrix with one row for each output channel."""
         return self.array.transpose(self.order).reshape(self.shape)
 
     def unmatrixed(self, matrix: Array) -> Array:
         """The inverse of `matrix`. A single column becomes an array that broadcasts."""
-        outputs = self._turned[: 1 + (self.kind == "depthwise_conv2d")]
+        outputs = self._ordered_shape[: 1 + (self.kind == "depthwise_conv2d")]
         narrow = (*outputs, *(1,) * (len(self.order) - len(outputs)))
-        shape = narrow if matrix.shape[1] == 1 else self._turned
+        shape = narrow if matrix.shape[1] == 1 else self._ordered_shape
         return matrix.reshape(shape).transpose(np.argsort(self.order))
 
 
 def find_layers(block: Block, paths: Sequence[tuple[str, Any]] = ()) -> list[Layer]:
-    """In the order of their first use. `paths` names the model's own arrays."""
+    """Finds the layers, in order of first use. `paths` has the path of each model array."""
     users: dict[Value, list[Node]] = {}
     for node in block.walk():
         for value in dict.fromkeys(operands(node)):
             users.setdefault(value, []).append(node)
-    layers = []
-    for value, nodes in users.items():
-        if value.const is None or value.dtype != FLOAT32 or not value.size:
-            continue
-        uses = {_use(node, value) for node in nodes}
-        if uses == {("table", (0, 1)), ("matmul", (0, 1))}:
-            uses = {("matmul", (0, 1))}
-        if len(uses) == 1 and (use := uses.pop()) and (use[0] != "table" or value.size > SMALL):
-            layers.append(Layer(value, use[0], nodes, use[1]))
-        elif value.size >= FEWEST_STORED and not any(_is_bias(n, value) for n in nodes):
-            is_weight = len(value.shape) > 1 and _reaches_product(value, users)
-            last = len(value.shape) - 1
-            layers.append(
-                Layer(value, "stack" if is_weight else "array", nodes, (last, *range(last)))
-            )
+    floats = (x for x in users if x.const is not None and x.dtype == FLOAT32 and x.size)
+    layers = [layer for x in floats if (layer := _layer_of(x, users))]
     _name(layers, paths)
     return layers
 
 
+def _layer_of(value: Value, users: dict[Value, list[Node]]) -> Layer | None:
+    """Classifies a constant by its uses. Biases and small arrays are no layers."""
+    nodes = users[value]
+    uses = {_use(node, value) for node in nodes}
+    if uses == {("table", (0, 1)), ("matmul", (0, 1))}:
+        uses = {("matmul", (0, 1))}
+    if len(uses) == 1 and (use := uses.pop()) and (use[0] != "table" or value.size > SMALL):
+        return Layer(value, use[0], nodes, use[1])
+    if value.size < FEWEST_STORED or any(_is_bias(node, value) for node in nodes):
+        return None
+    last = len(value.shape) - 1
+    kind = "stack" if last > 0 and _reaches_product(value, users) else "array"
+    return Layer(value, kind, nodes, (last, *range(last)))
+
+
 def _use(node: Node, value: Value) -> tuple[str, tuple[int, ...]] | None:
+    """The kind and the axis order of a layer that this node's use of the value would make."""
     kind, rank = kind_of(node), len(value.shape)
     places = [index for index, arg in enumerate(node.args) if arg is value]
     if kind == "take" and places == [0] and rank == 2 and node.op["axis"] == 0:
@@ -128,7 +136,7 @@ def _use(node: Node, value: Value) -> tuple[str, tuple[int, ...]] | None:
 
 
 def _is_bias(node: Node, value: Value) -> bool:
-    """XNNPACK's integer layers fail to start on a bias that must be widened."""
+    """Whether the value is the node's bias. XNNPACK fails to load one that must be widened."""
     return kind_of(node) in LINEAR and value in node.args[2:]
 
 
@@ -142,13 +150,12 @@ def _reaches_product(value: Value, users: dict[Value, list[Node]]) -> bool:
 
 
 def _name(layers: Sequence[Layer], paths: Sequence[tuple[str, Any]]) -> None:
-    """By its module if that tells it from the others, or else by its place in the variables."""
+    """Names each layer by its module if that is unique, or else by its path in the variables."""
     places = {np.asarray(x).ctypes.data: path for path, x in paths if x.dtype == FLOAT32}
     scopes = Counter(layer.nodes[0].source.scope for layer in layers if layer.kind != "array")
     for layer in layers:
         scope = layer.nodes[0].source.scope
-        path = next(filter(None, (places.get(x.ctypes.data) for x in _origins(layer.weights))), "")
-        path = "/".join(re.findall(r"[^\[\]'\".]+(?:\.[^\[\]'\".]+(?=[^\[\]]*'))*", path)[1:])
+        path = _path_of(layer.weights, places)
         if layer.kind == "array":
             layer.name = path or f"{scope}/constant".lstrip("/")
         else:
@@ -158,6 +165,12 @@ def _name(layers: Sequence[Layer], paths: Sequence[tuple[str, Any]]) -> None:
     for layer in layers:
         seen[layer.name] += 1
         layer.name += f"#{seen[layer.name]}" if counts[layer.name] > 1 else ""
+
+
+def _path_of(weights: Value, places: dict[int, str]) -> str:
+    """The path in the variables, such as `params/head/kernel`, found by the array's address."""
+    path = next(filter(None, (places.get(x.ctypes.data) for x in _origins(weights))), "")
+    return "/".join(re.findall(r"[^\[\]'\".]+(?:\.[^\[\]'\".]+(?=[^\[\]]*'))*", path)[1:])
 
 
 def _origins(value: Value) -> Iterator[Array]:

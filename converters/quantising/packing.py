@@ -1,4 +1,4 @@
-"""One layer's weights and bias, rounded as its precision and its statistics allow."""
+"""Rounds one layer's weights and corrects its bias, as its precision and statistics allow."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Packed:
     """A layer as it is stored.
 
     Attributes:
-        added: What the bias must gain, for the smoothing and for the mean error of the weights.
+        added: What to add to the bias, to undo the smoothing's shift and the weights' mean error.
     """
 
     rounded: Rounded
@@ -44,10 +44,10 @@ def pack(
     """Rounds a layer. Weights that were trained on a grid keep it, and nothing else is done.
 
     Args:
-        inputs: What its input held, if that is to be relied on.
-        corrects: Whether its bias may take up the mean error.
-        moments: With them, the rounding compensates for its errors.
-        least: The smallest scales with which its bias fits 32 bits.
+        inputs: The statistics of the layer's input, if they can be relied on.
+        corrects: Whether the bias may be corrected for the mean rounding error.
+        moments: The input's second moments. If given, the rounding compensates for its errors.
+        least: The smallest scales with which the bias fits 32 bits.
     """
     matrix, int4 = layer.matrix(), precision is Precision.INT4
     if (own := _own(matrix, int4, abilities)) and (own.scales.min(1) >= least).all():
@@ -80,8 +80,8 @@ def _own(matrix: Array, int4: bool, abilities: Abilities) -> Rounded | None:
 
 
 def _mean_error(layer: Layer, matrix: Array, rounded: Rounded, mean: Array) -> Array:
-    """Of each output channel. A grouped convolution's sees only the inputs of its group."""
-    per_group = 1 if layer.kind == "depthwise_conv2d" else layer.weights.shape[layer.order[-1]]
+    """Each output channel's mean error. In a grouped convolution it sees only its own group."""
+    per_group = layer.inputs_per_group
     groups = mean.reshape(-1, per_group)
     group_of = np.arange(len(matrix)) * len(groups) // len(matrix)
     parts = []
@@ -95,7 +95,7 @@ def _mean_error(layer: Layer, matrix: Array, rounded: Rounded, mean: Array) -> A
 def _covariances(
     moments: Moments, smoothing: Smoothing, centred: bool, is_table: bool
 ) -> Covariances | None:
-    """Each is drawn towards its diagonal, and the more so the fewer rows it stands on."""
+    """The input's covariances, damped towards their diagonals: more so if the rows were few."""
     found = {}
     mean = (moments.total / moments.count).astype(FLOAT32)
     for (start, stop), products in moments.products.items():
@@ -106,7 +106,7 @@ def _covariances(
         diagonal = np.maximum(np.diag(covariance), 0)
         if not (np.isfinite(covariance).all() and diagonal.mean() > 1e-6 * np.mean(part**2)):
             return None
-        # A table's rows are read as they are too, so they must stay near their own values.
+        # A table's rows are also looked up directly, so they must stay near their own values.
         share = min(1.0, 0.2 * len(part) / moments.count)
         damping = share * diagonal + (0.5 if is_table else 0.01) * diagonal.mean()
         found[start, stop] = covariance + np.diag(damping + 1e-5 * part**2)

@@ -1,4 +1,4 @@
-"""From a float graph and a recipe to a quantised graph. One quantiser serves many recipes."""
+"""Makes a quantised graph from a float graph and a recipe. One quantiser serves many recipes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from jaxcross.converters.ir.graph import Array, Block, Node, Part
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.quantising import accounting, boundary, regions
 from jaxcross.converters.quantising.abilities import Abilities
-from jaxcross.converters.quantising.applying import Plan, apply
+from jaxcross.converters.quantising.applying import QuantisationPlan, apply
 from jaxcross.converters.quantising.choosing import Choice, choose, snapped
 from jaxcross.converters.quantising.equalising import equalise
 from jaxcross.converters.quantising.layers import Layer, find_layers
@@ -21,23 +21,30 @@ from jaxcross.converters.quantising.packing import Packed, pack
 from jaxcross.converters.quantising.recipe import Precision, Recipe, RecipeError, Rounding
 from jaxcross.converters.quantising.smoothing import Smoothing, choose_smoothing
 from jaxcross.converters.quantising.statistics import (
+    Channels,
     Feed,
     Moments,
     Statistics,
     calibrate,
     moments_of,
 )
-from jaxcross.converters.quantising.summary import KeptLayer, Summary
+from jaxcross.converters.quantising.summary import Summary, WiderLayer
 
 _INT8 = {Precision.STATIC, Precision.DYNAMIC, Precision.WEIGHTS}
+_FLOATS = {Precision.FP16, Precision.FLOAT32}
 _FEWEST_FOR_STATIC = 512
-_NARROW, _QUICK = 1600, 2**24  # The inputs to one output, and the weights of all such layers.
+# By default, compensation covers convolutions with at most `_NARROW` weights per output, and only
+# if those have at most `_QUICK` weights in all.
+_NARROW, _QUICK = 1600, 2**24
 _SMOOTHED = (Precision.DYNAMIC, Precision.INT4)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The graph's functions, and batches for them. The means of drawn ones say nothing."""
+    """The graph's entry points, and the batches on which to calibrate them.
+
+    `is_real` is false for randomly drawn batches, whose means say nothing about real data.
+    """
 
     parts: Sequence[Part]
     batches: Callable[[], Iterable[Feed]]
@@ -56,12 +63,12 @@ class Quantised:
 
 
 class Quantiser:
-    """Calibrates when it first needs to, and rounds no layer twice in the same way.
+    """Quantises one graph. It calibrates on first need, and caches each rounded layer.
 
     Args:
-        precision: That of a layer which the recipe does not name.
+        precision: The precision of the layers that the recipe does not name.
         integers: Whether inputs, outputs and every op that can be are integers.
-        paths: Names the model's own arrays.
+        paths: The path of each of the model's arrays, from which layers are named.
     """
 
     def __init__(
@@ -86,7 +93,7 @@ class Quantiser:
         return self._abilities.levels is not None and self.precision is not Precision.FP16
 
     def for_rounding(self, rounding: Rounding) -> Quantiser:
-        """The quantiser of the graph that this way of rounding starts from."""
+        """The quantiser to use with this rounding: with smoothing, one of the equalised graph."""
         has_grids = self._abilities.levels and self.precision in (Precision.INT8, Precision.STATIC)
         return self._equalised if rounding.smoothing and has_grids else self
 
@@ -101,10 +108,7 @@ class Quantiser:
         asked, choices = recipe.precisions([layer.name for layer in self.layers]), {}
         for layer in self.layers:
             wanted = asked.get(layer.name, self.precision)
-            if self.precision is Precision.FP16 and wanted not in (
-                self.precision,
-                Precision.FLOAT32,
-            ):
+            if self.precision is Precision.FP16 and wanted not in _FLOATS:
                 raise RecipeError(
                     f"The recipe asks for {wanted}. That needs an int8 or int4 column."
                 )
@@ -118,7 +122,7 @@ class Quantiser:
         return choices
 
     def quantise(self, recipe: Recipe) -> Quantised:
-        """Raises `RecipeError` if the recipe is not for this model."""
+        """Quantises by a recipe. Raises `RecipeError` if the recipe is not for this model."""
         choices, statistics, rounding = self.choices(recipe), self._statistics, recipe.rounding
         precisions = {layer: choice.precision for layer, choice in choices.items()}
         static = {n for x, p in precisions.items() if p is Precision.STATIC for n in x.products}
@@ -133,7 +137,7 @@ class Quantiser:
             for layer, precision in precisions.items()
             if precision in {*_INT8, Precision.INT4} and self._abilities.levels
         }
-        plan = Plan(self._abilities, precisions, packed, found)
+        plan = QuantisationPlan(self._abilities, precisions, packed, found)
         block = apply(self.block, plan)
         inputs: dict[int, Grid] = {}
         outputs: dict[int, Grid] = {}
@@ -163,9 +167,11 @@ class Quantiser:
         return calibrate(self.block, self.layers, ranged, self._calibration.batches())
 
     def _moments_of(self, layer: Layer, rounding: Rounding) -> Moments | None:
-        """Unasked, compensation is for real batches and for as much as takes a few seconds.
+        """The second moments of a layer's input, if its rounding is to compensate for errors.
 
-        And it is for convolutions. In dense layers, it fits the calibration's lengths of text.
+        Unless the recipe asks for compensation, it needs real batches, is limited to a few seconds'
+        work, and covers only convolutions. In dense layers it would overfit the calibration's
+        lengths of text.
         """
         if not (rounding.compensation or self._calibration.is_real):
             return None
@@ -181,35 +187,36 @@ class Quantiser:
     def _pack(
         self, layer: Layer, precision: Precision, rounding: Rounding, grids: Mapping[Any, Grid]
     ) -> Packed:
-        static = precision is Precision.STATIC
         key = layer, precision, rounding
         if key not in self._packed:
-            first = next(iter(layer.products), None)
-            inputs = self._statistics.of_input(first) if first else None
-            inputs = inputs if inputs and inputs.is_ordinary else None
+            static = precision is Precision.STATIC
             smoothing = self._smoothing(layer, precision, rounding)
             trusted = self._calibration.is_real or static or smoothing.passes
-            has_bias = bool(first) and (static or len(layer.products[0].args) > 2)
-            corrects = rounding.bias_correction and (has_bias or smoothing.shift is not None)
-            corrects &= bool(trusted and inputs) and layer.kind != "conv2d_transpose"
+            inputs = self._ordinary_input(layer) if trusted else None
+            corrects = rounding.bias_correction and _can_correct(layer, static, smoothing)
             self._packed[key] = pack(
                 layer,
                 precision,
                 self._abilities,
                 smoothing,
                 rounding.clipping,
-                inputs if trusted else None,
-                corrects,
-                self._moments_of(layer, rounding) if first else None,
+                inputs,
+                corrects and inputs is not None,
+                self._moments_of(layer, rounding) if layer.products else None,
                 _least_scales(layer.products, grids) if static else 0.0,
             )
         return self._packed[key]
 
+    def _ordinary_input(self, layer: Layer) -> Channels | None:
+        """The statistics of a layer's input, if batches reached it with no mask or NaN."""
+        inputs = self._statistics.of_input(layer.products[0]) if layer.products else None
+        return inputs if inputs and inputs.is_ordinary else None
+
     def _smoothing(self, layer: Layer, precision: Precision, rounding: Rounding) -> Smoothing:
         if layer.kind != "matmul" or precision not in _SMOOTHED:
             return Smoothing()
-        int4, inputs = precision is Precision.INT4, self._statistics.of_input(layer.products[0])
-        if not (inputs and inputs.is_ordinary and rounding.smoothing):
+        int4, inputs = precision is Precision.INT4, self._ordinary_input(layer)
+        if not (inputs and rounding.smoothing):
             return Smoothing()
         key = id(inputs), int4
         if key not in self._smoothings and not any(snapped(n.args[0]) for n in layer.products):
@@ -218,31 +225,43 @@ class Quantiser:
             self._smoothings[key] = choose_smoothing(inputs, peers, int4)
         return self._smoothings.get(key, Smoothing())
 
-    def _summary(self, block: Block, plan: Plan, choices: Mapping[Layer, Choice]) -> Summary:
+    def _summary(
+        self, block: Block, plan: QuantisationPlan, choices: Mapping[Layer, Choice]
+    ) -> Summary:
         statistics = self._statistics
         functions = [(p.of(self.block), statistics.shapes.get(p)) for p in self._calibration.parts]
         kept = tuple(
-            KeptLayer(layer.name, str(choice.precision), choice.reason, layer.nodes[0].source.line)
+            WiderLayer(layer.name, str(choice.precision), choice.reason, layer.nodes[0].source.line)
             for layer, choice in choices.items()
             if choice.reason and (layer.kind != "array" or choice.precision is Precision.FLOAT32)
-        )
-        rounded = [p for p in plan.packed.values() if not p.rounded.is_own]
-        calibrated = (
-            plan.regions.is_calibrated
-            or any(p.added is not None or p.smoothing.factors is not None for p in rounded)
-            or (bool(rounded) and any(self._moments.values()))
         )
         return Summary(
             accounting.weight_shares(self.block, plan),
             accounting.multiply_add_shares(functions, plan),
             kept,
-            statistics.batches if calibrated or self._integers else 0,
+            statistics.batches if self._integers or self._used_calibration(plan) else 0,
             boundary.float_ops(block) if self._integers else (),
         )
 
+    def _used_calibration(self, plan: QuantisationPlan) -> bool:
+        """Whether other calibration batches could give another file."""
+        rounded = [p for p in plan.packed.values() if not p.rounded.is_own]
+        return (
+            plan.regions.is_calibrated
+            or any(p.added is not None or p.smoothing.factors is not None for p in rounded)
+            or (bool(rounded) and any(self._moments.values()))
+        )
+
+
+def _can_correct(layer: Layer, static: bool, smoothing: Smoothing) -> bool:
+    """Whether the layer has a bias, or is getting one anyway, to take up its mean error."""
+    if not layer.products or layer.kind == "conv2d_transpose":
+        return False
+    return static or len(layer.products[0].args) > 2 or smoothing.shift is not None
+
 
 def _least_scales(nodes: Sequence[Node], grids: Mapping[Any, Grid]) -> Array | float:
-    """With smaller ones, a bias would not fit 32 bits."""
+    """The smallest weight scales with which the biases of these nodes still fit 32 bits."""
     limits = [
         abs(node.args[2].const) / (grids[node.args[0]].scale * regions.MOST_BIAS_LEVEL)
         for node in nodes

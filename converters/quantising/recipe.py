@@ -1,4 +1,4 @@
-"""What a quantiser is told: a precision for some layers, and how to round. It is a TOML file."""
+"""Recipes: TOML files that tell a quantiser the precision of some layers, and how to round."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class RecipeError(ValueError):
 
 @dataclass(frozen=True)
 class Rounding:
-    """Ways to round better than to the nearest level of the whole range."""
+    """Switches for the methods that improve on rounding to the nearest level of the full range."""
 
     clipping: bool = True
     bias_correction: bool = True
@@ -48,8 +48,8 @@ class Recipe:
     """How one model is quantised.
 
     Attributes:
-        example: With `column`, what it was made for. They choose among a folder's recipes.
-        layers: By a layer's name, that of a module around it, or a glob. The last that fits holds.
+        example: The example that the recipe is for. With `column`, it picks a recipe in a folder.
+        layers: Precisions by a layer's name, an enclosing module's, or a glob. The last match wins.
     """
 
     example: str = ""
@@ -58,7 +58,7 @@ class Recipe:
     layers: Mapping[str, Precision] = field(default_factory=dict, hash=False)
 
     def precisions(self, names: Sequence[str]) -> dict[str, Precision]:
-        """What it says of these layers. Raises `RecipeError` if it names one that is not there."""
+        """The precisions that the recipe gives these layers. An unknown name is a `RecipeError`."""
         found: dict[str, Precision] = {}
         for pattern, precision in self.layers.items():
             glob = pattern.replace("[", "[[]")
@@ -75,7 +75,7 @@ class Recipe:
         return found
 
     def to_toml(self) -> str:
-        """The text of its file."""
+        """The recipe as the text of a TOML file."""
         import tomlkit
 
         head = {"format_version": FORMAT_VERSION, "example": self.example, "column": self.column}
@@ -97,7 +97,7 @@ class Recipes:
 
     @staticmethod
     def read(location: str) -> Recipes:
-        """Raises `RecipeError`."""
+        """Reads a recipe file, or a folder of them. Raises `RecipeError` if that fails."""
         if not location:
             return Recipes()
         path = Path(os.path.expanduser(location))

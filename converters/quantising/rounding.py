@@ -1,4 +1,4 @@
-"""Rounding a matrix of weights, one row for each output channel, to few bits."""
+"""Rounds a matrix of weights, with one row for each output channel, to 8 or 4 bits."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Rounded:
     is_own: bool = False
 
     def numbers(self, rows: slice = slice(None)) -> Array:
-        """What they stand for."""
+        """The floats that the levels of these rows stand for."""
         return np.asarray(self.levels[rows] * _spread(self.scales[rows], self.levels.shape[1]))
 
 
 def row_chunks(matrix: Array) -> Iterator[slice]:
-    """Its rows, some at a time."""
+    """Slices that cover a matrix's rows, a bounded number of elements at a time."""
     step = max(1, _ROWS_AT_ONCE // matrix.shape[1])
     return (slice(start, start + step) for start in range(0, len(matrix), step))
 
@@ -54,13 +54,13 @@ def to_int8(
     halved: bool = False,
     covariances: Covariances | None = None,
 ) -> Rounded:
-    """With a scale for each row.
+    """Rounds to 8 bits, with a scale for each row.
 
     Args:
-        pairs: Whether each two neighbours must keep to `_PAIR_LIMIT`.
+        pairs: Whether the sum of each two neighbouring levels must stay within `_PAIR_LIMIT`.
         least: The smallest scale that each row may have.
         halved: Whether the scales are to be float16 numbers.
-        covariances: With them, each weight makes up for the errors of those before it.
+        covariances: If given, each weight compensates for the errors of those rounded before it.
     """
     scales = np.concatenate([_row_scales(matrix[rows], pairs) for rows in row_chunks(matrix)])
     scales = np.maximum(np.maximum(scales, least), 1e-20).astype(FLOAT32)[:, None]
@@ -84,7 +84,11 @@ def to_int4(
     importance: Array | None = None,
     covariances: Covariances | None = None,
 ) -> Rounded:
-    """With a scale for each block. `importance` is the mean square of each column's input."""
+    """Rounds to 4 bits, with a scale for each block.
+
+    `importance` is the mean square of each column's input. With `clips`, each block gets the scale
+    with the least weighted error, even if that clips its largest weight.
+    """
     weights = np.ones(matrix.shape[1], FLOAT32) if importance is None else importance
     weights = _blocks(weights[None].astype(FLOAT32) / max(weights.mean(), 1e-30) + 0.05)[0]
     parts = (_block_scales(_blocks(matrix[r]), weights, signed, clips) for r in row_chunks(matrix))
@@ -97,7 +101,7 @@ def _blocks(rows: Array) -> Array:
 
 
 def storable_scales(scales: Array, signed: bool) -> Array:
-    """They are stored as float16. XNNPACK, which takes no negative ones, makes bfloat16 of that."""
+    """Rounds scales to float16, and unsigned ones to bfloat16 too, as XNNPACK holds them so."""
     sized = np.copysign(np.maximum(abs(scales), 2**-24), scales)
     return np.asarray((sized if signed else sized.astype(ml_dtypes.bfloat16)).astype("e"), FLOAT32)
 
@@ -174,21 +178,36 @@ def own_grid(matrix: Array, most: int) -> Rounded | None:
     if matrix.size < 32 or matrix.shape[1] < 4:
         return None
     for rows in (matrix.reshape(1, -1), matrix):  # One scale for all, or one for each row.
-        fullest = rows[[np.count_nonzero(rows[:64, :256], 1).argmax()], :4096]
-        if _own_steps(fullest, most) is not None and (steps := _own_steps(rows, most)) is not None:
+        fullest = rows[np.count_nonzero(rows[:64, :256], 1).argmax(), :4096]
+        if _may_be_on_grid(fullest, most) and (steps := _own_steps(rows, most)) is not None:
             scales = np.broadcast_to(steps[:, None], (len(matrix), 1)).astype(FLOAT32)
             return Rounded(np.rint(matrix / scales).astype(np.int8), scales, is_own=True)
     return None
 
 
+def _are_levels(rows: Array, most: int) -> Array:
+    """For each row, whether it holds only whole numbers up to `most`."""
+    return np.asarray(((abs(rows - np.rint(rows)) < 1e-3) & (rows < most + 0.5)).all(1))
+
+
+def _may_be_on_grid(row: Array, most: int) -> bool:
+    """Tries every step size on one row at once, which quickly rules out ordinary weights."""
+    if not (largest := abs(row).max()):
+        return True
+    steps = largest / np.arange(1, most + 2, dtype=FLOAT32)[:, None]
+    steps = steps[_are_levels(row[:16] / steps, most)]
+    return bool(_are_levels(row / steps, most).any())
+
+
 def _own_steps(rows: Array, most: int) -> Array | None:
+    """The step size of each row's grid, or None if some row is on no grid."""
     largest = abs(rows).max(1)
     steps = np.where(largest == 0, np.inf, np.nan)
     for count in range(1, most + 2):
         left = np.flatnonzero(np.isnan(steps))
         for width in (16, None):  # A few columns rule most counts out.
             levels = rows[left, :width] / (largest[left, None] / count)
-            left = left[((abs(levels - np.rint(levels)) < 1e-3) & (levels < most + 0.5)).all(1)]
+            left = left[_are_levels(levels, most)]
         steps[left] = largest[left] / count
     if np.isnan(steps).any():
         return None

@@ -1,4 +1,4 @@
-"""Evening out a dense layer's input, so that a few large channels do not take its whole range.
+"""Smoothing: evens out a dense layer's input, so that a few channels do not take its range.
 
 `x @ w` is `((x - shift) / factors) @ (factors * w) + shift @ w`. Each step costs a pass over x, so
 one is taken only if the noise that is predicted falls enough.
@@ -18,21 +18,21 @@ from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.statistics import Channels
 
 _GOOD_ENOUGH = 1e-4  # Noise over signal, which is 40 dB.
-# For each pass, the noise must fall by half in a layer of so many outputs, and by less in a wider.
+# In a layer with this many outputs, each pass must halve the noise. A wider layer needs less.
 _PRICE = 330
 _MOST_OUTPUTS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
-    """What is done to the input."""
+    """The shift and the factors that are applied to a layer's input, channel by channel."""
 
     shift: Array | None = None
     factors: Array | None = None
 
     @property
     def passes(self) -> int:
-        """How often it goes over the input."""
+        """The number of passes over the input that the smoothing costs."""
         return (self.shift is not None) + (self.factors is not None)
 
     def applied(self, x: Array) -> Array:
@@ -42,7 +42,7 @@ class Smoothing:
 
 
 def choose_smoothing(channels: Channels, layers: Sequence[Layer], int4: bool) -> Smoothing:
-    """For the layers that share an input. Their kernels round each row by its own range."""
+    """Chooses one smoothing for layers that share an input, and quantise it row by row."""
     parts = [m[:: math.ceil(len(m) / _MOST_OUTPUTS)] for m in map(Layer.matrix, layers)]
     weights, rows = np.concatenate(parts), np.concatenate(channels.samples)
     signal = float(np.square((rows - channels.mean) @ weights.T).sum(1).mean())

@@ -1,4 +1,4 @@
-"""What calibration batches show of a graph. They are run one by one, and none is kept."""
+"""Calibration: statistics of a graph's values over batches, which are run one at a time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jaxcross.converters.ir.ops.layers import windows
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.quantising.layers import Layer
 
-# A float's first bits are its bin: the sign, the exponent and five bits more. So no range need be
+# A float's histogram bin is its sign, its exponent and five more bits. So no range need be
 # known beforehand, and another CPU's rounding seldom moves a grid.
 _DROPPED_BITS = 18
 _BINS = 2 ** (32 - _DROPPED_BITS)
@@ -40,7 +40,7 @@ def run_feeds(
     watch: Callable[[Value, Array], None],
     wanted: Collection[Value] | None = None,
 ) -> Iterator[Feed]:
-    """Runs each and then yields it. With `wanted`, only as far as those values need."""
+    """Runs each batch and then yields it. With `wanted`, only those values are computed."""
 
     @functools.cache
     def function(part: Part) -> Block:
@@ -63,17 +63,17 @@ def _values(block: Block) -> list[Value]:
 
 @dataclass
 class Histogram:
-    """The numbers that a value held."""
+    """A histogram of the numbers that one value held."""
 
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
 
     def add(self, x: Array) -> None:
-        """Counts some more."""
+        """Adds an array's elements to the counts."""
         self.counts += np.bincount(x.ravel("K").view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether there are any, and no mask, infinity or NaN among them."""
+        """Whether any numbers were seen, with no mask, infinity or NaN among them."""
         seen = _STARTS[self.counts > 0]
         return bool(seen.size and (abs(seen) < MASKS_FROM).all())
 
@@ -84,7 +84,7 @@ class Histogram:
         return float(errors**2 @ counts / max(numbers**2 @ counts, 1e-60))
 
     def grid(self, dtype: Any, clips: bool) -> Grid:
-        """Over the whole range, or over the part of it that gives the least squared error."""
+        """A grid for the whole range or, with `clips`, for the part with least squared error."""
         numbers, counts = _MIDDLES[self.counts > 0], self.counts[self.counts > 0]
         low, high = (float(end(numbers, initial=0)) * (1 + 2**-6) for end in (np.min, np.max))
         shares = np.linspace(1, 0.3, 29) if clips else np.ones(1)
@@ -99,7 +99,7 @@ class Histogram:
 
 @dataclass
 class Channels:
-    """A layer's input, channel by channel.
+    """Statistics of a layer's input, channel by channel.
 
     Attributes:
         samples: Some rows of each of the first batches.
@@ -112,7 +112,7 @@ class Channels:
     samples: list[Array] = field(default_factory=list)
 
     def add(self, rows: Array) -> None:
-        """Counts some more rows."""
+        """Adds rows of shape [rows, channels]."""
         self.is_ordinary &= bool((abs(rows) < MASKS_FROM).all())
         if self.is_ordinary and len(rows):
             self.count += len(rows)
@@ -123,18 +123,18 @@ class Channels:
 
     @property
     def mean(self) -> Array:
-        """Of each channel."""
+        """The mean of each channel."""
         return np.asarray(self.total / self.count, FLOAT32)
 
 
 @dataclass
 class Statistics:
-    """All that was watched.
+    """Everything that calibration measured.
 
     Attributes:
-        histograms: Of the values that were asked for.
-        channels: Of each layer's inputs, wherever it is used. Layers with the same share them.
-        shapes: Those of each part's first batch.
+        histograms: A histogram for each value whose range was asked for.
+        channels: By node, its layer's input over all uses. Layers with one input share them.
+        shapes: The input shapes of each entry point's first batch.
     """
 
     histograms: dict[Value, Histogram] = field(default_factory=dict)
@@ -147,7 +147,7 @@ class Statistics:
         return value in self.histograms and self.histograms[value].is_ordinary
 
     def of_input(self, node: Node) -> Channels | None:
-        """None if no batch reached the layer."""
+        """The statistics of a layer's input, or None if no batch reached the layer."""
         found = self.channels.get(node)
         return found if found and (found.count or not found.is_ordinary) else None
 
@@ -158,7 +158,10 @@ def _input_of(node: Node) -> tuple[Value, int]:
 
 
 def _rectified_sums(block: Block) -> dict[Value, Value]:
-    """Each y that is only read in `relu(y + other)`. Its range need not reach below `-other`."""
+    """Maps each y that is only read in `relu(y + other)` to `other`.
+
+    Values of y below `-other` make no difference, so its grid need not cover them.
+    """
     reads, found = readers(block), dict[Value, Value]()
     for node in block.nodes:
         total = node.args[0].made_by("add") if node.op.name in ("relu", "relu6") else None
@@ -175,7 +178,7 @@ def calibrate(
     ranged: Collection[Value],
     batches: Iterable[Feed],
 ) -> Statistics:
-    """Watches the inputs of the layers, and the ranges of other values."""
+    """Measures the inputs of the layers, and the ranges of the `ranged` values."""
     found = Statistics({value: Histogram() for value in ranged})
     shared: dict[frozenset[tuple[Value, int]], Channels] = {}
     for layer in layers:
@@ -214,13 +217,13 @@ class Moments:
     waiting: list[Array] = field(default_factory=list)
 
     def add(self, rows: Array) -> None:
-        """Counts some more rows. A few wait for more, as each sum passes over the products."""
+        """Adds rows. Small batches are buffered, as each update passes over all the products."""
         self.waiting.append(rows.copy())
         if sum(map(len, self.waiting)) >= _ROWS_A_BATCH:
             self.flush()
 
     def flush(self) -> None:
-        """Counts those that wait."""
+        """Adds the buffered rows to the sums."""
         if not self.waiting:
             return
         rows, self.waiting = np.concatenate(self.waiting), []
@@ -236,7 +239,10 @@ class Moments:
 def moments_of(
     block: Block, layers: Sequence[Layer], batches: Iterable[Feed]
 ) -> dict[Layer, Moments]:
-    """For dense layers and plain convolutions. Dense layers with one input share theirs."""
+    """Measures the input moments of dense layers and plain convolutions.
+
+    Dense layers with the same input share one `Moments`.
+    """
     shared: dict[object, Moments] = {}
     takers: dict[Value, dict[int, tuple[Moments, Node]]] = {}
     found = {}

@@ -1,4 +1,4 @@
-"""Recognising the rounding that a model was trained with, however it is spelled.
+"""Recognises the fake quantisation that a model was trained with, however it is written.
 
 A chain of element-wise ops on one array and some scalars is a function of one number. It is run
 on a sweep of numbers, and if it is a staircase of at most 256 even steps, it becomes a `snap`.
@@ -24,13 +24,15 @@ _LONGEST_CHAIN = 64
 
 
 def for_trained_models(pipeline: Pipeline) -> Pipeline:
-    """The pipeline that leaves a quantiser plain float layers, with `snap`s between them."""
+    """Extends a pipeline to leave plain float layers, with a `snap` for each fake quantisation."""
     having = pipeline.having("snap", frozenset({FLOAT32})).target
     target = replace(having, multiplies_bytes_as_floats=True)
     return replace(pipeline, target=target, first=(*pipeline.first, WIDEN, SNAPS, GAINS))
 
 
 class _Widener(Rewriter):
+    """Turns narrow constant weights into float32, and drops the int32 casts of byte products."""
+
     def step(self, node: Node) -> list[Value] | None:
         if node.op.name == "cast" and node.op.dtype == FLOAT32:
             inner = node.args[0].made_by("cast")
@@ -44,7 +46,7 @@ class _Widener(Rewriter):
 
 
 def _chains(y: Value) -> Iterator[tuple[Value, list[Node]]]:
-    """Each value of which y is an element-wise function alone, with the nodes between."""
+    """Yields each value of which y is an element-wise function, with the nodes between them."""
     open_ends, nodes = {y}, list[Node]()
     while len(nodes) < _LONGEST_CHAIN:
         last = max(open_ends, key=lambda x: x.serial)
@@ -70,7 +72,7 @@ def _function(root: Value, nodes: list[Node]) -> Callable[[Array], Array]:
 
 
 def _staircase(f: Callable[[Array], Array]) -> tuple[float, float, tuple[int, int]] | None:
-    """The width and the height of a step, and the first and the last level."""
+    """If f is a staircase of even steps: their width and height, and its end levels."""
     points = np.geomspace(1e-9, 1e6, 600)
     values = f(points)
     if not (risen := np.flatnonzero(values)).size or risen[0] == 0 or not values[risen[0]] > 0:
@@ -94,6 +96,8 @@ def _staircase(f: Callable[[Array], Array]) -> tuple[float, float, tuple[int, in
 
 
 class _Snapper(Rewriter):
+    """Replaces each chain of element-wise ops that is a staircase by a `snap` and a gain."""
+
     def step(self, node: Node) -> list[Value] | None:
         if node.op.name not in ELEMENTWISE or node.op.dtype != FLOAT32:
             return None
@@ -109,7 +113,7 @@ class _Snapper(Rewriter):
 
 
 def _gain(g: Rewriter, node: Node) -> Value | None:
-    """A layer that is given bare levels takes the snapped numbers, with other weights."""
+    """Moves the gain after a `snap` into the next layer's weights, so the layer reads the grid."""
     (x, weights, *bias), views = node.args, list[Node]()
     while view := x.made_by("reshape", "transpose", "pad_edges"):
         if view.op.name == "pad_edges" and view.args[1].scalar != 0:
