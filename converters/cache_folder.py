@@ -21,7 +21,7 @@ def default_cache_dir() -> Path:
 
 
 def install_once(folder: Path, title: str, install: Callable[[Path], None]) -> Path:
-    """Has `install` fill an empty folder, which then becomes this one. Other workers wait."""
+    """Creates a folder once: `install` fills a temporary one, while other workers wait."""
     import filelock
 
     if folder.is_dir():

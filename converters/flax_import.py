@@ -9,7 +9,7 @@ import sys
 
 
 class _BeforeNnx:
-    """Finds no module. It hears of NNX's import, so that JAX need not be imported before then."""
+    """An import hook that finds no module, but patches JAX just before NNX is imported."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "flax.nnx":
@@ -19,5 +19,5 @@ class _BeforeNnx:
 
 
 def mend() -> None:
-    """Takes effect when `flax.nnx` is first imported."""
+    """Installs the hook, without importing JAX or Flax."""
     sys.meta_path.insert(0, _BeforeNnx())

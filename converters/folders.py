@@ -1,4 +1,4 @@
-"""Writing into a user's folder: in turns, all at once, and over nothing but jaxcross's own files.
+"""Writes into a user's folder: under a lock, atomically, and only over jaxcross's own files.
 
 A folder is never moved, swapped or deleted whole. Only the files that jaxcross wrote are touched,
 so the user's own stay where they are, whenever the process dies.
@@ -14,10 +14,10 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-# Marks a folder as ours, and lists the files in it that are.
+# Marks a folder as written by jaxcross, and lists the files in it that jaxcross wrote.
 MANIFEST = ".jaxcross-files.json"
 _STAGING_PREFIX = ".jaxcross-staging-"
 
@@ -45,7 +45,7 @@ def replacing(destination: Path) -> Iterator[Path]:
         for name in sorted(now):
             _check_free(destination / name, name in before, (staged / name).is_dir())
         is_first = not (destination / MANIFEST).exists()
-        _write_manifest(destination, before | now, staging)  # It covers a write that is cut short.
+        _write_manifest(destination, before | now, staging)  # In case the install is killed.
         try:
             install(
                 {destination / name: staged / name for name in now if (staged / name).is_file()},
@@ -63,7 +63,7 @@ def replacing(destination: Path) -> Iterator[Path]:
 
 
 def check_replaceable(destination: Path) -> set[str]:
-    """Raises unless `replacing` may write there. Returns what it wrote there before."""
+    """Raises unless `replacing` may write there. Returns the files that it wrote there before."""
     if not destination.exists():
         return set()
     if destination.is_dir():
@@ -145,17 +145,22 @@ def install(files: Mapping[Path, Path], staging: Path, stale: Iterable[Path] = (
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, target)
     except BaseException:
-        for index, (source, target) in reversed(list(enumerate(moves))):
-            is_final = index >= len(gone) and len(changed) == 1  # Its old content is gone.
-            if os.path.lexists(target) and not os.path.lexists(source) and not is_final:
-                shutil.move(target, source)
+        # A single new file overwrites the old one, so that move cannot be undone.
+        _undo(moves[:-1] if len(changed) == 1 else moves)
         raise
     for path in (*gone, *changed):
         _remove_bytecode(path)
 
 
+def _undo(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Reverses those of the moves that were made."""
+    for source, target in reversed(moves):
+        if os.path.lexists(target) and not os.path.lexists(source):
+            shutil.move(target, source)
+
+
 def size_of(folder: Path) -> int:
-    """The bytes of all its files."""
+    """The total size, in bytes, of the files in a folder."""
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
@@ -188,7 +193,7 @@ def _is_same(place: Path, file: Path) -> bool:
 
 
 def _remove_bytecode(source: Path) -> None:
-    """Python goes by a source's size and second, so its bytecode could outlive it."""
+    """Deletes a source's bytecode, which Python only checks by size and modification second."""
     if source.suffix == ".py":
         for compiled in source.parent.glob("__pycache__/*.pyc"):
             if compiled.name.startswith(f"{source.stem}."):

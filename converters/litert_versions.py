@@ -22,10 +22,10 @@ _SINCE = {
 
 
 def since(op: str, version: int) -> int:
-    """The N of the first release, 2.N, that has it and has signatures."""
+    """The N of the first release, 2.N, that has this operator version and has signatures."""
     return max([SIGNATURES, *(n for first, n in _SINCE.get(op, {}).items() if version >= first)])
 
 
 def has(release: Release, op: str, version: int) -> bool:
-    """Whether this release does."""
+    """Whether a release has this version of an operator."""
     return (2, since(op, version)) <= release

@@ -1,4 +1,4 @@
-"""Cutting a back end's error down to its cause, worded alike wherever the cause is the same."""
+"""Cuts a back end's error down to its cause, so that the same cause gives the same message."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def mlir_causes(text: str) -> list[str]:
 
 
 def tensorflow_cause(error: BaseException) -> str | None:
-    """The last word of a TensorFlow runtime error, without its stack and node names."""
+    """The cause of a TensorFlow runtime error, without its stack and node names."""
     if not type(error).__module__.startswith("tensorflow.python.framework.errors"):
         return None
     text = re.sub(r"\[\[.*\]\]|\[Op:[^\]]*\]|\{\{[^}]*\}\}", "", str(error))

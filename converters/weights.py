@@ -28,7 +28,7 @@ def check_size(size: int, container: str, kind: str) -> None:
 
 
 def check_weight_size(program: Program, container: str, kind: str = "protobuf") -> None:
-    """`check_size`, before any work is done."""
+    """Refuses a program whose weights are past the 2 GiB limit, before any work is done."""
     check_size(sum(weight.nbytes for weight in program.weights), container, kind)
 
 

@@ -1,1 +1,1 @@
-"""What users bring: trained weights, and real inputs."""
+"""Reads what users bring: trained weights and real inputs."""

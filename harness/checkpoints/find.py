@@ -51,7 +51,7 @@ def find_steps(location: Location) -> list[Step]:
         series = series_in(entries)
         if state_file := state_file_in(entries):
             name = parse_name(named_checkpoint(state_file))
-            # One that has no number, such as `final.npz`, ends no series.
+            # A save with no number, such as `final.npz`, belongs to no series.
             saves = series.get(name.prefix, []) if name else []
             return _up_to_current(_steps(saves), state_file, entries)
         if len(series) > 1:
@@ -64,7 +64,7 @@ def find_steps(location: Location) -> list[Step]:
     if layout.holds_weights(entries):
         return [_step(given)]
     names = [entry.name for entry in entries]
-    held = ", ".join(names[:8] + ["..."] * (len(names) > 8)) or "nothing"
+    held = ", ".join(names if len(names) <= 8 else [*names[:8], "..."]) or "nothing"
     raise UsageError(
         f"{given.location} holds no finished checkpoint (it holds {held}). Give a file or a folder "
         "in Orbax, Flax msgpack, safetensors or npz, or a run folder with steps such as 10/, "
@@ -128,7 +128,7 @@ def _step(entry: Entry) -> Step:
 
 
 def _steps(saves: Sequence[Save]) -> list[Step]:
-    """Leaves out `step_10.pkl` where `step_10.npz` stands beside it."""
+    """Turns saves into steps, leaving out `step_10.pkl` where `step_10.npz` is beside it."""
     readable = {name for name, entry in saves if not entry.name.endswith(FOREIGN)}
     return [
         Step(name.number, entry.location)
@@ -140,24 +140,28 @@ def _steps(saves: Sequence[Save]) -> list[Step]:
 def _up_to_current(
     steps: Sequence[Step], state_file: Entry, entries: Sequence[Entry]
 ) -> list[Step]:
-    """Steps above the one that the state file names are left from an earlier run."""
+    """The steps up to the one that the state file names. Higher ones are from an earlier run."""
+    entry = _named_entry(state_file, entries)
+    current = next((step for step in steps if step.location == entry.location), _step(entry))
+    return [*(step for step in steps if (step.number or 0) < (current.number or 0)), current]
+
+
+def _named_entry(state_file: Entry, entries: Sequence[Entry]) -> Entry:
+    """The one finished save that a state file names. Raises `UsageError` if there is not one."""
     name = named_checkpoint(state_file)
     # A state file gives a prefix, to which the format may have added its suffix.
-    named = [entry for entry in entries if entry.name == name] or [
-        entry for entry in entries if entry.name in [name + end for end in (*READABLE, *FOREIGN)]
-    ]
-    finished = [entry for entry in named if layout.is_finished(entry)]
+    suffixed = {name + end for end in (*READABLE, *FOREIGN)}
+    named = [e for e in entries if e.name == name] or [e for e in entries if e.name in suffixed]
+    finished = list(filter(layout.is_finished, named))
     finished = [entry for entry in finished if not entry.name.endswith(FOREIGN)] or finished
-    if len(finished) != 1:
-        problem = "there in several formats" if finished else "unfinished" if named else "missing"
-        every = [step for saves in series_in(entries).values() for step in _steps(saves)]
-        raise UsageError(
-            f"The state file {state_file.location} names {name}, which is {problem}. The folder's "
-            f"steps are: {_numbers(every)}. Mend the state file, or give the path of the step "
-            "itself."
-        )
-    current = next((s for s in steps if s.location == finished[0].location), _step(finished[0]))
-    return [*(step for step in steps if (step.number or 0) < (current.number or 0)), current]
+    if len(finished) == 1:
+        return finished[0]
+    problem = "there in several formats" if finished else "unfinished" if named else "missing"
+    every = list(itertools.chain(*map(_steps, series_in(entries).values())))
+    raise UsageError(
+        f"The state file {state_file.location} names {name}, which is {problem}. The folder's "
+        f"steps are: {_numbers(every)}. Mend the state file, or give the path of the step itself."
+    )
 
 
 def _numbers(steps: Sequence[Step]) -> str:

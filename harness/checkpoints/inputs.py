@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,79 +43,143 @@ def read_inputs(
     file_names: Sequence[str] = (),
     rows_are_samples: Callable[[Arrays, Sequence[int]], bool] | None = None,
 ) -> list[tuple[Arrays, NDArray[Any] | None, bool]]:
-    """The batches in a file: flat inputs that fit the specs, labels, and whether they overlap.
+    """Reads a file and cuts it into batches.
 
     Args:
         scratch: A folder from which large arrays are mapped.
         example_rows: A symbolic batch is cut into multiples of this, unless it is 0.
         file_names: What an exported file calls each input, such as `batch.tokens`.
-        rows_are_samples: If given, the data is shuffled. It gets a batch and the places of the
+        rows_are_samples: If given, the data is shuffled. It gets a batch and the indices of the
             arrays that were cut, and tells whether the model treats each row on its own. If it
             does not, as when the rows are steps in time, only whole batches change places.
+
+    Returns:
+        For each batch: its flat inputs, its labels, and whether it overlaps the batch before.
 
     Raises:
         UsageError: The file cannot be read, or a name, shape or dtype is wrong.
     """
     found, exported = _read(location, scratch), list(map(split_name, file_names))
     aliases = _with_exported(_aliases(input_paths), exported, found)
-
-    def refuse(problems: Sequence[str]) -> None:
-        if problems:
-            lines = [f"The inputs in {location} do not fit the model:"]
-            lines += [f"  {problem}" for problem in problems]
-            lines.append("The model takes:" if input_paths else "The model takes no inputs.")
-            for path, spec, names in zip(input_paths, input_specs, aliases, strict=True):
-                lines.append(f"  {path}: {_shown(spec)}, saved as {show(names[0])}")
-            if any(problem.startswith("unknown name") for problem in problems):
-                lines.append("Labels for a metric are saved as labels. Leave out any other array.")
-            raise UsageError("\n".join(lines))
-
     labels = _take_labels(found, aliases, input_paths)
-    arrays, problems = _assign(found, input_paths, aliases)
-    for index, array in arrays.items():
-        path, spec = input_paths[index], input_specs[index]
-        if not _has_shape(array, spec):
-            problems.append(f"wrong shape: {path} is {_shown(array)}")
-        elif not _has_dtype(array, spec):
-            problems.append(f"wrong dtype: {path} is {_shown(array)}")
-        else:
-            try:
-                arrays[index] = _cast(array, spec.dtype, scratch)
-            except OverflowError as error:
-                problems.append(f"too large: {path} {error}")
-    refuse(problems)
-    ordered = [arrays[index] for index in range(len(input_specs))]
+    wanted = _WantedInputs(location, input_paths, input_specs, aliases)
+    arrays = wanted.arrays_from(found, scratch)
     try:
-        cut, spans = _cuts(ordered, input_specs, example_rows)
-        trials = [_batch(ordered, cut, span) for span in spans]
-        _check_symbols(trials[0], input_specs)
+        batches = _Batches(arrays, labels, *_cuts(arrays, input_specs, example_rows))
+        _check_symbols(batches.inputs(batches.spans[0]), input_specs)
     except ValueError as error:
-        shapes = ", ".join(str(list(array.shape)) for array in ordered)
-        refuse([f"wrong shape: {shapes}. {error}"])
-    rows = [len(x) for index, x in enumerate(ordered) if x.ndim and (index in cut or not cut)]
-    if labels is not None and rows and (not labels.ndim or len(labels) not in rows):
-        raise UsageError(
-            f"The labels in {location} are {_shown(labels)}, and the inputs have {rows[0]} rows. "
-            "Give one for each row."
-        )
-    overlaps = [False, *(b.start < a.stop for a, b in itertools.pairwise(spans))]
-    if rows_are_samples and len(spans) > 1:
-        if spans[0].stop == 1 or rows_are_samples(trials[0], cut):
-            order = shuffled_order([ordered[index] for index in cut], labels)
-            ordered = [
-                reordered(x, order, scratch) if i in cut else x for i, x in enumerate(ordered)
-            ]
-            labels = None if labels is None else reordered(labels, order, scratch)
-        else:  # The last two stay together if they overlap, so that they serve one purpose.
-            free = len(spans) - 2 * overlaps[-1]
-            spans[:free] = [spans[index] for index in np.random.default_rng(0).permutation(free)]
-        trials = [_batch(ordered, cut, span) for span in spans]
-    parts = [labels[span] if labels is not None and cut else labels for span in spans]
-    return list(zip(trials, parts, overlaps, strict=True))
+        shapes = ", ".join(str(list(array.shape)) for array in arrays)
+        raise wanted.misfit([f"wrong shape: {shapes}. {error}"]) from None
+    batches.check_labels(location)
+    overlaps = [False, *(b.start < a.stop for a, b in itertools.pairwise(batches.spans))]
+    if rows_are_samples and len(batches.spans) > 1:
+        first = batches.spans[0]
+        if first.stop == 1 or rows_are_samples(batches.inputs(first), batches.cut):
+            batches.shuffle_rows(scratch)
+        else:
+            batches.shuffle_batches(last_overlaps=overlaps[-1])
+    pairs = zip(batches.spans, overlaps, strict=True)
+    return [(batches.inputs(span), batches.labels_of(span), overlap) for span, overlap in pairs]
 
 
-def _batch(arrays: Arrays, cut: Sequence[int], rows: slice) -> Arrays:
-    return [x[rows] if index in cut else x for index, x in enumerate(arrays)]
+@dataclass(frozen=True)
+class _WantedInputs:
+    """The flat inputs of a model, each with the names that it may have in the file."""
+
+    location: storage.Location
+    paths: Sequence[str]
+    specs: Specs
+    aliases: list[list[Name]]
+
+    def arrays_from(self, found: Mapping[Name, NDArray[Any]], scratch: Path | None) -> Arrays:
+        """An array for each input, in the model's dtype. Raises one error for all that misfit."""
+        arrays, problems, unknown = self._assign(found)
+        for index, array in arrays.items():
+            path, spec = self.paths[index], self.specs[index]
+            if not _has_shape(array, spec):
+                problems.append(f"wrong shape: {path} is {_shown(array)}")
+            elif not _has_dtype(array, spec):
+                problems.append(f"wrong dtype: {path} is {_shown(array)}")
+            else:
+                try:
+                    arrays[index] = _cast(array, spec.dtype, scratch)
+                except OverflowError as error:
+                    problems.append(f"too large: {path} {error}")
+        if problems:
+            raise self.misfit(problems, unknown)
+        return [arrays[index] for index in range(len(self.specs))]
+
+    def _assign(
+        self, found: Mapping[Name, NDArray[Any]]
+    ) -> tuple[dict[int, NDArray[Any]], list[str], bool]:
+        """The arrays by their input's index, the problems, and whether any name is unknown."""
+        if list(self.paths) == ["inputs[0]"] and len(found) == 1:
+            return dict(enumerate(found.values())), [], False  # A lone array may have any name.
+        indices = {name: index for index, names in enumerate(self.aliases) for name in names}
+        arrays, problems = {}, []
+        for name, array in found.items():
+            if name not in indices:
+                problems.append(f"unknown name: {show(name)}, {_shown(array)}")
+            elif indices[name] in arrays:
+                problems.append(f"given twice: {self.paths[indices[name]]}")
+            else:
+                arrays[indices[name]] = array
+        problems += [f"missing: {path}" for i, path in enumerate(self.paths) if i not in arrays]
+        return arrays, problems, not found.keys() <= indices.keys()
+
+    def misfit(self, problems: Sequence[str], has_unknown_name: bool = False) -> UsageError:
+        """The error that lists these problems, and what the model takes."""
+        lines = [f"The inputs in {self.location} do not fit the model:"]
+        lines += [f"  {problem}" for problem in problems]
+        lines.append("The model takes:" if self.paths else "The model takes no inputs.")
+        for path, spec, names in zip(self.paths, self.specs, self.aliases, strict=True):
+            lines.append(f"  {path}: {_shown(spec)}, saved as {show(names[0])}")
+        if has_unknown_name:
+            lines.append("Labels for a metric are saved as labels. Leave out any other array.")
+        return UsageError("\n".join(lines))
+
+
+@dataclass
+class _Batches:
+    """A file's arrays, and how they are cut into batches.
+
+    Attributes:
+        cut: The indices of the arrays that are cut. The others go whole into every batch.
+        spans: The rows of each batch.
+    """
+
+    arrays: Arrays
+    labels: NDArray[Any] | None
+    cut: list[int]
+    spans: list[slice]
+
+    def inputs(self, span: slice) -> Arrays:
+        return [x[span] if index in self.cut else x for index, x in enumerate(self.arrays)]
+
+    def labels_of(self, span: slice) -> NDArray[Any] | None:
+        return self.labels[span] if self.labels is not None and self.cut else self.labels
+
+    def check_labels(self, location: storage.Location) -> None:
+        """Raises `UsageError` if there are labels, but not one for each row."""
+        labels, arrays = self.labels, [self.arrays[index] for index in self.cut] or self.arrays
+        rows = [len(x) for x in arrays if x.ndim]
+        if labels is not None and rows and (not labels.ndim or len(labels) not in rows):
+            raise UsageError(
+                f"The labels in {location} are {_shown(labels)}, and the inputs have {rows[0]} "
+                "rows. Give one for each row."
+            )
+
+    def shuffle_rows(self, scratch: Path | None) -> None:
+        order = shuffled_order([self.arrays[index] for index in self.cut], self.labels)
+        self.arrays = [
+            reordered(x, order, scratch) if i in self.cut else x for i, x in enumerate(self.arrays)
+        ]
+        self.labels = None if self.labels is None else reordered(self.labels, order, scratch)
+
+    def shuffle_batches(self, last_overlaps: bool) -> None:
+        """Reorders whole batches. Two that share rows stay last, to calibrate or judge together."""
+        free = len(self.spans) - 2 if last_overlaps else len(self.spans)
+        self.spans[:free] = [self.spans[i] for i in np.random.default_rng(0).permutation(free)]
 
 
 def _take_labels(
@@ -190,24 +255,6 @@ def _with_exported(
     ]
 
 
-def _assign(
-    found: Mapping[Name, NDArray[Any]], input_paths: Sequence[str], aliases: list[list[Name]]
-) -> tuple[dict[int, NDArray[Any]], list[str]]:
-    if list(input_paths) == ["inputs[0]"] and len(found) == 1:
-        return dict(enumerate(found.values())), []  # It has no name that could be got wrong.
-    indices = {name: index for index, names in enumerate(aliases) for name in names}
-    arrays, problems = {}, []
-    for name, array in found.items():
-        if name not in indices:
-            problems.append(f"unknown name: {show(name)}, {_shown(array)}")
-        elif indices[name] in arrays:
-            problems.append(f"given twice: {input_paths[indices[name]]}")
-        else:
-            arrays[indices[name]] = array
-    problems += [f"missing: {path}" for i, path in enumerate(input_paths) if i not in arrays]
-    return arrays, problems
-
-
 def _has_shape(array: NDArray[Any], spec: jax.ShapeDtypeStruct) -> bool:
     return array.ndim == spec.ndim and all(
         not isinstance(dim, int) or size == dim or (axis == 0 and size > dim > 0)
@@ -227,18 +274,9 @@ def _has_dtype(array: NDArray[Any], spec: jax.ShapeDtypeStruct) -> bool:
 
 
 def _cuts(arrays: Arrays, specs: Specs, example_rows: int) -> tuple[list[int], list[slice]]:
-    """The arrays that have more rows than a batch, and each batch's rows. The rest go into all."""
-    sizes = {
-        index: (len(array), spec.shape[0])
-        for index, (array, spec) in enumerate(zip(arrays, specs, strict=True))
-        if spec.shape
-    }
-    static = {index: size for index, size in sizes.items() if isinstance(size[1], int)}
-    if longer := [(rows, batch) for rows, batch in static.values() if rows > batch]:
-        rows, batch = longer[0]
-        cut = [index for index, size in static.items() if size[1] == batch or size in longer]
-        if any(sizes[index] != (rows, batch) for index in cut):
-            raise ValueError("To be cut into batches, the inputs need the same number of rows.")
+    """The indices of the arrays to cut into batches, and each batch's rows."""
+    if cut := _static_batch(arrays, specs):
+        rows, batch = len(arrays[cut[0]]), specs[cut[0]].shape[0]
     elif example_rows and (cut := _symbolic_batch(arrays, specs)):
         rows = len(arrays[cut[0]])
         batch = example_rows * max(1, min(rows // _PARTS, _MOST_ROWS) // example_rows)
@@ -251,8 +289,23 @@ def _cuts(arrays: Arrays, specs: Specs, example_rows: int) -> tuple[list[int], l
     return cut, [slice(start, start + batch) for start in starts]
 
 
+def _static_batch(arrays: Arrays, specs: Specs) -> list[int]:
+    """The indices of the arrays with a fixed batch size, if any has more rows than that."""
+    sizes = {
+        index: (len(array), spec.shape[0])
+        for index, (array, spec) in enumerate(zip(arrays, specs, strict=True))
+        if spec.shape and isinstance(spec.shape[0], int)
+    }
+    if not (longer := [(rows, batch) for rows, batch in sizes.values() if rows > batch]):
+        return []
+    cut = [index for index, size in sizes.items() if size[1] == longer[0][1] or size in longer]
+    if any(sizes[index] != longer[0] for index in cut):
+        raise ValueError("To be cut into batches, the inputs need the same number of rows.")
+    return cut
+
+
 def _symbolic_batch(arrays: Arrays, specs: Specs) -> list[int]:
-    """The arrays with axes, if all have one symbol along the first and nowhere else."""
+    """The indices of all arrays with axes, if they share a first symbol that no other axis has."""
     shaped = [index for index, spec in enumerate(specs) if spec.shape]
     firsts = {(str(specs[index].shape[0]), len(arrays[index])) for index in shaped}
     if len(firsts) != 1 or not (symbol := firsts.pop()[0]).isidentifier():

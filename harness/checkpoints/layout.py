@@ -1,4 +1,4 @@
-"""What a finished save looks like from outside."""
+"""Tells finished saves from other files and folders, by their listings and first bytes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ORBAX_STEP = "_CHECKPOINT_METADATA"
 ORBAX_AGGREGATE = "checkpoint"
 ORBAX_UNFINISHED = ".orbax-checkpoint-tmp"
 
-# A word alone proves nothing: `temp_0.7_ckpt_2` and `partial_conv_ckpt_2` are whole.
+# Where the word stands matters: `temp_0.7_ckpt_2` and `partial_conv_ckpt_2` are finished saves.
 _WORD = r"(te?mp|partial|incomplete)"
 _SUFFIXES = "|".join(map(re.escape, (*READABLE, *FOREIGN)))
 _TEMPORARY = re.compile(
@@ -59,12 +59,12 @@ def is_weights_file(entry: Entry) -> bool:
 
 
 def starts_as_weights(entry: Entry) -> bool:
-    """Whether a file's content says so. Only that tells `model_10` from `log_10`."""
+    """Whether a file's first bytes are those of weights, which tells `model_10` from `log_10`."""
     return not entry.name.startswith(".") and magic.is_weights(_head(entry))
 
 
 def is_draft_of(name: str, others: Container[str]) -> bool:
-    """Whether a name is one of the others with a mark of being written, as `tmp_step_` is."""
+    """Whether a name is one of `others` with a temporary mark, as `tmp_step_` is of `step_`."""
     whole, marks = _DRAFT.subn("", name, count=1)
     return bool(marks) and whole in others
 
@@ -106,7 +106,7 @@ def _head(entry: Entry) -> bytes:
 
 
 def _is_uncommitted(entries: Sequence[Entry]) -> bool:
-    """On object stores Orbax writes in place, and records the time of its commit last."""
+    """Whether an Orbax step lacks its commit time, which is written last on object stores."""
     locations = {entry.name: entry.location for entry in entries}
     if ORBAX_STEP not in locations or "commit_success.txt" in locations:
         return False

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from jaxcross.harness.checkpoints.dtypes import kind
-from jaxcross.harness.checkpoints.formats.stored import Leaf
+from jaxcross.harness.checkpoints.formats.stored import LeafType
 from jaxcross.harness.checkpoints.names import Name, show, split_name
 from jaxcross.harness.errors import UsageError
 
-Leaves = Mapping[Name, Leaf]
+Leaves = Mapping[Name, LeafType]
 
 # An optimiser's moments have the names and shapes of the weights, and are never meant.
 _MOMENTS = {"opt_state", "optimizer_variables", "mu", "nu", "trace"}
@@ -37,12 +37,12 @@ class Match:
 
 @dataclass(frozen=True)
 class Matcher:
-    """The two sets of leaves to bring together.
+    """Matches a model's leaves to a checkpoint's.
 
     Attributes:
-        model: What the model has.
-        optional: Those of its leaves that a checkpoint may lack.
-        stored: What the checkpoint has.
+        model: The model's leaves.
+        optional: The model's leaves that a checkpoint may lack.
+        stored: The checkpoint's leaves.
     """
 
     model: Leaves
@@ -50,7 +50,7 @@ class Matcher:
     stored: Leaves
 
     def find(self, key: str | None) -> Match:
-        """The one match without problems, or else the nearest."""
+        """The only match without problems, or else the nearest. `key` limits where to look."""
         matches = self._anywhere() if key is None else self._at(split_name(key))
         fitting: dict[frozenset[Name], Match] = {}
         for match in matches:
@@ -90,7 +90,7 @@ class Matcher:
         return [*map(self._as_variables, ordered), *map(self._as_params, sorted(params))]
 
     def _as_variables(self, key: Name) -> Match:
-        """The key holds all that the model has, and perhaps the rest of a train state."""
+        """Matches as if the key held all the variables, perhaps within a train state."""
         view = self._below(key)
         own = _tops(self.model)
         others = _tops(view) - own
@@ -109,7 +109,7 @@ class Matcher:
         return self._compare(key, view)
 
     def _as_params(self, key: Name) -> Match:
-        """The key holds Linen's `params` alone. Other collections stand beside it."""
+        """Matches as if the key held Linen's `params` alone, with other collections beside it."""
         view = {("params", *name): source for name, source in self._below(key).items()}
         for collection in _tops(self.model) - {"params"} if key else ():
             group = self._below((*key[:-1], collection))

@@ -7,12 +7,12 @@ from jaxcross.harness.errors import UsageError
 
 
 class WrongFormatError(ValueError):
-    """A file is whole, but not of a kind that can be used. The text has the remedy."""
+    """A file is intact, but of a kind that cannot be used. The message has the remedy."""
 
 
 @contextlib.contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Turns a reader's error into wrong use. The formats' libraries share no error class."""
+    """Turns any reader's error into a `UsageError`. The libraries share no error class."""
     try:
         yield
     except (UsageError, MemoryError, ImportError):

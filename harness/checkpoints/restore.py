@@ -1,4 +1,4 @@
-"""Puts a checkpoint's weights in the place of a model's own: all of them, or none."""
+"""Replaces a model's weights by a checkpoint's: all of them, or none."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from jaxcross.harness import storage
 from jaxcross.harness.checkpoints.dtypes import cast
 from jaxcross.harness.checkpoints.formats.detect import read_checkpoint
-from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name, named_leaves
+from jaxcross.harness.checkpoints.formats.stored import LeafType, Stored, by_name, named_leaves
 from jaxcross.harness.checkpoints.matching import Match, Matcher
 from jaxcross.harness.checkpoints.names import Name, show, unboxed
 from jaxcross.harness.checkpoints.reading import reading
@@ -30,7 +30,7 @@ class Restored:
     Attributes:
         variables: The model's pytree, with the checkpoint's values in the model's dtypes.
         digest: 16 hex digits of a SHA-256 of those values. It does not depend on the format.
-        key: Where in the checkpoint they stood. None for its top.
+        key: Where in the checkpoint the weights were found. None for its top level.
         notes: What the user should know, such as a change of dtype.
     """
 
@@ -93,12 +93,12 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, _ARRAY) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _expected(leaf: Any) -> Leaf:
+def _expected(leaf: Any) -> LeafType:
     if _is_key(leaf):
         leaf = jax.eval_shape(jax.random.key_data, leaf)
     if not isinstance(leaf, _ARRAY):
-        return Leaf((), np.asarray(leaf).dtype)
-    return Leaf(leaf.shape, np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
+        return LeafType((), np.asarray(leaf).dtype)
+    return LeafType(leaf.shape, np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
 
 
 def _load(
@@ -137,7 +137,9 @@ def _refuse(location: storage.Location, key: Name, problems: list[str]) -> None:
         )
 
 
-def _notes(match: Match, own: Mapping[Name, Any], found: Mapping[Name, Leaf]) -> tuple[str, ...]:
+def _notes(
+    match: Match, own: Mapping[Name, Any], found: Mapping[Name, LeafType]
+) -> tuple[str, ...]:
     casts = {
         f"Weights stored as {found[source].dtype} are cast to the model's {dtype}."
         for name, source in match.sources.items()

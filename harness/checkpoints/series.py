@@ -16,7 +16,7 @@ _ALSO_DATA = (".npz", ".pkl", ".pickle", ".h5", ".pt", ".pth", ".index")
 
 
 def series_in(entries: Sequence[Entry], prefix: str | None = None) -> dict[str, list[Save]]:
-    """The saves of each prefix, in order of number. Given a prefix, only that one's."""
+    """The finished saves by prefix, in order of number. With `prefix`, only that series."""
     named = ((parse_name(entry.name, prefix), entry) for entry in entries)
     saves = [(name, entry) for name, entry in named if name and _is_save(entry)]
     if prefix is None:

@@ -21,13 +21,13 @@ _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|["'\\])""")
 
 
 def state_file_in(entries: Sequence[Entry]) -> Entry | None:
-    """A run's state file. Coach writes both kinds, and its own once a save is whole."""
+    """A run's state file. Coach's is preferred, as it is only written once a save is complete."""
     files = {entry.name: entry for entry in entries if not entry.is_folder}
     return files.get(COACH) or (None if has_aggregate(entries) else files.get(TENSORFLOW))
 
 
 def named_checkpoint(state_file: Entry) -> str:
-    """The name that a state file gives, without its folder: runs are moved, and it is not told."""
+    """The checkpoint that a state file names, without its folder, since runs get moved."""
     text = _text(state_file)
     if state_file.name == COACH:
         lines = (line.strip() for line in text.splitlines())

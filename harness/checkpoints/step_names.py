@@ -27,7 +27,7 @@ _SEPARATORS = ("_", "-", "=")
 
 @dataclass(frozen=True)
 class StepName:
-    """A name that ends in a number. Those with one prefix make a series."""
+    """A name that ends in a number. Names with the same prefix form a series."""
 
     prefix: str
     number: Number

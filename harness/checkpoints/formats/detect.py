@@ -17,7 +17,7 @@ from jaxcross.harness.checkpoints.reading import WrongFormatError
 
 _SAVE_AS = "Save the weights as Orbax, Flax msgpack, safetensors or npz"
 
-# By their first bytes.
+# Why a file is refused, by a pattern for its first bytes.
 _REFUSED = {
     rb"\Z": "it is empty",
     rb"\x80[\x02-\x05]": f"it is a pickle, which could run code and is never loaded. {_SAVE_AS}",
@@ -30,8 +30,8 @@ def read_checkpoint(path: Path, order: Sequence[Name]) -> Stored:
     """Opens a file or a step folder.
 
     Args:
-        path: Where it is.
-        order: The model's leaves, for Equinox's format, which stores no names.
+        path: The local file or folder.
+        order: The names of the model's leaves, for Equinox's format, which stores no names.
     """
     if not path.is_dir():
         return _read_file(path, order)

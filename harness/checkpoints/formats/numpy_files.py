@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from jaxcross.harness.checkpoints.dtypes import kind
 from jaxcross.harness.checkpoints.formats import mapped
-from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name
+from jaxcross.harness.checkpoints.formats.stored import LeafType, Stored, by_name
 from jaxcross.harness.checkpoints.names import Name, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError
 
@@ -62,9 +62,9 @@ def read_npy_sequence(path: Path, scratch: Path | None = None) -> list[NDArray[A
     return arrays
 
 
-def _header(file: IO[bytes]) -> Leaf:
+def _header(file: IO[bytes]) -> LeafType:
     shape, _, dtype = _raw_header(file)
-    return Leaf(shape, _dtype(dtype))
+    return LeafType(shape, _dtype(dtype))
 
 
 def _raw_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -80,7 +80,7 @@ def _raw_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 def _dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy does not know bfloat16, and saves it as two opaque bytes."""
+    """The dtype that a stored one means. NumPy saves bfloat16 as two opaque bytes."""
     return np.dtype(ml_dtypes.bfloat16) if stored == "V2" else stored.newbyteorder("=")
 
 

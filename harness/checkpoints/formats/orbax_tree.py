@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jaxcross.harness.checkpoints import layout
 from jaxcross.harness.checkpoints.dtypes import kind
 from jaxcross.harness.checkpoints.formats.stored import (
-    Leaf,
+    LeafType,
     Stored,
     by_name,
     in_memory,
@@ -32,7 +32,7 @@ def read_orbax(folder: Path) -> Stored:
     directory = epath.Path(folder.resolve())
     tree = handler.metadata(directory).tree
     leaves = by_name(
-        (name, Leaf(tuple(leaf.shape or ()), np.dtype(leaf.dtype)))
+        (name, LeafType(tuple(leaf.shape or ()), np.dtype(leaf.dtype)))
         for name, leaf in named_leaves(tree)
         if getattr(leaf, "dtype", None) is not None and kind(leaf.dtype)
     )

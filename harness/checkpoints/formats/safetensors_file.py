@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxcross.harness.checkpoints.formats.stored import Leaf, Stored, by_name
+from jaxcross.harness.checkpoints.formats.stored import LeafType, Stored, by_name
 from jaxcross.harness.checkpoints.names import Name, split_name
 from jaxcross.harness.checkpoints.reading import WrongFormatError
 
@@ -25,7 +25,8 @@ def read_safetensors(path: Path) -> Stored:
         keys = by_name((split_name(key), key) for key in file.offset_keys())
         slices = {name: file.get_slice(key) for name, key in keys.items()}
         leaves = {
-            name: Leaf(tuple(s.get_shape()), _dtype(s.get_dtype())) for name, s in slices.items()
+            name: LeafType(tuple(s.get_shape()), _dtype(s.get_dtype()))
+            for name, s in slices.items()
         }
 
     def load(names: Sequence[Name]) -> Iterator[tuple[Name, NDArray[Any]]]:

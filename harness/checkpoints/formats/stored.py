@@ -16,7 +16,7 @@ from jaxcross.harness.checkpoints.reading import WrongFormatError
 
 
 @dataclass(frozen=True)
-class Leaf:
+class LeafType:
     """The shape and dtype of an array."""
 
     shape: tuple[int, ...]
@@ -36,12 +36,12 @@ class Stored:
             format allows. An optimiser's state is often twice the size of the weights.
     """
 
-    leaves: Mapping[Name, Leaf]
+    leaves: Mapping[Name, LeafType]
     load: Callable[[Sequence[Name]], Iterator[tuple[Name, NDArray[Any]]]]
 
 
 def by_name(pairs: Iterable[tuple[Name, Any]]) -> dict[Name, Any]:
-    """A dict in which no leaf can hide another of the same name."""
+    """Builds a dict of leaves. Raises `WrongFormatError` if two have the same name."""
     found: dict[Name, Any] = {}
     for name, value in pairs:
         if name in found:
@@ -51,9 +51,9 @@ def by_name(pairs: Iterable[tuple[Name, Any]]) -> dict[Name, Any]:
 
 
 def in_memory(pairs: Iterable[tuple[Name, Any]]) -> Stored:
-    """Values that are already read. Each is let go as it is handed over."""
+    """Wraps values that are already read. `load` releases each one as it yields it."""
     arrays = by_name((name, np.asarray(value)) for name, value in pairs)
-    leaves = {name: Leaf(x.shape, x.dtype) for name, x in arrays.items() if kind(x.dtype)}
+    leaves = {name: LeafType(x.shape, x.dtype) for name, x in arrays.items() if kind(x.dtype)}
     return Stored(leaves, lambda names: ((name, arrays.pop(name)) for name in names))
 
 
