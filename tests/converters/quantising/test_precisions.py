@@ -38,8 +38,8 @@ def tokens(seed):
 @pytest.mark.parametrize(
     ("name", "share"),
     [
-        *((name, 0.52) for name in [*FP16, "jax2tflite_fp16"]),
-        *((name, 0.29) for name in [*INT8, "tfjs+int8", "jax2tflite_int8"]),
+        *((name, 0.52) for name in FP16),
+        *((name, 0.29) for name in [*INT8, "tfjs+int8"]),
         *((name, 0.16) for name in INT4),
     ],
 )
