@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, is_static, live_nodes
 from jaxcross.converters.ir.ops import OPS, InvalidError
 from jaxcross.converters.ir.ops.declaring import require
 
 
-def verify(block: Block, outer: frozenset[Value] = frozenset()) -> None:
-    """Raises `InvalidError`, naming the node, unless every op fits its declaration."""
+def verify(block: Block) -> None:
+    """Raises `InvalidError`, naming the node, unless every live op fits its declaration."""
+    _verify(block, live_nodes(block.results), set())
+
+
+def _verify(block: Block, live: set[Node], outer: set[Value]) -> None:
     seen = {*outer, *block.params}
 
     def check_reads(values: Sequence[Value]) -> None:
         for value in values:
-            require(value in seen or value.const is not None, "a value is read before it is made")
-            require(value.const is None or Type.of(value.const) == value.type, "a constant differs")
+            if value.const is None:
+                require(value in seen, "a value is read before it is made")
+            else:
+                stored = value.const.shape, value.const.dtype
+                require(stored == (value.shape, value.dtype), "a constant differs")
 
-    for node in block.nodes:
+    for node in filter(live.__contains__, block.nodes):
         try:
             check_reads([*node.args, *node.sizes])
             require(_types(node.outs) == list(node.op.outs), "the results are not the op's")
@@ -28,7 +35,7 @@ def verify(block: Block, outer: frozenset[Value] = frozenset()) -> None:
             place = f" from {node.source.line}" if node.source.line else ""
             raise InvalidError(f"{node.op.name}({operands}){place}: {error}") from error
         for inner in node.blocks:
-            verify(inner, frozenset(seen))
+            _verify(inner, live, seen)
         seen.update(node.outs)
     check_reads(block.results)
 
@@ -42,6 +49,8 @@ def _check_op(node: Node) -> None:
     definition, types = OPS[node.op.name], _types(node.args)
     require(not types or types[0].dtype.kind in definition.kinds, "it does not take this dtype")
     expected, found = definition.infer(node.op, *types), node.op.outs[0]
+    if expected == found:
+        return
     fits = expected.dtype == found.dtype and len(expected.shape) == len(found.shape)
     # JAX cannot always tell that two ways to write a symbolic size are equal.
     pairs = zip(expected.shape, found.shape, strict=False)

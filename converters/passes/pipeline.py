@@ -38,6 +38,17 @@ def _no_example(block: Block) -> Sequence[Array]:
     return ()
 
 
+def _run(each: Pass, block: Block) -> Block:
+    """Runs a pass, and verifies the new graph if `VERIFY_VARIABLE` is set."""
+    result = each.run(block)
+    if result is not block and os.environ.get(VERIFY_VARIABLE):
+        try:
+            verify(result)
+        except InvalidError as error:
+            raise InvalidError(f'After "{each.name}": {error}') from error
+    return result
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """The target and the passes that prepare a graph for one format.
@@ -101,7 +112,7 @@ class Pipeline:
     def finished(self, block: Block) -> Block:
         """Runs the `last` passes on a graph that was compiled without them."""
         for each in self.last():
-            block = each.run(block)
+            block = _run(each, block)
         return block
 
     def having(self, names: str, dtypes: DTypes) -> Pipeline:
@@ -134,12 +145,7 @@ def compile_jaxpr(
     if lowered.effects or any(node.op.name == "refused" for node in block.walk()):
         legalise(pipeline.target, lowered.effects).run(block)  # Raises, unless they are all dead.
     for each in (Pass("lower", tidying.PRUNE.run), *pipeline.passes(example)):
-        before, block = block, each.run(block)
-        if block is not before and os.environ.get(VERIFY_VARIABLE):
-            try:
-                verify(tidying.PRUNE.run(block))
-            except InvalidError as error:
-                raise InvalidError(f'After "{each.name}": {error}') from error
+        block = _run(each, block)
         if watch:
             watch(each.name, block)
     return Compiled(block, tuple(dict.fromkeys(lowered.notes)))

@@ -12,10 +12,18 @@ from jaxcross.converters.ir.ops.layers import CONVOLUTIONS
 from jaxcross.converters.ir.sizes import KnownSizes
 from jaxcross.converters.quantising.abilities import kind_of
 from jaxcross.converters.quantising.applying import QuantisationPlan
-from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.quantising.recipe import LayerPrecision
 
-_STORED_IN = {Precision.FLOAT32: "float32", Precision.FP16: "fp16", Precision.INT4: "int4"}
-_COMPUTED_IN = {Precision.STATIC: "int8", Precision.DYNAMIC: "int8", Precision.INT4: "int4"}
+_STORED_IN = {
+    LayerPrecision.FLOAT32: "float32",
+    LayerPrecision.FP16: "fp16",
+    LayerPrecision.INT4: "int4",
+}
+_COMPUTED_IN = {
+    LayerPrecision.STATIC: "int8",
+    LayerPrecision.DYNAMIC: "int8",
+    LayerPrecision.INT4: "int4",
+}
 
 
 def constant_bytes(block: Block) -> int:

@@ -16,7 +16,7 @@ from jaxcross.converters.passes.rewriting import Rewriter
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.packing import Packed
-from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.regions import MOST_BIAS_LEVEL, Regions, float_operands
 from jaxcross.converters.quantising.rounding import keeps_pair_limit
 from jaxcross.converters.quantising.smoothing import Smoothing
@@ -29,7 +29,7 @@ class QuantisationPlan:
     """Every decision for one quantised graph. `packed` has the layers stored as integers."""
 
     abilities: Abilities
-    precisions: Mapping[Layer, Precision]
+    precisions: Mapping[Layer, LayerPrecision]
     packed: Mapping[Layer, Packed]
     regions: Regions
 
@@ -57,9 +57,9 @@ class _Applier(Rewriter):
 
     def read(self, old: Value) -> Value:
         layer = self._layers.get(old)
-        if layer is None or self._plan.precisions[layer] is Precision.FLOAT32:
+        if layer is None or self._plan.precisions[layer] is LayerPrecision.FLOAT32:
             return super().read(old)
-        if self._plan.precisions[layer] is Precision.FP16:
+        if self._plan.precisions[layer] is LayerPrecision.FP16:
             return self._new(
                 "unpack", old.type, self._once(layer, lambda: layer.array.astype(_HALF))
             )
@@ -94,7 +94,7 @@ class _Applier(Rewriter):
         if layer not in self._stored:
             rounded, precision = self._plan.packed[layer].rounded, self._plan.precisions[layer]
             levels, scales = rounded.levels, rounded.scales
-            if precision is Precision.INT4:
+            if precision is LayerPrecision.INT4:
                 whole = np.pad(levels, ((0, 0), (0, -levels.shape[1] % BLOCK)))
                 halves = (whole + np.int8(self._abilities.int4_offset or 0)).view(np.uint8) & 15
                 levels, scales = halves[:, ::2] | halves[:, 1::2] << 4, scales.astype(_HALF)
@@ -107,7 +107,7 @@ class _Applier(Rewriter):
 
     def _is_inputs_first(self, layer: Layer) -> bool:
         """Whether a matrix is stored as [inputs, outputs]."""
-        is_int8 = self._plan.precisions[layer] is not Precision.INT4
+        is_int8 = self._plan.precisions[layer] is not LayerPrecision.INT4
         return layer.kind == "matmul" and is_int8 and not self._abilities.outputs_first
 
     def _lookup(self, layer: Layer, node: Node) -> Value:
@@ -132,7 +132,7 @@ class _Applier(Rewriter):
             scales = self._new("unpack", Type(scales.shape, FLOAT32), scales)
         axis = int(self._is_inputs_first(layer))
         rows, steps = take(levels, at, axis), take(scales, at, axis)
-        if self._plan.precisions[layer] is not Precision.INT4:
+        if self._plan.precisions[layer] is not LayerPrecision.INT4:
             y = self.each("mul", cast(rows, FLOAT32), steps)
             y = self.transpose(y, (1, 0)) if axis else y
             factors = self._plan.packed[layer].smoothing.factors
@@ -154,14 +154,14 @@ class _Applier(Rewriter):
         if packed.added is not None:
             added = self._constant(known.astype(FLOAT32))
             bias = [added if own or not bias else self.each("add", bias[0], added)]
-        if precision is Precision.WEIGHTS:
+        if precision is LayerPrecision.WEIGHTS:
             weights = self._new("unpack", Type(levels.shape, FLOAT32), levels, scales)
             return self.add_node(op, [node.args[0], weights, *bias])[0]
         params = {**op.params, "inner": op.name}
-        if precision is not Precision.INT4:
+        if precision is not LayerPrecision.INT4:
             rounded = packed.rounded
             params["saturates"] = rounded.is_own and not keeps_pair_limit(rounded.levels)
-        if precision is Precision.STATIC:
+        if precision is LayerPrecision.STATIC:
             x, grid = self._quantised(node.args[0], self.original.args[0])
             sums = np.rint(known / (packed.rounded.scales[:, 0] * np.float64(grid.scale)))
             # A shared layer's correction is for all its uses, and this one's input may be all zero.
@@ -169,7 +169,7 @@ class _Applier(Rewriter):
             args = x, levels, scales, self._constant(sums.astype(INT32))
             return self._dequantised("static_layer", node, *args, **params, input_grid=grid)
         x = self._into_norm(packed.smoothing) or self._smoothed(node.args[0], packed.smoothing)
-        if precision is Precision.INT4:
+        if precision is LayerPrecision.INT4:
             offset = self._abilities.int4_offset
             return self._new(
                 "int4_dense", op.outs[0], x, levels, scales, *bias, **params, offset=offset

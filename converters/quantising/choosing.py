@@ -10,7 +10,7 @@ from jaxcross.converters.ir.graph import Array, Node, Value
 from jaxcross.converters.ir.ops.quantised import BLOCK, Grid
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import FEWEST_STORED, Layer
-from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.rounding import row_chunks
 from jaxcross.converters.quantising.statistics import MASKS_FROM, Statistics
 
@@ -25,7 +25,7 @@ _MOVES = ("reshape", "transpose", "pad_edges", "slice")
 class Choice:
     """A layer's precision. If that is higher than the one asked for, `reason` says why."""
 
-    precision: Precision
+    precision: LayerPrecision
     reason: str = ""
 
 
@@ -37,50 +37,54 @@ def snapped(x: Value) -> bool:
 
 
 def choose(
-    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
+    layer: Layer, wanted: LayerPrecision, abilities: Abilities, statistics: Statistics, forced: bool
 ) -> Choice:
     """Chooses the precision nearest to `wanted`. With `forced`, a small layer is quantised too."""
-    if wanted is Precision.FLOAT32:
+    if wanted is LayerPrecision.FLOAT32:
         return Choice(wanted)
     if not layer.largest < MASKS_FROM:
-        return Choice(Precision.FLOAT32, "it holds a mask, an infinity or NaN")
-    if wanted is Precision.FP16:
+        return Choice(LayerPrecision.FLOAT32, "it holds a mask, an infinity or NaN")
+    if wanted is LayerPrecision.FP16:
         return _halved(layer, "")
     if layer.kind == "array":
         return _halved(layer, "it is no layer's weights")
-    if wanted is Precision.INT4:
+    if wanted is LayerPrecision.INT4:
         if not (reason := _no_int4(layer, abilities)):
             return Choice(wanted)
         dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"}
-        wanted = Precision.DYNAMIC if dynamic else Precision.WEIGHTS
+        wanted = LayerPrecision.DYNAMIC if dynamic else LayerPrecision.WEIGHTS
         choice = _in_int8(layer, wanted, abilities, statistics, forced)
         return Choice(choice.precision, choice.reason or reason)
-    if wanted is Precision.INT8:
+    if wanted is LayerPrecision.INT8:
         if any(snapped(node.args[0]) for node in layer.products):
-            return _in_int8(layer, Precision.STATIC, abilities, statistics, forced=True)
-        wanted = Precision.DYNAMIC if layer.kind == "matmul" else Precision.STATIC
+            return _in_int8(layer, LayerPrecision.STATIC, abilities, statistics, forced=True)
+        wanted = LayerPrecision.DYNAMIC if layer.kind == "matmul" else LayerPrecision.STATIC
     return _in_int8(layer, wanted, abilities, statistics, forced)
 
 
 def _in_int8(
-    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics, forced: bool
+    layer: Layer, wanted: LayerPrecision, abilities: Abilities, statistics: Statistics, forced: bool
 ) -> Choice:
     """Chooses for a layer that is wanted in static, dynamic or weight-only int8."""
     if not forced and _is_too_small(layer, wanted):
-        return Choice(Precision.FLOAT32, "it is too small to gain")
+        return Choice(LayerPrecision.FLOAT32, "it is too small to gain")
     if layer.kind == "stack" or abilities.levels is None:
         return _only_stored(layer, has_kernels=abilities.levels is not None)
-    if layer.kind == "table" or wanted is Precision.WEIGHTS:
-        return Choice(Precision.WEIGHTS)
+    if layer.kind == "table" or wanted is LayerPrecision.WEIGHTS:
+        return Choice(LayerPrecision.WEIGHTS)
     is_small = not forced and layer.weights.size < abilities.fewest_dynamic
-    if wanted is Precision.DYNAMIC and is_small and any(n.op.shape[0] != 1 for n in layer.products):
-        return Choice(Precision.WEIGHTS, "it is too small to gain from rounding its input")
+    if (
+        wanted is LayerPrecision.DYNAMIC
+        and is_small
+        and any(n.op.shape[0] != 1 for n in layer.products)
+    ):
+        return Choice(LayerPrecision.WEIGHTS, "it is too small to gain from rounding its input")
     return _computed(layer, wanted, abilities, statistics)
 
 
-def _is_too_small(layer: Layer, wanted: Precision) -> bool:
+def _is_too_small(layer: Layer, wanted: LayerPrecision) -> bool:
     """Whether int8 would save nothing. A static convolution always keeps its chain in integers."""
-    if wanted is Precision.STATIC and layer.products and layer.kind != "matmul":
+    if wanted is LayerPrecision.STATIC and layer.products and layer.kind != "matmul":
         return False
     return bool(layer.weights.size < _FEWEST_WEIGHTS or layer.shape[1] < _FEWEST_INPUTS)
 
@@ -89,24 +93,26 @@ def _only_stored(layer: Layer, has_kernels: bool) -> Choice:
     """Chooses for weights that no integer kernel can read, so that only their storage shrinks."""
     if _stored_db(layer.matrix(), by_row=has_kernels) < _LEAST_DB:
         return _halved(layer, "a few large weights would take the whole range")
-    return Choice(Precision.WEIGHTS, "its weights are moved at each call" if has_kernels else "")
+    return Choice(
+        LayerPrecision.WEIGHTS, "its weights are moved at each call" if has_kernels else ""
+    )
 
 
 def _computed(
-    layer: Layer, wanted: Precision, abilities: Abilities, statistics: Statistics
+    layer: Layer, wanted: LayerPrecision, abilities: Abilities, statistics: Statistics
 ) -> Choice:
     """Chooses for a layer that should compute in int8, as far as kernels and calibration allow."""
     inputs = [statistics.of_input(node) for node in layer.products]
     if not all(channels.is_ordinary for channels in inputs if channels):
-        return Choice(Precision.WEIGHTS, "its input holds a mask, an infinity or NaN")
+        return Choice(LayerPrecision.WEIGHTS, "its input holds a mask, an infinity or NaN")
     reason = f"the runtime has no {wanted.removeprefix('int8_')} int8 kernel for it"
-    if wanted is Precision.STATIC and layer.kind in abilities.static:
+    if wanted is LayerPrecision.STATIC and layer.kind in abilities.static:
         reason = next(filter(None, (_no_grids(node, statistics) for node in layer.products)), "")
     if not reason:
         return Choice(wanted)
     if layer.kind in abilities.dynamic:
-        return Choice(Precision.DYNAMIC, "" if wanted is Precision.DYNAMIC else reason)
-    return Choice(Precision.WEIGHTS, reason)
+        return Choice(LayerPrecision.DYNAMIC, "" if wanted is LayerPrecision.DYNAMIC else reason)
+    return Choice(LayerPrecision.WEIGHTS, reason)
 
 
 def _no_grids(node: Node, statistics: Statistics) -> str:
@@ -138,14 +144,14 @@ def _no_int4(layer: Layer, abilities: Abilities) -> str:
 def _halved(layer: Layer, reason: str) -> Choice:
     """Chooses float16, unless the weights are too few or do not fit it."""
     if layer.weights.size < FEWEST_STORED and (layer.weights.size < _FEWEST_WEIGHTS or reason):
-        return Choice(Precision.FLOAT32, "it is too small to gain")
+        return Choice(LayerPrecision.FLOAT32, "it is too small to gain")
     if layer.largest > _HALF_MAX:
-        return Choice(Precision.FLOAT32, "it would overflow float16")
+        return Choice(LayerPrecision.FLOAT32, "it would overflow float16")
     if 0 < layer.largest < 1e-4:
-        return Choice(Precision.FLOAT32, "it would underflow float16")
+        return Choice(LayerPrecision.FLOAT32, "it would underflow float16")
     if layer.kind == "array" and _holds_large_indices(layer.array):
-        return Choice(Precision.FLOAT32, "it holds whole numbers that float16 lacks")
-    return Choice(Precision.FP16, reason)
+        return Choice(LayerPrecision.FLOAT32, "it holds whole numbers that float16 lacks")
+    return Choice(LayerPrecision.FP16, reason)
 
 
 def _holds_large_indices(array: Array) -> bool:

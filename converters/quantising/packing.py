@@ -11,7 +11,7 @@ from jaxcross.converters.ir.ops.quantised import BLOCK
 from jaxcross.converters.quantising import rounding
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
-from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.rounding import Covariances, Rounded
 from jaxcross.converters.quantising.smoothing import Smoothing
 from jaxcross.converters.quantising.statistics import Channels, Moments
@@ -32,7 +32,7 @@ class Packed:
 
 def pack(
     layer: Layer,
-    precision: Precision,
+    precision: LayerPrecision,
     abilities: Abilities,
     smoothing: Smoothing,
     clips: bool,
@@ -49,7 +49,7 @@ def pack(
         moments: The input's second moments. If given, the rounding compensates for its errors.
         least: The smallest scales with which the bias fits 32 bits.
     """
-    matrix, int4 = layer.matrix(), precision is Precision.INT4
+    matrix, int4 = layer.matrix(), precision is LayerPrecision.INT4
     if (own := _own(matrix, int4, abilities)) and (own.scales.min(1) >= least).all():
         return Packed(own, Smoothing(), None)
     added = None if smoothing.shift is None else matrix @ smoothing.shift
@@ -63,7 +63,7 @@ def pack(
             importance /= 1 if smoothing.factors is None else smoothing.factors**2
         rounded = rounding.to_int4(matrix, abilities.signed_scales, clips, importance, covariances)
     else:
-        pairs = abilities.sums_pairs and precision is not Precision.WEIGHTS
+        pairs = abilities.sums_pairs and precision is not LayerPrecision.WEIGHTS
         rounded = rounding.to_int8(matrix, pairs, least, layer.is_looked_up, covariances)
     if inputs and corrects:
         mean_error = _mean_error(layer, matrix, rounded, smoothing.applied(inputs.mean))

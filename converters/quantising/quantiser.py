@@ -18,7 +18,7 @@ from jaxcross.converters.quantising.choosing import Choice, choose, snapped
 from jaxcross.converters.quantising.equalising import equalise
 from jaxcross.converters.quantising.layers import Layer, find_layers
 from jaxcross.converters.quantising.packing import Packed, pack
-from jaxcross.converters.quantising.recipe import Precision, Recipe, RecipeError, Rounding
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe, RecipeError, Rounding
 from jaxcross.converters.quantising.smoothing import Smoothing, choose_smoothing
 from jaxcross.converters.quantising.statistics import (
     Channels,
@@ -30,13 +30,13 @@ from jaxcross.converters.quantising.statistics import (
 )
 from jaxcross.converters.quantising.summary import Summary, WiderLayer
 
-_INT8 = {Precision.STATIC, Precision.DYNAMIC, Precision.WEIGHTS}
-_FLOATS = {Precision.FP16, Precision.FLOAT32}
+_INT8 = {LayerPrecision.STATIC, LayerPrecision.DYNAMIC, LayerPrecision.WEIGHTS}
+_FLOATS = {LayerPrecision.FP16, LayerPrecision.FLOAT32}
 _FEWEST_FOR_STATIC = 512
 # By default, compensation covers convolutions with at most `_NARROW` weights per output, and only
 # if those have at most `_QUICK` weights in all.
 _NARROW, _QUICK = 1600, 2**24
-_SMOOTHED = (Precision.DYNAMIC, Precision.INT4)
+_SMOOTHED = (LayerPrecision.DYNAMIC, LayerPrecision.INT4)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Quantiser:
         self,
         block: Block,
         abilities: Abilities,
-        precision: Precision,
+        precision: LayerPrecision,
         calibration: Calibration,
         integers: bool = False,
         paths: Sequence[tuple[str, Any]] = (),
@@ -90,11 +90,14 @@ class Quantiser:
     @property
     def rounds(self) -> bool:
         """Whether a recipe's way of rounding makes a difference."""
-        return self._abilities.levels is not None and self.precision is not Precision.FP16
+        return self._abilities.levels is not None and self.precision is not LayerPrecision.FP16
 
     def for_rounding(self, rounding: Rounding) -> Quantiser:
         """The quantiser to use with this rounding: with smoothing, one of the equalised graph."""
-        has_grids = self._abilities.levels and self.precision in (Precision.INT8, Precision.STATIC)
+        has_grids = self._abilities.levels and self.precision in (
+            LayerPrecision.INT8,
+            LayerPrecision.STATIC,
+        )
         return self._equalised if rounding.smoothing and has_grids else self
 
     @functools.cached_property
@@ -108,13 +111,13 @@ class Quantiser:
         asked, choices = recipe.precisions([layer.name for layer in self.layers]), {}
         for layer in self.layers:
             wanted = asked.get(layer.name, self.precision)
-            if self.precision is Precision.FP16 and wanted not in _FLOATS:
+            if self.precision is LayerPrecision.FP16 and wanted not in _FLOATS:
                 raise RecipeError(
                     f"The recipe asks for {wanted}. That needs an int8 or int4 column."
                 )
             forced = self._integers or layer.name in asked
-            if wanted is Precision.INT8 and self._is_tiny and layer.kind == "conv2d":
-                wanted = Precision.DYNAMIC
+            if wanted is LayerPrecision.INT8 and self._is_tiny and layer.kind == "conv2d":
+                wanted = LayerPrecision.DYNAMIC
             choice = choose(layer, wanted, self._abilities, self._statistics, forced)
             if asked.get(layer.name, self.precision) is not self.precision and not choice.reason:
                 choice = Choice(choice.precision, "the recipe says so")
@@ -125,8 +128,10 @@ class Quantiser:
         """Quantises by a recipe. Raises `RecipeError` if the recipe is not for this model."""
         choices, statistics, rounding = self.choices(recipe), self._statistics, recipe.rounding
         precisions = {layer: choice.precision for layer, choice in choices.items()}
-        static = {n for x, p in precisions.items() if p is Precision.STATIC for n in x.products}
-        is_forced = self.precision is Precision.STATIC and statistics.channels
+        static = {
+            n for x, p in precisions.items() if p is LayerPrecision.STATIC for n in x.products
+        }
+        is_forced = self.precision is LayerPrecision.STATIC and statistics.channels
         if not statistics.batches and (self._integers or is_forced):
             raise ValueError("Static int8 needs calibration inputs, and this row has none.")
         found = regions.find_regions(
@@ -135,7 +140,7 @@ class Quantiser:
         packed = {
             layer: self._pack(layer, precision, rounding, found.grids)
             for layer, precision in precisions.items()
-            if precision in {*_INT8, Precision.INT4} and self._abilities.levels
+            if precision in {*_INT8, LayerPrecision.INT4} and self._abilities.levels
         }
         plan = QuantisationPlan(self._abilities, precisions, packed, found)
         block = apply(self.block, plan)
@@ -185,11 +190,11 @@ class Quantiser:
         return self._moments[rounding.compensation].get(layer)
 
     def _pack(
-        self, layer: Layer, precision: Precision, rounding: Rounding, grids: Mapping[Any, Grid]
+        self, layer: Layer, precision: LayerPrecision, rounding: Rounding, grids: Mapping[Any, Grid]
     ) -> Packed:
         key = layer, precision, rounding
         if key not in self._packed:
-            static = precision is Precision.STATIC
+            static = precision is LayerPrecision.STATIC
             smoothing = self._smoothing(layer, precision, rounding)
             trusted = self._calibration.is_real or static or smoothing.passes
             inputs = self._ordinary_input(layer) if trusted else None
@@ -212,10 +217,10 @@ class Quantiser:
         inputs = self._statistics.of_input(layer.products[0]) if layer.products else None
         return inputs if inputs and inputs.is_ordinary else None
 
-    def _smoothing(self, layer: Layer, precision: Precision, rounding: Rounding) -> Smoothing:
+    def _smoothing(self, layer: Layer, precision: LayerPrecision, rounding: Rounding) -> Smoothing:
         if layer.kind != "matmul" or precision not in _SMOOTHED:
             return Smoothing()
-        int4, inputs = precision is Precision.INT4, self._ordinary_input(layer)
+        int4, inputs = precision is LayerPrecision.INT4, self._ordinary_input(layer)
         if not (inputs and rounding.smoothing):
             return Smoothing()
         key = id(inputs), int4
@@ -233,7 +238,8 @@ class Quantiser:
         kept = tuple(
             WiderLayer(layer.name, str(choice.precision), choice.reason, layer.nodes[0].source.line)
             for layer, choice in choices.items()
-            if choice.reason and (layer.kind != "array" or choice.precision is Precision.FLOAT32)
+            if choice.reason
+            and (layer.kind != "array" or choice.precision is LayerPrecision.FLOAT32)
         )
         return Summary(
             accounting.weight_shares(self.block, plan),

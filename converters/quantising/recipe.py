@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**20
 
 
-class Precision(enum.StrEnum):
+class LayerPrecision(enum.StrEnum):
     """How one layer is stored and computed."""
 
     FLOAT32 = "float32"
@@ -27,6 +27,9 @@ class Precision(enum.StrEnum):
     DYNAMIC = "int8_dynamic"
     WEIGHTS = "int8_weights"
     INT4 = "int4"
+
+
+Precision = LayerPrecision
 
 
 class RecipeError(ValueError):
@@ -55,11 +58,11 @@ class Recipe:
     example: str = ""
     column: str = ""
     rounding: Rounding = Rounding()
-    layers: Mapping[str, Precision] = field(default_factory=dict, hash=False)
+    layers: Mapping[str, LayerPrecision] = field(default_factory=dict, hash=False)
 
-    def precisions(self, names: Sequence[str]) -> dict[str, Precision]:
+    def precisions(self, names: Sequence[str]) -> dict[str, LayerPrecision]:
         """The precisions that the recipe gives these layers. An unknown name is a `RecipeError`."""
-        found: dict[str, Precision] = {}
+        found: dict[str, LayerPrecision] = {}
         for pattern, precision in self.layers.items():
             glob = pattern.replace("[", "[[]")
             matched = [name for name in names if name == pattern] or [
@@ -81,7 +84,7 @@ class Recipe:
         head = {"format_version": FORMAT_VERSION, "example": self.example, "column": self.column}
         layers = {name: str(precision) for name, precision in self.layers.items()}
         text = tomlkit.dumps(head | {"rounding": vars(self.rounding), "layers": layers})
-        return f"{text}# A name, a module's name or a glob = {', '.join(Precision)}\n"
+        return f"{text}# A name, a module's name or a glob = {', '.join(LayerPrecision)}\n"
 
 
 @dataclass(frozen=True)
@@ -149,9 +152,9 @@ def _recipe(table: dict[str, Any]) -> Recipe:
     for name, text in given.get("layers", {}).items():
         if isinstance(text, dict):
             raise ValueError(f"put the name that starts with {name}. in quotes, as it has a dot")
-        if (word := str(text).strip().lower()) not in list(Precision):
-            raise ValueError(f"{name} is {text!r}. Choose from {', '.join(Precision)}")
-        layers[name.strip()] = Precision(word)
+        if (word := str(text).strip().lower()) not in list(LayerPrecision):
+            raise ValueError(f"{name} is {text!r}. Choose from {', '.join(LayerPrecision)}")
+        layers[name.strip()] = LayerPrecision(word)
     example, column = (given.get(key, "").strip() for key in ("example", "column"))
     rounding = Rounding(**_typed(given.get("rounding", {}), flags))
     return Recipe(example, column.lower(), rounding, layers)

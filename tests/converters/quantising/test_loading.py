@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from jaxcross.converters.quantising.recipe import Precision, Recipe
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe
 from tests.converters.programs import floats
 from tests.converters.quantising.support import Case, conv, drawn, kernels, weights
 
@@ -38,7 +38,9 @@ def test_a_convolution_and_its_gradient_share_weights(name, shape, stride, group
     assert case.summary.weights["int8"] > 0.9
 
 
-@pytest.mark.parametrize("precision", [Precision.FLOAT32, Precision.FP16, Precision.WEIGHTS])
+@pytest.mark.parametrize(
+    "precision", [LayerPrecision.FLOAT32, LayerPrecision.FP16, LayerPrecision.WEIGHTS]
+)
 def test_onnx_runtime_leaves_a_float_layer_between_static_ones_alone(precision, tmp_path):
     arrays = [weights(3, 3, 8, 8, seed=seed) for seed in range(3)]
     case = Case(lambda a, b, c, x: conv(conv(conv(x, a), b), c), arrays, drawn(1, 8, 8, 8))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxcross.converters.ir.interpreter import interpret
-from jaxcross.converters.quantising.recipe import Precision, Recipe, Rounding
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe, Rounding
 from tests.converters.programs import floats, started
 from tests.converters.quantising.support import Case, conv, drawn, kernels, snr_db, weights
 
@@ -205,9 +205,9 @@ def test_only_static_int8_needs_calibration_inputs(tmp_path):
 
 
 @pytest.mark.parametrize("name", INT8)
-@pytest.mark.parametrize("precision", list(Precision))
+@pytest.mark.parametrize("precision", list(LayerPrecision))
 def test_a_recipe_gives_any_layer_any_precision(name, precision, tmp_path):
     for index, (case, layer) in enumerate([(mlp(), "matmul#1"), (resnet(), "conv2d#2")]):
         assert case.run(name, tmp_path / str(index), Recipe(layers={layer: precision})) > 18
         kept = {each.name for each in case.summary.kept}
-        assert kept == (set() if precision is Precision.INT8 else {layer})
+        assert kept == (set() if precision is LayerPrecision.INT8 else {layer})

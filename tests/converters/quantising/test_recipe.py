@@ -5,13 +5,19 @@ import pytest
 from flax import nnx
 
 import jaxcross
-from jaxcross.converters.quantising.recipe import Precision, Recipe, RecipeError, Recipes, Rounding
+from jaxcross.converters.quantising.recipe import (
+    LayerPrecision,
+    Recipe,
+    RecipeError,
+    Recipes,
+    Rounding,
+)
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from tests.converters.programs import started
 
 NAMES = ["Net/block.0/dense", "Net/block.1/dense", "Net/head#1", "Net/head#2", "a[0]"]
-RECIPE = Recipe("net", "onnx+int8", Rounding(compensation=True), {'Net/"x".0': Precision.FP16})
+RECIPE = Recipe("net", "onnx+int8", Rounding(compensation=True), {'Net/"x".0': LayerPrecision.FP16})
 
 
 def read(folder, content):
@@ -27,7 +33,7 @@ def test_reads_what_it_wrote_however_that_was_saved(tmp_path):
 
 def test_version_1_still_opens(tmp_path):
     text = 'format_version = 1\n[rounding]\nclipping = false\n[layers]\n"a/b" = "int8_weights"'
-    assert read(tmp_path, text) == Recipe("", "", Rounding(False), {"a/b": Precision.WEIGHTS})
+    assert read(tmp_path, text) == Recipe("", "", Rounding(False), {"a/b": LayerPrecision.WEIGHTS})
 
 
 @pytest.mark.parametrize(
@@ -61,14 +67,14 @@ def test_a_bad_file_is_refused_with_its_cause(content, cause, tmp_path):
     ],
 )
 def test_a_name_stands_for_a_layer_a_module_or_a_glob(pattern, matched):
-    assert [*Recipe(layers={pattern: Precision.FP16}).precisions(NAMES)] == [
+    assert [*Recipe(layers={pattern: LayerPrecision.FP16}).precisions(NAMES)] == [
         NAMES[i] for i in matched
     ]
 
 
 def test_a_name_of_no_layer_is_an_error_with_the_nearest():
     with pytest.raises(RecipeError, match=r"'Net/block\.2', no layer .* nearest are Net/block"):
-        Recipe(layers={"Net/block.2": Precision.FP16}).precisions(NAMES)
+        Recipe(layers={"Net/block.2": LayerPrecision.FP16}).precisions(NAMES)
 
 
 def test_a_folder_gives_each_cell_its_own(tmp_path):
