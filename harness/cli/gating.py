@@ -13,6 +13,7 @@ from jaxcross.harness.cli.arguments import Arguments, program
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.destination import local_path
 from jaxcross.reports import files, matrix, words
+from jaxcross.reports.former_names import current_name
 from jaxcross.reports.gate.baseline import Baseline
 from jaxcross.reports.gate.read import parse_baseline, read_baseline
 from jaxcross.reports.gate.verdict import judge
@@ -65,7 +66,8 @@ class Gating:
             gone_rows = f" ({words.some(update.rows_removed)})" if update.rows_removed else ""
             remark += f" Rows: {update.rows_added} added, {update.rows_changed} changed, "
             remark += f"{len(update.rows_removed)} removed{gone_rows}."
-        if gone := [c for c in current.converters or () if c not in (updated.converters or ())]:
+        kept = set(map(current_name, updated.converters or ()))
+        if gone := [name for name in current.converters or () if current_name(name) not in kept]:
             remark += f" No longer expected: {', '.join(gone)}."
         return updated, remark
 

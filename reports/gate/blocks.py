@@ -13,7 +13,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Block:
+class TomlBlock:
     """The text from one `[[header]]` to the next. The first block is what precedes them all.
 
     Attributes:
@@ -32,7 +32,7 @@ class Block:
         return self.line + (self.text.count("\n", 0, match.start()) if match else 0)
 
 
-def split(text: str) -> list[Block]:
+def split(text: str) -> list[TomlBlock]:
     """Cuts valid TOML into blocks whose texts add up to it."""
     blocks = []
     start, line = 0, 1
@@ -41,6 +41,6 @@ def split(text: str) -> list[Block]:
             data = tomllib.loads(text[start:end])
         except tomllib.TOMLDecodeError:
             continue  # The brackets stand inside a string or an array.
-        blocks.append(Block(text[start:end], line, data))
+        blocks.append(TomlBlock(text[start:end], line, data))
         start, line = end, line + text.count("\n", start, end)
     return blocks

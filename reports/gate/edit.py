@@ -24,7 +24,7 @@ def new_entry(kind: str, values: Values) -> str:
 
 
 def with_values(block: str, values: Values) -> str:
-    """An entry's text with these keys set."""
+    """Returns an entry's text with these keys set."""
     body, tail = split_tail(block)
     document = tomlkit.parse(body)
     ((table,),) = document.values()
@@ -38,8 +38,18 @@ def with_values(block: str, values: Values) -> str:
     return document.as_string() + tail
 
 
+def with_list(head: str, key: str, wanted: Sequence[str]) -> str:
+    """Sets a list at the top of the file. Items that stay keep their lines and comments."""
+    document = tomlkit.parse(head)
+    if isinstance(listed := document[key], Array):
+        _edit_list(listed, wanted)
+    else:
+        document[key] = list(wanted)
+    return document.as_string()
+
+
 def split_tail(block: str) -> tuple[str, str]:
-    """Cuts off the comments and blank lines at a block's end, which speak of the next entry."""
+    """Cuts off the comments and blank lines at a block's end, which belong to the next entry."""
     lines = (block if block.endswith("\n") else f"{block}\n").split("\n")[:-1]
     end = len(lines)
     while end and lines[end - 1].lstrip()[:1] in ("", "#") and _is_toml(lines[: end - 1]):
@@ -49,7 +59,7 @@ def split_tail(block: str) -> tuple[str, str]:
 
 
 def comments(block: str) -> str:
-    """The comment lines of a removed entry. Those at its end speak of the next one."""
+    """Returns the comment lines of an entry that is removed, which may be about the next."""
     (tables,) = tomlkit.parse(block).values()
     return "".join(_comment_lines(tables[0]))
 

@@ -14,7 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from jaxcross.reports.errors import ReportError, suggest
 from jaxcross.reports.files import read_text
 from jaxcross.reports.gate import blocks
-from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation, KnownRow
+from jaxcross.reports.gate.baseline import Baseline, BudgetEntry, ExpectEntry, RowEntry
 from jaxcross.reports.results import Status
 from jaxcross.reports.signatures import Leaf, parse_leaf
 
@@ -35,7 +35,7 @@ def parse_baseline(text: str, name: str = "baseline") -> Baseline:
     head, *entries = blocks.split(text)
     settings = _fields(head, head.data, _SETTINGS, name)
     expectations, budgets = [], []
-    rows: dict[str, KnownRow] = {}
+    rows: dict[str, RowEntry] = {}
     for block in entries:
         for kind, (table, *_) in _fields(block, block.data, _KINDS, name).items():
             values = _fields(block, table, _KEYS[kind], name)
@@ -46,7 +46,7 @@ def parse_baseline(text: str, name: str = "baseline") -> Baseline:
                     lack = f"this [[{kind}]] has no {' or '.join(needed)}.{hint}"
                     raise ReportError(f"{name}:{block.line}: {lack}")
             if kind == "row":
-                row = KnownRow(line=block.line, **values)
+                row = RowEntry(line=block.line, **values)
                 if (first := rows.setdefault(row.example, row)) is not row:
                     raise ReportError(
                         f"{name}:{block.line}: {row.example} already has a [[row]], at line "
@@ -60,23 +60,23 @@ def parse_baseline(text: str, name: str = "baseline") -> Baseline:
             if kind == "expect":
                 expectations.append(_expectation(block, values, name))
             else:
-                budgets.append(Budget(line=block.line, **values))
+                budgets.append(BudgetEntry(line=block.line, **values))
     converters = settings.get("converters")
     return Baseline(name, text, converters, tuple(expectations), tuple(budgets), (*rows.values(),))
 
 
-def _expectation(block: blocks.Block, values: dict[str, Any], name: str) -> Expectation:
+def _expectation(block: blocks.TomlBlock, values: dict[str, Any], name: str) -> ExpectEntry:
     statuses = values.pop("status", (Status.PASS,))
     if values.get("caveats") and Status.PASS not in statuses:
         raise ReportError(
             f"{name}:{block.line_of('caveats')}: caveats belong to a cell that passes. Remove "
             'them, or add "pass" to the status.'
         )
-    return Expectation(line=block.line, statuses=statuses, **values)
+    return ExpectEntry(line=block.line, statuses=statuses, **values)
 
 
 def _fields(
-    block: blocks.Block, table: Mapping[str, Any], readers: Mapping[str, _Reader], name: str
+    block: blocks.TomlBlock, table: Mapping[str, Any], readers: Mapping[str, _Reader], name: str
 ) -> dict[str, Any]:
     values = {}
     for key, value in table.items():

@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 
 from jaxcross.reports import signatures, sources
-from jaxcross.reports.gate.baseline import Baseline, KnownRow
+from jaxcross.reports.gate.baseline import Baseline, RowEntry
 from jaxcross.reports.results import ExampleInfo, Results, SourceInfo
 
 
-class Rows:
+class RowMatcher:
     """Resolves `[[row]]` entries against one run's rows and harness files."""
 
     def __init__(self, baseline: Baseline, results: Results) -> None:
@@ -21,7 +21,7 @@ class Rows:
         self._whole = {self._name(source) for source in sources.whole_sources(results)}
         self._loaded = {self._name(source) for source in results.run.sources}
 
-    def vanished(self) -> list[KnownRow]:
+    def vanished(self) -> list[RowEntry]:
         """The entries whose rows the run lacks, though it took all that their source gives."""
         return [
             entry
@@ -31,7 +31,7 @@ class Rows:
             and entry.example not in self._present
         ]
 
-    def stale(self) -> list[KnownRow]:
+    def stale(self) -> list[RowEntry]:
         """The entries that no run can be held to, as their harness file does not exist."""
         folder, registered = self._baseline.folder, {*self._results.run.registered_examples}
         return [
@@ -44,9 +44,9 @@ class Rows:
             and not os.path.exists(folder / _file_of(entry.harness_file))
         ]
 
-    def changed(self) -> list[tuple[KnownRow, list[str]]]:
+    def changed(self) -> list[tuple[RowEntry, list[str]]]:
         """The entries whose rows have another signature, each with the differences."""
-        found: dict[KnownRow, list[str]] = {}
+        found: dict[RowEntry, list[str]] = {}
         for row in self._results.examples:
             if row.signature and (entry := self._entry(row)):
                 for side, was, now in (
@@ -58,7 +58,7 @@ class Rows:
                         found.setdefault(entry, []).extend(said)
         return [(entry, list(dict.fromkeys(said))) for entry, said in found.items() if said]
 
-    def recorded(self) -> list[KnownRow]:
+    def recorded(self) -> list[RowEntry]:
         """An entry for each of the run's rows as it now is. A new one has line 0."""
         if not self._results.run.sources:  # The results are older than `[[row]]`.
             return []
@@ -68,7 +68,7 @@ class Rows:
         entries = {}
         for row in self._results.examples:
             name, known = sources.registered_name(row), self._entry(row)
-            entry = known or KnownRow(line=0, example=name, default=False)
+            entry = known or RowEntry(line=0, example=name, default=False)
             owner = owners.get(name)
             # FILE:FUNCTION picks one of the file's rows, which stays the file's.
             if owner is not None and not (known and _picks_from(owner, known.harness_file)):
@@ -82,7 +82,7 @@ class Rows:
             entries[entry.example] = entry
         return list(entries.values())
 
-    def _entry(self, row: ExampleInfo) -> KnownRow | None:
+    def _entry(self, row: ExampleInfo) -> RowEntry | None:
         return self._entries.get(sources.registered_name(row))
 
     def _name(self, source: SourceInfo) -> str:

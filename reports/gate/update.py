@@ -10,9 +10,12 @@ import tomlkit
 
 from jaxcross.reports import matrix, words
 from jaxcross.reports.gate import blocks, edit
-from jaxcross.reports.gate.baseline import Baseline, Expectation, KnownRow, Scope
-from jaxcross.reports.gate.rows import Rows
+from jaxcross.reports.gate.baseline import Baseline, ExpectEntry, RowEntry
+from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.renaming import with_current_names
+from jaxcross.reports.gate.rows import RowMatcher
 from jaxcross.reports.gate.verdict import allowed, expected_converters
+from jaxcross.reports.matrix import Place
 from jaxcross.reports.results import CellResult, Results, Status
 
 _HEADER = """\
@@ -42,11 +45,19 @@ class Update:
 
 @dataclass(frozen=True)
 class _Edits:
-    """The text of each new entry, and by their lines the entries that change and that go."""
+    """The text of each new entry, and the lines of the entries that change or go."""
 
     added: Sequence[str]
     changed: Mapping[int, edit.Values]
     removed: set[int]
+
+    def applied_to(self, block: blocks.TomlBlock) -> str:
+        """Returns the new text of an existing entry. A removed one leaves its comments."""
+        if block.line in self.removed:
+            return edit.comments(block.text)
+        if block.line in self.changed:
+            return edit.with_values(block.text, self.changed[block.line])
+        return block.text
 
 
 @dataclass(frozen=True)
@@ -56,40 +67,25 @@ class _Outcome:
     statuses: tuple[Status, ...] = (Status.PASS,)
     caveats: frozenset[str] = frozenset()
 
+    def set_in(self, entry: ExpectEntry) -> ExpectEntry:
+        """Returns the entry with this outcome in the place of its own."""
+        return dataclasses.replace(entry, statuses=self.statuses, caveats=tuple(self.caveats))
+
 
 def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool = False) -> Update:
-    """Records the run. What the baseline says of any cell without a verdict stays as it is.
+    """Edits the baseline to expect the run. What it says of cells without a verdict stays.
 
     Stale entries go only on request: they may belong to a harness file that was not loaded.
     """
-    scope = Scope(results)
-    cells = _cell_edits(baseline, results, scope, remove_stale)
+    has_crlf = "\r\n" in baseline.text
+    baseline = dataclasses.replace(baseline, text=baseline.text.replace("\r\n", "\n") or _HEADER)
+    baseline = with_current_names(baseline, results)
+    matcher = Matcher(baseline, results)
+    cells = _cell_edits(baseline, results, matcher, remove_stale)
     rows = _row_edits(baseline, results, remove_stale)
-    changed, removed = {**cells.changed, **rows.changed}, cells.removed | rows.removed
-
-    head, *rest = blocks.split(baseline.text.replace("\r\n", "\n") or _HEADER)
-    texts = [_with_converters(head.text, _converters(baseline, results, scope, remove_stale))]
-    for block in rest:
-        if block.line in removed:
-            texts.append(edit.comments(block.text))
-        elif block.line in changed:
-            texts.append(edit.with_values(block.text, changed[block.line]))
-        else:
-            texts.append(block.text)
-    # New expectations go above the rows that end the file, where a reader will see them.
-    end = max((i for i, block in enumerate(rest, 1) if "row" not in block.data), default=0) + 1
-    text, below = "".join(texts[:end]), "".join(texts[end:])
-    if cells.added:
-        text, tail = edit.split_tail(text) if below else (text, "")
-        text = _extended(text, cells.added) + ("\n" if below else "") + tail.lstrip("\n")
-    text += below
-    if rows.added or removed:
-        about = "" if _ABOUT_ROWS in text or baseline.rows else _ABOUT_ROWS
-        text = _extended(text, [about + first for first in rows.added[:1]] + [*rows.added[1:]])
-    if "\r\n" in baseline.text:
-        text = text.replace("\n", "\r\n")
+    text = _edited(baseline, _converters(baseline, results, matcher, remove_stale), cells, rows)
     return Update(
-        text,
+        text.replace("\n", "\r\n") if has_crlf else text,
         len(cells.added),
         len(cells.changed),
         len(cells.removed),
@@ -99,36 +95,43 @@ def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool 
     )
 
 
+def _edited(baseline: Baseline, converters: Sequence[str], cells: _Edits, rows: _Edits) -> str:
+    """Applies the edits to the baseline's text."""
+    head, *entries = blocks.split(baseline.text)
+    texts = [_with_converters(head.text, converters)]
+    texts += [(rows if "row" in block.data else cells).applied_to(block) for block in entries]
+    # New expectations go above the rows that end the file, where a reader will see them.
+    end = max((i for i, block in enumerate(entries, 1) if "row" not in block.data), default=0) + 1
+    text = _inserted("".join(texts[:end]), cells.added, "".join(texts[end:]))
+    if rows.added or rows.removed or cells.removed:
+        about = "" if _ABOUT_ROWS in text or baseline.rows else _ABOUT_ROWS
+        text = _extended(text, [about + first for first in rows.added[:1]] + [*rows.added[1:]])
+    return text
+
+
+def _inserted(above: str, entries: Sequence[str], below: str) -> str:
+    """Puts new entries between two texts. The comments that end `above` stay with `below`."""
+    if not entries:
+        return above + below
+    if not below:
+        return _extended(above, entries)
+    above, comments = edit.split_tail(above)
+    return _extended(above, entries) + "\n" + comments.lstrip("\n") + below
+
+
 def _extended(text: str, entries: Sequence[str]) -> str:
     return "\n".join([text.rstrip("\n") + "\n", *entries])
 
 
-def _cell_edits(baseline: Baseline, results: Results, scope: Scope, prune: bool) -> _Edits:
+def _cell_edits(baseline: Baseline, results: Results, matcher: Matcher, prune: bool) -> _Edits:
     cells = {p: c for p, c in matrix.by_place(results).items() if c.status != Status.UNAVAILABLE}
-    entries = {entry.line: entry for entry in baseline.expectations}
-    governing = scope.governing(entries.values())
+    governing = matcher.governing(baseline.expectations)
+    edited = _new_outcomes(governing, cells)
+    entries = [edited.get(e.line, _outcome(e)).set_in(e) for e in baseline.expectations]
+    removed = _needless(edited, entries, governing, matcher)
+    removed |= {entry.line for entry in baseline.cell_entries if prune and matcher.staleness(entry)}
 
-    # An entry is edited if this run gave all of its cells one outcome that it does not allow.
-    edited = {}
-    for line, places in matrix.group(governing, lambda place: governing[place].line).items():
-        entry = entries[line]
-        wanted, *others = {_allowing(cells[p], entry) if p in cells else None for p in places}
-        if wanted and not others and wanted != _outcome(entry):
-            edited[line] = wanted
-            entries[line] = dataclasses.replace(
-                entry, statuses=wanted.statuses, caveats=tuple(wanted.caveats)
-            )
-
-    # One that now expects a clean pass goes, unless it is an exception to a wider entry.
-    mended = {line for line, outcome in edited.items() if outcome == _Outcome()}
-    beneath = scope.governing(entry for line, entry in entries.items() if line not in mended)
-    for place, entry in governing.items():
-        if Status.PASS not in allowed(wider := beneath.get(place)) or _outcome(wider).caveats:
-            mended.discard(entry.line)
-    every = (*baseline.expectations, *baseline.budgets)
-    removed = mended | {entry.line for entry in every if prune and scope.staleness(entry)}
-
-    governing = scope.governing(entry for line, entry in entries.items() if line not in removed)
+    governing = matcher.governing(entry for entry in entries if entry.line not in removed)
     added = [
         _new_entry(cell, governing.get(place))
         for place, cell in cells.items()
@@ -138,12 +141,43 @@ def _cell_edits(baseline: Baseline, results: Results, scope: Scope, prune: bool)
     return _Edits(added, changed, removed)
 
 
-def _outcome(entry: Expectation | None) -> _Outcome:
+def _new_outcomes(
+    governing: Mapping[Place, ExpectEntry], cells: Mapping[Place, CellResult]
+) -> dict[int, _Outcome]:
+    """Finds, by line, each entry whose cells all ran and had one outcome that it does not allow."""
+    found = {}
+    for line, places in matrix.group(governing, lambda place: governing[place].line).items():
+        entry = governing[places[0]]
+        wanted, *others = {_allowing(cells[p], entry) if p in cells else None for p in places}
+        if wanted and not others and wanted != _outcome(entry):
+            found[line] = wanted
+    return found
+
+
+def _needless(
+    edited: Mapping[int, _Outcome],
+    entries: Sequence[ExpectEntry],
+    governing: Mapping[Place, ExpectEntry],
+    matcher: Matcher,
+) -> set[int]:
+    """Finds the edited entries that now expect a clean pass, and are no exception to another."""
+    lines = {line for line, outcome in edited.items() if outcome == _Outcome()}
+    beneath = matcher.governing(entry for entry in entries if entry.line not in lines)
+    for place, entry in governing.items():
+        if Status.PASS not in allowed(wider := beneath.get(place)) or _outcome(wider).caveats:
+            lines.discard(entry.line)
+    return lines
+
+
+def _outcome(entry: ExpectEntry | None) -> _Outcome:
     return _Outcome(entry.statuses, frozenset(entry.caveats)) if entry else _Outcome()
 
 
-def _allowing(cell: CellResult, entry: Expectation | None) -> _Outcome:
-    """A list of statuses marks a known flake, of which one run shows only one side."""
+def _allowing(cell: CellResult, entry: ExpectEntry | None) -> _Outcome:
+    """Returns the outcome that an entry needs in order to allow the cell.
+
+    A list of statuses marks a known flake, of which one run shows only one side, so it only grows.
+    """
     statuses = allowed(entry)
     if cell.status not in statuses:
         statuses = (*statuses, cell.status) if len(statuses) > 1 else (cell.status,)
@@ -160,8 +194,8 @@ def _values(outcome: _Outcome) -> edit.Values:
     }
 
 
-def _new_entry(cell: CellResult, wider: Expectation | None) -> str:
-    """An entry for one cell. It takes the versions of the one that it makes an exception to."""
+def _new_entry(cell: CellResult, wider: ExpectEntry | None) -> str:
+    """Writes an entry for one cell, with the versions of the entry that it is an exception to."""
     reason = cell.caveats[0].message if matrix.caveat_kinds(cell) else matrix.cause_of(cell)
     values = {
         "example": cell.example,
@@ -174,7 +208,7 @@ def _new_entry(cell: CellResult, wider: Expectation | None) -> str:
 
 
 def _row_edits(baseline: Baseline, results: Results, prune: bool) -> _Edits:
-    rows, known = Rows(baseline, results), set(baseline.rows)
+    rows, known = RowMatcher(baseline, results), set(baseline.rows)
     recorded = [row for row in rows.recorded() if row not in known]
     return _Edits(
         [edit.new_entry("row", _row_values(row)) for row in recorded if not row.line],
@@ -183,7 +217,7 @@ def _row_edits(baseline: Baseline, results: Results, prune: bool) -> _Edits:
     )
 
 
-def _row_values(row: KnownRow) -> edit.Values:
+def _row_values(row: RowEntry) -> edit.Values:
     return {
         "example": row.example,
         "harness_file": row.harness_file or None,
@@ -193,32 +227,25 @@ def _row_values(row: KnownRow) -> edit.Values:
     }
 
 
-def _converters(baseline: Baseline, results: Results, scope: Scope, prune: bool) -> list[str]:
+def _converters(baseline: Baseline, results: Results, matcher: Matcher, prune: bool) -> list[str]:
+    """Returns the baseline's new list of columns: those that it had, and those that ran."""
     listed = baseline.converters
     if listed is None:  # The new list takes over from the names in the entries.
-        named = expected_converters(baseline)
-        knows = bool(results.run.registered_converters)
-        listed = tuple(name for name in named if knows and not scope.is_gone(name))
-    ran = [cell.converter for cell in results.cells if cell.status != Status.UNAVAILABLE]
+        named = expected_converters(baseline) if results.run.registered_converters else ()
+        listed = tuple(name for name in named if not matcher.is_gone(name))
+    ran = {cell.converter: None for cell in results.cells if cell.status != Status.UNAVAILABLE}
+    known = set(map(matcher.column, listed))
     return [
         name
-        for name in dict.fromkeys([*listed, *ran])
-        if name not in results.left_out and not (prune and scope.is_gone(name))
+        for name in dict.fromkeys([*listed, *(name for name in ran if name not in known)])
+        if matcher.column(name) not in results.left_out and not (prune and matcher.is_gone(name))
     ]
 
 
 def _with_converters(head: str, names: Sequence[str]) -> str:
-    document = tomlkit.parse(head)
-    listed = document.get("converters")
-    if listed is None:
+    if "converters" not in tomlkit.parse(head):
         # A comment right above the first entry belongs to that entry, so the list goes before it.
         top, gap, attached = head.rpartition("\n\n")
         setting = tomlkit.dumps({"converters": tomlkit.item(list(names)).multiline(len(names) > 5)})
         return f"{top}{gap}{_ABOUT_CONVERTERS}{setting}\n{attached}"
-    if isinstance(listed, str):
-        document["converters"] = list(names)
-    else:
-        for name in [name for name in listed if name not in names]:
-            listed.remove(name)
-        listed.extend([name for name in names if name not in listed])
-    return document.as_string()
+    return edit.with_list(head, "converters", names)

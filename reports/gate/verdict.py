@@ -1,13 +1,15 @@
-"""The gate: a run held against its baseline. docs/ci.md has its truth table."""
+"""The gate: compares a run with its baseline. docs/ci.md has its truth table."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from jaxcross.reports import matrix, signatures, sources, words
-from jaxcross.reports.gate.baseline import Baseline, Budget, Expectation, Scope
-from jaxcross.reports.gate.rows import Rows
+from jaxcross.reports.gate.baseline import Baseline, BudgetEntry, ExpectEntry
+from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.rows import RowMatcher
+from jaxcross.reports.matrix import Place
 from jaxcross.reports.results import (
     CellResult,
     Change,
@@ -52,45 +54,31 @@ def judge(
 
     `update_command` is kept in the outcome only if running it would settle a change.
     """
-    scope = Scope(results)
-    governing = scope.governing(baseline.expectations)
-    cells = matrix.by_place(results)
-    found = [*_dropped(results, baseline), *_stale(baseline, scope), *_rows(results, baseline)]
-    empty = matrix.checks_nothing(results)
-    if empty and not matrix.places(results):
-        found.append((ChangeKind.NO_RESULT, "*", "*", words.NO_CELLS))
-    known = []
-    for place in matrix.places(results):
-        cell, entry = cells.get(place), governing.get(place)
-        if cell is None:
-            found.append((ChangeKind.NO_RESULT, *place, "The cell was selected, and did not run."))
-        elif kind := compare(cell.status, allowed(entry)):
-            found.append((kind, *place, _detail(cell, entry)))
-        elif entry and cell.status != Status.PASS:
-            known.append(KnownFailure(*place, entry.reason))
-        if cell and cell.status == Status.PASS:
-            found += _caveats(cell, entry)
-    for budget in baseline.budgets:
-        for place in scope.cells(budget):
-            if place in cells and cells[place].status.is_ok:
-                found += _over_budget(cells[place], budget)
+    matcher = Matcher(baseline, results)
+    governing = matcher.governing(baseline.expectations)
+    found = [
+        *_dropped(results, baseline, matcher),
+        *_stale(baseline, matcher),
+        *_rows(results, baseline),
+        *_cells(results, governing),
+        *_budgets(results, baseline, matcher),
+    ]
     found.sort(key=lambda item: list(ChangeKind).index(item[0]))
     fails = dict.fromkeys(_STRICT_ONLY, strict) | {ChangeKind.NEW_CAVEAT: fail_on_caveat}
     changes = tuple(Change(*item, fails=fails.get(item[0], True)) for item in found)
-    recordable = (
-        results.complete and not empty and any(change.kind in _RECORDABLE for change in changes)
-    )
+    can_update = results.complete and not matrix.checks_nothing(results)
+    recordable = can_update and any(change.kind in _RECORDABLE for change in changes)
     return Gate(
         passed=results.complete and not any(change.fails for change in changes),
         baseline=baseline.name,
         changes=changes,
-        known_failures=tuple(known),
+        known_failures=tuple(_known_failures(results, governing)),
         update_command=tuple(update_command) if recordable else (),
     )
 
 
-def allowed(entry: Expectation | None) -> tuple[Status, ...]:
-    """The statuses that a cell may have. One without an entry must pass."""
+def allowed(entry: ExpectEntry | None) -> tuple[Status, ...]:
+    """Returns the statuses that a cell may have. A cell without an entry must pass."""
     return entry.statuses if entry else (Status.PASS,)
 
 
@@ -105,13 +93,37 @@ def compare(status: Status, expected: Sequence[Status]) -> ChangeKind | None:
     return ChangeKind.NEW_FAILURE if all(s.is_ok for s in expected) else ChangeKind.OTHER_FAILURE
 
 
-def _detail(cell: CellResult, entry: Expectation | None) -> str:
+def _cells(results: Results, governing: Mapping[Place, ExpectEntry]) -> Iterator[_Found]:
+    cells, places = matrix.by_place(results), matrix.places(results)
+    if not places and matrix.checks_nothing(results):
+        yield ChangeKind.NO_RESULT, "*", "*", words.NO_CELLS
+    for place in places:
+        cell, entry = cells.get(place), governing.get(place)
+        if cell is None:
+            yield ChangeKind.NO_RESULT, *place, "The cell was selected, and did not run."
+            continue
+        if kind := compare(cell.status, allowed(entry)):
+            yield kind, *place, _detail(cell, entry)
+        if cell.status == Status.PASS:
+            yield from _caveats(cell, entry)
+
+
+def _known_failures(
+    results: Results, governing: Mapping[Place, ExpectEntry]
+) -> Iterator[KnownFailure]:
+    for place, cell in matrix.by_place(results).items():
+        entry = governing.get(place)
+        if entry and cell.status != Status.PASS and not compare(cell.status, entry.statuses):
+            yield KnownFailure(*place, entry.reason)
+
+
+def _detail(cell: CellResult, entry: ExpectEntry | None) -> str:
     line = f" (line {entry.line})" if entry else ""
     detail = f"Expected {' or '.join(allowed(entry))}{line}, got {cell.status}"
     return f"{detail}: {words.brief(matrix.cause_of(cell))}" if cell.message else f"{detail}."
 
 
-def _caveats(cell: CellResult, entry: Expectation | None) -> Iterator[_Found]:
+def _caveats(cell: CellResult, entry: ExpectEntry | None) -> Iterator[_Found]:
     place, expected = (cell.example, cell.converter), entry.caveats if entry else ()
     for said in words.caveats_beyond(cell, expected):
         yield ChangeKind.NEW_CAVEAT, *place, said
@@ -121,7 +133,7 @@ def _caveats(cell: CellResult, entry: Expectation | None) -> Iterator[_Found]:
 
 
 def _rows(results: Results, baseline: Baseline) -> Iterator[_Found]:
-    rows = Rows(baseline, results)
+    rows = RowMatcher(baseline, results)
     for entry in rows.vanished():
         why = sources.why_gone(entry.harness_file)
         yield ChangeKind.VANISHED_ROW, entry.example, "", f"Line {entry.line}: {why}"
@@ -137,23 +149,31 @@ def expected_converters(baseline: Baseline) -> tuple[str, ...]:
     """The baseline's list of columns or, where it has none, those that its entries name."""
     if baseline.converters is not None:
         return baseline.converters
-    entries = (*baseline.expectations, *baseline.budgets)
-    return tuple(dict.fromkeys(name for entry in entries for name in entry.converters))
+    named = (name for entry in baseline.cell_entries for name in entry.converters)
+    return tuple(dict.fromkeys(named))
 
 
-def _dropped(results: Results, baseline: Baseline) -> Iterator[_Found]:
-    for name in expected_converters(baseline):
+def _dropped(results: Results, baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+    for name in dict.fromkeys(map(matcher.column, expected_converters(baseline))):
         if name in results.left_out:
             yield ChangeKind.DROPPED_CONVERTER, "*", name, words.brief(results.left_out[name], 300)
 
 
-def _stale(baseline: Baseline, scope: Scope) -> Iterator[_Found]:
-    for entry in (*baseline.expectations, *baseline.budgets):
-        if why := scope.staleness(entry):
+def _stale(baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+    for entry in baseline.cell_entries:
+        if why := matcher.staleness(entry):
             names = ", ".join(entry.examples), ", ".join(entry.converters)
             yield ChangeKind.STALE_ENTRY, *names, f"Line {entry.line}: {why}"
-    for name in filter(scope.is_gone, baseline.converters or ()):
+    for name in filter(matcher.is_gone, baseline.converters or ()):
         yield ChangeKind.STALE_ENTRY, "*", name, "It is in `converters`, and is not registered."
+
+
+def _budgets(results: Results, baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+    cells = matrix.by_place(results)
+    for budget in baseline.budgets:
+        for place in matcher.cells(budget):
+            if place in cells and cells[place].status.is_ok:
+                yield from _over_budget(cells[place], budget)
 
 
 def _fallbacks(cell: CellResult) -> int | None:
@@ -162,7 +182,7 @@ def _fallbacks(cell: CellResult) -> int | None:
     return max(sum(op.count for op in cell.placement.fallbacks), int(cell.placement.falls_back))
 
 
-def _over_budget(cell: CellResult, budget: Budget) -> Iterator[_Found]:
+def _over_budget(cell: CellResult, budget: BudgetEntry) -> Iterator[_Found]:
     snr = cell.accuracy.snr_db if cell.accuracy else None
     ratio = cell.timing.jax_ratio if cell.timing else None
     drop = round(cell.metric.drop, 12) if cell.metric else None
