@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from jaxcross.reports import matrix, provenance, signatures, sources, words
 from jaxcross.reports.rerun import selection
@@ -14,67 +15,32 @@ from jaxcross.reports.results import (
     Environment,
     ExampleInfo,
     Results,
+    RunInfo,
     SourceInfo,
     Status,
 )
 
 _MAX_DISAGREEMENTS = 4
+# Each part's file name, and its results.
+_Parts: TypeAlias = Sequence[tuple[str, Results]]
 
 
-def merge(parts: Sequence[tuple[str, Results]]) -> Results:
-    """The results that one run would have written, from (file name, results) in any order.
+def merge(parts: _Parts) -> Results:
+    """Returns the results that one run would have written, from its parts in any order.
 
     If the parts do not make a whole, the result is incomplete and its reason says why.
     """
     parts = sorted(parts, key=lambda part: part[1].run.shard.index if part[1].run.shard else 0)
-    runs = [results for _, results in parts]
-    shards = [results.run.shard for results in runs if results.run.shard]
-    command = _shared_start([results.run.command for results in runs])
-    rows = {
-        row.name: _rerun_alone(row, r.run.command[len(command) :])
-        for r in runs
-        for row in r.examples
-    }
-    order = _unique([*(name for shard in shards for name in shard.all_examples), *rows])
-    columns = {column.name: column for results in runs for column in results.converters}
-    versions = matrix.group((c for r in runs for c in r.cells), lambda c: (c.example, c.converter))
-    merged = Results(
-        generated_at=max((results.generated_at for results in runs), key=_moment),
-        environment=_environment([results.environment for results in runs]),
-        run=dataclasses.replace(
-            runs[0].run,
-            command=command,
-            shard=None,
-            seconds=max((r.run.seconds for r in runs if r.run.seconds is not None), default=None),
-            peak_worker_bytes=max(r.run.peak_worker_bytes or 0 for r in runs) or None,
-            registered_examples=_unique(n for r in runs for n in r.run.registered_examples),
-            registered_converters=_unique(n for r in runs for n in r.run.registered_converters),
-            sources=tuple(_source([s for _, s in alike]) for alike in sources.namesakes(parts)),
-        ),
-        examples=tuple(rows.get(name) or ExampleInfo(name) for name in order),
-        converters=tuple(columns.values()),
-        left_out={n: why for r in runs for n, why in r.left_out.items() if n not in columns},
-        cells=tuple(min(cells, key=_standing) for cells in versions.values()),
-    )
+    merged = _combined(parts)
     problems = [
         *_shard_problems(parts),
-        *(f"{name} is incomplete: {r.incomplete_reason}" for name, r in parts if not r.complete),
-        *(
-            f"{name} holds no cells."
-            for name, r in parts
-            if r.complete and matrix.checks_nothing(r)
-        ),
-        *_disagreements(parts),
+        *_incomplete_parts(parts),
+        *_other_settings(parts),
         *_other_models(parts),
+        *_other_signatures(parts),
+        *_conflicts(parts),
+        *_missing_cells(merged),
     ]
-    if conflicts := [
-        f"{example} with {converter} ({' and '.join(statuses)})"
-        for (example, converter), cells in versions.items()
-        if len(statuses := _unique(cell.status for cell in cells)) > 1
-    ]:
-        problems.append(f"The parts conflict, and the worse is shown: {words.some(conflicts, 5)}.")
-    if lost := [" with ".join(place) for place in matrix.places(merged) if place not in versions]:
-        problems.append(f"No part has a result for {words.some(lost, 3)}.")
     return dataclasses.replace(
         merged,
         cells=tuple(matrix.by_place(merged).values()),
@@ -83,8 +49,54 @@ def merge(parts: Sequence[tuple[str, Results]]) -> Results:
     )
 
 
-def _unique(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
+def _combined(parts: _Parts) -> Results:
+    """Joins the parts' records. Of several results for one cell, the worst is kept."""
+    runs = [results for _, results in parts]
+    run = _run_info(parts)
+    columns = {column.name: column for results in runs for column in results.converters}
+    return Results(
+        generated_at=max((results.generated_at for results in runs), key=_moment),
+        environment=_environment([results.environment for results in runs]),
+        run=run,
+        examples=_rows(runs, run.command),
+        converters=tuple(columns.values()),
+        left_out={n: why for r in runs for n, why in r.left_out.items() if n not in columns},
+        cells=tuple(min(cells, key=_standing) for cells in _cells_by_place(parts).values()),
+    )
+
+
+def _run_info(parts: _Parts) -> RunInfo:
+    runs = [results.run for _, results in parts]
+    return dataclasses.replace(
+        runs[0],
+        command=_shared_start([run.command for run in runs]),
+        shard=None,
+        seconds=max((run.seconds for run in runs if run.seconds is not None), default=None),
+        peak_worker_bytes=max(run.peak_worker_bytes or 0 for run in runs) or None,
+        registered_examples=_unique(*(run.registered_examples for run in runs)),
+        registered_converters=_unique(*(run.registered_converters for run in runs)),
+        sources=tuple(_source([s for _, s in same]) for same in sources.namesakes(parts)),
+    )
+
+
+def _rows(runs: Sequence[Results], command: tuple[str, ...]) -> tuple[ExampleInfo, ...]:
+    """Returns the rows in the order of the whole run, with those of missing shards."""
+    rows = {
+        row.name: _rerun_alone(row, results.run.command[len(command) :])
+        for results in runs
+        for row in results.examples
+    }
+    order = _unique(*(r.run.shard.all_examples for r in runs if r.run.shard), rows)
+    return tuple(rows.get(name) or ExampleInfo(name) for name in order)
+
+
+def _cells_by_place(parts: _Parts) -> dict[matrix.Place, list[CellResult]]:
+    cells = (cell for _, results in parts for cell in results.cells)
+    return matrix.group(cells, lambda cell: (cell.example, cell.converter))
+
+
+def _unique(*lists: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(itertools.chain(*lists)))
 
 
 def _shared_start(commands: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
@@ -93,7 +105,7 @@ def _shared_start(commands: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
 
 
 def _rerun_alone(row: ExampleInfo, own_words: tuple[str, ...]) -> ExampleInfo:
-    """A row keeps the words that only its part was run with, such as a harness file."""
+    """Adds to a row's selection the flags that only its part had, such as a harness file."""
     if not own_words:
         return row
     return dataclasses.replace(row, select=(*own_words, *selection(row)))
@@ -104,7 +116,7 @@ def _standing(cell: CellResult) -> tuple[bool, bool, int]:
 
 
 def _source(alike: Sequence[SourceInfo]) -> SourceInfo:
-    """One harness file, from what each part knows of it."""
+    """Joins what the parts know of one harness file."""
     code = {path: digest for source in alike for path, digest in source.code.items()}
     return dataclasses.replace(
         alike[0],
@@ -130,7 +142,7 @@ def _environment(environments: Sequence[Environment]) -> Environment:
     )
 
 
-def _shard_problems(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
+def _shard_problems(parts: _Parts) -> Iterator[str]:
     shards = [(name, results.run.shard) for name, results in parts if results.run.shard]
     for count, of_count in matrix.group(shards, lambda pair: pair[1].count).items():
         given = matrix.group(of_count, lambda pair: pair[1].index)
@@ -144,7 +156,31 @@ def _shard_problems(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
         yield "The shards were cut from different selections of examples."
 
 
-def _disagreements(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
+def _incomplete_parts(parts: _Parts) -> Iterator[str]:
+    for name, results in parts:
+        if not results.complete:
+            yield f"{name} is incomplete: {results.incomplete_reason}"
+        elif matrix.checks_nothing(results):
+            yield f"{name} holds no cells."
+
+
+def _conflicts(parts: _Parts) -> Iterator[str]:
+    conflicts = [
+        f"{words.place(*place)} ({' and '.join(statuses)})"
+        for place, cells in _cells_by_place(parts).items()
+        if len(statuses := _unique(cell.status for cell in cells)) > 1
+    ]
+    if conflicts:
+        yield f"The parts conflict, and the worse is shown: {words.some(conflicts, 5)}."
+
+
+def _missing_cells(merged: Results) -> Iterator[str]:
+    cells = matrix.by_place(merged)
+    if missing := [words.place(*place) for place in matrix.places(merged) if place not in cells]:
+        yield f"No part has a result for {words.some(missing, 3)}."
+
+
+def _other_settings(parts: _Parts) -> Iterator[str]:
     stated = [(what, value, name) for name, r in parts for what, value in _settings(r).items()]
     for what, claims in matrix.group(stated, lambda claim: claim[0]).items():
         values = matrix.group(claims, lambda claim: claim[1])
@@ -153,7 +189,7 @@ def _disagreements(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
             yield f"The parts differ in {what}: {words.some(sides, 4)}."
 
 
-def _other_models(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
+def _other_models(parts: _Parts) -> Iterator[str]:
     found = list(provenance.disagreements(parts))
     for each in found[:_MAX_DISAGREEMENTS]:
         sides = [f"{digest} in {name}" for digest, name in each.runs.items()]
@@ -162,6 +198,9 @@ def _other_models(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
         yield f"They also differ in {words.some(rest, 3)}."
     if found:
         yield "Run every part from one checkout, on weights that are seeded or loaded."
+
+
+def _other_signatures(parts: _Parts) -> Iterator[str]:
     traced = [(r.name, r.signature) for _, part in parts for r in part.examples if r.signature]
     for row, ((_, first), *others) in matrix.group(traced, lambda pair: pair[0]).items():
         if said := [s for _, other in others for s in signatures.differences(first, other)]:
@@ -169,7 +208,7 @@ def _other_models(parts: Sequence[tuple[str, Results]]) -> Iterator[str]:
 
 
 def _settings(results: Results) -> Mapping[str, object]:
-    """What must be the same in every part that states it."""
+    """Returns the settings that must be the same in every part that states them."""
     run = results.run
     settings: dict[str, object] = {"the seed": run.seed, "the number of trials": run.trials}
     if run.shard:
