@@ -1,20 +1,22 @@
-"""What a converter's name says of its format, precision and runtime, and the order that gives."""
+"""A run's columns with their format, precision and runtime, in the order of the reports."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jaxcross.reports import matrix
-from jaxcross.reports.results import Results
+from jaxcross.reports.former_names import current_name
+from jaxcross.reports.results import ConverterInfo, Results
 
-# Each format's title, and its usual runtime.
+# jaxcross's own columns store their parts. These tables describe the others by their names: other
+# projects' converters, plugins, and the columns of results that an earlier release stored.
+# Each format's title, and its usual runtime:
 _FORMATS = {
     "onnx": ("ONNX", "ONNX Runtime"),
     "litert": ("LiteRT", "LiteRT"),
     "tfjs": ("TF.js", "TF.js in Node"),
     "tensorflow": ("TensorFlow", "TensorFlow"),
-    "openvino": ("OpenVINO", "OpenVINO"),
     "iree": ("IREE", "IREE"),
     "stablehlo": ("StableHLO", "XLA"),
 }
@@ -25,77 +27,58 @@ _RUNTIMES = {
     "gpu": "GPU delegate",
     "openvino": "OpenVINO",
 }
-# The names that are not FORMAT[+PRECISION][@RUNTIME]: what each would be called, and the other
-# project's converter that writes its file.
-_OLDER = {
+# The format that another project's converter writes, and what that converter is called:
+_THIRD_PARTY = {
     "jax2tf_xla": ("tensorflow", "jax2tf"),
-    "jax2tf_noxla": ("tensorflow", ""),
-    "jax2tfjs": ("tfjs", ""),
     "jax2tflite": ("litert", "TFLiteConverter"),
     "jax2tflite+flex": ("litert", "TFLiteConverter"),
-    "jax2tflite_noxla": ("litert", ""),
-    "jax2tflite_fp16": ("litert+fp16", ""),
-    "jax2tflite_int8": ("litert+int8", ""),
     "jax2onnx": ("onnx", "jax2onnx"),
-    "jax2onnx_noxla": ("onnx", ""),
+    "tensorflowjs": ("tfjs", "tensorflowjs"),
 }
 _NAME = re.compile(r"([^+@]+)(?:\+([^+@]+))?(?:@([^+@]+))?")
 _PRECISIONS = ("", "fp16", "int8", "int4")
 
 
-@dataclass(frozen=True)
-class Column:
-    """A converter. A plugin whose name starts with no format of ours is a format of its own.
-
-    Attributes:
-        format: As in a column's name, such as `onnx`. So are `precision` and `runtime`.
-        route: The other project's converter that writes the file, if ours does not.
-    """
-
-    name: str
-    format: str
-    precision: str = ""
-    runtime: str = ""
-    route: str = ""
-    lossy: bool = False
-
-    @property
-    def format_title(self) -> str:
-        """Such as `ONNX`."""
-        return _FORMATS.get(self.format, (self.format,))[0]
-
-    @property
-    def runtime_title(self) -> str:
-        """Such as `WebGPU` or `ONNX Runtime 1.17.3`. Empty for a plugin that names none."""
-        usual = _FORMATS.get(self.format, ("", ""))[1]
-        if not self.runtime or self.runtime[0].isdigit():
-            return f"{usual} {self.runtime}".strip()
-        return _RUNTIMES.get(self.runtime, self.runtime)
-
-    @property
-    def coarseness(self) -> int:
-        """0 for the model's own precision, and more for fewer bits."""
-        known = self.precision in _PRECISIONS
-        return _PRECISIONS.index(self.precision) if known else len(_PRECISIONS)
-
-
-def parse(name: str) -> Column:
-    """The column of that name."""
-    spelled, route = _OLDER.get(name, (name, ""))
-    if match := _NAME.fullmatch(spelled):
-        return Column(name, match[1], match[2] or "", match[3] or "", route)
-    return Column(name, name)
-
-
-def by_format(results: Results) -> dict[str, list[Column]]:
-    """The columns under each format's title: by precision, and the usual runtime first."""
-    found = (replace(parse(each.name), lossy=each.lossy) for each in results.converters)
+def by_format(results: Results) -> dict[str, list[ConverterInfo]]:
+    """Groups the columns by their format's title, in order of precision and then of runtime."""
+    groups = matrix.group(map(with_parts, results.converters), lambda column: column.format_title)
     return {
-        title: sorted(alike, key=lambda column: (column.coarseness, bool(column.runtime)))
-        for title, alike in matrix.group(found, lambda column: column.format_title).items()
+        title: sorted(columns, key=lambda column: (coarseness(column), bool(column.runtime)))
+        for title, columns in groups.items()
     }
 
 
-def by_name(results: Results) -> dict[str, Column]:
-    """The columns, in the order of `by_format`."""
-    return {column.name: column for alike in by_format(results).values() for column in alike}
+def by_name(results: Results) -> dict[str, ConverterInfo]:
+    """Returns the columns by name, in the order of `by_format`."""
+    return {column.name: column for columns in by_format(results).values() for column in columns}
+
+
+def coarseness(column: ConverterInfo) -> int:
+    """Ranks a column's precision: 0 for the model's own, and higher for fewer bits."""
+    known = column.precision in _PRECISIONS
+    return _PRECISIONS.index(column.precision) if known else len(_PRECISIONS)
+
+
+def with_parts(column: ConverterInfo) -> ConverterInfo:
+    """Fills in the parts of a column that stores none, from its name.
+
+    A plugin whose name starts with no known format counts as a format of its own.
+    """
+    if column.format:
+        return column
+    name, route = _THIRD_PARTY.get(column.name, (current_name(column.name), ""))
+    match = _NAME.fullmatch(name)
+    format_, precision, runtime = match.groups("") if match else (name, "", "")
+    title, usual_runtime = _FORMATS.get(format_, (format_, ""))
+    is_usual = not runtime or runtime[0].isdigit()  # A number is a release of the usual runtime.
+    runtime_title = f"{usual_runtime} {runtime}" if is_usual else _RUNTIMES.get(runtime, runtime)
+    return replace(
+        column,
+        format=format_,
+        precision=precision,
+        runtime=runtime,
+        format_title=title,
+        runtime_title=runtime_title.strip(),
+        route=route,
+        searchable=format_ in ("onnx", "litert") and precision in ("int8", "int4"),
+    )

@@ -15,7 +15,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 # Addresses, temporary folders, node numbers and shapes differ where the cause does not.
 _PARTICULARS = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\b\d+(?:(?:x|, ?)\d+)*(?:\b|(?=x))")
-_TRIAL = re.compile(r"\AIn trial \d+(?: \(.*?\))?: ")
 
 
 def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -72,7 +71,7 @@ def without_particulars(message: str) -> str:
 
 def cause_of(cell: CellResult) -> str:
     """The cell's message, less the trial that it starts with."""
-    return _TRIAL.sub("", cell.message)
+    return cell.cause or cell.message
 
 
 def passes(cells: Iterable[CellResult]) -> int:

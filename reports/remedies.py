@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jaxcross.reports import columns, matrix
-from jaxcross.reports.results import CaveatKind, CellResult, Results, Status
+from jaxcross.reports.columns import coarseness
+from jaxcross.reports.results import CaveatKind, CellResult, ConverterInfo, Results, Status
 from jaxcross.reports.words import Phrase, phrase
 
 
@@ -116,9 +117,8 @@ class Remedies:
         column = self._columns[cell.converter]
         fixed = self._passes(cell.example.partition("_[")[0], cell.converter)
         noisy = cell.status == Status.MISMATCH and column.lossy
-        searchable = column.format in ("onnx", "litert") and column.precision in ("int8", "int4")
         other = self._other_column(cell.example, column)
-        if noisy and (steps := [*([_SEARCH] if searchable else []), *other]):
+        if noisy and (steps := [*([_SEARCH] if column.searchable else []), *other]):
             return steps
         return [*other, *([_FIXED_SIZES] if fixed else []), *own, *_from_findings(cell)]
 
@@ -126,18 +126,18 @@ class Remedies:
         cell = self._cells.get((example, converter))
         return cell is not None and cell.status == Status.PASS
 
-    def _other_column(self, example: str, column: columns.Column) -> list[Step]:
+    def _other_column(self, example: str, column: ConverterInfo) -> list[Step]:
         """The nearest that passes in the same format and runtime, or our own if it was not run."""
         alike = [c for c in self._formats[column.format_title] if c.runtime == column.runtime]
         passing = [
             other
             for other in alike
-            if other.coarseness <= column.coarseness and self._passes(example, other.name)
+            if coarseness(other) <= coarseness(column) and self._passes(example, other.name)
         ]
         if passing:
             nearest = min(
                 passing,
-                key=lambda c: (bool(self._cells[example, c.name].caveats), -c.coarseness, c.route),
+                key=lambda c: (bool(self._cells[example, c.name].caveats), -coarseness(c), c.route),
             )
             step = _step("use `{}`", "Use `{}`, which passes.", nearest.name)
             return [replace(step, same_target=nearest.precision == column.precision)]

@@ -21,6 +21,7 @@ from jaxcross.reports.results import (
     ExampleInfo,
     Results,
 )
+from jaxcross.reports.upgrade import upgraded
 from jaxcross.reports.words import count
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def load(path: Path | str, name: str | None = None) -> Results:
     """Reads a results file, which messages call `name`. Refuses one that is damaged or too new."""
     text = read_text(Path(path), "results file")
     try:
-        return _with_rows_and_columns(_validate(Results, _of_this_format(parse_json(text))))
+        results = _validate(Results, _of_this_format(parse_json(text)))
+        return upgraded(_with_rows_and_columns(results))
     except ReportError as error:
         raise ReportError(f"Cannot use {name or path} as a results file: {error}") from error
 

@@ -17,6 +17,7 @@ from jaxcross.harness.matrix import destination
 from jaxcross.reports.diff.compare import Kind, compare
 from jaxcross.reports.diff.show import diff_markdown, print_diff
 from jaxcross.reports.files import write_atomically
+from jaxcross.reports.upgrade import aligned
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -37,7 +38,7 @@ def main(arguments: Arguments) -> ExitCode:
         raise UsageError("Name two runs: jaxcross diff OLD/results.json NEW/results.json")
     with contextlib.ExitStack() as downloads:
         old, new = (destination.fetch_part(n, downloads, with_files=False) for n in arguments.files)
-    diff = compare(old.results, new.results)
+    diff = compare(*aligned([old.results, new.results], merging=False))
     target = arguments.flags.markdown
     if target == "-":
         sys.stdout.write(diff_markdown(diff))

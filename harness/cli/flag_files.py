@@ -9,7 +9,9 @@ from pathlib import Path
 
 from jaxcross.harness.errors import UsageError
 from jaxcross.reports.files import read_text
+from jaxcross.reports.former_names import renamed_matches
 
+_CONVERTERS = ("--converters", "-converters")
 _MOST_WORDS, _LONGEST_LINE, _DEEPEST = 100_000, 100_000, 20
 # A value may hold spaces with no quotes around it. It ends at the next flag or at a comment.
 _END = r"(?:(?<!\s)\s++(?:(?=--\w)|#(?:\s.*)?$)|$)"
@@ -50,7 +52,15 @@ def _words_of(name: str, within: tuple[Path, ...]) -> list[str]:
         raise UsageError(f"Flag files include each other more than {_DEEPEST} deep, at {path}.")
     lines = enumerate(read_text(path, "flag file").splitlines(), 1)
     words = [word for number, line in lines for word in _split(line, f"{path}:{number}")]
-    return expand(words, (*within, real))
+    return expand(list(_with_renamed_columns(words)), (*within, real))
+
+
+def _with_renamed_columns(words: Sequence[str]) -> Iterator[str]:
+    """Adds to `--converters` the columns that its globs matched under their former names."""
+    for before, word in zip(["", *words], words, strict=False):
+        flag, _, value = (f"{before}={word}" if before in _CONVERTERS else word).partition("=")
+        globs = [p.strip() for p in value.split(",") if flag in _CONVERTERS and {*p} & {*"*?["}]
+        yield ",".join([word, *(name for glob in globs for name in renamed_matches(glob))])
 
 
 def _split(line: str, place: str) -> Iterator[str]:

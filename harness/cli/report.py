@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from absl import flags
@@ -20,6 +21,7 @@ from jaxcross.harness.matrix import destination
 from jaxcross.reports.folder import Part, remove_part
 from jaxcross.reports.merge import merge
 from jaxcross.reports.store import RESULTS_FILE
+from jaxcross.reports.upgrade import aligned
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -33,15 +35,12 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(arguments: Arguments) -> ExitCode:
     """Renders or merges the results."""
     names, remove = arguments.files, arguments.flags.remove_parts
-    if not names:
-        raise UsageError("Name the results: jaxcross report jaxcross-report/results.json")
-    if remove and (urls := [name for name in names if storage.is_remote(name)]):
-        raise UsageError(f"--remove_parts removes local files only, and {urls[0]} is a URL.")
+    _check_files(names, remove)
     outputs = publish.prepare(arguments, _from_the_merge(arguments) if remove else None)
     remote = storage.is_remote(outputs.output_dir)
     folder = None if remote else destination.local_path(outputs.output_dir)
     with contextlib.ExitStack() as downloads:
-        parts = [destination.fetch_part(name, downloads, with_files=True) for name in names]
+        parts = _fetch(names, downloads)
         merging = len(parts) > 1 or parts[0].results.run.shard is not None
         named = [(name, part.results) for name, part in zip(names, parts, strict=True)]
         results = merge(named) if merging else parts[0].results
@@ -53,13 +52,31 @@ def main(arguments: Arguments) -> ExitCode:
             )
         with signals.uninterrupted():
             code = publish.publish_parts(results, parts, outputs)
-            if remove and merging and whole:
-                for part in parts:
-                    remove_part(part, folder)
-            elif remove:
-                why = "nothing was merged" if whole else "the merge is incomplete"
-                print(f"Nothing is removed, as {why}.")
+            if remove:
+                _remove(parts, folder, merged=merging, whole=whole)
     return publish.exit_code(arguments, code if whole else ExitCode.GATE_FAILED)
+
+
+def _check_files(names: Sequence[str], remove: bool) -> None:
+    if not names:
+        raise UsageError("Name the results: jaxcross report jaxcross-report/results.json")
+    if remove and (urls := [name for name in names if storage.is_remote(name)]):
+        raise UsageError(f"--remove_parts removes local files only, and {urls[0]} is a URL.")
+
+
+def _fetch(names: Sequence[str], downloads: contextlib.ExitStack) -> list[Part]:
+    parts = [destination.fetch_part(name, downloads, with_files=True) for name in names]
+    runs = aligned([part.results for part in parts], merging=True)
+    return [replace(part, results=run) for part, run in zip(parts, runs, strict=True)]
+
+
+def _remove(parts: Sequence[Part], folder: Path | None, *, merged: bool, whole: bool) -> None:
+    if merged and whole:
+        for part in parts:
+            remove_part(part, folder)
+    else:
+        why = "nothing was merged" if whole else "the merge is incomplete"
+        print(f"Nothing is removed, as {why}.")
 
 
 def _holds(parts: Sequence[Part], path: Path) -> bool:

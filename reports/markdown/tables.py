@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from jaxcross.reports import columns, escape, matrix
 from jaxcross.reports.markdown import paging
-from jaxcross.reports.results import CellResult, Results
+from jaxcross.reports.results import CellResult, ConverterInfo, Results
 
 # More columns than this make GitHub scroll sideways, which takes the rows' names out of sight.
 MAX_COLUMNS = 7
@@ -59,7 +59,7 @@ def grid(results: Results, show: Callable[[CellResult | None], str], align: str)
     return "\n\n".join(tables)
 
 
-def _pieces(results: Results) -> Iterator[list[columns.Column]]:
+def _pieces(results: Results) -> Iterator[list[ConverterInfo]]:
     """The columns of each format. Too many for one table are parted between precisions."""
     for alike in columns.by_format(results).values():
         if len(alike) <= MAX_COLUMNS:

@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 from jaxcross.reports import escape, matrix, words
 from jaxcross.reports.causes import Case, Cause
-from jaxcross.reports.columns import Column
 from jaxcross.reports.markdown.links import Links
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports.results import CellResult, ConverterInfo, Status
 
 _Pairs: TypeAlias = list[tuple[Cause, Case]]
 _MAX_LINES, _MAX_COMMON = 3, 4
@@ -18,7 +17,7 @@ _MAX_LINES, _MAX_COMMON = 3, 4
 class Advice:
     """Each step stands once, for all the cells that it helps."""
 
-    def __init__(self, columns: Mapping[str, Column], links: Links, linked: bool) -> None:
+    def __init__(self, columns: Mapping[str, ConverterInfo], links: Links, linked: bool) -> None:
         self._columns, self._links, self._linked = columns, links, linked
 
     def commonest(self) -> str:

@@ -34,17 +34,17 @@ from jaxcross.reports.results import (
 
 DOZEN = [
     "jax2tf_xla",
-    "jax2tf_noxla",
-    "jax2tfjs",
+    "tensorflow",
+    "tfjs",
     "jax2tflite",
     "jax2tflite+flex",
     "stablehlo",
     "jax2onnx",
-    "jax2onnx_noxla",
-    "openvino",
+    "onnx",
+    "onnx@openvino",
     "iree",
-    "jax2tflite_fp16",
-    "jax2tflite_int8",
+    "litert+fp16",
+    "litert+int8",
 ]
 HOSTILE = "a|b `c` <b>d</b> [e](f) *g* _h_ \\| &amp; $i$ 模型 \x07"
 

@@ -6,6 +6,7 @@ import pytest
 
 from jaxcross.converters.registry import BUILT_IN
 from jaxcross.reports import answers, causes, columns, escape
+from jaxcross.reports.former_names import FORMER_NAMES
 from jaxcross.reports.results import Caveat, CaveatKind, ConverterInfo, Culprit, Finding, Placement
 from tests.reports.samples import cell, doubted, run_of, timing
 
@@ -27,8 +28,15 @@ def test_columns_stand_under_their_format_by_precision_and_runtime():
     }
 
 
-def test_every_built_in_column_has_a_known_format():
-    assert [c.name for c in map(columns.parse, BUILT_IN) if c.format_title == c.format] == []
+def test_the_columns_of_earlier_releases_have_a_known_format():
+    names = [*FORMER_NAMES, *BUILT_IN]
+    found = [columns.with_parts(ConverterInfo(name)) for name in names]
+    assert [c.name for c in found if c.format_title == c.format] == []
+
+
+def test_stored_parts_count_for_more_than_the_name():
+    new = ConverterInfo("ml@npu", format="ml", format_title="Core ML", runtime_title="The NPU")
+    assert columns.by_format(run_of(cell("m", new.name), converters=(new,))) == {"Core ML": [new]}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from jaxcross.reports import files, store
 from jaxcross.reports.errors import ReportError
+from jaxcross.reports.former_names import FORMER_NAMES
 from jaxcross.reports.results import Accuracy, Candidate, Finding, SearchResult, Status
 from tests.reports.samples import cell, run_of, varied
 
@@ -117,7 +118,7 @@ def test_every_field_of_format_version_1_is_still_read(sample):
             return all(key in new and holds(new[key], value) for key, value in old.items())
         if isinstance(old, list):
             return len(new) == len(old) and all(map(holds, new, old))
-        return new == old
+        return new in (old, FORMER_NAMES.get(old, old))
 
     results = store.load(sample)
     assert holds(json.loads(store.dumps(results)), json.loads(sample.read_text()))

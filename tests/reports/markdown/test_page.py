@@ -11,7 +11,16 @@ from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.markdown import page, tables
 from jaxcross.reports.rerun import rerun_command
-from jaxcross.reports.results import ConverterInfo, Culprit, ExampleInfo, Finding, RunInfo, Status
+from jaxcross.reports.results import (
+    ConverterInfo,
+    Culprit,
+    ExampleInfo,
+    Fault,
+    FaultKind,
+    Finding,
+    RunInfo,
+    Status,
+)
 from tests.reports.samples import DOZEN, HOSTILE, Page, cell, expect, run_of, varied
 
 
@@ -111,10 +120,11 @@ def test_any_text_survives_a_table(text):
 
 
 def test_failures_with_one_cause_stand_together():
+    in_trial = Fault(FaultKind.ERROR, "Node 7 (SCATTER) failed.", "trial 2 (b=1)")
     shown = rendered(
         cell("a", "x", "run_error", message="Node 12 (SCATTER) failed."),
         cell("a", "y", "run_error", message="Node 12 (SCATTER) failed."),
-        cell("b", "x", "run_error", message="In trial 2 (b=1): Node 7 (SCATTER) failed."),
+        cell("b", "x", "run_error", message=in_trial.message, fault=in_trial),
         cell("b", "y", "run_error", message="Node 7 (GATHER) failed."),
         *(cell(row, "z", "mismatch", message="3 of 9 differ.") for row in "ab"),
     )
