@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxcross
-from jaxcross.converters.columns.stablehlo import StableHlo
+from jaxcross.converters.columns.third_party.stablehlo import StableHlo
 from jaxcross.converters.jax_compat import opened
 
 PRIMITIVE, MODULE = "conv_general_dilated", "ResNet50/Bottleneck_11/Conv_1"

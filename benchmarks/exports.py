@@ -28,7 +28,7 @@ from tabulate import tabulate
 import jaxcross
 from benchmarks.measure import in_turns
 from jaxcross.converters.backends import ONNX, ONNX_RUNTIME
-from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.registry import new_converter
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.zoo.pretrained import hub, minilm, resnet18
@@ -112,7 +112,7 @@ def _rows(folder: Path, opsets: list[int], turns: int) -> Iterator[list[object]]
 
 def _convert(example: str, column: str) -> None:
     """Prints the seconds of one conversion, and the memory that it adds over the weights'."""
-    converter, registered = built_in_class(column)(), examples()[example]
+    converter, registered = new_converter(column), examples()[example]
     converter.start()
     model = FlatModel.of(registered.build())
     jax.block_until_ready(model.weights)

@@ -30,7 +30,7 @@ import jaxcross
 from benchmarks.measure import in_turns
 from jaxcross.converters.backends import ONNX_RUNTIME
 from jaxcross.converters.folders import size_of
-from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.registry import new_converter
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tasks.stateful.timing import JaxSession
 from jaxcross.harness.zoo.pretrained import hub, smollm2
@@ -90,7 +90,7 @@ def _rows(built: Path | None, recipe: str | None, scratch: Path) -> Iterator[lis
         folder = Path(tempfile.mkdtemp(dir=scratch))
         path = folder / ("model" if format_ == "onnx" else "model.tflite")
         jaxcross.export(harness, path, format=format_, precision=precision, check=False, **options)
-        converter: Any = built_in_class(column)()
+        converter: Any = new_converter(column)
         if format_ == "litert":  # The file holds what a folder has beside it.
             (folder / "state.json").write_bytes(_metadata(path))
         both = converter.load_stateful(path if path.is_dir() else folder), theirs

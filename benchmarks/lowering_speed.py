@@ -28,9 +28,9 @@ from tabulate import tabulate
 
 from benchmarks.measure import in_turns
 from jaxcross.converters.exporters import saved_model
+from jaxcross.converters.loaders import litert
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import built_in_class
-from jaxcross.converters.runtimes import litert
+from jaxcross.converters.registry import new_converter
 
 _CHANNELS = (32, 64, 128)
 _WIDTH, _HEADS, _LENGTH = 256, 4, 128
@@ -147,7 +147,7 @@ def measure(network: Network, target: str, turns: int) -> list[str]:
     variables = _variables(network, x)
     spec = jax.ShapeDtypeStruct(x.shape, x.dtype)
     program = Program("", lambda _, x: [network.module.apply(variables, x)], [], [spec])
-    converter = built_in_class(target)()
+    converter = new_converter(target)
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         converter.convert(program, Path(first))
         folders = (

@@ -19,7 +19,7 @@ import jax
 
 from jaxcross.converters.base import Arrays, Converter
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import converter_class
+from jaxcross.converters.registry import new_converter
 from jaxcross.harness.catalog.imports import import_file
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models.beyond import look_beyond
@@ -40,7 +40,7 @@ from jaxcross.reports.results import Status
 
 
 def converter(name: str) -> Converter:
-    instance = converter_class(name)()
+    instance = new_converter(name)
     instance.threads = cores()
     return instance
 

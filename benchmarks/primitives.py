@@ -29,7 +29,7 @@ from benchmarks.primitives_cases import Case, all_cases
 from benchmarks.primitives_page import COLUMNS, Verdict, page
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import converter_class
+from jaxcross.converters.registry import new_converter
 
 _JOBS_PER_PROCESS = 1200
 
@@ -59,14 +59,15 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
     except Exception as error:
         return Verdict.JAX_FAILS, str(error)
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
-    converter: Any = converter_class(target)()
+    converter = new_converter(target)
     verdict, detail = Verdict.AGREES, ""
     with tempfile.TemporaryDirectory() as folder:
         try:
             program = Program(case.name, lambda _, *xs: function(*xs), [], specs)
             converter.convert(program, Path(folder))
             for backend in ("auto", "cpu") if target == "tfjs" else (None,):
-                converter.backend = backend
+                converter.close()
+                converter = new_converter(target, {"backend": backend} if backend else {})
                 found = [np.asarray(y) for y in converter.load(Path(folder))(inputs)]
                 if difference := case.disagreement(inputs, expected, found):
                     verdict, detail = Verdict.ROUNDING, " ".join([*converter.notes, difference])
@@ -83,7 +84,7 @@ def judge(target: str, case: Case) -> tuple[Verdict, str]:
 
 def _work(jobs: Sequence[tuple[str, str]], logs: Mapping[str, Path]) -> None:
     for target in logs:
-        converter_class(target)().start()
+        new_converter(target).start()
     cases = {case.name: case for case in all_cases()}
     for name, target in jobs:
         _append(logs[target], cases[name], *judge(target, cases[name]))

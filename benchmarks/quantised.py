@@ -24,7 +24,8 @@ import jaxcross
 from benchmarks.exports import folded_resnet
 from benchmarks.measure import in_turns
 from jaxcross.converters.backends import ONNX_RUNTIME
-from jaxcross.converters.runtimes import litert, onnxruntime
+from jaxcross.converters.loaders import litert, onnxruntime
+from jaxcross.converters.loaders.session import Settings
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.model import Dims
@@ -76,10 +77,7 @@ class Model:
 
 
 def _loaded(path: Path, before: Callable[[Batch], Batch] = list) -> tuple[Path, Run]:
-    is_onnx = path.suffix == ".onnx"
-    run = (
-        onnxruntime.load(path.parent, 1, False) if is_onnx else litert.Interpreter(path, 1).runner()
-    )
+    run = (onnxruntime if path.suffix == ".onnx" else litert).load(path.parent, Settings(threads=1))
     return path, lambda xs: run(list(before(xs)))[0]
 
 
@@ -125,7 +123,8 @@ def _ai_edge(model: Model, shapes: list[str], static: bool) -> Path:
             tool.update_quantization_recipe(".*", op, algorithm_key="no_quantize")
         batches = [{"images": x[None]} for (xs,) in model.calibration(shapes) for x in xs]
         found = tool.calibrate({"serving_default": batches})
-    path = source.with_name("theirs.tflite")
+    path = source.parent / "theirs" / litert.MODEL_FILE
+    path.parent.mkdir()
     path.write_bytes(tool.quantize(found).quantized_model)
     return path
 

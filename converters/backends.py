@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -85,6 +86,11 @@ class Backend:
                 f"{name} is installed, but fails at import ({type(error).__name__}: {error}). "
                 f"{self.repair or _REPAIR}"
             ) from error
+
+
+def versions_of(backends: Iterable[Backend]) -> dict[str, str]:
+    """Returns the version of each back end that is installed, by its distribution's name."""
+    return {each.distribution: version for each in backends if (version := each.version())}
 
 
 JAX = Backend("jax", "jax", "pip install jax")

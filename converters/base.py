@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
-from jaxcross.converters.backends import Backend
+from jaxcross.converters.backends import Backend, versions_of
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
 from jaxcross.converters.shelf import Shelf, Write
@@ -74,14 +74,14 @@ class Converter(abc.ABC):
             took. It counts as conversion time.
     """
 
-    requires: ClassVar[Sequence[Backend]] = ()
+    requires: Sequence[Backend] = ()
     default: ClassVar[bool] = True
-    compare_numerics: ClassVar[bool] = True
-    min_snr_db: ClassVar[Option[float] | float | None] = None
+    compare_numerics: bool = True
+    min_snr_db: Option[float] | float | None = None
     patches_jax: ClassVar[bool] = False
     package_template: ClassVar[str | Path | None] = None
-    shared_file: ClassVar[str | None] = None
-    takes_threads: ClassVar[bool] = True
+    shared_file: str | None = None
+    takes_threads: bool = True
     shelf: Shelf | None = None
     threads: int = 1
     borrowed_seconds: float = 0.0
@@ -136,7 +136,7 @@ class Converter(abc.ABC):
     @classmethod
     def versions(cls) -> dict[str, str]:
         """The versions of what this converter stands on, by name."""
-        return {b.distribution: version for b in cls.requires if (version := b.version())}
+        return versions_of(cls.requires)
 
     @classmethod
     def announcement(cls) -> str | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast, overload
 
 T = TypeVar("T")
@@ -74,3 +74,38 @@ class Option(Generic[T]):
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError("give a finite number")
         return value
+
+
+@dataclass(frozen=True)
+class ColumnOption(Option[T]):
+    """An option that a format, a precision or a runtime offers.
+
+    Attributes:
+        name: The option's key in `--converter_option`.
+        min_snr_db: The floor by which a cell is judged when one of the `lossy` values is chosen.
+    """
+
+    name: str = field(kw_only=True)
+    min_snr_db: float | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class OptionValues:
+    """The values of one column's options. Read one as `values[OPSET]`.
+
+    Attributes:
+        offered: The column's options, by name.
+        chosen: The values that the user gave, by name.
+    """
+
+    offered: Mapping[str, ColumnOption[Any]]
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.chosen.keys() - self.offered.keys()):
+            raise ValueError(f"The column has no option {', '.join(unknown)}.")
+
+    def __getitem__(self, option: ColumnOption[T]) -> T:
+        """Returns the chosen value, or else the column's default, or else the option's own."""
+        default = self.offered.get(option.name, option).default
+        return cast("T", self.chosen.get(option.name, default))

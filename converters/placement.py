@@ -49,5 +49,5 @@ class Placed(abc.ABC):
     """A converter that can tell."""
 
     @abc.abstractmethod
-    def where(self, artifact_dir: Path) -> Where:
+    def where(self, artifact_dir: Path) -> Where | None:
         """Called before `close`, for any file that was written, even if it did not load."""

@@ -1,60 +1,27 @@
-"""The registry of converters: the built-in ones, and those that users add."""
+"""The converters that a name can stand for: jaxcross's own, other projects' and users' plugins."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.columns.names import listed_columns, parse_column
+from jaxcross.converters.columns.third_party import iree, jax2onnx, jax2tf, jax2tflite, stablehlo
 
-# Column name: `module:Class` in `columns/`.
-_FIXED = {
-    "jax2tf_xla": "tensorflow:Jax2TfXla",
-    "jax2tflite": "jax2tflite:Jax2Tflite",
-    "jax2tflite+flex": "jax2tflite:Jax2TfliteFlex",
-    "jax2onnx": "jax2onnx:Jax2Onnx",
-    "iree": "iree:Iree",
-    "stablehlo": "stablehlo:StableHlo",
+_THIRD_PARTY: dict[str, type[Converter]] = {
+    "jax2tf_xla": jax2tf.Jax2TfXla,
+    "jax2tflite": jax2tflite.Jax2Tflite,
+    "jax2tflite+flex": jax2tflite.Jax2TfliteFlex,
+    "jax2onnx": jax2onnx.Jax2Onnx,
+    "iree": iree.Iree,
+    "stablehlo": stablehlo.StableHlo,
 }
-# FORMAT[+PRECISION][@RUNTIME]. A plugin may have one of these names, and then has it alone.
-BY_FORMAT = {
-    "onnx": "onnx:Onnx",
-    "onnx+fp16": "onnx:OnnxFp16",
-    "onnx+int8": "onnx:OnnxInt8",
-    "onnx+int4": "onnx:OnnxInt4",
-    "onnx@openvino": "onnx:OnnxInOpenVino",
-    "litert": "litert:LiteRt",
-    "litert+fp16": "litert:LiteRtFp16",
-    "litert+int8": "litert:LiteRtInt8",
-    "litert+int4": "litert:LiteRtInt4",
-    "tfjs": "tfjs:Tfjs",
-    "tfjs+fp16": "tfjs:TfjsFp16",
-    "tfjs+int8": "tfjs:TfjsInt8",
-    "tensorflow": "tensorflow:TensorFlow",
-}
-# These runtimes, and any release such as `onnx@1.17.3`, take each precision of their format.
-_ELSEWHERE = {
-    "onnx@wasm": "browser:OnnxWasm",
-    "onnx@webgpu": "browser:OnnxWebGpu",
-    "litert@wasm": "browser:LiteRtWasm",
-    "litert@webgpu": "browser:LiteRtWebGpu",
-    "litert@gpu": "side:LiteRtGpu",
-    "tfjs@wasm": "browser:TfjsWasm",
-    "tfjs@webgl": "browser:TfjsWebGl",
-    "tfjs@webgpu": "browser:TfjsWebGpu",
-}
-_RELEASES = {"onnx": "side:OnnxInRelease", "litert": "side:LiteRtInRelease"}
-BY_FORMAT |= _ELSEWHERE
-DEFAULT = ("onnx", "onnx@openvino", "litert", "tfjs", "tensorflow", *_FIXED)
-BUILT_IN = dict.fromkeys(DEFAULT, "") | _FIXED | BY_FORMAT
-COMBINATIONS = (
-    f"{', '.join(BY_FORMAT)}, and onnx and litert in a release of their runtime, such as "
-    "onnx@1.17.3. Any of a format's precisions goes with any of its runtimes but openvino."
-)
+# Of jaxcross's own columns, these run when `--converters` is not given.
+DEFAULT_COLUMNS = ("onnx", "onnx@openvino", "litert", "tfjs", "tensorflow")
 
 _added: dict[str, type[Converter]] = {}
 
@@ -87,63 +54,44 @@ def converter(name: str) -> Callable[[C], C]:
     return register
 
 
+def built_in_names() -> list[str]:
+    """Returns the built-in converters that `jaxcross list` shows, the default ones first."""
+    own = (column.name for column in listed_columns())
+    return list(dict.fromkeys((*DEFAULT_COLUMNS, *_THIRD_PARTY, *own)))
+
+
 def converter_names() -> list[str]:
-    """Every converter registered in this process, the built-in ones first."""
-    return [*filter(is_built_in, BUILT_IN), *_added]
+    """Returns every listed converter of this process, the built-in ones first."""
+    return [*(name for name in built_in_names() if name not in _added), *_added]
+
+
+def plugins() -> dict[str, type[Converter]]:
+    """Returns the classes that have been registered with `converter`, by name."""
+    return dict(_added)
 
 
 def is_built_in(name: str) -> bool:
-    """Whether the name stands for a built-in column in this process."""
-    return (name in BUILT_IN or is_composed(name)) and name not in _added
-
-
-def is_composed(name: str) -> bool:
-    """Whether it is a built-in column that is not listed, and is made when it is named."""
-    return name not in BUILT_IN and _parts(name) is not None
+    """Whether the name stands for a built-in converter in this process."""
+    return name not in _added and (name in _THIRD_PARTY or parse_column(name) is not None)
 
 
 def is_free(name: str) -> bool:
-    """Whether a plugin can be registered under this name."""
-    return name not in _FIXED and name not in _added
+    """Whether a plugin can take this name. It may take that of one of jaxcross's own columns."""
+    return name not in _THIRD_PARTY and name not in _added
 
 
-def converter_class(name: str) -> type[Converter]:
-    """The class registered as `name`."""
-    return _added[name] if name in _added else built_in_class(name)
+def converter_class(name: str) -> type[Converter] | None:
+    """Returns the class of a plugin or of another project's converter. A `Column` has none."""
+    return _added.get(name) or _THIRD_PARTY.get(name)
 
 
-@functools.cache
-def built_in_class(name: str) -> type[Converter]:
-    """The class of a built-in column."""
-    if name in BUILT_IN:
-        return _resolved(BUILT_IN[name])
-    if (parts := _parts(name)) is None:
-        raise KeyError(name)
-    runtime, precise, version = parts
-    base: Any = _resolved(runtime)
-    own = {"__doc__": base.__doc__, "__module__": base.__module__}
-    if version:
-        release = tuple(map(int, version.split(".")))
-        own |= {"release": release, **base.attributes(version, release)}
-    if "+" not in precise:
-        return type(name, (base,), own)
-    own["__doc__"] = f"{inspect.cleandoc(base.__doc__)} Quantised as `{precise}`."
-    lossy = [cls for cls in _resolved(BUILT_IN[precise]).__bases__ if hasattr(cls, "recipe")]
-    return type(name, (base, *lossy), {**own, "shared_file": None})
-
-
-def _resolved(place: str) -> type[Converter]:
-    cls: type[Converter] = pkgutil.resolve_name(f"jaxcross.converters.columns.{place}")
-    return cls
-
-
-def _parts(name: str) -> tuple[str, str, str] | None:
-    """Where its runtime's class is, its name without the runtime, and the release if it has one."""
-    precise, _, runtime = name.partition("@")
-    format_ = precise.partition("+")[0]
-    if precise not in BY_FORMAT:
-        return None
-    if format_ in _RELEASES and re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}", runtime):
-        return _RELEASES[format_], precise, runtime
-    place = _ELSEWHERE.get(f"{format_}@{runtime}")
-    return (place, precise, "") if place else None
+def new_converter(name: str, options: Mapping[str, Any] | None = None) -> Converter:
+    """Returns a new converter for any name, with these values for its options."""
+    if cls := converter_class(name):
+        instance = cls()
+        for key, value in (options or {}).items():
+            object.__setattr__(instance, key, value)  # A plugin may be a frozen dataclass.
+        return instance
+    if column := parse_column(name):
+        return ColumnConverter(column, options)
+    raise KeyError(name)

@@ -15,12 +15,14 @@ import numpy as np
 from jax.extend.core import subjaxprs
 
 from benchmarks.random_programs.programs import Array, Script
-from jaxcross.converters.columns.own import OwnColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.columns.graphs import pipeline_of
+from jaxcross.converters.columns.runtimes.tfjs import BACKEND
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.interpreter import interpret
+from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.passes.pipeline import compile_jaxpr
-from jaxcross.converters.registry import built_in_class
-from jaxcross.converters.signature import Dtypes
+from jaxcross.converters.registry import new_converter
 
 LOSSY_COLUMNS = (
     *(
@@ -149,17 +151,18 @@ def noise_of(column: str) -> float:
 
 
 @contextlib.contextmanager
-def _column(name: str) -> Iterator[OwnColumn]:
+def _column(name: str) -> Iterator[ColumnConverter]:
     """After a colon may come an operator set, a mode of int8, `integer_io`, or a TF.js back end."""
     column, _, option = name.partition(":")
-    converter = built_in_class(column)()
-    assert isinstance(converter, OwnColumn)
+    options: dict[str, Any] = {}
     if option.isdigit():
-        vars(converter)["opset"] = int(option)
+        options["opset"] = int(option)
     elif option == "integer_io":
-        vars(converter)[option] = True
+        options[option] = True
     elif option:
-        vars(converter)["mode" if "+int8" in column else "backend"] = option
+        options["backend" if option in BACKEND.choices else "mode"] = option
+    converter = new_converter(column, options)
+    assert isinstance(converter, ColumnConverter)
     try:
         yield converter
     finally:
@@ -198,7 +201,7 @@ def culprit(judge: Judge, column: str) -> str:
 
     with _column(column) as converter:
         try:
-            compile_jaxpr(jaxpr, converter.pipeline(), watch)
+            compile_jaxpr(jaxpr, pipeline_of(converter.column, converter.values), watch)
         except Exception:
             wrong.append("the lowering or a pass, which raises")
     return (

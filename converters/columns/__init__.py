@@ -1,1 +1,1 @@
-"""The built-in columns, each a `Converter`. Importing one imports no back end."""
+"""The columns of the matrix: jaxcross's own, composed from records, and other projects'."""

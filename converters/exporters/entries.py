@@ -1,4 +1,4 @@
-"""The entry points of a stateful model as one graph, in which each weight stands once."""
+"""Joining a model's entry points into one graph, and splitting that again to write it."""
 
 from __future__ import annotations
 
@@ -8,82 +8,104 @@ from dataclasses import dataclass, replace
 
 from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.ir.graph import Block, Part, Value, is_static, readers
-from jaxcross.converters.layout import EntryLayout, Layout, Leaf
+from jaxcross.converters.loaders.dtypes import carried
+from jaxcross.converters.loaders.layout import EntryLayout, Layout, Leaf
 from jaxcross.converters.passes import tidying
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.signature import carried
 from jaxcross.converters.stateful import StatefulProgram
 
 
 @dataclass(frozen=True)
 class Joined:
-    """`models` have the names and dtypes of each entry point, and `parts` its place in `block`."""
+    """Entry points side by side in one graph, so that a shared weight is quantised once.
 
-    program: StatefulProgram
+    Attributes:
+        models: Each entry point's own graph, names and dtypes.
+        parts: Which of `block`'s parameters and results belong to each entry point.
+    """
+
     block: Block
     models: Mapping[str, Model]
     parts: Mapping[str, Part]
 
     @staticmethod
-    def of(program: StatefulProgram, models: Mapping[str, Model]) -> Joined:
-        """From graphs whose last passes have not run."""
+    def of(models: Mapping[str, Model]) -> Joined:
+        """Joins graphs on which the pipeline's last passes have not run."""
         block, parts = Block(), {}
         for name, model in models.items():
-            first, other = len(block.params), len(block.results)
+            params, results = len(block.params), len(block.results)
             block.params += model.block.params
             block.nodes += model.block.nodes
             block.results += model.block.results
-            parts[name] = Part(range(first, len(block.params)), range(other, len(block.results)))
-        return Joined(program, tidying.PRUNE.run(block), models, parts)
+            parts[name] = Part(range(params, len(block.params)), range(results, len(block.results)))
+        return Joined(tidying.PRUNE.run(block), models, parts)
 
-    def split(self, block: Block, pipeline: Pipeline) -> tuple[dict[str, Model], Layout]:
-        """The entry points of this graph or of one made from it, ready to be written."""
+    def split(
+        self, program: StatefulProgram, block: Block, pipeline: Pipeline
+    ) -> tuple[dict[str, Model], Layout]:
+        """Splits this graph, or one made from it, into finished entry points and their layout."""
         models, entries = {}, {}
         for name, part in self.parts.items():
-            models[name], entries[name] = self._entry(self.models[name], part.of(block), pipeline)
+            model = replace(self.models[name], block=part.of(block))
+            models[name], entries[name] = _finished_entry(model, len(program.state), pipeline)
         carriers = next(iter(self.models.values())).dtypes.carriers
         leaves = [
             Leaf.of(name, carried(x, carriers.get(x.dtype.name, x.dtype)), x.dtype.name)
-            for name, x in zip(self.program.state_names, self.program.state, strict=True)
+            for name, x in zip(program.state_names, program.state, strict=True)
         ]
         return models, Layout(leaves, entries)
 
-    def _entry(self, model: Model, whole: Block, pipeline: Pipeline) -> tuple[Model, EntryLayout]:
-        """A leaf that it does not change is no output, and one that it does not read no input."""
-        count = len(self.program.state)
-        ins, outs = len(whole.params) - count, len(whole.results) - count
-        old, new = whole.params[ins:], whole.results[outs:]
-        changed = [i for i in range(count) if not _is_handed_on(old[i], new[i], pipeline)]
-        writes = changed or ([] if outs else [0])
-        results = [*range(outs), *(outs + index for index in writes)]
-        reads_of = readers(replace(whole, results=[whole.results[index] for index in results]))
-        reads = [index for index in range(count) if reads_of[old[index]]]
-        params = [*range(ins), *(ins + index for index in reads)]
-        in_place = [
-            index
-            for index in writes
-            if (node := new[index].made_by("update_slice", "set_at"))
-            and node.args[0] is old[index]
-            and reads_of[old[index]] == 1 == whole.results.count(new[index])
-        ]
-        block = pipeline.finished(Part(params, results).of(whole))
-        dtypes = model.dtypes
-        own = replace(dtypes, inputs=dtypes.inputs[:ins], outputs=dtypes.outputs[:outs])
-        inputs, outputs = (
-            [model.input_names[i] for i in params],
-            [model.output_names[i] for i in results],
-        )
-        varying = [model.output_names[i] for i in results if not is_static(whole.results[i].shape)]
-        kept = [dtypes.inputs[i] for i in params], [dtypes.outputs[i] for i in results]
-        dtypes = replace(dtypes, inputs=kept[0], outputs=kept[1])
-        return (
-            Model(block, inputs, outputs, dtypes, (), model.windows),
-            EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),
-        )
+
+def _finished_entry(model: Model, leaves: int, pipeline: Pipeline) -> tuple[Model, EntryLayout]:
+    """Drops the state that an entry point does not use, and runs the last passes.
+
+    The last `leaves` inputs and outputs of `model` are the whole state.
+    """
+    whole, dtypes = model.block, model.dtypes
+    ins, outs = len(whole.params) - leaves, len(whole.results) - leaves
+    reads, writes, in_place = _state_use(whole, ins, outs, pipeline)
+    params = [*range(ins), *(ins + index for index in reads)]
+    results = [*range(outs), *(outs + index for index in writes)]
+    inputs = [model.input_names[i] for i in params]
+    outputs = [model.output_names[i] for i in results]
+    varying = [model.output_names[i] for i in results if not is_static(whole.results[i].shape)]
+    kept = replace(
+        dtypes,
+        inputs=[dtypes.inputs[i] for i in params],
+        outputs=[dtypes.outputs[i] for i in results],
+    )
+    own = replace(dtypes, inputs=dtypes.inputs[:ins], outputs=dtypes.outputs[:outs])
+    block = pipeline.finished(Part(params, results).of(whole))
+    return (
+        Model(block, inputs, outputs, kept, (), model.windows),
+        EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),
+    )
 
 
-def _is_handed_on(old: Value, new: Value, pipeline: Pipeline) -> bool:
-    """A leaf of a dtype in which nothing is computed is cast on its way in and on its way out."""
+def _state_use(
+    block: Block, ins: int, outs: int, pipeline: Pipeline
+) -> tuple[list[int], list[int], list[int]]:
+    """Returns the leaves that an entry point reads, writes, and can update in place.
+
+    The state comes after the first `ins` parameters and the first `outs` results.
+    """
+    old, new = block.params[ins:], block.results[outs:]
+    writes = [i for i in range(len(old)) if not _is_unchanged(old[i], new[i], pipeline)]
+    if not writes and not outs:  # A graph needs at least one output.
+        writes = [0]
+    uses = readers(replace(block, results=[*block.results[:outs], *(new[i] for i in writes)]))
+    in_place = [
+        index
+        for index in writes
+        if (node := new[index].made_by("update_slice", "set_at"))
+        and node.args[0] is old[index]
+        and uses[old[index]] == 1 == block.results.count(new[index])
+    ]
+    return [index for index, leaf in enumerate(old) if uses[leaf]], writes, in_place
+
+
+def _is_unchanged(old: Value, new: Value, pipeline: Pipeline) -> bool:
+    """Whether a leaf comes out as it went in, but for the casts of a dtype that is only stored."""
     if (out := new.made_by("cast")) and not pipeline.target.computes_in(old.dtype):
         entered = out.args[0].made_by("cast")
         return bool(entered and entered.args[0] is old and _carries(entered.outs[0], old))

@@ -1,4 +1,4 @@
-"""A program on its way to a file."""
+"""Tracing and lowering one entry point, with the names and dtypes that its file will have."""
 
 from __future__ import annotations
 
@@ -11,21 +11,57 @@ import jax.numpy as jnp
 
 from jaxcross.converters.ir.conditions import Condition, shape_conditions, window_conditions
 from jaxcross.converters.ir.graph import Array, Block, Node
+from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.passes.pipeline import Pipeline, compile_jaxpr
 from jaxcross.converters.program import Program
-from jaxcross.converters.signature import Dtypes, Names
+from jaxcross.converters.signature import Names
 
-# Given the name and rank of an input or output, whether its channels are to come first.
-Chooser = Callable[[str, int], bool]
+
+@dataclass(frozen=True)
+class ChannelsFirst:
+    """The inputs and outputs whose last axis is moved to second place.
+
+    Attributes:
+        images: Whether that is done for every tensor with four or five axes.
+        names: The tensors for which it is done by name.
+    """
+
+    images: bool = False
+    names: frozenset[str] = frozenset()
+
+    @staticmethod
+    def parse(text: str) -> ChannelsFirst:
+        """Reads the option `channels_first`: true, false, or names with commas between."""
+        if (word := text.strip().lower()) in ("true", "false"):
+            return ChannelsFirst(images=word == "true")
+        return ChannelsFirst(names=frozenset(name.strip() for name in text.split(",")) - {""})
+
+    def check(self, known: Sequence[str]) -> None:
+        """Raises a ValueError if a name is none of the model's."""
+        if unknown := sorted(self.names - set(known)):
+            raise ValueError(
+                f"channels_first names {', '.join(unknown)}, which the model does not have. "
+                f"Give true, or choose from: {', '.join(known)}."
+            )
+
+    def indices(self, names: Sequence[str], arrays: Sequence[Any]) -> list[int]:
+        """Returns which of these inputs or outputs are chosen."""
+        chosen = []
+        for index, (name, array) in enumerate(zip(names, arrays, strict=True)):
+            if name in self.names and array.ndim < 3:
+                raise ValueError(f"channels_first names {name}, which has fewer than three axes.")
+            if name in self.names or (self.images and array.ndim in (4, 5)):
+                chosen.append(index)
+        return chosen
 
 
 @dataclass(frozen=True)
 class Model:
-    """A graph that an exporter can write as it stands.
+    """One entry point's graph, with the names and dtypes of its inputs and outputs.
 
     Attributes:
         notes: What the user should know of the file.
-        windows: What its convolutions and pools ask of the symbolic sizes.
+        windows: The conditions that convolutions and pools put on the symbolic sizes.
     """
 
     block: Block
@@ -36,7 +72,7 @@ class Model:
     windows: Sequence[Condition] = ()
 
     def conditions(self) -> list[Condition]:
-        """All that the symbolic sizes of the inputs must meet."""
+        """Returns every condition that the symbolic sizes of the inputs must meet."""
         shapes = [x.shape for x in self.block.params]
         return [*shape_conditions(shapes, self.input_names), *self.windows]
 
@@ -45,7 +81,7 @@ def prepare(
     program: Program,
     pipeline: Pipeline,
     names: Callable[[], Names] = Names,
-    channels_first: Chooser = lambda name, rank: False,
+    channels_first: ChannelsFirst = ChannelsFirst(),
     narrows: bool = False,
 ) -> Model:
     """Traces a program, lowers it and runs the passes.
@@ -58,11 +94,10 @@ def prepare(
     if not jaxpr.out_avals:
         raise ValueError("The function returns no array, so there is nothing to convert.")
     sides = jaxpr.in_avals, jaxpr.out_avals
-    input_names, output_names = named = names().filled(*map(len, sides))
-    first_inputs, first_outputs = (
-        [i for i, (name, x) in enumerate(zip(*side, strict=True)) if channels_first(name, x.ndim)]
-        for side in zip(named, sides, strict=True)
-    )
+    input_names, output_names = names().filled(*map(len, sides))
+    channels_first.check([*input_names, *output_names])
+    first_inputs = channels_first.indices(input_names, jaxpr.in_avals)
+    first_outputs = channels_first.indices(output_names, jaxpr.out_avals)
     if first_inputs or first_outputs:
         jaxpr = _with_channels_first(jaxpr, first_inputs, first_outputs)
 
@@ -82,7 +117,7 @@ def prepare(
 
 
 def carried_example(program: Program, dtypes: Dtypes) -> Sequence[Array]:
-    """The program's example inputs as its graph takes them. Empty if it has none."""
+    """Returns the program's example inputs, if any, in the dtypes that its graph takes."""
     return dtypes.carry(list(program.example)) if len(program.example) else ()
 
 
@@ -98,5 +133,5 @@ def _with_channels_first(jaxpr: Any, inputs: Sequence[int], outputs: Sequence[in
 
 
 def node_name(node: Node, op: str, number: int) -> str:
-    """What a file calls an op: the modules around it, its kind, and a number of its own."""
+    """Returns an op's name in a file: the modules around it, its kind, and a number of its own."""
     return f"{node.source.scope}/{op}_{number}".lstrip("/")

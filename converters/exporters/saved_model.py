@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import TENSORFLOW
+from jaxcross.converters.loaders.layout import SIGNATURE
+from jaxcross.converters.loaders.tensorflow import NAMES_FILE
 from jaxcross.converters.program import Program
-from jaxcross.converters.signature import NAMES_FILE, SIGNATURE, Names, input_name
+from jaxcross.converters.signature import Names, input_name
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.registry import converter_class, converter_names, is_built_in, is_free
+from jaxcross.converters.registry import is_built_in, is_free, plugins
 from jaxcross.harness.api.checked import Checked
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.api.shipping import shipped
@@ -168,7 +168,7 @@ def _converters(
     wanted: Converters,
 ) -> tuple[tuple[str, ...] | None, dict[str, type[Converter]]]:
     """The names to select, and the caller's own classes by name."""
-    classes = {name: converter_class(name) for name in converter_names() if not is_built_in(name)}
+    classes = plugins()
     if wanted is None:
         return None, classes
     names = []

@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
-from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.registry import new_converter
 from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.api.check import Location, configured, why
 from jaxcross.harness.api.data import Data, location_of
@@ -125,7 +125,7 @@ def export(
     )
     row, variants = row_of(harness, polymorphic_shapes)
     chosen = tuple(Setting(plan.column, key, value) for key, value in options.items())
-    offered = built_in_class(plan.column).options()
+    offered = new_converter(plan.column).options()
     settings = {setting.key: option_value(setting, offered) for setting in chosen}
     config = Config(
         examples=(row.name,),
@@ -208,8 +208,11 @@ def _convert(
     from jaxcross.harness.tasks.model import with_calibration
     from jaxcross.harness.tasks.stateful import row as stateful
 
-    started, converter, model = time.perf_counter(), built_in_class(column)(), flatten(harness)
-    vars(converter).update(settings)
+    started, converter, model = (
+        time.perf_counter(),
+        new_converter(column, settings),
+        flatten(harness),
+    )
     refuse_constant_example(converter, model, data)
     folder = scratch / NAME
     folder.mkdir()

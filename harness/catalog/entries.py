@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.columns.column import Column
+from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.options import Option
 from jaxcross.converters.registry import (
-    BUILT_IN,
-    DEFAULT,
+    DEFAULT_COLUMNS,
+    built_in_names,
     converter_class,
     converter_names,
     is_built_in,
-    is_composed,
 )
 from jaxcross.harness.catalog.code import harness_code
 from jaxcross.harness.catalog.registry import examples
@@ -55,6 +57,11 @@ class ConverterEntry:
     is_plugin: bool = False
     shared_file: str | None = None
 
+    @property
+    def column(self) -> Column | None:
+        """The format, precision and runtime, if this is one of jaxcross's own columns."""
+        return None if self.is_plugin else parse_column(self.name)
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -77,16 +84,22 @@ class Catalog:
         return [row for example in self.examples for row in example.rows]
 
     def having(self, names: Iterable[str]) -> Catalog:
-        """With those of these names that are columns which no list has, such as `onnx@1.17.3`."""
-        made = {
-            n: described(n, False) for n in names if is_composed(n) and n not in self.converters
-        }
-        return replace(self, converters={**self.converters, **made})
+        """Adds the columns among these names that are not listed, such as `onnx@1.17.3`."""
+        unlisted = (name for name in names if name not in self.converters and parse_column(name))
+        added = {name: describe_converter(name, versions=False) for name in unlisted}
+        return replace(self, converters={**self.converters, **added})
 
     def in_full(self, name: str) -> ConverterEntry:
-        """A column with its versions. For a browser, they are asked for only here."""
+        """Returns a selected converter's entry, with its versions and its announcement.
+
+        A column's are looked up only here, since that can mean launching Node or Chromium.
+        """
         entry = self.converters[name]
-        return entry if entry.is_plugin or "@" not in name else described(name, True)
+        if entry.column is None:
+            return entry
+        converter = ColumnConverter(entry.column)
+        announcement = None if entry.missing else converter.announcement()
+        return replace(entry, versions=converter.versions(), announcement=announcement)
 
 
 def built_in_catalog(versions: bool) -> Catalog:
@@ -94,7 +107,7 @@ def built_in_catalog(versions: bool) -> Catalog:
     built_in = [e for e in examples().values() if isinstance(e.builder, str)]
     return Catalog(
         [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
-        _listed(BUILT_IN, versions),
+        {name: describe_converter(name, versions) for name in built_in_names()},
         {},
         [SourceInfo(rows=_rows_of(e.name for e in built_in if e.default), whole=True)],
     )
@@ -126,7 +139,7 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
             )
             for name, example in examples().items()
         ],
-        _listed(converter_names(), versions),
+        {name: describe_converter(name, versions) for name in converter_names()},
         loaded.broken,
         [SourceInfo(rows=_rows_of(built_in), whole=not loaded.own), *files],
     )
@@ -137,33 +150,45 @@ def _rows_of(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(row.name for name in names for row in known[name].rows())
 
 
-def _listed(names: Iterable[str], versions: bool) -> dict[str, ConverterEntry]:
-    return {n: described(n, versions and not ("@" in n and is_built_in(n))) for n in names}
+def describe_converter(name: str, versions: bool) -> ConverterEntry:
+    """Describes a converter that this process knows. A column's versions wait for `in_full`."""
+    if cls := converter_class(name):
+        return _describe_class(name, cls, versions)
+    column = parse_column(name)
+    assert column, name
+    converter = ColumnConverter(column)
+    return ConverterEntry(
+        name=name,
+        description=column.description,
+        default=name in DEFAULT_COLUMNS,
+        missing=converter.missing(),
+        options=column.options,
+        lossy=converter.min_snr_db is not None,
+        patches_jax=False,
+        shared_file=converter.shared_file,
+    )
 
 
-def described(name: str, versions: bool) -> ConverterEntry:
-    """A column that this process knows."""
-    cls = converter_class(name)
-
-    def ask(method: str) -> Any:
+def _describe_class(name: str, cls: type[Converter], versions: bool) -> ConverterEntry:
+    def ask(method: Any, inherited: Any) -> Any:
         # A plugin written to `convert` and `load` alone may use these names for data of its own.
-        owner = cls if inspect.ismethod(getattr(cls, method)) else Converter
-        return getattr(owner, method).__func__(cls)
+        return method() if inspect.ismethod(method) else inherited.__func__(cls)
 
-    missing = ask("missing")
+    missing, is_plugin = ask(cls.missing, Converter.missing), not is_built_in(name)
+    announces = versions and not missing
     return ConverterEntry(
         name=name,
         description=inspect.cleandoc(cls.__doc__ or ""),
-        default=name in DEFAULT if is_built_in(name) else bool(cls.default),
+        default=bool(cls.default),
         missing=missing,
-        options=ask("options"),
+        options=ask(cls.options, Converter.options),
         lossy=cls.min_snr_db is not None,
         patches_jax=bool(cls.patches_jax),
-        plugin_files=() if is_built_in(name) else _source_files(cls),
-        is_plugin=not is_built_in(name),
-        shared_file=cls.shared_file if is_built_in(name) else None,
-        versions=ask("versions") if versions else {},
-        announcement=ask("announcement") if versions and not missing else None,
+        plugin_files=_source_files(cls) if is_plugin else (),
+        is_plugin=is_plugin,
+        shared_file=None if is_plugin else cls.shared_file,
+        versions=ask(cls.versions, Converter.versions) if versions else {},
+        announcement=ask(cls.announcement, Converter.announcement) if announces else None,
     )
 
 

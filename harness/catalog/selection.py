@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
-import re
 from collections.abc import Sequence
 
-from jaxcross.converters.registry import BY_FORMAT, COMBINATIONS, is_composed
+from jaxcross.converters.columns.names import describe_combinations, starts_like_a_column
 from jaxcross.harness.catalog.entries import Catalog
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import without_commas
@@ -45,8 +44,8 @@ def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = 
 
 def select_columns(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
     """The converters that match, in the order given."""
-    named = filter(is_composed, (name for text in patterns for name in split_names(text)))
-    return _matching("converter", patterns, list(dict.fromkeys([*catalog.converters, *named])))
+    named = [name for text in patterns for name in split_names(text)]
+    return _matching("converter", patterns, list(catalog.having(named).converters))
 
 
 def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
@@ -57,8 +56,7 @@ def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
 
 def unknown(kind: str, name: str, known: Sequence[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest that does."""
-    format_, mark = re.match(r"([^+@]*)(.?)", name).groups()  # type: ignore[union-attr]
-    if kind == "converter" and mark and format_.lower() in BY_FORMAT:
+    if kind == "converter" and starts_like_a_column(name):
         return no_such_combination(name)
     return UsageError(f"No {kind} matches {name!r}. {_hint(name, known)}")
 
@@ -67,7 +65,7 @@ def no_such_combination(name: str) -> UsageError:
     """The error for a format, precision and runtime that no column has."""
     return UsageError(
         f"There is no column {name!r}. The combinations of FORMAT[+PRECISION][@RUNTIME] are: "
-        f"{COMBINATIONS}"
+        f"{describe_combinations()}"
     )
 
 

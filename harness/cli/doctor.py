@@ -23,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(arguments: Arguments) -> ExitCode:
     """Prints the state of each converter."""
-    from jaxcross.converters.runtimes.side.environment import installed
+    from jaxcross.converters.runtimes.hosts.environment import installed
     from jaxcross.converters.runtimes.web import servers
     from jaxcross.harness.catalog.discovery import discover
     from jaxcross.harness.matrix.environment import environment

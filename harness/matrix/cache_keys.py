@@ -26,6 +26,7 @@ def column_key(column: Column) -> str:
         column.name,
         sorted(column.spec.options),
         column.spec.threads,
+        column.spec.compare,
         sorted(column.entry.versions.items()),
         digest_files([*column.entry.plugin_files, *(file.path for file in files)]),
         _installation(),

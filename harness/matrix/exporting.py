@@ -7,6 +7,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxcross.converters.columns.names import FORMATS, parse_column
 from jaxcross.converters.folders import (
     check_replaceable,
     check_writable,
@@ -14,17 +15,15 @@ from jaxcross.converters.folders import (
     replacing,
     staging_in,
 )
-from jaxcross.converters.layout import LAYOUT_FILE
-from jaxcross.converters.registry import BY_FORMAT, is_composed
-from jaxcross.converters.runtimes import litert, onnxruntime
-from jaxcross.converters.signature import Dtypes
+from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.layout import LAYOUT_FILE
 from jaxcross.harness.catalog.selection import no_such_combination
 from jaxcross.harness.errors import UsageError, writing_to
 from jaxcross.reports.results import CellResult
 
-_SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert", ".json": "tfjs"}
+_SUFFIXES = {suffix: each.name for each in FORMATS.values() for suffix in each.suffixes}
 # The formats that are one file, with its name in the artifact. The others are folders.
-_FILES = {"onnx": onnxruntime.MODEL_FILE, "litert": litert.MODEL_FILE}
+_FILES = {each.name: each.file for each in FORMATS.values() if not each.is_folder}
 _TFJS_FILE = "model.json"
 
 
@@ -52,7 +51,7 @@ class Export:
             )
         parts = zip("+@", (precision, runtime), strict=True)
         column = chosen + "".join(mark + part.strip().lower() for mark, part in parts if part)
-        if not (column in BY_FORMAT or is_composed(column)) or not chosen.isalpha():
+        if not parse_column(column) or chosen not in FORMATS:
             raise no_such_combination(column)
         if chosen == "tfjs" and place.suffix.lower() == ".json":
             if place.name != _TFJS_FILE:

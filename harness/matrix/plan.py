@@ -85,17 +85,15 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
     sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
     columns = []
     for entry in entries:
-        chosen = options.get(entry.name, {}) | (
-            {} if config.compare else {"compare_numerics": False}
-        )
         sharers = sharing[entry.shared_file or ""]
         spec = ColumnSpec(
             config.sources,
             entry.name,
-            tuple(chosen.items()),
+            tuple(options.get(entry.name, {}).items()),
             config.threads,
             sharers,
             config.search,
+            config.compare,
         )
         columns.append(Column(entry, spec))
     lossy, tunes = any(column.lossy for column in columns), config.search is not None

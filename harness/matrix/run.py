@@ -160,4 +160,15 @@ def _converter_info(column: Column) -> ConverterInfo:
     )
     entry, harness_files = column.entry, {file.path for file in column.spec.sources.files}
     code = digest_code({*map(Path, entry.plugin_files)} - harness_files)
-    return ConverterInfo(column.name, entry.description, options, column.lossy, code)
+    info = ConverterInfo(column.name, entry.description, options, column.lossy, code)
+    if (parts := entry.column) is None:
+        return info
+    return replace(
+        info,
+        format=parts.format.name,
+        precision=parts.precision.name if parts.precision else "",
+        runtime=parts.runtime.name,
+        format_title=parts.format.title,
+        runtime_title=parts.runtime.title,
+        searchable=parts.precision is not None,
+    )

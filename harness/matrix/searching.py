@@ -6,7 +6,7 @@ import math
 import os
 from pathlib import Path
 
-from jaxcross.converters.registry import BUILT_IN, built_in_class
+from jaxcross.converters.columns.names import listed_columns
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.plan import Plan
 from jaxcross.harness.tasks.specs import SearchSpec
@@ -44,8 +44,8 @@ def check_plan(plan: Plan) -> None:
             "Choose one with --examples."
         )
     entries = [column.entry for column in plan.columns]
-    if len(entries) != 1 or entries[0].is_plugin or "recipe" not in entries[0].options:
-        able = [name for name in BUILT_IN if "recipe" in built_in_class(name).options()]
+    if len(entries) != 1 or not ((column := entries[0].column) and column.precision):
+        able = [column.name for column in listed_columns() if column.precision]
         raise UsageError(f"A search is for one of these converters: {', '.join(able)}.")
 
 

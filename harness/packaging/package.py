@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from jaxcross.converters.layout import Layout
+from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.layout import Layout
 from jaxcross.converters.runtimes import litert_buffers
-from jaxcross.converters.signature import Dtypes
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import recording, trees, web
 from jaxcross.harness.packaging.names import module_name

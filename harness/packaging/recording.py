@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.signature import Dtypes
+from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.verdicts.pairs import rms
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxcross.converters.signature import SIGNATURE, Names
+from jaxcross.converters.loaders.layout import SIGNATURE
+from jaxcross.converters.signature import Names
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
 from jaxcross.reports.results import Tensor as Tensor
 

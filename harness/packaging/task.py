@@ -9,13 +9,11 @@ from pathlib import Path
 import jax
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.browser import InBrowser
-from jaxcross.converters.columns.own import OwnColumn
-from jaxcross.converters.columns.remote import RemoteColumn
-from jaxcross.converters.columns.side import InRelease, LiteRtGpu
-from jaxcross.converters.layout import LAYOUT_FILE, Layout
-from jaxcross.converters.registry import converter_class
-from jaxcross.converters.signature import SIGNATURE, Names
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.loaders.layout import SIGNATURE
+from jaxcross.converters.runtimes.hosts.host import ScriptLoader
+from jaxcross.converters.runtimes.hosts.remote import RemoteHost
+from jaxcross.converters.signature import Names
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.size_checks import size_checks
@@ -43,8 +41,8 @@ def package_cell(
     destination: Path,
 ) -> str | None:
     """Writes the cell's package, or says why it has none."""
-    converter = converter_class(cell.converter)
-    template = converter.package_template
+    converter = make_converter(column)
+    template = _template(converter, artifact)
     if template is None:
         return "the converter has no package_template."
     stage("writing the package")
@@ -62,33 +60,39 @@ def package_cell(
         notes=(*lossy_lines(cell), *cell.notes),
         caveats=cell.caveats,
     )
-    if issubclass(converter, RemoteColumn):
-        package = _for_runtime(make_converter(column), replace(package, is_remote=True))
+    if isinstance(converter, ColumnConverter) and isinstance(converter.host, RemoteHost):
+        package = _for_runtime(converter, replace(package, is_remote=True))
     if not isinstance(model := load_any(spec.model), FlatStateful):
         write_package(_plain(spec, converter, package), destination)
-    elif issubclass(converter, OwnColumn):
+    elif isinstance(converter, ColumnConverter):
         write_package(_stateful(spec, model, package), destination)
     else:
         return "a stateful model is packaged only from jaxcross's own columns."
     return None
 
 
-def _for_runtime(converter: Converter, package: PackageSpec) -> PackageSpec:
-    if isinstance(converter, InRelease):
-        return replace(package, requirements=converter.environment.requirements)
-    if isinstance(converter, InBrowser):
-        folder = package.artifact
-        layout = Layout.read(folder) if (folder / LAYOUT_FILE).exists() else None
-        return replace(
-            package, settings=converter.settings(), files=converter.entries(folder, layout)
-        )
-    if isinstance(converter, LiteRtGpu):
-        note = "The file was checked on LiteRT's GPU delegate. This package runs it on the CPU."
-        return replace(package, notes=(note, *package.notes))
-    return package
+def _template(converter: Converter, artifact: Path) -> str | Path | None:
+    if not isinstance(converter, ColumnConverter):
+        return converter.package_template
+    loader = converter.host.for_package(artifact, converter.settings)
+    if isinstance(loader, ScriptLoader):
+        return "web" if loader.in_browser else "tfjs"
+    name = Path(loader.module.__file__).stem
+    return {"onnxruntime": "onnx", "tensorflow": "saved_model"}.get(name, name)
 
 
-def _plain(spec: RowSpec, converter: type[Converter], package: PackageSpec) -> PackageSpec:
+def _for_runtime(converter: ColumnConverter, package: PackageSpec) -> PackageSpec:
+    loader = converter.host.for_package(package.artifact, converter.settings)
+    if not isinstance(loader, ScriptLoader):
+        notes = (loader.note, *package.notes) if loader.note else package.notes
+        return replace(package, requirements=loader.pins, notes=notes)
+    if not loader.in_browser:
+        return package
+    settings = {"library": loader.library, "backend": loader.backend, "float16": loader.float16}
+    return replace(package, settings=settings, files=loader.entries)
+
+
+def _plain(spec: RowSpec, converter: Converter, package: PackageSpec) -> PackageSpec:
     row, trials = loaded.load_row(spec), loaded.load_reference(spec)
     program = row.program
     if package.accuracy.min_snr_db is not None:
@@ -101,7 +105,7 @@ def _plain(spec: RowSpec, converter: type[Converter], package: PackageSpec) -> P
         trials=trials.trials,
         constraints=program.constraints,
         size_checks={SIGNATURE: size_checks(program)},
-        names=converter.names(program) if issubclass(converter, OwnColumn) else Names(),
+        names=converter.names(program) if isinstance(converter, ColumnConverter) else Names(),
     )
 
 

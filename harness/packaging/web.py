@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.runtimes.web import servers
-from jaxcross.converters.signature import SIGNATURE, Dtypes
 from jaxcross.harness.packaging import trees
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.reports.results import Tensor

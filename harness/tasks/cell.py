@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.quantising.recipe import RecipeError
 from jaxcross.harness.catalog.imports import imported_digests
 from jaxcross.harness.errors import UsageError
@@ -52,7 +52,7 @@ def check(spec: CellSpec) -> CheckedCell:
     row.calibration_reads.clear()
     program, tracing = row.program_for(spec.column, converter)
     found = None
-    if spec.column.search and isinstance(converter, LossyColumn):
+    if spec.column.search and isinstance(converter, ColumnConverter) and converter.column.precision:
         try:
             found = search(
                 spec, spec.column.search, converter, program, plain_tuning(spec, converter)

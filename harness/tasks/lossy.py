@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.metric import Metric
@@ -117,7 +117,7 @@ def held_out_verdict(
 
 def on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
     """Adds the caveat of an int8 or int4 file that has met none of the user's data."""
-    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    summary = converter.summary if isinstance(converter, ColumnConverter) else None
     rounds = not summary or any(name.startswith("int") for name in summary.weights)
     if not (is_coarse(converter) and rounds):
         return result
@@ -127,7 +127,7 @@ def on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
 
 def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> CellResult:
     """Adds what a quantiser did, and the caveats that follow from it."""
-    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    summary = converter.summary if isinstance(converter, ColumnConverter) else None
     result = with_summary(converter, result)
     calibrated = summary.calibration_batches if summary else fit.was_read
     caveats = list(result.caveats)
@@ -140,7 +140,7 @@ def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> Ce
 
 def with_summary(converter: Converter, result: CellResult) -> CellResult:
     """Adds what one of jaxcross's own quantisers did."""
-    summary = converter.summary if isinstance(converter, LossyColumn) else None
+    summary = converter.summary if isinstance(converter, ColumnConverter) else None
     if summary is None or result.artifact_bytes is None:
         return result
     record = Quantisation(

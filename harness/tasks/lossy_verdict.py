@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter
-from jaxcross.converters.columns.lossy import LossyColumn
-from jaxcross.converters.quantising.recipe import Precision
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.harness.models.metric_reach import on_other_samples, unread_part
 from jaxcross.harness.models.scoring import MetricError, Scorer
 from jaxcross.harness.tasks.attempt import with_verdict
@@ -75,7 +74,8 @@ class Compared:
 
 def is_coarse(converter: Converter) -> bool:
     """Whether it is one of jaxcross's own int8 or int4 columns."""
-    return isinstance(converter, LossyColumn) and converter.precision is not Precision.FP16
+    precision = converter.column.precision if isinstance(converter, ColumnConverter) else None
+    return precision is not None and precision.has_integers
 
 
 def lossy_result(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.own import OwnColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.placement import Placed, Where
 from jaxcross.harness.tracebacks import describe
 from jaxcross.reports import words
@@ -21,12 +21,14 @@ def with_placement(
     """Asks a converter that is still open where its file ran, and which hazards it meets."""
     if result.artifact_bytes is None:
         return result
-    if may_pass and isinstance(converter, OwnColumn):
+    if may_pass and isinstance(converter, ColumnConverter):
         result = replace(result, caveats=(*result.caveats, *_hazards(converter)))
     if not isinstance(converter, Placed):
         return result
     try:
-        placement = _record(converter.where(artifact_dir))
+        if (where := converter.where(artifact_dir)) is None:
+            return result
+        placement = _record(where)
     except Exception as error:  # Such as of a file that no library can read.
         unknown = _unchecked("where it ran, or what runtime it needs", error)
         if may_pass:
@@ -36,7 +38,7 @@ def with_placement(
     return replace(result, placement=placement, caveats=(*result.caveats, *caveats))
 
 
-def _hazards(converter: OwnColumn) -> list[Caveat]:
+def _hazards(converter: ColumnConverter) -> list[Caveat]:
     try:
         met = converter.hazards_met()
     except Exception as error:
@@ -63,7 +65,13 @@ def _record(where: Where) -> Placement:
         for (kind, source), count in counts.items()
     )
     return Placement(
-        where.adapter, where.gpu, where.software, where.delegated, fallbacks, where.oldest_runtime
+        where.adapter,
+        where.gpu,
+        where.software,
+        where.delegated,
+        fallbacks,
+        where.oldest_runtime,
+        where.backend,
     )
 
 

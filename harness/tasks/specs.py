@@ -92,6 +92,7 @@ class ColumnSpec:
     threads: int = 1
     sharers: int = 0
     search: SearchSpec | None = None
+    compare: bool = True
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import importlib
 
 from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
 from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.remote import RemoteColumn
-from jaxcross.converters.registry import converter_class
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.registry import converter_class, new_converter
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.errors import UsageError
@@ -42,17 +42,19 @@ def start_converter(column: ColumnSpec) -> None:
         raise UsageError(f"{column.name}: {error}") from error
 
 
-def import_backends(sources: Sources, converter: str) -> str:
-    """As `start_converter`, but installs nothing. Returns the adapter's name, if it has one."""
+def import_backends(sources: Sources, name: str) -> str:
+    """Tries a converter's back ends, installing nothing. Returns the adapter's name, if any."""
     loading.load(sources)
-    cls = converter_class(converter)
-    for backend in cls.requires:
+    converter = converter_class(name) or new_converter(name)
+    for backend in converter.requires:
         stage(f"importing {backend.distribution}")
         backend.load()
-    if issubclass(cls, RemoteColumn):
-        stage("starting the runtime")
-        return "to be installed on first use" if cls.announcement() else cls().greet()
-    return ""
+    if not isinstance(converter, ColumnConverter):
+        return ""
+    if converter.announcement():
+        return "to be installed on first use"
+    stage("starting the runtime")
+    return converter.host.start(converter.settings)
 
 
 def jax_problems(sources: Sources) -> list[str]:
@@ -66,7 +68,8 @@ def jax_problems(sources: Sources) -> list[str]:
 def make_converter(column: ColumnSpec) -> Converter:
     """A new instance, with its options set."""
     loading.enter_home(column.sources, column.name)
-    converter = converter_class(column.name)()
-    for name, value in (("threads", column.threads), *column.options):
-        object.__setattr__(converter, name, value)  # It may be a frozen dataclass.
+    converter = new_converter(column.name, dict(column.options))
+    object.__setattr__(converter, "threads", column.threads)  # It may be a frozen dataclass.
+    if not column.compare:
+        object.__setattr__(converter, "compare_numerics", False)
     return converter

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import converter_class
+from jaxcross.converters.registry import new_converter
 
 
 def floats(*shape, seed=0):
@@ -20,12 +20,10 @@ def program_of(fn, inputs, weights=(), shapes=None, **fields):
     return Program("test", lambda w, *x: fn(*w, *x), list(weights), list(specs), **fields)
 
 
-def started(name, **settings):
-    cls = converter_class(name)
-    if reason := cls.missing():
+def started(name, **options):
+    converter = new_converter(name, options)
+    if reason := converter.missing():
         pytest.skip(reason)
-    converter = cls()
-    vars(converter).update(settings)
     converter.start()
     return converter
 

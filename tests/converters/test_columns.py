@@ -10,9 +10,10 @@ import pytest
 
 from jaxcross.converters import registry
 from jaxcross.converters.backends import NO_TELEMETRY
-from jaxcross.converters.registry import BUILT_IN, converter_class
+from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.registry import built_in_names, converter_class, new_converter
 from jaxcross.converters.shelf import Shelf
-from jaxcross.converters.signature import Dtypes, Names
+from jaxcross.converters.signature import Names
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import ROOT
 
@@ -63,7 +64,8 @@ def test_the_two_jax2tf_routes_to_litert_share_one_saved_model(tmp_path_factory)
     traces, shelf = [], Shelf(tmp_path_factory.mktemp("shelf"), takers=2)
     program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
     for name in ("jax2tflite", "jax2tflite+flex"):
-        converter = started(name, shelf=shelf)
+        converter = started(name)
+        converter.shelf = shelf
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
             assert run([np.ones(3, np.float32)])[0][0] == 2
     assert (len(traces), converter.borrowed_seconds > 0) == (1, True)
@@ -116,8 +118,8 @@ def test_keras_is_imported_only_when_it_is_used():
     pytest.importorskip("keras")
     code = """if True:
         import sys
-        from jaxcross.converters.registry import converter_class
-        converter_class("jax2tf_xla")().start()
+        from jaxcross.converters.registry import new_converter
+        new_converter("jax2tf_xla").start()
         assert "keras" not in sys.modules
         assert sys.modules["tensorflow"].keras.optimizers.Adam
     """
@@ -150,17 +152,18 @@ def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "name", LOWERED + [n for n in BUILT_IN if "@" in n or n.endswith(("fp16", "int8", "int4"))]
+    "name",
+    LOWERED + [n for n in built_in_names() if "@" in n or n.endswith(("fp16", "int8", "int4"))],
 )
 def test_description_owns_up_to_the_lowering(name):
-    assert "jaxcross's own lowering" in " ".join(converter_class(name).__doc__.split())
+    assert "jaxcross's own lowering" in new_converter(name).column.description
 
 
 def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path, monkeypatch):
     manual = (ROOT / "docs/converters.md").read_text()
-    for name in BUILT_IN:
+    for name in built_in_names():
         assert re.search(rf"^\| (`\S+`, )*`{re.escape(name)}`", manual, re.MULTILINE)
-        for key, option in converter_class(name).options().items():
+        for key, option in new_converter(name).options().items():
             default = option.default
             shown = str(default).lower().removesuffix(".0")
             assert re.search(rf"[.`]{key}`[^|]*\|[^|]*{shown}", manual), key
@@ -174,9 +177,10 @@ def test_the_manual_has_every_column_and_option_and_a_plugin_that_works(tmp_path
 def test_describing_the_columns_imports_no_back_end():
     code = """if True:
         import sys
-        from jaxcross.converters.registry import BUILT_IN, converter_class
-        for cls in map(converter_class, [*BUILT_IN, "onnx+int8@1.17.3", "litert+int4@webgpu"]):
-            cls.missing(), cls.versions(), cls.options(), cls.announcement()
+        from jaxcross.converters.registry import built_in_names, new_converter
+        names = [*built_in_names(), "onnx+int8@1.17.3", "litert+int4@webgpu"]
+        for each in map(new_converter, names):
+            each.missing(), each.versions(), each.options(), each.announcement()
         heavy = {"jax", "numpy", "tensorflow", "onnx", "onnxruntime", "openvino"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)
     """
@@ -185,12 +189,12 @@ def test_describing_the_columns_imports_no_back_end():
 
 @pytest.mark.parametrize("name", ["jax2onnx", "onnx", "onnx@openvino"])
 def test_telemetry_is_off_before_the_first_back_end_is_imported(name):
-    if reason := converter_class(name).missing():
+    if reason := new_converter(name).missing():
         pytest.skip(reason)
     code = """if True:
         import os, sys
-        from jaxcross.converters.registry import converter_class
-        converter = converter_class(sys.argv[1])()
+        from jaxcross.converters.registry import new_converter
+        converter = new_converter(sys.argv[1])
         back_ends = {backend.module for backend in converter.requires}
 
         def watch(event, arguments):

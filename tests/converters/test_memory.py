@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.registry import new_converter
 from jaxcross.converters.stateful import StatefulProgram
 from tests.converters.programs import floats
 
@@ -23,7 +23,7 @@ def converted_weights(name, folder, stateful):
 
     spec = jax.ShapeDtypeStruct(x.shape, x.dtype)
     program = Program("test", apply, [kernel], [spec], calibration=lambda: [[x]])
-    column = built_in_class(name)()
+    column = new_converter(name)
     if stateful:
         calls = lambda: [("step", [x])]  # noqa: E731
         column.convert_stateful(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jaxcross.converters.registry import BUILT_IN
+from jaxcross.converters.registry import built_in_names
 from jaxcross.reports import answers, causes, columns, escape
 from jaxcross.reports.former_names import FORMER_NAMES
 from jaxcross.reports.results import Caveat, CaveatKind, ConverterInfo, Culprit, Finding, Placement
@@ -29,7 +29,7 @@ def test_columns_stand_under_their_format_by_precision_and_runtime():
 
 
 def test_the_columns_of_earlier_releases_have_a_known_format():
-    names = [*FORMER_NAMES, *BUILT_IN]
+    names = [*FORMER_NAMES, *built_in_names()]
     found = [columns.with_parts(ConverterInfo(name)) for name in names]
     assert [c.name for c in found if c.format_title == c.format] == []
 

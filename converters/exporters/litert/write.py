@@ -16,8 +16,8 @@ from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.ir.conditions import Axis, Condition, smallest_sizes
 from jaxcross.converters.ir.graph import Block, Node, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
+from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.passes.requiring import with_requirements
-from jaxcross.converters.signature import SIGNATURE
 
 _SCHEMA_VERSION = 3
 

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.columns.lossy import Draft, LossyColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.columns.quantised import Quantisable
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.quantising.recipe import Recipe
 from jaxcross.harness.models.scoring import MetricError, Scorer, compare
@@ -63,8 +64,8 @@ class Bench:
 
     def __init__(
         self,
-        column: LossyColumn,
-        draft: Draft,
+        column: ColumnConverter,
+        draft: Quantisable,
         scorer: Scorer,
         tuning: Tuning,
         folder: Path,
@@ -148,7 +149,7 @@ class Bench:
         self._column.close()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
-        summary = self._column.write_draft(self._draft, recipe, self._folder)
+        summary = self._draft.write(recipe, self._folder)
         return size_of(self._folder), summary.float_bytes
 
     def _outputs(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.errors import UsageError
@@ -31,7 +31,7 @@ _MOST_LISTED = 10
 def search(
     spec: CellSpec,
     asked: SearchSpec,
-    column: LossyColumn,
+    column: ColumnConverter,
     program: Program | StatefulProgram,
     tuning: Tuning,
 ) -> SearchResult:
@@ -48,7 +48,7 @@ def search(
             "inputs that vary when they are drawn."
         )
     stage("searching", asked.seconds + spec.timeout)
-    draft, folder = column.draft(program), spec.folder / "candidate"
+    draft, folder = column.quantisable(program), spec.folder / "candidate"
     bench = Bench(column, draft, scorer, tuning, folder, started + asked.seconds)
 
     def fits(tried: Tried) -> bool:
@@ -56,7 +56,7 @@ def search(
         return tried.size <= (asked.max_bytes or usual)
 
     found = Search(bench, draft.quantiser, fits)
-    name = f"{column.format}+{column.precision}"
+    name = column.column.stem
     found.run(replace(column.recipe_for(program), example=spec.row.model.example, column=name))
     column.close()
     shutil.rmtree(folder, ignore_errors=True)
@@ -83,7 +83,7 @@ def search(
     )
 
 
-def plain_tuning(spec: CellSpec, column: LossyColumn) -> Tuning:
+def plain_tuning(spec: CellSpec, column: ColumnConverter) -> Tuning:
     """For a row with no state."""
     model = loaded.load_row(spec.row).model
     metric = metric_of(spec, model.harness.metric)

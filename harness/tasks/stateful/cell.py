@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxcross.converters.base import Arrays, Converter, NoRuntimeError
-from jaxcross.converters.columns.lossy import LossyColumn
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.quantising.recipe import RecipeError
 from jaxcross.converters.stateful import KnowsState, Session, StatefulProgram
@@ -104,7 +104,7 @@ def _converted(
 ) -> CellResult:
     converter, asked = column.converter, spec.column.search
     try:
-        if asked and isinstance(converter, LossyColumn):
+        if asked and isinstance(converter, ColumnConverter) and converter.column.precision:
             result = replace(
                 result,
                 search=search(

@@ -53,7 +53,8 @@ def test_a_file_is_written_once_for_the_columns_with_its_settings(tmp_path_facto
     program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
     counts = []
     for name, opset in (("onnx", 18), ("onnx", 17), ("onnx@openvino", 18)):
-        converter = started(name, opset=opset, shelf=shelf)
+        converter = started(name, opset=opset)
+        converter.shelf = shelf
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
             assert run([np.ones(3, np.float32)])[0][0] == 2
         counts.append(len(traces))

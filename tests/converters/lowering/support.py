@@ -1,5 +1,6 @@
 """Runs many small cases as one program, in the real runtimes, and compares each with JAX."""
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.program import Program
-from jaxcross.converters.registry import converter_class
+from jaxcross.converters.registry import new_converter
 
 COLUMNS = ("tensorflow", "tfjs", "litert", "onnx")
 
@@ -65,18 +66,16 @@ def _reference(cases):
 
 def run_converted(target, fn, specs, trials):
     """Yields a runtime's name and its outputs for each trial. TF.js counts as two runtimes."""
-    converter = converter_class(target)()
+    converter = new_converter(target)
     converter.start()
     with tempfile.TemporaryDirectory() as folder:
         converter.convert(Program("cases", lambda _, *xs: fn(*xs), [], specs), Path(folder))
-        try:
-            for backend in ("wasm", "cpu") if target == "tfjs" else (target,):
-                # wasm has no complex tensors, so tests pass real and imaginary parts.
-                converter.backend = backend
-                runner = converter.load(Path(folder))
+        for backend in ("wasm", "cpu") if target == "tfjs" else (target,):
+            # wasm has no complex tensors, so tests pass real and imaginary parts.
+            reader = new_converter(target, {"backend": backend} if target == "tfjs" else {})
+            with contextlib.closing(reader):
+                runner = reader.load(Path(folder))
                 yield backend, [[np.asarray(y) for y in runner(list(xs))] for xs in trials]
-        finally:
-            converter.close()
 
 
 def difference(found, expected, rtol, atol):

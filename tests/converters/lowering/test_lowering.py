@@ -15,8 +15,8 @@ from jax import lax
 from jax.experimental import io_callback
 
 from jaxcross.converters.exporters.tensorflow.convert import lower
+from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.lowering.errors import UnsupportedError
-from jaxcross.converters.signature import Dtypes
 from tests.converters.lowering.support import COLUMNS, assert_agree, case, floats
 from tests.converters.programs import assert_agrees, loaded, program_of, started
 

@@ -64,7 +64,7 @@ def test_an_average_of_the_data_keeps_a_nan_that_the_example_lacks(column, tmp_p
 @pytest.mark.parametrize("column", ["onnx@openvino", "litert"])
 def test_an_ordinary_network_gets_no_guard_and_no_caveat(column, tmp_path):
     converter, program = started(column), program_of(ordinary, [IMAGE], example=[IMAGE])
-    block = converter.prepared(program, converter.pipeline()).block
+    block = converter.lower(program).joined.block
     assert not any("keeps_nan" in node.op.params for node in block.walk())
     assert not converter.hazards_met()
 

@@ -70,7 +70,9 @@ def test_runs_on_integer_kernels_and_as_the_graph_says(case, name, mode, expecte
     found = kernels(tmp_path / "file")
     assert {kernel: found[kernel] for kernel in expected} == expected
     assert case.summary.multiply_adds == {name[-4:]: 1}
-    graph = case.column.draft(case.program).quantiser.for_rounding(Rounding()).quantise(Recipe())
+    graph = (
+        case.column.quantisable(case.program).quantiser.for_rounding(Rounding()).quantise(Recipe())
+    )
     assert snr_db(interpret(graph.block, case.inputs)[0], case.found) > 35
 
 
@@ -181,7 +183,7 @@ def test_integer_io_leaves_no_float_in_a_conv_net_and_names_what_it_cannot(name,
     case = Case(model, [weights(3, 3, 3, 16), weights(16, 10)], drawn(2, 8, 8, 3))
     assert case.run(name, tmp_path / "a", integer_io=True) > 25
     assert not case.summary.float_ops
-    (y,) = case.column.open(tmp_path / "a")([np.zeros((2, 8, 8, 3), dtype)])
+    (y,) = case.column.load(tmp_path / "a").step("serving_default", [np.zeros((2, 8, 8, 3), dtype)])
     assert y.dtype == dtype
     if name.startswith("litert"):
         assert not any("float32" in kernel for kernel in kernels(tmp_path / "a"))

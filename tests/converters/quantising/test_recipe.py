@@ -86,7 +86,7 @@ def test_a_folder_gives_each_cell_its_own(tmp_path):
 
 def names_in(harness, column):
     program = FlatModel.of(harness).program(Row("m", "m"))
-    return [layer.name for layer in started(column).draft(program).quantiser.layers]
+    return [layer.name for layer in started(column).quantisable(program).quantiser.layers]
 
 
 @pytest.mark.parametrize("column", ["onnx+int8", "litert+int8"])

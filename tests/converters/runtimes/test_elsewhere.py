@@ -190,7 +190,7 @@ def test_a_fallback_is_a_caveat_with_its_line_and_a_budget_forbids_it(tmp_path):
 def test_a_tab_that_dies_costs_one_call(tmp_path):
     program, converter = program_of(lambda x: [x + 1], [floats(3)]), started("onnx@wasm")
     with loaded(converter, program, tmp_path) as model:
-        for process in psutil.Process(converter.server().process.pid).children(recursive=True):
+        for process in psutil.Process(converter.host.server().process.pid).children(recursive=True):
             if "--type=renderer" in " ".join(process.cmdline()):
                 process.kill()
         with pytest.raises(RemoteError, match="tab crashed"):

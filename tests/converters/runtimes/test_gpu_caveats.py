@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcross.converters.registry import built_in_class
+from jaxcross.converters.registry import new_converter
 from tests.converters.programs import floats, program_of
 
 IDS, HOLED = np.int32([5, 1, 3, 2]), np.float32([1, np.nan, 3, 4])
 
 
 def met(column, fn, example, folder):
-    converter = built_in_class(column)()
+    converter = new_converter(column)
     converter.convert(program_of(lambda x: [fn(x)], [example], example=[example]), folder)
     return converter.hazards_met()
 

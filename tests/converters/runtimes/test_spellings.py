@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from jaxcross.converters.ir.interpreter import interpret
-from jaxcross.converters.registry import built_in_class, is_built_in
+from jaxcross.converters.registry import is_built_in, new_converter
 from jaxcross.converters.runtimes import litert_files, onnx_files
 from jaxcross.converters.stateful import StatefulProgram
 from tests.converters.programs import floats, loaded, program_of, started
@@ -20,9 +20,8 @@ N = np.arange(40, dtype=np.uint32)
 
 
 def interpreted(column, fn, inputs, watch=None, **settings):
-    converter = built_in_class(column)()
-    vars(converter).update(settings)
-    model = converter.prepared(program_of(fn, inputs), converter.pipeline())
+    converter = new_converter(column, settings)
+    (model,) = converter.lower(program_of(fn, inputs)).joined.models.values()
     return model.dtypes.restore(interpret(model.block, model.dtypes.carry(inputs), watch))
 
 
@@ -176,14 +175,10 @@ def test_masks_stay_within_float16(column):
 
 
 @pytest.mark.parametrize("column", ["litert@gpu", "tfjs@webgl", "litert+int8@webgpu"])
-def test_masks_stay_within_float16_in_a_model_with_state(column, tmp_path, monkeypatch):
+def test_masks_stay_within_float16_in_a_model_with_state(column):
     entry = program_of(lambda keep, x: [*attending(x, keep), x + 1], ATTENDED[::-1])
-    converter, written = built_in_class(column)(), {}
-    vars(converter).update(float16=True)
-    monkeypatch.setattr(converter, "write_entries", lambda models, *_: written.update(models))
     program = StatefulProgram("test", {"step": entry}, ATTENDED[:1], ["x"])
-    converter.convert_stateful(program, tmp_path)
-    model = written["step"]
+    model = new_converter(column, {"float16": True}).lower(program).joined.models["step"]
     found = interpret(model.block, model.dtypes.carry(ATTENDED[::-1]), assert_fits_float16)
     for ours, theirs in zip(found, entry.fn(*ATTENDED[::-1]), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
@@ -192,7 +187,7 @@ def test_masks_stay_within_float16_in_a_model_with_state(column, tmp_path, monke
 def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
     program = program_of(lambda x: [x + 1], [floats(2, 3)], shapes=["(b, _)"])
     with pytest.raises(ValueError, match=r"LiteRT\.js has no dynamic sizes\. Leave out `poly"):
-        built_in_class("litert+fp16@wasm")().convert(program, tmp_path)
+        new_converter("litert+fp16@wasm").convert(program, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +205,7 @@ def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
 )
 def test_a_file_is_written_for_its_release_and_declares_it(column, oldest, tmp_path):
     program = program_of(lambda w, x: [jax.nn.gelu(x @ w)], [floats(2, 64)], [floats(64, 32)])
-    converter = built_in_class(column)()
+    converter = new_converter(column)
     converter.convert(program, tmp_path)
     assert converter.where(tmp_path).oldest_runtime == oldest
 
@@ -228,7 +223,7 @@ def test_xnnpacks_share_leaves_out_what_it_lacks(tmp_path):
 
 def test_nodes_that_only_compute_sizes_are_no_fallback(tmp_path):
     program = program_of(lambda x: [jnp.tile(x, (2, 1))], [floats(2, 8)], shapes=["(b, _)"])
-    built_in_class("onnx")().convert(program, tmp_path)
+    new_converter("onnx").convert(program, tmp_path)
     log = ["] All nodes placed on [CPUExecutionProvider]. Number of nodes: 9"]
     share, on_cpu = onnx_files.left_to_cpu(graphs := onnx_files.graphs_in(tmp_path), log)
     assert "Shape" in {node.op_type for node in graphs[0].graph.node}

@@ -33,7 +33,7 @@ def test_falls_back_to_cpu_only_when_allowed_and_says_why(tmp_path):
         assert_agrees(run, program, [X])
     (note,) = converter.notes
     assert note.startswith("Ran on the cpu back end, as wasm cannot: Kernel 'Complex'")
-    converter.backend = "wasm"
+    converter = started("tfjs", backend="wasm")
     with pytest.raises(RemoteError, match="not registered for backend 'wasm'"):
         converter.load(tmp_path)([X])
     converter.close()
@@ -44,11 +44,11 @@ def test_a_cell_leaves_no_tensor_behind(tmp_path):
         return list(jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), h), x, length=20))
 
     converter, program = started("tfjs"), program_of(model, [X], [floats(8, 8) / 4])
-    before = converter.server().request("start", settings=converter.settings())
+    before = servers.node().request("start", settings={"backend": "wasm"})
     with loaded(converter, program, tmp_path) as run:
         assert_agrees(run, program, [X])
-        assert converter.server().request("start", settings=converter.settings()) != before
-    assert converter.server().request("start", settings=converter.settings()) == before
+        assert servers.node().request("start", settings={"backend": "wasm"}) != before
+    assert servers.node().request("start", settings={"backend": "wasm"}) == before
 
 
 def test_a_loop_reads_its_weights_and_unused_ones_are_left_out(tmp_path):
@@ -85,13 +85,13 @@ def test_node_in_an_endless_loop_ends_with_its_parent(tmp_path):
     started("tfjs").convert(forever, tmp_path)
     code = """if True:
         import pathlib, sys, numpy
-        from jaxcross.converters.columns.tfjs import Tfjs
-        from jaxcross.converters.runtimes.side.guest import wire
-        column = Tfjs()
+        from jaxcross.converters.loaders import wire
+        from jaxcross.converters.registry import new_converter
+        column = new_converter("tfjs")
         column.load(pathlib.Path(sys.argv[1]))
         call = dict(command="run", id=0, entry="serving_default", count=1, reads=[], writes=[])
-        wire.send(column.server()._requests, call, [numpy.zeros((2, 8), "float32")])
-        print(column.server().process.pid, flush=True)
+        wire.send(column.host.server()._requests, call, [numpy.zeros((2, 8), "float32")])
+        print(column.host.server().process.pid, flush=True)
         input()
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -60,9 +60,9 @@ def test_predict_takes_and_returns_tensors_by_their_pytree_names(tmp_path):
 def test_a_typed_key_goes_in_as_its_bits(tmp_path):
     key = jax.random.key(5)
     path = to_tfjs(lambda key: jax.random.uniform(key, (3,)), [key], tmp_path)
-    model = started("tfjs", backend="wasm").opened(tmp_path, None)
-    (found,), _ = model.run([np.asarray(jax.random.key_data(key)).view(np.int32)])
-    model.dispose()
+    model = started("tfjs", backend="wasm").load(tmp_path)
+    (found,) = model.step("serving_default", [np.asarray(jax.random.key_data(key)).view(np.int32)])
+    model.close()
     np.testing.assert_array_equal(found, jax.random.uniform(key, (3,)))
     assert json.loads(path.read_text())["userDefinedMetadata"]["jaxcross"] == {
         "inputs": [{"name": "key", "dtype": "uint32", "carrier": "int32"}],

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.converters.columns.tfjs import Jax2Tfjs
+from jaxcross.converters.registry import new_converter
 from jaxcross.converters.runtimes.web import servers
 from tests.support import write
 
@@ -25,7 +25,7 @@ def programs(tmp_path, monkeypatch):
 
 
 def test_missing_node_and_npm_name_the_remedy(programs):
-    assert "Node.js is not on the PATH. Install Node.js" in Jax2Tfjs.missing()
+    assert "Node.js is not on the PATH. Install Node.js" in new_converter("tfjs").missing()
     programs(node="")
     with pytest.raises(UnavailableError, match=r"npm is not on the PATH.*nodejs\.org"):
         servers.NODE_PACKAGES.installed()
@@ -35,13 +35,13 @@ def test_missing_node_and_npm_name_the_remedy(programs):
 
 def test_parallel_workers_install_once_and_run_no_scripts(programs, tmp_path):
     programs(node="", npm=f'echo "$@" >> {tmp_path}/calls; mkdir node_modules')
-    assert str(servers.NODE_PACKAGES.folder) in Jax2Tfjs.announcement()
+    assert str(servers.NODE_PACKAGES.folder) in new_converter("tfjs").announcement()
     with ThreadPoolExecutor(4) as pool:
         folders = set(pool.map(lambda _: servers.NODE_PACKAGES.installed(), range(4)))
     (call,) = (tmp_path / "calls").read_text().splitlines()
     assert call.startswith("ci --ignore-scripts")
     assert folders == {servers.NODE_PACKAGES.folder}
-    assert Jax2Tfjs.announcement() is None
+    assert new_converter("tfjs").announcement() is None
 
 
 def test_a_failed_install_leaves_nothing_that_looks_whole(programs):

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 import jaxcross
-from jaxcross.converters.columns.stablehlo import StableHlo
+from jaxcross.converters.columns.third_party.stablehlo import StableHlo
 from jaxcross.converters.jax_compat import opened, scan_counts
 
 X = np.random.default_rng(0).uniform(0.1, 1, (2, 4)).astype(np.float32)

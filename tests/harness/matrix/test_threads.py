@@ -11,7 +11,8 @@ pytestmark = pytest.mark.quick
 
 MODELS = """
 from onnx import TensorProto, helper, numpy_helper
-from jaxcross.converters.runtimes import onnxruntime
+from jaxcross.converters.loaders import onnxruntime
+from jaxcross.converters.loaders.session import Settings
 
 def sums(name, rows, shapes=None):
     inputs = [np.abs(np.resize(X, (rows, 32))), np.arange(rows, dtype=np.int32) % 4]
@@ -40,7 +41,7 @@ class ScatterNd(jaxcross.Converter):
         (artifact_dir / "model.onnx").write_bytes(model.SerializeToString())
 
     def load(self, artifact_dir):
-        return onnxruntime.load(artifact_dir, self.threads, numbered=False)
+        return onnxruntime.load(artifact_dir, Settings(self.threads))
 
 def both_kinds(name, fn=lambda w, x: jnp.tanh(x @ w)):
     step = jaxcross.EntryPoint(lambda w, total, x: (total + x.sum(), fn(w, x)), [X])

@@ -10,7 +10,7 @@ import pytest
 from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.backends import ONNX
 from jaxcross.converters.folders import size_of
-from jaxcross.converters.layout import Layout
+from jaxcross.converters.loaders.layout import Layout
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.models.stateful.recording import Recorder
 from jaxcross.harness.tasks.stateful import row, sessions

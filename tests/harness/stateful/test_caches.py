@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxcross import EntryPoint, StatefulHarness
-from jaxcross.converters.runtimes.litert_buffers import FEWEST_BYTES, Held
+from jaxcross.converters.loaders.litert import MIN_BUFFERED_BYTES, BufferedArray
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from tests.converters.programs import floats, started
 from tests.support import jaxcross, write
@@ -109,7 +109,7 @@ def log(_, state, x, result=lambda x, rows: rows[:40].sum(0) + x):
     return {"rows": rows, "seen": state["seen"] + x.shape[0]}, result(x, rows)
 
 
-LARGE = {"rows": np.zeros((FEWEST_BYTES // 16, 4), np.float32), "seen": np.int32(0)}
+LARGE = {"rows": np.zeros((MIN_BUFFERED_BYTES // 16, 4), np.float32), "seen": np.int32(0)}
 CHUNKS = [[floats(rows, 4, seed=rows)] for rows in (2, 2, 9, 1, 6)]
 
 
@@ -145,7 +145,7 @@ def test_litert_copies_the_state_once_a_call_is_beyond_its_buffers(result, tmp_p
 
     _, session = logging(step, tmp_path)
     state = follow(session, step, LARGE, CHUNKS)
-    assert not any(isinstance(leaf, Held) for leaf in session.state)
+    assert not any(isinstance(leaf, BufferedArray) for leaf in session.state)
     np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
 
 

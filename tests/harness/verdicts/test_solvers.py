@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxcross.converters.columns.onnx import Onnx
 from jaxcross.converters.program import Program
+from jaxcross.converters.registry import new_converter
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
@@ -37,7 +37,7 @@ def solve(y, w, damping=1.0):
 
 
 def test_a_faithful_file_passes_and_another_equation_does_not(tmp_path):
-    rng, column = np.random.default_rng(0), Onnx()
+    rng, column = np.random.default_rng(0), new_converter("onnx")
     problems = [[rng.normal(size=s).astype(np.float32) for s in (4, (4, 4))] for _ in range(30)]
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in problems[0]]
     column.convert(Program("solver", lambda _, *inputs: solve(*inputs), [], specs), tmp_path)

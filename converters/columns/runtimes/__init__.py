@@ -1,0 +1,1 @@
+"""The `Runtime` records, in one module for each library."""

@@ -1,0 +1,80 @@
+"""ONNX Runtime: in the worker, in a given release, and in the browser."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jaxcross.converters.backends import ONNX_RUNTIME, NoSuchReleaseError
+from jaxcross.converters.columns.runtime import Restrictions, Runtime
+from jaxcross.converters.exporters.onnx.format import FORMAT, OPSET
+from jaxcross.converters.loaders import onnxruntime as loader
+from jaxcross.converters.options import OptionValues
+from jaxcross.converters.runtimes import onnx_files
+from jaxcross.converters.runtimes.causes import onnxruntime_cause
+from jaxcross.converters.runtimes.hosts.browser import InBrowser
+from jaxcross.converters.runtimes.hosts.environment import InEnvironment, onnxruntime_release
+from jaxcross.converters.runtimes.hosts.worker import InWorker
+
+
+def _on_the_cpu(values: OptionValues) -> Restrictions:
+    from jaxcross.converters.exporters.hazards import NAN_SIGN, lost_nan
+    from jaxcross.converters.exporters.onnx.target import LOSES_NAN, with_state
+
+    if values[OPSET] not in OPSET.choices:  # The default of a release that is too old.
+        raise NoSuchReleaseError("jaxcross writes ONNX for ONNX Runtime 1.11 and later.")
+    hazards = NAN_SIGN, lost_nan("ONNX Runtime", LOSES_NAN.usually)
+    return Restrictions(with_state=with_state, hazards=hazards)
+
+
+def _on_webgpu(values: OptionValues) -> Restrictions:
+    from jaxcross.converters.exporters.gpu_hazards import on_a_gpu
+    from jaxcross.converters.exporters.onnx.gpu import for_webgpu
+
+    return Restrictions(for_webgpu, hazards=on_a_gpu(_on_the_cpu(values).hazards))
+
+
+def _in_release(version: str) -> Runtime:
+    newest = onnx_files.newest_opset(tuple(map(int, version.split("."))))
+    return replace(
+        CPU,
+        name=version,
+        title=f"{CPU.title} {version}",
+        description="in this release of ONNX Runtime",
+        host=lambda values: InEnvironment(loader, onnxruntime_release(version)),
+        requires=(),
+        options=(replace(OPSET, default=min(OPSET.default, newest)),),
+        shares_file=False,
+    )
+
+
+CPU = Runtime(
+    name="",
+    format=FORMAT,
+    title="ONNX Runtime",
+    description="in ONNX Runtime on the CPU",
+    host=lambda values: InWorker(loader),
+    requires=(ONNX_RUNTIME,),
+    restrictions=_on_the_cpu,
+    where=onnx_files.where,
+    cause=onnxruntime_cause,
+    shares_file=True,
+    in_release=_in_release,
+)
+WASM = replace(
+    CPU,
+    name="wasm",
+    title="WebAssembly",
+    description="by ONNX Runtime in Chromium, as WebAssembly",
+    host=lambda values: InBrowser("onnx", "wasm"),
+    requires=(),
+)
+WEBGPU = replace(
+    WASM,
+    name="webgpu",
+    title="WebGPU",
+    description="by ONNX Runtime in Chromium, on WebGPU",
+    host=lambda values: InBrowser("onnx", "webgpu"),
+    restrictions=_on_webgpu,
+    gpu=True,
+    shares_file=False,
+)

@@ -1,1 +1,0 @@
-"""Runtimes in a Python process of their own."""

@@ -1,1 +1,0 @@
-"""What runs in that process. It needs only NumPy and the runtime, and nothing of jaxcross."""
