@@ -10,7 +10,14 @@ from typing import Any, TypeVar
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.columns.names import listed_columns, parse_column
-from jaxcross.converters.columns.third_party import iree, jax2onnx, jax2tf, jax2tflite, stablehlo
+from jaxcross.converters.columns.third_party import (
+    iree,
+    jax2onnx,
+    jax2tf,
+    jax2tflite,
+    stablehlo,
+    tensorflowjs,
+)
 
 _THIRD_PARTY: dict[str, type[Converter]] = {
     "jax2tf_xla": jax2tf.Jax2TfXla,
@@ -19,6 +26,7 @@ _THIRD_PARTY: dict[str, type[Converter]] = {
     "jax2onnx": jax2onnx.Jax2Onnx,
     "iree": iree.Iree,
     "stablehlo": stablehlo.StableHlo,
+    "tensorflowjs": tensorflowjs.TensorflowJs,
 }
 # Of jaxcross's own columns, these run when `--converters` is not given.
 DEFAULT_COLUMNS = ("onnx", "onnx@openvino", "litert", "tfjs", "tensorflow")
