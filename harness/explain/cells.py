@@ -10,16 +10,17 @@ from pathlib import Path
 
 from jaxcross.converters.quantising.recipe import Recipes
 from jaxcross.harness.explain import caveats, deferred
-from jaxcross.harness.explain.search.hunt import Hunt
-from jaxcross.harness.explain.search.prober import Prober
+from jaxcross.harness.explain.search.causes import CauseSearch
+from jaxcross.harness.explain.search.findings import FindingWriter
+from jaxcross.harness.explain.search.runner import PieceRunner
 from jaxcross.harness.explain.search.symptoms import Symptom
-from jaxcross.harness.explain.search.trail import Trail
 from jaxcross.harness.matrix.jobs import model_limit
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import Run
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
+from jaxcross.reports.files import slug
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
 from jaxcross.reports.words import GREW
 
@@ -63,8 +64,10 @@ def explain_failures(run: Run, budget: float) -> None:
 
         folder = Path(tempfile.mkdtemp(prefix="explain-", dir=run.folder))
         spec = CellSpec(row, column.spec, folder, run.config.timeout)
-        prober = Prober(spec, column, budget, hangs=cell.status is Status.TIMEOUT)
-        findings = await Hunt(cell, Trail(prober, say), ledger.files, suspects, kind).findings()
+        runner = PieceRunner(spec, column, budget, cell.status is Status.TIMEOUT, say)
+        name = f"repro/{slug(cell.example)}/{slug(cell.converter)}" + (kind and f"-{slug(kind)}")
+        writer = FindingWriter(cell, runner, ledger.files, name)
+        findings = await CauseSearch(cell, runner, writer, suspects).findings()
         shutil.rmtree(folder, ignore_errors=True)
         return findings
 

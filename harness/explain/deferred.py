@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from jaxcross.harness.explain.records import Cut, Probed, Recording, Scope, Script
+from jaxcross.harness.explain.records import Cut, JaxprScope, PieceResult, Recording, ScriptSpec
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers.protocol import task
 from jaxcross.reports.results import Status
@@ -13,9 +13,9 @@ from jaxcross.reports.results import Status
 @task
 def prepare(row: RowSpec) -> None:
     """Computes the reference of a row that this run has not computed."""
-    from jaxcross.harness.explain.tasks import survey
+    from jaxcross.harness.explain.tasks import recording
 
-    survey.prepare(row)
+    recording.prepare(row)
 
 
 @task
@@ -27,55 +27,55 @@ def entry_rows(row: RowSpec, message: str, name: str) -> list[RowSpec]:
 
 
 @task
-def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
+def record_row(scope: JaxprScope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
     """Records the operations and values of a row's whole program."""
-    from jaxcross.harness.explain.tasks import survey
+    from jaxcross.harness.explain.tasks import recording
 
-    return survey.survey(scope, file, message, lossy, runs)
+    return recording.record_row(scope, file, message, lossy, runs)
 
 
 @task
-def survey_body(scope: Scope, outer_file: Path, file: Path) -> Recording:
+def record_body(scope: JaxprScope, outer_file: Path, file: Path) -> Recording:
     """Records the operations and values of a loop's, a branch's or a call's body."""
-    from jaxcross.harness.explain.tasks import survey
+    from jaxcross.harness.explain.tasks import recording
 
-    return survey.survey_body(scope, outer_file, file)
+    return recording.record_body(scope, outer_file, file)
 
 
 @task
-def disguise(cut: Cut, index: int, inputs_too: bool, file: Path) -> None:
+def randomise(cut: Cut, index: int, inputs_too: bool, file: Path) -> None:
     """Records one sample of a piece with random weights."""
-    from jaxcross.harness.explain.tasks import survey
+    from jaxcross.harness.explain.tasks import recording
 
-    survey.disguise(cut, index, inputs_too, file)
+    recording.randomise(cut, index, inputs_too, file)
 
 
 @task
-def probe(cell: CellSpec, cut: Cut) -> Probed:
+def try_piece(cell: CellSpec, cut: Cut) -> PieceResult:
     """Converts a piece, runs it and compares it with JAX."""
-    from jaxcross.harness.explain.tasks import probe
+    from jaxcross.harness.explain.tasks import pieces
 
-    return probe.probe(cell, cut)
+    return pieces.try_piece(cell, cut)
 
 
 @task
-def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
+def review(cell: CellSpec, cut: Cut, tried: PieceResult) -> PieceResult:
     """Decides whether a piece's difference from JAX is only rounding."""
-    from jaxcross.harness.explain.tasks import probe
+    from jaxcross.harness.explain.tasks import pieces
 
-    return probe.review(cell, cut, probed)
+    return pieces.review(cell, cut, tried)
 
 
 @task
-def probe_patched(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Probed:
+def try_patched(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> PieceResult:
     """Tries the first operations of the model as the converter itself traces it."""
     from jaxcross.harness.explain.tasks import patched
 
-    return patched.probe(cell, whole, count, compares)
+    return patched.try_patched(cell, whole, count, compares)
 
 
 @task
-def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
+def failing_call(scope: JaxprScope, traceback: str) -> tuple[str, list[int]]:
     """Finds the call in the model that a traceback leads to."""
     from jaxcross.harness.explain.tasks import patched
 
@@ -83,7 +83,7 @@ def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
 
 
 @task
-def write_script(cell: CellSpec, cut: Cut, script: Script) -> bool:
+def write_script(cell: CellSpec, cut: Cut, script: ScriptSpec) -> bool:
     """Writes a piece's reproducer."""
     from jaxcross.harness.explain.repro import writing
 
@@ -91,7 +91,7 @@ def write_script(cell: CellSpec, cut: Cut, script: Script) -> bool:
 
 
 @task
-def run_script(cell: CellSpec, folder: Path, expected: Status) -> Probed:
+def run_script(cell: CellSpec, folder: Path, expected: Status) -> PieceResult:
     """Runs a reproducer."""
     from jaxcross.harness.explain.repro import running
 

@@ -1,4 +1,4 @@
-"""What passes between the search, in the main process, and the workers that probe for it."""
+"""What passes between the search, in the main process, and its workers."""
 
 from __future__ import annotations
 
@@ -10,20 +10,18 @@ from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports.results import CellResult, Culprit
 
 SCRIPT_FILE = "repro.py"
-# In a search's folder: a list of `Seen`. It is a file so that it outlives a worker that crashes.
-SEEN_FILE = "seen.pickle"
 
 
 class View(enum.Enum):
     """What counts as one operation."""
 
-    PRIMITIVES = enum.auto()  # Those of a nested call stand in the place of the call.
-    API_CALLS = enum.auto()  # Likewise, but a call of `jax.numpy` or its kin stays one call.
+    PRIMITIVES = enum.auto()  # A nested call is replaced by its primitives.
+    API_CALLS = enum.auto()  # As PRIMITIVES, but a call of a `jax.numpy` function stays whole.
     EQUATIONS = enum.auto()  # The jaxpr as it is.
 
 
 @dataclass(frozen=True)
-class Scope:
+class JaxprScope:
     """A list of operations: a row's whole program, or the body of a loop, branch or call in it.
 
     Attributes:
@@ -45,9 +43,9 @@ class Operation:
     """An operation, as far as the search needs to know it.
 
     Attributes:
-        needs: The operations whose results it reads.
-        bodies: How many bodies it has that can be searched.
-        primitives: Its own, and those in its bodies.
+        needs: The indices of the operations whose results this one reads.
+        bodies: The number of its bodies that can be searched.
+        primitives: The names of its primitive and of all the primitives in its bodies.
         varies: Whether it gives a float that depends on the inputs and reaches the outputs.
     """
 
@@ -63,13 +61,13 @@ class Recording:
     """The values that JAX computed in a scope.
 
     Attributes:
-        file: Holds them.
-        labels: Names each sample: a trial, or one step of a loop in a trial.
+        file: Where the values are stored.
+        labels: The name of each sample, which is a trial, or one step of a loop in a trial.
         digest: Tells whether another process traces the same operations.
         reached: False for a body that no trial runs, whose values are then made up.
     """
 
-    scope: Scope
+    scope: JaxprScope
     file: Path
     labels: tuple[str, ...]
     digest: str
@@ -83,50 +81,52 @@ class Cut:
 
     Attributes:
         values: The file of a `Recording`.
-        operations: Their indices, in order.
-        inside: The primitives to wrap them in, the outermost first, such as `scan`.
-        hollow: Keeps their inputs but leaves the operations out, as a control.
+        operations: The indices of the operations, in order.
+        inside: The primitives to wrap the piece in, the outermost first, such as `scan`.
+        inputs_only: Keeps the inputs and leaves the operations out, as a control.
         static: Fixes the symbolic dimensions at the first sample's sizes.
         watched: If given, the outputs are the results of these operations.
     """
 
-    scope: Scope
+    scope: JaxprScope
     values: Path
     digest: str
     operations: tuple[int, ...]
     inside: tuple[str, ...] = ()
-    hollow: bool = False
+    inputs_only: bool = False
     static: bool = False
     watched: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
-class Probed:
+class PieceResult:
     """What came of converting and running a piece.
 
     Attributes:
-        result: As if the piece were a cell.
-        inputs: The dtypes and shapes of its inputs.
-        weighted: Whether it holds weights, or other floats that are the same in every trial.
+        result: The verdict, as if the piece were a cell.
+        inputs: The dtypes and shapes of the piece's inputs.
+        has_weights: Whether it holds weights, or other floats that are the same in every trial.
             After a crash or a hang that is not known, and it may.
         errors: For each watched operation, its error as a multiple of the tolerance.
+        traced: From `try_patched`, the operations of the converter's own trace, if it got so far.
     """
 
     result: CellResult
     needs_review: bool = False
     inputs: str = ""
     symbolic: bool = False
-    weighted: bool = True
+    has_weights: bool = True
     errors: tuple[float, ...] = ()
+    traced: tuple[TracedOperation, ...] | None = None
 
 
 @dataclass(frozen=True)
-class Script:
+class ScriptSpec:
     """How to write a reproducer.
 
     Attributes:
         sample: The index of the sample that it runs.
-        about: The lines that open it.
+        about: The paragraphs of the comment at its top.
         standalone: Whether it calls the back end itself, rather than jaxcross's converter.
     """
 
@@ -137,7 +137,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Seen:
+class TracedOperation:
     """An operation in the model as a converter's own patches trace it.
 
     Attributes:

@@ -44,8 +44,8 @@ def _finding(finding: Finding, output_dir: str, width: int) -> Iterator[Line]:
 
     yield from wrapped(one_line(finding.summary), 2)
     for culprit in finding.culprits:
-        where = f" at {culprit.source}" * bool(culprit.source)
-        module = f" in {culprit.module}" * bool(culprit.module)
+        where = f" at {culprit.source}" if culprit.source else ""
+        module = f" in {culprit.module}" if culprit.module else ""
         yield [(f"    {culprit.primitive}", "bold red"), (one_line(f"-{where}{module}")[1:], "")]
         yield from wrapped(one_line(culprit.signature), 6)
     step = -(len(finding.layer_errors) // -_MOST_LAYERS) or 1

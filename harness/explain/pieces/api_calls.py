@@ -1,4 +1,4 @@
-"""Calls of `jax.numpy` and its kin as operations, for converters that patch those functions.
+"""Calls of `jax.numpy` and the like as operations, for converters that patch those functions.
 
 While a model is traced, each such call is put into a `jit` with a name that stands for the call.
 A replay then calls the function by its name again, and so meets the converter's patch.
@@ -24,7 +24,7 @@ class ApiCall:
     """A function, and its arguments with gaps where traced arrays stood.
 
     Attributes:
-        name: Such as `jax.numpy.take`.
+        name: The function's full name, such as `jax.numpy.take`.
     """
 
     name: str

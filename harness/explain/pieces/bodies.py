@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate
-from jaxcross.harness.explain.pieces.graph import Graph, Node, graph_of
+from jaxcross.harness.explain.pieces.graph import JaxprGraph, JaxprNode, graph_of
 from jaxcross.harness.explain.pieces.replay import Replay
 from jaxcross.harness.models.jaxprs import structure
 from jaxcross.harness.models.jaxprs.structure import loop_operands
@@ -17,18 +17,20 @@ from jaxcross.harness.models.jaxprs.structure import loop_operands
 MAX_STEPS = 512
 
 
-def bodies(node: Node) -> list[Any]:
+def bodies(node: JaxprNode) -> list[Any]:
     """The jaxprs of an operation that the search can go into."""
     return [] if api_call(node.equation) else structure.bodies(node.equation)
 
 
-def body_graph(graph: Graph, node: Node, index: int, inlined: bool) -> Graph:
-    """One of an operation's `bodies`."""
+def body_graph(graph: JaxprGraph, node: JaxprNode, index: int, inlined: bool) -> JaxprGraph:
+    """The graph of one of an operation's `bodies`."""
     origins = [graph.origin(atom) for atom in _unchanging(node, index, node.inputs)]
     return graph_of(bodies(node)[index], inlined, origins, node.chain)
 
 
-def entries(node: Node, index: int, operands: Sequence[Any], dims: Dims) -> Iterator[list[Any]]:
+def entries(
+    node: JaxprNode, index: int, operands: Sequence[Any], dims: Dims
+) -> Iterator[list[Any]]:
     """The arguments of a body each time that the operation runs it, up to `MAX_STEPS` times."""
     params, fixed = node.equation.params, _unchanging(node, index, operands)
     if node.name == "scan":
@@ -51,7 +53,7 @@ def entries(node: Node, index: int, operands: Sequence[Any], dims: Dims) -> Iter
         yield fixed
 
 
-def first_entry(node: Node, index: int, operands: Sequence[Any]) -> list[Any]:
+def first_entry(node: JaxprNode, index: int, operands: Sequence[Any]) -> list[Any]:
     """Arguments for a body that the operation never runs."""
     fixed = _unchanging(node, index, operands)
     if node.name not in ("scan", "while"):
@@ -61,7 +63,7 @@ def first_entry(node: Node, index: int, operands: Sequence[Any]) -> list[Any]:
     return [*fixed, *carry, *(np.zeros(x.shape[1:], x.dtype) for x in rows)]
 
 
-def _unchanging(node: Node, index: int, operands: Sequence[Any]) -> list[Any]:
+def _unchanging(node: JaxprNode, index: int, operands: Sequence[Any]) -> list[Any]:
     """The operands that a body gets as they are. They are its first arguments."""
     if node.name not in ("scan", "while"):
         return list(operands[1:] if node.name == "cond" else operands)
@@ -69,7 +71,7 @@ def _unchanging(node: Node, index: int, operands: Sequence[Any]) -> list[Any]:
     return for_test if index else fixed
 
 
-def _runner(node: Node, index: int, dims: Dims) -> Callable[[Sequence[Any]], list[Any]]:
+def _runner(node: JaxprNode, index: int, dims: Dims) -> Callable[[Sequence[Any]], list[Any]]:
     graph = graph_of(bodies(node)[index], inlined=True)
     return lambda arguments: (
         Replay(graph, zip(graph.inputs, arguments, strict=True), dims)

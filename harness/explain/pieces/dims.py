@@ -56,7 +56,7 @@ def shape_at(shape: Iterable[Any], dims: Dims) -> tuple[Any, ...]:
 
 
 def readable_from(shapes: Sequence[Sequence[Any]]) -> dict[str, tuple[int, int, int, int]]:
-    """Each symbol that a dimension of these shapes gives away, as `times * symbol + plus`.
+    """Each symbol that a dimension of these shapes determines, as `times * symbol + plus`.
 
     Returns:
         For each such symbol: the index of the shape, the axis, `times` and `plus`.
@@ -67,14 +67,9 @@ def readable_from(shapes: Sequence[Sequence[Any]]) -> dict[str, tuple[int, int, 
             terms = dimension_terms(dim) if is_symbolic(dim) else []
             varying = [(times, term) for times, term in terms if term]
             match varying:
-                case [(times, [str(name)])] if name not in found or dim_is(dim, name):
+                case [(times, [str(name)])] if name not in found or str(dim) == name:
                     found[name] = (index, axis, times, sum(n for n, term in terms if not term))
     return found
-
-
-def dim_is(dim: Any, name: str) -> bool:
-    """Whether a dimension is just that symbol."""
-    return str(dim) == name
 
 
 def read(shapes: Sequence[Sequence[Any]], actual: Sequence[Sequence[Any]]) -> dict[str, Any]:

@@ -26,8 +26,8 @@ class Origin(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Node:
-    """An equation.
+class JaxprNode:
+    """An equation, with numbered operands and results.
 
     Attributes:
         callers: The equations of the calls and loops around it, the outermost first.
@@ -45,30 +45,30 @@ class Node:
 
     @property
     def reads(self) -> list[int]:
-        """The values among its operands."""
+        """The numbers of the operands that are no literals."""
         return numbered(self.inputs)
 
     @property
     def chain(self) -> tuple[Any, ...]:
-        """Its callers, and then its own equation."""
+        """The equations of the callers, and then the node's own."""
         return (*self.callers, self.equation)
 
     @property
     def name_stack(self) -> Any:
-        """Its named scopes, from the top of the program."""
+        """The node's named scopes, from the top of the program."""
         stacks = [each.source_info.name_stack for each in self.chain]
         return sum(stacks[1:], stacks[0])
 
 
 @dataclass(eq=False)
-class Graph:
+class JaxprGraph:
     """The operations of one scope. Make it with `graph_of`, and do not change it."""
 
     avals: list[Any] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
     constants: dict[int, Any] = field(default_factory=dict)
     inputs: list[int] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[JaxprNode] = field(default_factory=list)
     outputs: list[Atom] = field(default_factory=list)
 
     @functools.cached_property
@@ -84,6 +84,10 @@ class Graph:
         """The shape and dtype of a value or a literal."""
         return atom.aval if is_literal(atom) else self.avals[atom]
 
+    def of_origin(self, numbers: Sequence[int], origin: Origin) -> list[int]:
+        """The values among `numbers` that have this origin."""
+        return [number for number in numbers if self.origins[number] is origin]
+
     def origin(self, atom: Atom) -> Origin:
         """What a value or a literal depends on."""
         return Origin.CONSTANT if is_literal(atom) else self.origins[atom]
@@ -91,9 +95,9 @@ class Graph:
 
 def graph_of(
     jaxpr: Any, inlined: bool, origins: Sequence[Origin] = (), callers: tuple[Any, ...] = ()
-) -> Graph:
-    """Numbers a jaxpr's values. Its inputs past the end of `origins` are `Origin.INPUT`."""
-    graph = Graph()
+) -> JaxprGraph:
+    """Numbers a jaxpr's values. Inputs past the end of `origins` are `Origin.INPUT`."""
+    graph = JaxprGraph()
 
     def new(aval: Any, origin: Origin) -> int:
         graph.avals.append(aval)
@@ -118,7 +122,7 @@ def graph_of(
                 origin = max(map(graph.origin, inputs), default=Origin.CONSTANT)
                 origin = Origin.INPUT if symbols_in_params(equation) else origin
                 outputs = [new(variable.aval, origin) for variable in equation.outvars]
-                graph.nodes.append(Node(equation, tuple(inputs), tuple(outputs), around))
+                graph.nodes.append(JaxprNode(equation, tuple(inputs), tuple(outputs), around))
             known.update(zip(equation.outvars, outputs, strict=True))
         return atoms(body.outvars)
 

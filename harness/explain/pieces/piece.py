@@ -16,8 +16,8 @@ from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces import dims
 from jaxcross.harness.explain.pieces.graph import (
     Atom,
-    Graph,
-    Node,
+    JaxprGraph,
+    JaxprNode,
     Origin,
     numbered,
     symbols_in_params,
@@ -34,31 +34,31 @@ class Piece:
     """Operations, with what they read from the rest of the graph and what they give it.
 
     Attributes:
-        spare: The shapes of further inputs, which nothing reads. They make known the symbols
-            that no other input shows, or give a piece that reads no input one.
-        echoes: Whether it returns its inputs after its outputs: if it has no output, or reads no
-            input. TensorFlow would run such a piece while converting, as it does not the model.
+        extra_inputs: The shapes of inputs that nothing reads. They carry the symbols that no
+            other input shows, or give an input to a piece that has none.
+        returns_inputs: Whether the inputs are returned after the outputs. A piece with no output or
+            no input needs that, or TensorFlow would fold it away while converting.
         sizes: The symbols' values if the piece is static, and else None.
     """
 
-    graph: Graph
+    graph: JaxprGraph
     values: Values
-    nodes: Sequence[Node]
+    nodes: Sequence[JaxprNode]
     inputs: Sequence[int]
-    spare: Sequence[tuple[Any, ...]]
+    extra_inputs: Sequence[tuple[Any, ...]]
     weights: Sequence[int]
     constants: Sequence[int]
     outputs: Sequence[Atom]
     constraints: Sequence[str]
     inside: Sequence[str]
     sizes: dims.Dims | None
-    echoes: bool
+    returns_inputs: bool
 
     @functools.cached_property
     def specs(self) -> list[jax.ShapeDtypeStruct]:
         """The shape and dtype of each input."""
         specs = [plain_spec(self.graph.avals[number]) for number in self.inputs]
-        specs += [spec(shape, np.float32) for shape in self.spare]
+        specs += [spec(shape, np.float32) for shape in self.extra_inputs]
         if self.sizes is None:
             return specs
         return [spec(dims.shape_at(each.shape, self.sizes), each.dtype) for each in specs]
@@ -92,7 +92,10 @@ class Piece:
         def body() -> list[Any]:
             known = ((number, from_plain(x, self.graph.avals[number])) for number, x in given)
             replay = Replay(self.graph, known, sizes).run(self.nodes)
-            return [*map(to_plain, replay.get(self.outputs)), *(inputs if self.echoes else ())]
+            return [
+                *map(to_plain, replay.get(self.outputs)),
+                *(inputs if self.returns_inputs else ()),
+            ]
 
         run: Any = body
         for primitive in reversed(self.inside):
@@ -101,67 +104,74 @@ class Piece:
 
     def inputs_in(self, sample: Sample) -> Arrays:
         """The piece's inputs in a sample."""
-        spare = [np.ones(dims.shape_at(shape, sample.sizes), np.float32) for shape in self.spare]
-        return [*(self.values.get(sample, number) for number in self.inputs), *spare]
+        extra_inputs = [
+            np.ones(dims.shape_at(shape, sample.sizes), np.float32) for shape in self.extra_inputs
+        ]
+        return [*(self.values.get(sample, number) for number in self.inputs), *extra_inputs]
 
     def outputs_in(self, sample: Sample) -> Arrays:
         """JAX's outputs in a sample."""
         return [
             np.asarray(y.val, y.aval.dtype) if is_literal(y) else self.values.get(sample, y)
             for y in self.outputs
-        ] + (self.inputs_in(sample) if self.echoes else [])
+        ] + (self.inputs_in(sample) if self.returns_inputs else [])
 
 
-def cut_out(graph: Graph, values: Values, cut: Cut, row: Program) -> Piece:
+def cut_out(graph: JaxprGraph, values: Values, cut: Cut, row: Program) -> Piece:
     """The piece that a cut stands for. `row` is the program that the graph was traced from."""
-    nodes, chosen = [graph.nodes[index] for index in cut.operations], set(cut.operations)
-    made = [number for node in nodes for number in node.outputs]
+    nodes = [graph.nodes[index] for index in cut.operations]
     whole = len(nodes) == len(graph.nodes) and not cut.scope.path
     if whole:  # The signature itself may matter.
         read, outputs = [*graph.inputs, *graph.constants], graph.outputs
     else:
-        read = sorted({number for node in nodes for number in node.reads}.difference(made))
-        others = (node for index, node in enumerate(graph.nodes) if index not in chosen)
-        wanted = {n for node in others if graph.live.intersection(node.outputs) for n in node.reads}
-        wanted.update(numbered(graph.outputs))
-        outputs = [number for number in made if number in wanted]
+        read, outputs = _boundary(graph, cut.operations)
     if cut.watched:
         outputs = [result_of(graph, graph.nodes[index]) for index in cut.watched]
     inputs, weights, constants = (
-        [number for number in read if graph.origins[number] is origin]
-        for origin in (Origin.INPUT, Origin.WEIGHT, Origin.CONSTANT)
+        graph.of_origin(read, origin) for origin in (Origin.INPUT, Origin.WEIGHT, Origin.CONSTANT)
     )
-    spare, constraints = _signature([graph.avals[n].shape for n in inputs], nodes, row)
-    if cut.hollow:
+    extra_inputs, constraints = _signature([graph.avals[n].shape for n in inputs], nodes, row)
+    if cut.inputs_only:
         nodes, outputs, weights, constants = [], [], [], []
     sizes = values.samples[0].sizes if cut.static else None
     if cut.static:
-        spare, constraints = [] if inputs else [(1,)], []
+        extra_inputs, constraints = [] if inputs else [(1,)], []
     return Piece(
         graph,
         values,
         nodes,
         inputs,
-        spare,
+        extra_inputs,
         weights,
         constants,
         outputs,
         constraints,
         cut.inside,
         sizes,
-        echoes=not outputs or not (inputs or whole),
+        returns_inputs=not outputs or not (inputs or whole),
     )
 
 
-def result_of(graph: Graph, node: Node) -> int:
+def _boundary(graph: JaxprGraph, operations: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The values that some operations read from the rest of the graph, and those they give it."""
+    nodes, chosen = [graph.nodes[index] for index in operations], set(operations)
+    made = [number for node in nodes for number in node.outputs]
+    read = sorted({number for node in nodes for number in node.reads}.difference(made))
+    others = (node for index, node in enumerate(graph.nodes) if index not in chosen)
+    wanted = {n for node in others if graph.live.intersection(node.outputs) for n in node.reads}
+    wanted.update(numbered(graph.outputs))
+    return read, [number for number in made if number in wanted]
+
+
+def result_of(graph: JaxprGraph, node: JaxprNode) -> int:
     """The value that stands for an operation: the first that is used."""
     return next((number for number in node.outputs if number in graph.live), node.outputs[0])
 
 
 def _signature(
-    shapes: Sequence[tuple[Any, ...]], nodes: Sequence[Node], row: Program
+    shapes: Sequence[tuple[Any, ...]], nodes: Sequence[JaxprNode], row: Program
 ) -> tuple[list[tuple[Any, ...]], list[str]]:
-    """The spare inputs and the constraints that a piece with these inputs needs."""
+    """The extra inputs and the constraints that a piece with these inputs needs."""
     needed = dims.symbols(shapes).union(*(symbols_in_params(node.equation) for node in nodes))
     for _ in row.constraints:  # A constraint brings in its other symbols, and they theirs.
         for names in map(symbols_in, row.constraints):
@@ -170,5 +180,5 @@ def _signature(
     symbolic = (dim for each in row.input_specs for dim in each.shape if dims.is_symbolic(dim))
     like = next(symbolic, None)
     hidden = sorted(needed.difference(dims.readable_from(shapes)))
-    spare: list[tuple[Any, ...]] = [(dimension_named(name, like),) for name in hidden]
-    return spare if shapes or spare else [(1,)], constraints
+    extra_inputs: list[tuple[Any, ...]] = [(dimension_named(name, like),) for name in hidden]
+    return extra_inputs if shapes or extra_inputs else [(1,)], constraints

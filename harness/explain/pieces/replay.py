@@ -15,8 +15,8 @@ from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.dims import Dims, evaluate, is_symbolic, shape_at
 from jaxcross.harness.explain.pieces.graph import (
     Atom,
-    Graph,
-    Node,
+    JaxprGraph,
+    JaxprNode,
     equations_in,
     graph_of,
     is_jaxpr,
@@ -28,15 +28,15 @@ class Replay:
     """Holds the values of a graph, and computes more of them.
 
     Args:
-        values: Those that are known, by number.
+        values: The values that are known, by number.
         dims: The symbols' values. If empty, dimensions stay as they are.
     """
 
-    def __init__(self, graph: Graph, values: Iterable[tuple[int, Any]], dims: Dims) -> None:
+    def __init__(self, graph: JaxprGraph, values: Iterable[tuple[int, Any]], dims: Dims) -> None:
         self._dims = dims
         self.values = {**graph.constants, **dict(values)}
 
-    def run(self, nodes: Iterable[Node]) -> Replay:
+    def run(self, nodes: Iterable[JaxprNode]) -> Replay:
         """Computes the results of these operations."""
         for node in nodes:
             # The lines and scopes are kept, for the converter's own messages.
@@ -88,7 +88,7 @@ class Replay:
 
 
 def is_key(dtype: Any) -> bool:
-    """Whether it is the dtype of random keys."""
+    """Whether a dtype is that of random keys."""
     return bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.harness.explain.pieces.graph import Graph, Origin
+from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin
 from jaxcross.harness.explain.pieces.replay import Replay, to_plain
 from jaxcross.harness.models import store
 from jaxcross.harness.verdicts.tolerance import Array
@@ -37,7 +37,7 @@ class Values:
     """A graph's values, by number, with random keys as their data.
 
     Attributes:
-        fixed: Those that are the same in every sample.
+        fixed: The values that are the same in every sample.
         calibration: The samples that a quantiser may see.
     """
 
@@ -46,12 +46,12 @@ class Values:
     calibration: Sequence[Sample] = ()
 
     def get(self, sample: Sample, number: int) -> Array:
-        """One value in one sample."""
+        """Looks up a value in a sample."""
         return sample.arrays[number] if number in sample.arrays else self.fixed[number]
 
 
 @dataclass(frozen=True)
-class Entry:
+class GraphArguments:
     """The arguments of one run of a graph."""
 
     label: str
@@ -59,11 +59,13 @@ class Entry:
     arguments: Sequence[Any]
 
 
-def record(graph: Graph, entries: Iterable[Entry], calibration: Iterable[Entry]) -> Values:
+def record(
+    graph: JaxprGraph, entries: Iterable[GraphArguments], calibration: Iterable[GraphArguments]
+) -> Values:
     """Runs a graph one operation at a time, so that each result follows from its operands alone."""
     fixed: dict[int, Array] = {}
 
-    def samples(wanted: Iterable[Entry]) -> list[Sample]:
+    def samples(wanted: Iterable[GraphArguments]) -> list[Sample]:
         taken, size = [], 0
         for entry in wanted:
             known = zip(graph.inputs, entry.arguments, strict=True)
@@ -83,6 +85,6 @@ def record(graph: Graph, entries: Iterable[Entry], calibration: Iterable[Entry])
 
 @functools.lru_cache(maxsize=4)
 def load(file: Path) -> Values:
-    """What `store.save` wrote."""
+    """Reads the values that `store.save` wrote."""
     values: Values = store.load(file)
     return values

@@ -37,6 +37,6 @@ def in_jit(body):
 
 
 def wrapper(primitive: str) -> Callable[..., Any]:
-    """The one that stands for a primitive."""
+    """The wrapper that stands for a primitive."""
     loops = {"scan": in_scan, "while": in_while, "cond": in_cond}
     return loops.get(primitive, in_checkpoint if primitive in ("remat2", "checkpoint") else in_jit)

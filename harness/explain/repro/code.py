@@ -20,11 +20,11 @@ from jaxcross.converters.jax_compat import (
 from jaxcross.harness.explain.pieces import dims
 from jaxcross.harness.explain.pieces.api_calls import api_call
 from jaxcross.harness.explain.pieces.bodies import bodies
-from jaxcross.harness.explain.pieces.graph import Atom, Graph, Node, graph_of
+from jaxcross.harness.explain.pieces.graph import Atom, JaxprGraph, JaxprNode, graph_of
 from jaxcross.harness.explain.pieces.piece import Piece
 from jaxcross.harness.explain.pieces.replay import is_key, to_plain
 from jaxcross.harness.explain.pieces.wrappers import wrapper
-from jaxcross.harness.explain.repro.spelling import Speller, dimension
+from jaxcross.harness.explain.repro.expressions import ExpressionWriter, dimension
 from jaxcross.harness.models.jaxprs.sources import source_line
 from jaxcross.harness.models.jaxprs.structure import CALLS
 from jaxcross.harness.verdicts.tolerance import Array
@@ -33,7 +33,7 @@ from jaxcross.reports.words import one_line
 _WIDTH = 100
 
 
-class Code:
+class FunctionWriter:
     """Writes `def model(weights, x0, ...)`.
 
     Args:
@@ -41,8 +41,8 @@ class Code:
 
     Attributes:
         lines: The function's source.
-        arrays: What it reads as `data[NAME]`.
-        inner_arrays: Those of `arrays` that come from the bodies of loops and calls.
+        arrays: The arrays that the function reads as `data[NAME]`.
+        inner_arrays: The part of `arrays` that comes from the bodies of loops and calls.
     """
 
     def __init__(self, piece: Piece, inlined: bool, scoped: bool = False) -> None:
@@ -50,7 +50,7 @@ class Code:
         self.lines: list[str] = []
         self.arrays: dict[str, Array] = {}
         self.inner_arrays: list[Array] = []
-        self.speller = Speller(self._jaxpr)
+        self.expressions = ExpressionWriter(self._jaxpr)
         self._inlined, self._depth, self._counter = inlined, 0, itertools.count()
         self._callers: tuple[Any, ...] = ()
         self._model(piece)
@@ -70,7 +70,7 @@ class Code:
             for name, (index, axis, times, plus) in readable.items():
                 size = f"x{index}.shape[{axis}]"
                 size = f"({size} - {plus})" if plus else size
-                self._line(f"dim_{name} = {size}{f' // {times}' * (times != 1)}")
+                self._line(f"dim_{name} = {size}{f' // {times}' if times != 1 else ''}")
             with contextlib.ExitStack() as stack:
                 if piece.inside:
                     stack.enter_context(self._function("body", []))
@@ -80,13 +80,13 @@ class Code:
                     f"jax.random.key_data({name})" if is_key(piece.graph.aval(y).dtype) else name
                     for name, y in zip(outputs, piece.outputs, strict=True)
                 ]
-                self._line(f"return {_listed(plain + inputs * piece.echoes)}")
+                self._line(f"return {_listed(plain + inputs if piece.returns_inputs else plain)}")
             if piece.inside:
                 calls = [f"{wrapper(primitive).__name__}(" for primitive in piece.inside]
                 self._line(f"return {'lambda: '.join(calls)}body{')' * len(calls)}")
 
-    def _keys(self, graph: Graph, names: dict[int, str]) -> None:
-        """Random keys arrive as their data."""
+    def _keys(self, graph: JaxprGraph, names: dict[int, str]) -> None:
+        """Writes the lines that make random keys from their data."""
         for number, name in names.items():
             if is_key(dtype := graph.avals[number].dtype):
                 names[number] = self._name("key")
@@ -94,34 +94,38 @@ class Code:
                 self._line(f"{names[number]} = {wrapped}")
 
     def _block(
-        self, graph: Graph, nodes: Sequence[Node], known: Mapping[int, str], wanted: Sequence[Atom]
+        self,
+        graph: JaxprGraph,
+        nodes: Sequence[JaxprNode],
+        known: Mapping[int, str],
+        wanted: Sequence[Atom],
     ) -> list[str]:
         """Writes the operations, and returns the expressions for `wanted`."""
         names, previous = dict(known), ""
 
-        def spelled(atom: Atom) -> str:
+        def as_text(atom: Atom) -> str:
             if not is_literal(atom):
                 return names[atom]
             if np.ndim(atom.val):
                 return self._array(np.asarray(atom.val))
-            return self.speller.scalar(atom.val, atom.aval.dtype)
+            return self.expressions.scalar(atom.val, atom.aval.dtype)
 
         for node in nodes:
             if (line := source_line(node.chain)) and line != previous:
                 self._line(f"# {one_line(previous := line)}")
-            operands, results = list(map(spelled, node.inputs)), self._names(len(node.outputs))
+            operands, results = list(map(as_text, node.inputs)), self._names(len(node.outputs))
             self._callers = (*node.callers, node.equation)
             module = str(node.name_stack) if self._scoped and graph is self._top else ""
             scope = f"with jax.named_scope({module!r}):"
             with self._indented(scope) if module else contextlib.nullcontext():
                 self._line(self._statement(node, operands, results))
             names.update(zip(node.outputs, results, strict=True))
-        return list(map(spelled, wanted))
+        return list(map(as_text, wanted))
 
-    def _statement(self, node: Node, operands: list[str], results: list[str]) -> str:
+    def _statement(self, node: JaxprNode, operands: list[str], results: list[str]) -> str:
         params, target = node.equation.params, _listed(results)
         if call := api_call(node.equation):
-            function, arguments = self.speller.api_call(call, operands)
+            function, arguments = self.expressions.api_call(call, operands)
             if len(results) > 1:
                 return f"{target} = jax.tree.leaves({function}({', '.join(arguments)}))"
             return self._wrapped(f"{results[0]} = {function}", arguments)
@@ -142,7 +146,7 @@ class Code:
             transform = wrapper(node.name).__name__.removeprefix("in_")
             return f"{target} = jax.{transform}({function})({_listed(operands)})"
         target = target if node.equation.primitive.multiple_results else results[0]
-        function, arguments = self.speller.call(node.equation, operands)
+        function, arguments = self.expressions.call(node.equation, operands)
         return self._wrapped(f"{target} = {function}", arguments)
 
     def _wrapped(self, start: str, arguments: Sequence[str]) -> str:
@@ -152,14 +156,14 @@ class Code:
             return line
         return f"{start}({''.join(f'{indent}    {argument},' for argument in arguments)}{indent})"
 
-    def _scan(self, node: Node, operands: list[str], results: list[str]) -> str:
+    def _scan(self, node: JaxprNode, operands: list[str], results: list[str]) -> str:
         params = node.equation.params
         fixed, carried = scan_counts(params, len(operands))
         carry, rows = operands[fixed:][:carried], operands[fixed + carried :]
         step = self._define(params["jaxpr"], operands[:fixed], [carried, len(rows)], split=carried)
         # `lax.scan` takes a symbolic length only from the rows.
         names = ("reverse", "unroll") if rows else ("length", "reverse", "unroll")
-        options = ", ".join(f"{name}={self.speller.value(params[name])}" for name in names)
+        options = ", ".join(f"{name}={self.expressions.value(params[name])}" for name in names)
         target = f"{_listed(results[:carried])}, {_listed(results[carried:])}"
         return f"{target} = lax.scan({step}, {_listed(carry)}, {_listed(rows)}, {options})"
 
@@ -174,7 +178,7 @@ class Code:
         """Writes a body as a function, and returns its name.
 
         Args:
-            fixed: Its first arguments, which the function takes from the enclosing one.
+            fixed: The body's first arguments, which the function takes from the enclosing one.
             lists: The function's parameters are lists of this many further arguments.
             split: Makes it return two lists, the first of this length.
         """

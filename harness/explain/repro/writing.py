@@ -6,17 +6,20 @@ import inspect
 import io
 import json
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcross.converters.backends import version_of
+from jaxcross.converters.base import Converter
+from jaxcross.converters.program import Program
 from jaxcross.converters.registry import is_built_in
 from jaxcross.harness.explain.pieces.wrappers import wrapper
-from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, Script
-from jaxcross.harness.explain.repro.code import Code
-from jaxcross.harness.explain.tasks.probe import reference_of
+from jaxcross.harness.explain.records import SCRIPT_FILE, Cut, ScriptSpec
+from jaxcross.harness.explain.repro.code import FunctionWriter
+from jaxcross.harness.explain.tasks.pieces import reference_of
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.matrix.environment import environment
 from jaxcross.harness.tasks.specs import CellSpec
@@ -30,47 +33,34 @@ from jaxcross.reports.words import one_line
 DATA_FILE = "data.npz"
 
 
-def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
+def write(cell: CellSpec, cut: Cut, script: ScriptSpec) -> bool:
     """Writes a piece's reproducer. Returns whether floats inside its bodies went in as they are."""
     stage("writing the reproducer")
     piece, converter = load_piece(cut), make_converter(cell.column)
-    code = Code(piece, cut.scope.inlined, scoped=not script.standalone)
+    code = FunctionWriter(piece, cut.scope.inlined, scoped=not script.standalone)
     program = piece.program(cell.row.name)
     trial = reference_of(piece, cut).trials[script.sample]
-    batches = list(program.calibration())
-    batches = [xs for xs in batches if [x.shape for x in xs] == [x.shape for x in batches[0]]]
-    arrays: dict[str, Any] = {
-        **{f"x{index}": x for index, x in enumerate(trial.inputs)},
-        **{f"w{index}": np.asarray(w) for index, w in enumerate(program.weights)},
-        **{f"batches{index}": np.stack(xs) for index, xs in enumerate(zip(*batches, strict=True))},
-        **code.arrays,
-    }
+    arrays = _arrays(program, trial.inputs) | code.arrays
     # NumPy's files do not know bfloat16 and its kin, so those go as bytes.
     foreign = {name: x.dtype.name for name, x in arrays.items() if not hasattr(np, x.dtype.name)}
     arrays |= {name: arrays[name].view(f"V{arrays[name].itemsize}") for name in foreign}
-    machine = environment([])
-    versions = {name: version_of(name) for name in ("jax", "jaxlib", "numpy")}
-    versions |= converter.versions() | ({} if script.standalone else {"jaxcross": machine.jaxcross})
-    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    about = [*script.about, f"Seen with Python {machine.python} on {machine.platform}, {listed}."]
-    files = [
-        f"{f.path}:{f.function}" if f.function else str(f.path) for f in cell.column.sources.files
-    ]
+    about = [*script.about, _seen_with(converter, script.standalone)]
+    files = () if is_built_in(cell.column.name) else cell.column.sources.files
     text = render_template(
         "repro/repro.py.jinja",
         route=f"routes/{cell.column.name}" if script.standalone else "through_jaxcross",
         about=[textwrap.wrap(one_line(paragraph), 96) for paragraph in about],
-        imports=sorted(code.speller.imports),
+        imports=sorted(code.expressions.imports),
         wrappers=[inspect.getsource(each) for each in dict.fromkeys(map(wrapper, cut.inside))],
         model="\n".join(code.lines),
         program=program,
         foreign=foreign,
-        calibrated=bool(batches),
+        calibrated="batches0" in arrays,
         tolerances=[(each.rtol, float(f"{each.atol:.3g}")) for each in trial.tolerances],
         narrow=any(not hasattr(np, y.dtype.name) for y in trial.outputs),
         converter=converter,
         column=cell.column,
-        harness_files=[] if is_built_in(cell.column.name) else files,
+        harness_files=[f"{f.path}:{f.function}" if f.function else str(f.path) for f in files],
         x64=jax.config.values["jax_enable_x64"],
         python=_python,
         listed=_listed,
@@ -79,6 +69,26 @@ def write(cell: CellSpec, cut: Cut, script: Script) -> bool:
     np.savez(data, **arrays)
     write_together({script.folder / SCRIPT_FILE: text, script.folder / DATA_FILE: data.getvalue()})
     return any(is_float(x.dtype) and x.size > 1 for x in code.inner_arrays)
+
+
+def _arrays(program: Program, inputs: Sequence[Any]) -> dict[str, Any]:
+    """The inputs, weights and calibration batches, by their names in the data file."""
+    batches = list(program.calibration())
+    batches = [xs for xs in batches if [x.shape for x in xs] == [x.shape for x in batches[0]]]
+    return {
+        **{f"x{index}": x for index, x in enumerate(inputs)},
+        **{f"w{index}": np.asarray(w) for index, w in enumerate(program.weights)},
+        **{f"batches{index}": np.stack(xs) for index, xs in enumerate(zip(*batches, strict=True))},
+    }
+
+
+def _seen_with(converter: Converter, standalone: bool) -> str:
+    """A sentence with the versions of everything that the script uses."""
+    machine = environment([])
+    versions = {name: version_of(name) for name in ("jax", "jaxlib", "numpy")}
+    versions |= converter.versions() | ({} if standalone else {"jaxcross": machine.jaxcross})
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"Seen with Python {machine.python} on {machine.platform}, {listed}."
 
 
 def _listed(stem: str, count: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-# Whether these operations fail on their own. It remembers its answers.
+# Says whether some operations fail on their own, and remembers its answers.
 Test: TypeAlias = Callable[[Sequence[int]], Awaitable[bool]]
 
 MAX_COMBINATION = 6
@@ -15,11 +15,11 @@ _COSTLY_PARTS = 8
 
 
 @dataclass(frozen=True)
-class Part:
+class FailingPart:
     """Operations that fail.
 
     Attributes:
-        minimal: Whether they are a few that all must be there. If not, the failure is spread
+        minimal: Whether the operations are few, and each is needed. If not, the failure is spread
             over many.
     """
 
@@ -33,7 +33,7 @@ async def narrow(
     needs: Callable[[int], Sequence[int]],
     is_gradual: Callable[[Sequence[int], Sequence[int]], Awaitable[bool]],
     costly: bool = False,
-) -> Part:
+) -> FailingPart:
     """Cuts failing operations down.
 
     Args:
@@ -45,18 +45,18 @@ async def narrow(
     """
     window = await _halve(list(failing), fails, costly)
     if len(window) == 1:
-        return Part(tuple(window))
+        return FailingPart(tuple(window))
     end = await fewest(lambda count: fails(window[:count]), len(window) // 2, len(window))
     needed = [window[end - 1]]
     if not await fails(needed) and await is_gradual(window[: end - 1], window[:end]):
-        return Part(tuple(window[:end]), minimal=False)
+        return FailingPart(tuple(window[:end]), minimal=False)
     others = _nearest_first(needed[0], window[: end - 1], needs)
     while others and not await fails(needed):
         if len(needed) == MAX_COMBINATION:
-            return Part(tuple(sorted([*needed, *others])), minimal=False)
+            return FailingPart(tuple(sorted([*needed, *others])), minimal=False)
         *others, last = others[: await _fewest_more(needed, others, fails)]
         needed.append(last)
-    return Part(tuple(sorted(needed)))
+    return FailingPart(tuple(sorted(needed)))
 
 
 async def fewest(fails: Callable[[int], Awaitable[bool]], passing: int, failing: int) -> int:
@@ -68,7 +68,7 @@ async def fewest(fails: Callable[[int], Awaitable[bool]], passing: int, failing:
 
 
 async def _halve(window: list[int], fails: Test, costly: bool) -> list[int]:
-    """Each try is half the size of the last, so all of them cost a few times the whole."""
+    """Halves the window while a half fails. All the tries together cost a few times the whole."""
     while (size := len(window)) > 1:
         half = size // 2
         # The middle holds a combination that the two halves would split.
@@ -95,7 +95,7 @@ async def _fewest_more(needed: Sequence[int], others: Sequence[int], fails: Test
 def _nearest_first(
     last: int, others: Sequence[int], needs: Callable[[int], Sequence[int]]
 ) -> list[int]:
-    """Those that `last` depends on, by distance, and then the rest from the back."""
+    """Orders `others`: those that `last` depends on, by distance, and then the rest backwards."""
     waiting, order = set(others), [last]
     for operation in order:
         found = [each for each in dict.fromkeys(needs(operation)) if each in waiting]

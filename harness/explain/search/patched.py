@@ -6,56 +6,73 @@ than JAX does. Those cannot be fed JAX's values, but the program can still be cu
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
 
 from jaxcross.harness.explain import deferred
-from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Seen, View
-from jaxcross.harness.explain.search.draft import Draft, failure, place, quoted
+from jaxcross.harness.explain.records import Cut, PieceResult, TracedOperation, View
 from jaxcross.harness.explain.search.narrowing import MAX_COMBINATION, fewest
-from jaxcross.harness.explain.search.prober import Prober
+from jaxcross.harness.explain.search.runner import PieceRunner, SearchScope
 from jaxcross.harness.explain.search.symptoms import Symptom
-from jaxcross.harness.explain.search.trail import Place
+from jaxcross.harness.explain.search.wording import FindingDraft, failure, place, quoted
 from jaxcross.reports.results import CellResult, Status
 
 _NO_SCRIPT = "There is no reproducer but the model itself."
 
 
 async def search_patched(
-    prober: Prober, tops: Sequence[Place], cell: CellResult, symptom: Symptom, draft: Draft
+    runner: PieceRunner,
+    programs: Sequence[SearchScope],
+    cell: CellResult,
+    symptom: Symptom,
+    draft: FindingDraft,
 ) -> None:
     """Finds where the failure starts in the converter's own trace, and adds it to the draft."""
-    seen_file = prober.cell.folder / SEEN_FILE
-    for top in (top for top in tops if top.recording.scope.view is not View.API_CALLS):
-        whole = top.cut(top.everything)
-        seen_file.unlink(missing_ok=True)
-        probed = await _first(prober, whole, None, symptom)
-        if symptom.shows_in(probed.result):
+    for program in (p for p in programs if p.recording.scope.view is not View.API_CALLS):
+        whole = program.cut(program.everything)
+        tried = await _try_prefix(runner, whole, None, symptom)
+        if symptom.shows_in(tried.result):
             break
     else:
-        draft.sentences.append(f"Nor does it when the converter traces it again. {_then(probed)}")
+        then = "It then passes, so the failure may not be repeatable."
+        if not tried.result.status.is_ok:
+            then = f"It then ends otherwise: {quoted(tried.result)}"
+        draft.sentences.append(f"Nor does it when the converter traces it again. {then}")
         return
-    if not seen_file.exists():
-        await _blame_call(prober, tops[0], cell, draft)
-        return
-    seen: list[Seen] = pickle.loads(seen_file.read_bytes())
 
     async def fails(count: int) -> bool:
-        return symptom.shows_in((await _first(prober, whole, count, symptom)).result)
+        return symptom.shows_in((await _try_prefix(runner, whole, count, symptom)).result)
 
-    if not seen or await fails(0):
+    if tried.traced is None:
+        await _blame_call(runner, programs[0], cell, draft)
+    elif not tried.traced or await fails(0):
         draft.sentences.append("It also fails when the model is traced but none of it is used.")
-        return
-    end = await fewest(fails, 0, len(seen))
-    last = seen[end - 1]
-    # Results can be compared with JAX's only where a call of the user's ends.
-    step = [each.culprit for each in seen[:end] if each.step == last.step]
-    draft.culprits = step[-MAX_COMBINATION:] if cell.status is Status.MISMATCH else [last.culprit]
-    named = [e.culprit for e in seen[:end] if symptom.mentions(e.culprit.primitive.split(".")[-1])]
-    draft.sentences += [
-        f"As the converter itself traces it, the model {failure(cell, prober.cell.timeout)} once "
-        f"it reaches {place(last.culprit)}.",
-    ]
+    else:
+        end = await fewest(fails, 0, len(tried.traced))
+        _blame_last(tried.traced[:end], failure(cell, runner.cell.timeout), symptom, draft)
+
+
+async def _try_prefix(
+    runner: PieceRunner, whole: Cut, count: int | None, symptom: Symptom
+) -> PieceResult:
+    """Tries the first `count` operations of the converter's trace, or all of them."""
+    compares = symptom.status is Status.MISMATCH
+    tried = await runner.in_converter(lambda c: deferred.try_patched(c, whole, count, compares))
+    return await runner.reviewed(whole, tried)
+
+
+def _blame_last(
+    prefix: Sequence[TracedOperation], failing: str, symptom: Symptom, draft: FindingDraft
+) -> None:
+    """Blames the end of the shortest prefix that fails."""
+    last = prefix[-1]
+    draft.culprits = [last.culprit]
+    if symptom.status is Status.MISMATCH:  # Results are compared only where a user's call ends.
+        draft.culprits = [op.culprit for op in prefix if op.step == last.step][-MAX_COMBINATION:]
+    draft.sentences.append(
+        f"As the converter itself traces it, the model {failing} once it reaches "
+        f"{place(last.culprit)}."
+    )
+    named = [op.culprit for op in prefix if symptom.mentions(op.culprit.primitive.split(".")[-1])]
     if named and named[-1] not in draft.culprits:
         draft.culprits = [*draft.culprits, named[-1]]
         draft.sentences.append(
@@ -64,30 +81,18 @@ async def search_patched(
     draft.sentences.append(_NO_SCRIPT)
 
 
-async def _first(prober: Prober, whole: Cut, count: int | None, symptom: Symptom) -> Probed:
-    compares = symptom.status is Status.MISMATCH
-    probed = await prober.in_converter(
-        lambda cell: deferred.probe_patched(cell, whole, count, compares)
-    )
-    return await prober.reviewed(whole, probed)
-
-
-def _then(probed: Probed) -> str:
-    if probed.result.status.is_ok:
-        return "It then passes, so the failure may not be repeatable."
-    return f"It then ends otherwise: {quoted(probed.result)}"
-
-
-async def _blame_call(prober: Prober, top: Place, cell: CellResult, draft: Draft) -> None:
-    """The converter fails before it has a trace, so only its traceback tells where."""
-    arguments = (top.recording.scope, cell.traceback)
-    raised_at, made = await prober.in_jax(deferred.failing_call(*arguments))
-    where = f", in {raised_at}" * bool(raised_at)
+async def _blame_call(
+    runner: PieceRunner, program: SearchScope, cell: CellResult, draft: FindingDraft
+) -> None:
+    """Blames what the traceback leads to, for a converter that fails before it has a trace."""
+    recording = program.recording
+    raised_at, made = await runner.in_jax(deferred.failing_call(recording.scope, cell.traceback))
+    where = f", in {raised_at}" if raised_at else ""
     if not made:
         draft.sentences.append(f"The converter fails before it has traced the model{where}.")
         return
-    loops = [index for index in made if top.recording.operations[index].bodies]
-    firsts = {culprit.primitive: culprit for culprit in reversed(top.culprits(loops or made))}
+    loops = [index for index in made if recording.operations[index].bodies]
+    firsts = {culprit.primitive: culprit for culprit in reversed(program.culprits(loops or made))}
     draft.culprits = list(firsts.values())[::-1][:MAX_COMBINATION]
     draft.sentences += [
         f"The converter fails while it traces {draft.culprits[0].source}{where}.",

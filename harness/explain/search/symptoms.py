@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxcross.reports.results import Accuracy, CellResult, Status
@@ -67,6 +68,12 @@ class Symptom:
         """Whether the message holds the words of a primitive's name."""
         words = set(re.findall(r"[a-z]+", primitive.lower()))
         return any(words <= {word.lower() for word in cause} for cause in self.causes)
+
+
+def failing_trial(result: CellResult, labels: Sequence[str]) -> str | None:
+    """The label of the trial that a result failed on."""
+    line = result.message.partition("\n")[0]
+    return next((label for label in labels if any(label + end in line for end in ",:.")), None)
 
 
 def error_ratio(accuracy: Accuracy | None) -> float:

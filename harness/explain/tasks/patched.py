@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 from collections import Counter
 from dataclasses import replace
@@ -13,11 +12,11 @@ import jax
 
 from jaxcross.converters.jax_compat import is_jax_file
 from jaxcross.harness.explain.pieces.describe import describe
-from jaxcross.harness.explain.pieces.graph import Graph, graph_of, numbered
+from jaxcross.harness.explain.pieces.graph import JaxprGraph, graph_of, numbered
 from jaxcross.harness.explain.pieces.replay import Replay, plain_spec, to_plain
-from jaxcross.harness.explain.records import SEEN_FILE, Cut, Probed, Scope, Seen
+from jaxcross.harness.explain.records import Cut, JaxprScope, PieceResult, TracedOperation
 from jaxcross.harness.explain.tasks import scopes
-from jaxcross.harness.explain.tasks.probe import keep_for_review, reference_of, try_program
+from jaxcross.harness.explain.tasks.pieces import keep_for_review, reference_of, try_program
 from jaxcross.harness.models.jaxprs.sources import call_site, lines_behind, located
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import judged
@@ -25,11 +24,11 @@ from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file
 from jaxcross.harness.verdicts.reference import Expectation, Reference
-from jaxcross.harness.workers.child import stage
+from jaxcross.harness.workers.child import provisional, stage
 from jaxcross.reports.results import Status
 
 
-def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Probed:
+def try_patched(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> PieceResult:
     """Tries the first `count` operations of the converter's trace, or all of them.
 
     Args:
@@ -42,16 +41,19 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
     piece = scopes.load_piece(whole) if compares else None
     compared = list(piece.outputs) if piece else []
 
+    seen: tuple[TracedOperation, ...] | None = None
+
     def apply(weights: Any, *inputs: Any) -> list[Any]:
+        nonlocal seen
         traced = jax.make_jaxpr(lambda: row.apply(weights, *inputs))()
         graph = graph_of(traced, whole.scope.inlined)
         steps = _steps(graph, own)
         order = {step: number for number, step in enumerate(dict.fromkeys(steps))}
-        seen = [
-            Seen(describe(graph, node, step[0]), order[step])
+        seen = tuple(
+            TracedOperation(describe(graph, node, step[0]), order[step])
             for node, step in zip(graph.nodes, steps, strict=True)
-        ]
-        (cell.folder / SEEN_FILE).write_bytes(pickle.dumps(seen))
+        )
+        provisional(seen)  # The converter may yet crash.
         replay = Replay(graph, (), {}).run(graph.nodes[:count])
         if count is None:
             return [to_plain(y) for y in replay.get(graph.outputs)]
@@ -60,9 +62,9 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
         )
         outputs = [n for node in graph.nodes[:count] for n in node.outputs if n in later]
         if compares:
-            twins = _twins(graph, own)
-            outputs = [number for number in outputs if number in twins]
-            compared[:] = [twins[number] for number in outputs]
+            matching = _matching_values(graph, own)
+            outputs = [number for number in outputs if number in matching]
+            compared[:] = [matching[number] for number in outputs]
         return [to_plain(y) for y in replay.get(outputs) or inputs]
 
     # Which outputs there are to compare is known only once the converter has traced.
@@ -70,16 +72,16 @@ def probe(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -> Prob
     trials = [Expectation(s.label, [s.arrays[number] for number in fed], [], []) for s in samples]
     done = try_program(cell, converter, replace(row, apply=apply), Reference([], trials))
     if not done.outputs:
-        return Probed(done.result)
+        return PieceResult(done.result, traced=seen)
     if not (piece and compared):
-        return Probed(replace(done.result, status=Status.PASS, message=""))
+        return PieceResult(replace(done.result, status=Status.PASS, message=""), traced=seen)
     piece = replace(piece, outputs=compared)
     reference = reference_of(piece, whole)
     done = judged(converter, done, reference)
-    return Probed(done.result, keep_for_review(cell, piece, reference, done))
+    return PieceResult(done.result, keep_for_review(cell, piece, reference, done), traced=seen)
 
 
-def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
+def failing_call(scope: JaxprScope, traceback: str) -> tuple[str, list[int]]:
     """Where in the model an error was raised while it was traced.
 
     Returns:
@@ -96,7 +98,7 @@ def failing_call(scope: Scope, traceback: str) -> tuple[str, list[int]]:
     return located(*frames[-1]) if frames else "", []
 
 
-def _steps(graph: Graph, own: Graph) -> list[tuple[Any, int]]:
+def _steps(graph: JaxprGraph, own: JaxprGraph) -> list[tuple[Any, int]]:
     """For each operation, the call in the user's code that made it, and which run of that call.
 
     The user's code runs the same way with patches as without, so both traces have these steps.
@@ -112,26 +114,26 @@ def _steps(graph: Graph, own: Graph) -> list[tuple[Any, int]]:
     return steps
 
 
-def _twins(graph: Graph, own: Graph) -> dict[int, int]:
-    """Pairs the values that a step hands on in both traces, where their types leave no doubt."""
+def _matching_values(graph: JaxprGraph, own: JaxprGraph) -> dict[int, int]:
+    """Pairs the values that a step gives to later ones in both traces, where their types leave no doubt."""
 
-    def types(of: Graph, numbers: list[int]) -> list[str]:
+    def types(of: JaxprGraph, numbers: list[int]) -> list[str]:
         return [str(plain_spec(of.avals[number])) for number in numbers]
 
-    theirs, ours = _handed_on(graph, own), _handed_on(own, own)
+    theirs, ours = _step_outputs(graph, own), _step_outputs(own, own)
     return {
-        number: twin
+        number: match
         for step, numbers in theirs.items()
         if types(graph, numbers) == types(own, ours.get(step, []))
-        for number, twin in zip(numbers, ours[step], strict=True)
+        for number, match in zip(numbers, ours[step], strict=True)
     }
 
 
-def _handed_on(graph: Graph, own: Graph) -> dict[Any, list[int]]:
+def _step_outputs(graph: JaxprGraph, own: JaxprGraph) -> dict[Any, list[int]]:
     pairs = list(zip(graph.nodes, _steps(graph, own), strict=True))
     makers = {number: step for node, step in pairs for number in node.outputs}
     wanted = {n for node, step in pairs for n in node.reads if makers.get(n, step) != step}
-    handed: dict[Any, list[int]] = {}
+    outputs: dict[Any, list[int]] = {}
     for number in sorted(wanted.union(numbered(graph.outputs)).intersection(makers)):
-        handed.setdefault(makers[number], []).append(number)
-    return handed
+        outputs.setdefault(makers[number], []).append(number)
+    return outputs

@@ -14,10 +14,10 @@ from jaxcross.harness.digests import digest_of
 from jaxcross.harness.explain.pieces import values
 from jaxcross.harness.explain.pieces.api_calls import recording_api_calls
 from jaxcross.harness.explain.pieces.bodies import body_graph
-from jaxcross.harness.explain.pieces.graph import Graph, Origin, graph_of
+from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin, graph_of
 from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
 from jaxcross.harness.explain.pieces.piece import Piece, cut_out
-from jaxcross.harness.explain.records import Cut, Scope, View
+from jaxcross.harness.explain.records import Cut, JaxprScope, View
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.specs import RowSpec
 
@@ -27,7 +27,7 @@ class OtherProgramError(Exception):
 
 
 @functools.lru_cache(maxsize=8)
-def load_graph(scope: Scope) -> Graph:
+def load_graph(scope: JaxprScope) -> JaxprGraph:
     """A scope's operations. A jaxpr cannot be pickled, so each worker traces its own."""
     if not scope.path:
         weights = len(loaded.load_row(scope.row).program.weights)
@@ -42,14 +42,14 @@ def load_graph(scope: Scope) -> Graph:
 
 
 @functools.lru_cache(maxsize=8)
-def digest(graph: Graph) -> str:
+def digest(graph: JaxprGraph) -> str:
     """Covers a graph's primitives, their types, and how they are wired."""
     return digest_of(
         [(node.name, node.reads) for node in graph.nodes], [str(aval) for aval in graph.avals]
     )
 
 
-def load_values(scope: Scope, file: Path) -> values.Values:
+def load_values(scope: JaxprScope, file: Path) -> values.Values:
     """The values in a file, and the model's weights, which are not written again."""
     found = values.load(file)
     if scope.path:

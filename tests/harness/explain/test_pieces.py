@@ -13,9 +13,9 @@ from jaxcross.harness.explain.pieces import bodies, dims, wrappers
 from jaxcross.harness.explain.pieces.graph import Origin, graph_of
 from jaxcross.harness.explain.pieces.piece import cut_out
 from jaxcross.harness.explain.pieces.replay import Replay
-from jaxcross.harness.explain.pieces.values import Entry, record
-from jaxcross.harness.explain.records import Cut, Scope
-from jaxcross.harness.explain.repro.code import Code
+from jaxcross.harness.explain.pieces.values import GraphArguments, record
+from jaxcross.harness.explain.records import Cut, JaxprScope
+from jaxcross.harness.explain.repro.code import FunctionWriter
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.sizes import sizes_of
 
@@ -27,19 +27,21 @@ def pieces_of(program, inputs, inlined=True):
     traced = jax.make_jaxpr(program.apply)(program.weights, *program.input_specs)
     graph = graph_of(traced, inlined, [Origin.WEIGHT] * len(program.weights))
     sizes = sizes_of(program, [x.shape for x in inputs])
-    values = record(graph, [Entry("", sizes, [*program.weights, *inputs])], [])
+    values = record(graph, [GraphArguments("", sizes, [*program.weights, *inputs])], [])
 
     def piece(chosen=slice(None), **options):
         operations = tuple(range(len(graph.nodes))[chosen])
-        return cut_out(graph, values, Cut(Scope(None), None, "", operations, **options), program)
+        return cut_out(
+            graph, values, Cut(JaxprScope(None), None, "", operations, **options), program
+        )
 
     return piece
 
 
 def from_source(piece, inlined=True):
-    code = Code(piece, inlined)
+    code = FunctionWriter(piece, inlined)
     names = {"jax": jax, "jnp": jnp, "np": np, "lax": lax, "data": code.arrays}
-    source = [*code.speller.imports, inspect.getsource(wrappers), *code.lines]
+    source = [*code.expressions.imports, inspect.getsource(wrappers), *code.lines]
     exec("\n".join(source), names)
     return names["model"]
 
@@ -80,7 +82,7 @@ def program():
 @pytest.mark.parametrize("inlined", [True, False])
 def test_a_whole_program_with_loops_keys_and_symbols(program, inlined):
     whole = pieces_of(program, [X], inlined)()
-    assert whole.spare == []
+    assert whole.extra_inputs == []
     for ours, theirs in zip(whole.outputs_in(whole.samples[0]), program.fn(X), strict=True):
         np.testing.assert_allclose(ours.astype(np.float32), theirs.astype(np.float32), rtol=1e-5)
     assert_computes(whole.program("").apply, whole)
@@ -132,7 +134,7 @@ def test_bodies_are_entered_with_the_real_values():
 def test_source_uses_public_functions_and_names_the_line(program):
     piece = pieces_of(program, [X])
     index = [node.name for node in piece().nodes].index("scatter-add")
-    source = "\n".join(Code(piece(slice(index, index + 1)), True).lines)
+    source = "\n".join(FunctionWriter(piece(slice(index, index + 1)), True).lines)
     assert "lax.scatter_add(" in source
     assert "test_pieces.py:" in source
 

@@ -4,7 +4,7 @@ import pytest
 
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.explain import deferred
-from jaxcross.harness.explain.records import Cut, Scope, Script
+from jaxcross.harness.explain.records import Cut, JaxprScope, ScriptSpec
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import open_run
@@ -39,11 +39,13 @@ def test_each_route_runs_a_sound_program(tmp_path):
             return outcome.value
 
         call(deferred.prepare(row))
-        top = call(deferred.survey(Scope(row), tmp_path / "values.pickle", "", False, True))
+        top = call(
+            deferred.record_row(JaxprScope(row), tmp_path / "values.pickle", "", False, True)
+        )
         cut = Cut(top.scope, top.file, top.digest, tuple(range(len(top.operations))))
         for column in run.plan.columns:
             cell, folder = CellSpec(row, column.spec, tmp_path, 300), tmp_path / column.name
-            call(deferred.write_script(cell, cut, Script(folder, 2, ("A test.",), True)))
+            call(deferred.write_script(cell, cut, ScriptSpec(folder, 2, ("A test.",), True)))
             assert "jaxcross" not in (folder / "repro.py").read_text().replace(str(tmp_path), "")
             ran = call(deferred.run_script(cell, folder, Status.MISMATCH), column=column)
             assert ran.result.status is Status.PASS, (column.name, ran.result.traceback)

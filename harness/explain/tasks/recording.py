@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxcross.harness.explain.pieces import bodies
 from jaxcross.harness.explain.pieces.describe import describe
-from jaxcross.harness.explain.pieces.graph import Graph, Origin, equations_in, name_of
+from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin, equations_in, name_of
 from jaxcross.harness.explain.pieces.piece import result_of
 from jaxcross.harness.explain.pieces.replay import Replay, from_plain, to_plain
-from jaxcross.harness.explain.pieces.values import Entry, Sample, Values, record
-from jaxcross.harness.explain.records import Cut, Operation, Recording, Scope
+from jaxcross.harness.explain.pieces.values import GraphArguments, Sample, Values, record
+from jaxcross.harness.explain.records import Cut, JaxprScope, Operation, Recording
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.models import store
 from jaxcross.harness.models.sizes import sizes_of
@@ -40,7 +40,7 @@ def prepare(row: RowSpec) -> None:
     model.compute_reference(row)
 
 
-def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
+def record_row(scope: JaxprScope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
     """Records a row's whole program.
 
     Args:
@@ -51,9 +51,9 @@ def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> R
     stage("computing intermediate values")
     row = loaded.load_row(scope.row)
 
-    def entry(label: str, inputs: Sequence[Array]) -> Entry:
+    def entry(label: str, inputs: Sequence[Array]) -> GraphArguments:
         sizes = sizes_of(row.program, [x.shape for x in inputs]) or {}
-        return Entry(label, sizes, [*row.program.weights, *inputs])
+        return GraphArguments(label, sizes, [*row.program.weights, *inputs])
 
     named = [trial for trial in row.trials.trials if trial.label in message.partition("\n")[0]]
     judged = (trial for trial in row.trials.trials if trial.after_calibration or not lossy)
@@ -68,7 +68,7 @@ def survey(scope: Scope, file: Path, message: str, lossy: bool, runs: bool) -> R
     return _saved(scope, replace(found, fixed=others), file)
 
 
-def survey_body(scope: Scope, outer_file: Path, file: Path) -> Recording:
+def record_body(scope: JaxprScope, outer_file: Path, file: Path) -> Recording:
     """Records a body, from the recording of the scope around it."""
     stage("computing intermediate values")
     outer_scope, (index, body) = replace(scope, path=scope.path[:-1]), scope.path[-1]
@@ -79,23 +79,23 @@ def survey_body(scope: Scope, outer_file: Path, file: Path) -> Recording:
         given = ((n, from_plain(known.get(sample, n), outer.avals[n])) for n in node.reads)
         return Replay(outer, given, {}).get(node.inputs)
 
-    def entries(samples: Sequence[Sample]) -> Iterator[Entry]:
+    def entries(samples: Sequence[Sample]) -> Iterator[GraphArguments]:
         for sample in samples:
             steps = list(bodies.entries(node, body, operands(sample), sample.sizes))
             kept = range(len(steps) - 1, -1, -math.ceil(len(steps) / _KEPT_STEPS) or -1)
             for step in sorted({0, *kept} if steps else ()):
                 label = f"{sample.label} step {step + 1}" if len(steps) > 1 else sample.label
-                yield Entry(label, sample.sizes, steps[step])
+                yield GraphArguments(label, sample.sizes, steps[step])
 
     real, first = list(entries(known.samples)), known.samples[0]
     taken = real or [
-        Entry(first.label, first.sizes, bodies.first_entry(node, body, operands(first)))
+        GraphArguments(first.label, first.sizes, bodies.first_entry(node, body, operands(first)))
     ]
     found = record(scopes.load_graph(scope), taken, entries(known.calibration))
     return replace(_saved(scope, found, file), reached=bool(real))
 
 
-def disguise(cut: Cut, index: int, inputs_too: bool, file: Path) -> None:
+def randomise(cut: Cut, index: int, inputs_too: bool, file: Path) -> None:
     """Records one sample of a piece with random weights, and maybe with random inputs."""
     stage("computing values from random weights")
     piece, rng = scopes.load_piece(cut), np.random.default_rng(0)
@@ -135,13 +135,13 @@ def _random_like(array: Array, rng: np.random.Generator) -> Array:
     return np.asarray(rng.uniform(low, max(low, high), array.shape)).astype(array.dtype)
 
 
-def _saved(scope: Scope, found: Values, file: Path) -> Recording:
+def _saved(scope: JaxprScope, found: Values, file: Path) -> Recording:
     store.save(found, file)
     graph, labels = scopes.load_graph(scope), tuple(sample.label for sample in found.samples)
     return Recording(scope, file, labels, scopes.digest(graph), operations(graph))
 
 
-def operations(graph: Graph) -> tuple[Operation, ...]:
+def operations(graph: JaxprGraph) -> tuple[Operation, ...]:
     """A graph's operations, as the search knows them."""
     makers = {number: index for index, node in enumerate(graph.nodes) for number in node.outputs}
 

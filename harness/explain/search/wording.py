@@ -1,9 +1,9 @@
-"""A finding while it is being worked out, and its words."""
+"""A finding while it is being worked out, and the phrases that it is made of."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from jaxcross.reports.results import CellResult, Culprit, Finding, Status
 from jaxcross.reports.words import brief
@@ -17,16 +17,16 @@ _VERBS = {
 
 
 @dataclass
-class Draft:
-    """It is complete at every moment, since the budget may end at any."""
+class FindingDraft:
+    """A finding that can be reported as it stands, since the budget may end at any moment."""
 
     sentences: list[str]
     culprits: Sequence[Culprit] = ()
     repro: str | None = None
-    layer_errors: Sequence[tuple[str, float]] = field(default_factory=tuple)
+    layer_errors: Sequence[tuple[str, float]] = ()
 
     def finding(self) -> Finding:
-        """As the report holds it."""
+        """The finding as the report holds it."""
         summary = " ".join(self.sentences)
         return Finding(summary, tuple(self.culprits), self.repro, tuple(self.layer_errors))
 
@@ -43,7 +43,7 @@ def quoted(result: CellResult) -> str:
 
 
 def place(culprit: Culprit) -> str:
-    """Such as `tanh at model.py:12`."""
+    """An operation with its line, such as `tanh at model.py:12`."""
     return f"{culprit.primitive} at {culprit.source}" if culprit.source else culprit.primitive
 
 

@@ -14,7 +14,7 @@ from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces.describe import types
 from jaxcross.harness.explain.pieces.graph import numbered
 from jaxcross.harness.explain.pieces.piece import Piece
-from jaxcross.harness.explain.records import Cut, Probed
+from jaxcross.harness.explain.records import Cut, PieceResult
 from jaxcross.harness.explain.search.symptoms import error_ratio
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
@@ -30,7 +30,7 @@ from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Status
 
 
-def probe(cell: CellSpec, cut: Cut) -> Probed:
+def try_piece(cell: CellSpec, cut: Cut) -> PieceResult:
     """Tries a piece with the cell's converter."""
     stage("cutting the program")
     piece, converter = load_piece(cut), make_converter(cell.column)
@@ -39,22 +39,22 @@ def probe(cell: CellSpec, cut: Cut) -> Probed:
     if done.result.status is Status.CONVERT_ERROR:
         # Raises if JAX itself cannot trace the piece, which is then no fault of the converter.
         jax.eval_shape(program.fn, *program.input_specs)
-    weighted = any(is_float(piece.values.fixed[n].dtype) for n in piece.constants)
-    probed = Probed(
+    has_weights = any(is_float(piece.values.fixed[n].dtype) for n in piece.constants)
+    tried = PieceResult(
         done.result,
         inputs=types(piece.specs),
         symbolic=program.is_symbolic,
-        weighted=weighted or bool(piece.weights),
+        has_weights=has_weights or bool(piece.weights),
     )
     if cut.watched:
-        return replace(probed, errors=_errors(converter, reference, done.outputs))
-    return replace(probed, needs_review=keep_for_review(cell, piece, reference, done))
+        return replace(tried, errors=_errors(converter, reference, done.outputs))
+    return replace(tried, needs_review=keep_for_review(cell, piece, reference, done))
 
 
 def try_program(
     cell: CellSpec, converter: Converter, program: Program, reference: Reference
 ) -> Attempt:
-    """As `attempt`, in the cell's folder and within its time limit."""
+    """Converts and runs a program in the cell's folder, within the cell's time limit."""
     shutil.rmtree(cell.artifact_dir, ignore_errors=True)
     cell.artifact_dir.mkdir()
     stage("converting", cell.timeout)
@@ -70,7 +70,7 @@ def keep_for_review(cell: CellSpec, piece: Piece, reference: Reference, done: At
     return True
 
 
-def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
+def review(cell: CellSpec, cut: Cut, tried: PieceResult) -> PieceResult:
     """JAX's second opinion on a piece that mismatched."""
     stage("running the piece with its roundings disturbed")
     compared, reference, outputs = pickle.loads((cell.folder / OUTPUTS_FILE).read_bytes())
@@ -82,7 +82,7 @@ def review(cell: CellSpec, cut: Cut, probed: Probed) -> Probed:
     verdict = judge(
         reference, outputs, disturbed=lambda n: runs([*weights, *reference.trials[n].inputs])
     )
-    return replace(probed, result=with_verdict(probed.result, verdict), needs_review=False)
+    return replace(tried, result=with_verdict(tried.result, verdict), needs_review=False)
 
 
 def reference_of(piece: Piece, cut: Cut) -> Reference:

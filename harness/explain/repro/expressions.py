@@ -17,7 +17,7 @@ from jax import lax
 
 from jaxcross.converters.jax_compat import dimension_terms, spec
 from jaxcross.harness.explain.pieces.api_calls import ApiCall
-from jaxcross.harness.explain.pieces.describe import spelled
+from jaxcross.harness.explain.pieces.describe import as_text
 from jaxcross.harness.explain.pieces.dims import is_symbolic
 from jaxcross.harness.explain.pieces.graph import is_jaxpr
 
@@ -32,21 +32,21 @@ _DIM_FUNCTIONS = {
 
 
 class UnwritableError(Exception):
-    """An operation has no spelling that a script could use."""
+    """An operation cannot be written as source code."""
 
 
 class _Source(str):
     """An expression that is written already."""
 
 
-class Speller:
+class ExpressionWriter:
     """Writes expressions.
 
     Args:
-        jaxpr: Defines a function for a jaxpr among the parameters, and spells the jaxpr by it.
+        jaxpr: Defines a function for a parameter that is a jaxpr, and returns its expression.
 
     Attributes:
-        imports: The lines that its expressions need, beyond `jax`, `jnp`, `lax` and `np`.
+        imports: The lines that the expressions need, beyond `jax`, `jnp`, `lax` and `np`.
     """
 
     def __init__(self, jaxpr: Callable[[Any], str]) -> None:
@@ -54,7 +54,7 @@ class Speller:
         self.imports: set[str] = set()
 
     def call(self, equation: Any, operands: Sequence[str]) -> tuple[str, list[str]]:
-        """A function and its arguments. It gives a sequence if the primitive has many results."""
+        """The function and the arguments of an equation. It gives a sequence for many results."""
         name, params, listed = equation.primitive.name, equation.params, ", ".join(operands)
         match name:
             case "random_wrap":
@@ -77,7 +77,7 @@ class Speller:
         ]
 
     def api_call(self, call: ApiCall, operands: Sequence[str]) -> tuple[str, list[str]]:
-        """As `call`, for a recorded call of a function."""
+        """The function and the arguments of a recorded call."""
         args, kwargs = call.arguments(list(map(_Source, operands)))
         return call.name.replace("jax.numpy", "jnp"), [
             *map(self.value, args),
@@ -88,22 +88,12 @@ class Speller:
         """A parameter's value."""
         if isinstance(value, _Source):
             return str(value)
-        if isinstance(value, type):  # A dtype, as `jnp.float32` or `int`.
-            return f"jnp.{jnp.dtype(value).name}" if value not in (int, float) else value.__name__
+        if isinstance(value, np.generic):
+            return self.value(value.item())
         if isinstance(value, np.ndarray) and value.size <= _MOST_IN_PLACE:
             return f"np.array({self.value(value.tolist())}, jnp.{value.dtype.name})"
         if isinstance(value, enum.Enum):
             return f"{self._name_of(type(value), type(value).__name__)}.{value.name}"
-        if isinstance(value, np.generic):
-            return self.value(value.item())
-        if isinstance(value, float | complex) and not math.isfinite(abs(value)):
-            return f'{type(value).__name__.removeprefix("Typed").lower()}("{value + 0}")'
-        if value is None or type(value) in (bool, int, float, complex, str):
-            return repr(value)
-        if is_symbolic(value):
-            return dimension(value)
-        if isinstance(value, np.dtype):
-            return f'jnp.dtype("{value.name}")'
         if isinstance(value, jax.extend.core.Primitive):
             return self._name_of(value, value.name)
         if is_jaxpr(value):
@@ -112,10 +102,8 @@ class Speller:
             fields = ", ".join(self._keywords(_not_default(value)))
             return f"{self._name_of(type(value), type(value).__name__)}({fields})"
         if isinstance(value, tuple | list):
-            return f"({', '.join(map(self.value, value))}{',' * (len(value) == 1)})"
-        if isinstance(value, jax.sharding.NamedSharding) and value.mesh.empty:
-            return "None"
-        raise UnwritableError(f"A parameter is a {type(value).__name__}, which is no plain value.")
+            return f"({', '.join(map(self.value, value))}{',' if len(value) == 1 else ''})"
+        return _literal(value)
 
     def scalar(self, value: Any, dtype: Any) -> str:
         """A literal operand."""
@@ -139,6 +127,23 @@ class Speller:
                 self.imports.add(f"from {home} import {name}")
                 return name
         raise UnwritableError(f"{called} is not one of JAX's own.")
+
+
+def _literal(value: Any) -> str:
+    """A parameter that holds no other value and needs no import."""
+    if isinstance(value, type):  # A dtype, as `jnp.float32` or `int`.
+        return f"jnp.{jnp.dtype(value).name}" if value not in (int, float) else value.__name__
+    if isinstance(value, float | complex) and not math.isfinite(abs(value)):
+        return f'{type(value).__name__.removeprefix("Typed").lower()}("{value + 0}")'
+    if value is None or type(value) in (bool, int, float, complex, str):
+        return repr(value)
+    if is_symbolic(value):
+        return dimension(value)
+    if isinstance(value, np.dtype):
+        return f'jnp.dtype("{value.name}")'
+    if isinstance(value, jax.sharding.NamedSharding) and value.mesh.empty:
+        return "None"
+    raise UnwritableError(f"A parameter is a {type(value).__name__}, which is no plain value.")
 
 
 def dimension(dim: Any) -> str:
@@ -171,7 +176,7 @@ def _public_call(function: Any, equation: Any) -> tuple[bool, dict[str, Any]] | 
     keywords = {
         name: value
         for name, value in equation.params.items()
-        if name in accepted and spelled(value) != spelled(accepted[name].default)
+        if name in accepted and as_text(value) != as_text(accepted[name].default)
     }
     specs = [spec(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
     for listed in (False, True):
@@ -193,5 +198,5 @@ def _public_call(function: Any, equation: Any) -> tuple[bool, dict[str, Any]] | 
 
 
 def _gist(equation: Any) -> object:
-    params = {name: spelled(value) for name, value in equation.params.items()}
+    params = {name: as_text(value) for name, value in equation.params.items()}
     return equation.primitive, len(equation.invars), params
