@@ -90,8 +90,14 @@ class Dtypes:
     @property
     def differ(self) -> bool:
         """Whether any tensor of the file is not as the model has it."""
-        moved = self.first_inputs or self.first_outputs
-        return bool(self.carriers or moved or self.input_grids or self.output_grids)
+        return bool(self.carriers) or self.is_rearranged
+
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether any tensor has its channels first, or holds integer levels."""
+        return bool(
+            self.first_inputs or self.first_outputs or self.input_grids or self.output_grids
+        )
 
     def to_json(self) -> str:
         """The record as text."""
@@ -135,7 +141,7 @@ class Dtypes:
                 outputs[index] = np.asarray((outputs[index] - np.float32(zero)) * np.float32(scale))
         arrays = [
             restored(y, real) if y.dtype.name == self.carriers.get(real) else y
-            for y, real in zip(outputs, self.outputs, strict=True)
+            for y, real in zip(outputs, self.outputs)
         ]
         return [
             np.moveaxis(y, 1, -1) if i in self.first_outputs else y for i, y in enumerate(arrays)

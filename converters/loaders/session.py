@@ -157,7 +157,7 @@ class Loader(Protocol):
     """
 
     __name__: str
-    __file__: str
+    __file__: str | None
     MODEL_FILE: str
     REQUIREMENTS: dict[str, str]
 

@@ -1,4 +1,4 @@
-"""The names of a package, in which nothing of a row's name is left but letters and digits."""
+"""The names of a package's folder and module. They keep only letters and digits of a row's."""
 
 from __future__ import annotations
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.layout import SIGNATURE
+from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.verdicts.pairs import rms
+from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 
 INDEX_FILE = "trials.json"
@@ -28,59 +31,76 @@ def leeway(spec: PackageSpec) -> float:
     return 2 * ratio if ratio > 1 and spec.accuracy.min_snr_db is None else 1.0
 
 
-def write_trials(spec: PackageSpec, boundary: Dtypes, folder: Path, as_in_file: bool) -> None:
-    """Writes each array in the dtype that carries it, which every language can read.
-
-    Args:
-        as_in_file: Whether the package takes and gives the file's own tensors.
-    """
-
-    def store(name: str, array: Array) -> dict[str, Any]:
-        carrier = None if array.dtype.kind == "c" else boundary.carriers.get(array.dtype.name)
-        stored = array if as_in_file else array.astype(carrier or array.dtype)
-        (folder / name).write_bytes(stored.tobytes())
-        return {"file": name, "shape": stored.shape, "dtype": stored.dtype.name}
-
-    # An output of levels is compared with JAX's floats.
-    leaving = replace(boundary, first_inputs=boundary.first_outputs, input_grids=())
-    grids = {i: {"grid": grid} for i, *grid, _ in boundary.output_grids if as_in_file}
-    inputs, outputs = (boundary.carry, leaving.carry) if as_in_file else (list, list)
+def write_trials(spec: PackageSpec, folder: Path) -> None:
+    """Writes the calls of all runs as one list, in which each names its run and entry point."""
     folder.mkdir()
-    trials = [
-        {
-            "label": trial.label,
-            **({"entry": trial.entry} if trial.entry else {}),
-            "inputs": [store(f"{n}-input_{i}.bin", x) for i, x in enumerate(inputs(trial.inputs))],
-            "outputs": [
-                store(f"{n}-output_{i}.bin", y) | _criterion(spec, n - 1, i) | grids.get(i, {})
-                for i, y in enumerate(outputs(trial.outputs))
-            ],
-        }
-        for n, trial in enumerate(spec.trials, 1)
+    dtypes = spec.file_dtypes()
+    calls = [(run, call) for run, each in enumerate(spec.runs, 1) for call in each]
+    index = [
+        {"label": call.label, "run": run, "entry": call.entry or SIGNATURE}
+        | _write_call(spec, call, dtypes[call.entry or SIGNATURE], folder, number)
+        for number, (run, call) in enumerate(calls, 1)
     ]
-    (folder / INDEX_FILE).write_text(json.dumps(trials, indent=1, allow_nan=False))
+    (folder / INDEX_FILE).write_text(json.dumps(index, indent=1, allow_nan=False))
 
 
-def _criterion(spec: PackageSpec, trial: int, output: int) -> dict[str, Any]:
-    """How close an output must be. Nothing for one that must be equal."""
-    expected, floor = spec.trials[trial].outputs[output], spec.accuracy.min_snr_db
-    if not is_float(expected.dtype):
+def _write_call(
+    spec: PackageSpec, call: Expectation, dtypes: Dtypes, folder: Path, number: int
+) -> dict[str, Any]:
+    """Writes each array in the dtype that carries it, which every language can read."""
+    grids = {}
+    if isinstance(spec.template, ScriptLoader):  # JavaScript takes and gives the file's tensors.
+        # An output of integer levels is compared with JAX's floats.
+        of_outputs = replace(dtypes, first_inputs=dtypes.first_outputs, input_grids=())
+        stored = dtypes.carry(call.inputs), of_outputs.carry(call.outputs)
+        grids = {index: {"grid": grid} for index, *grid, _ in dtypes.output_grids}
+    else:
+        stored = [_cast(x, dtypes) for x in call.inputs], [_cast(y, dtypes) for y in call.outputs]
+
+    def write(side: str, index: int, real: Array, array: Array) -> dict[str, Any]:
+        name = f"{number}-{side}_{index}.bin"
+        (folder / name).write_bytes(array.tobytes())
+        described = {"shape": array.shape, "dtype": array.dtype.name, "real_dtype": real.dtype.name}
+        return {"file": name, **described}
+
+    return {
+        "inputs": [write("input", i, call.inputs[i], x) for i, x in enumerate(stored[0])],
+        "outputs": [
+            write("output", i, call.outputs[i], y) | _criterion(spec, call, i) | grids.get(i, {})
+            for i, y in enumerate(stored[1])
+        ],
+    }
+
+
+def _cast(array: Array, dtypes: Dtypes) -> Array:
+    """The array in its carrier, with its shape kept."""
+    carrier = None if array.dtype.kind == "c" else dtypes.carriers.get(array.dtype.name)
+    return array.astype(carrier or array.dtype)
+
+
+def _criterion(spec: PackageSpec, call: Expectation, output: int) -> dict[str, Any]:
+    """How close an output must be. Empty for one that must be equal."""
+    if not is_float(call.outputs[output].dtype):
         return {"near_ties": spec.accuracy.near_ties} if spec.accuracy.near_ties else {}
-    if floor is None:
-        tolerance = spec.trials[trial].tolerances[output]
-        if leeway(spec) > 1 and tolerance.rtol * leeway(spec) > _MOST_RTOL:
-            # The error is in values near zero, and says nothing of the others.
-            return {
-                "rtol": tolerance.rtol,
-                "atol": 2 * (spec.accuracy.max_abs_error or 0) + tolerance.atol,
-            }
-        return {"rtol": tolerance.rtol * leeway(spec), "atol": tolerance.atol * leeway(spec)}
-    # As in the verdict: the signal is that of all trials, and masks are measured apart.
-    alike = (each for each in spec.trials if each.entry == spec.trials[trial].entry)
+    if spec.accuracy.min_snr_db is not None:
+        return _noise_limits(spec, call, output, spec.accuracy.min_snr_db)
+    tolerance, factor = call.tolerances[output], leeway(spec)
+    if factor > 1 and tolerance.rtol * factor > _MOST_RTOL:
+        # The error is in values near zero, and says nothing of the others.
+        atol = 2 * (spec.accuracy.max_abs_error or 0) + tolerance.atol
+        return {"rtol": tolerance.rtol, "atol": atol}
+    return {"rtol": tolerance.rtol * factor, "atol": tolerance.atol * factor}
+
+
+def _noise_limits(
+    spec: PackageSpec, call: Expectation, output: int, floor: float
+) -> dict[str, Any]:
+    """As in a lossy verdict, the signal is that of all trials, and masks are measured apart."""
+    alike = (each for each in spec.trials if each.entry == call.entry)
     everywhere = np.concatenate([_finite(each.outputs[output]) for each in alike])
     if spec.accuracy.snr_db is not None and spec.accuracy.snr_db < floor:
-        floor = spec.accuracy.snr_db - 3  # A metric passed it, and a package has none.
-    here, share = _finite(expected), 10 ** (-floor / 20)
+        floor = spec.accuracy.snr_db - 3  # A metric passed the cell, and a package has none.
+    here, share = _finite(call.outputs[output]), 10 ** (-floor / 20)
     masks = np.abs(here[masked(here)])
     return {
         "max_rms_error": share * rms(everywhere[~masked(everywhere)]),

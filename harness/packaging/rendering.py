@@ -1,11 +1,11 @@
-"""Rendering folders of templates into a folder that is replaced as a whole."""
+"""Rendering a folder of templates, and writing the result in place of an earlier one."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import jinja2
@@ -18,13 +18,13 @@ TEMPLATES = Path(__file__).parent.parent.parent / "templates" / "package"
 SUFFIX = ".jinja"
 
 
-def render(layers: Sequence[Path], variables: Mapping[str, object]) -> dict[str, bytes]:
-    """The files of the template folders, by relative path. An earlier folder hides a later one.
+def render(folder: Path, variables: Mapping[str, object]) -> dict[str, bytes]:
+    """The files of a template folder, by relative path.
 
     A file named `*.jinja` is rendered and loses that suffix. Any other is taken as it is.
     """
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([*layers, TEMPLATES]),
+        loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -38,24 +38,23 @@ def render(layers: Sequence[Path], variables: Mapping[str, object]) -> dict[str,
         json=lambda value: json.dumps(value, ensure_ascii=False),
     )
     files: dict[str, bytes] = {}
-    for layer in layers:
-        for path in sorted(layer.rglob("*")):
-            name = path.relative_to(layer).as_posix()
-            if not path.is_file() or "__pycache__" in name or name.removesuffix(SUFFIX) in files:
-                continue
-            if not name.endswith(SUFFIX):
-                files[name] = path.read_bytes()
-                continue
-            try:
-                text = environment.get_template(name).render(variables)
-            except jinja2.TemplateError as error:
-                raise UsageError(f"The package template {path} is faulty: {error}") from error
-            files[name.removesuffix(SUFFIX)] = text.encode(errors="backslashreplace")
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if not path.is_file() or "__pycache__" in name or name.removesuffix(SUFFIX) in files:
+            continue
+        if not name.endswith(SUFFIX):
+            files[name] = path.read_bytes()
+            continue
+        try:
+            text = environment.get_template(name).render(variables)
+        except jinja2.TemplateError as error:
+            raise UsageError(f"The package template {path} is faulty: {error}") from error
+        files[name.removesuffix(SUFFIX)] = text.encode(errors="backslashreplace")
     return files
 
 
 def write_files(files: Mapping[str, bytes], folder: Path) -> None:
-    """Writes files by relative path. Those that start with `#!` can be run."""
+    """Writes files by relative path. A file that starts with `#!` is made executable."""
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,6 +72,6 @@ def check_destination(destination: Path) -> None:
 
 @contextlib.contextmanager
 def staging(destination: Path) -> Iterator[Path]:
-    """`replacing`, with its errors as wrong use."""
+    """Gives a new folder that replaces `destination`, with any failure as a `UsageError`."""
     with writing_to(destination), replacing(destination) as folder:
         yield folder

@@ -37,9 +37,9 @@ class SourceSpec:
 
     Attributes:
         flags: The flags of `run`, each as `--name=value`, but for `--harness_file`.
-        distributions: What the converters stand on, to be pinned.
+        distributions: The libraries that the converters need, to be pinned.
         cells: The results here, which the package's test expects again.
-        replace: Each as `OLD=NEW`, applied in order to the copies and to the flags.
+        replace: Rules of the form `OLD=NEW`, applied in order to the copies and to the flags.
         include: Data files, folders and globs to copy.
     """
 
@@ -83,18 +83,18 @@ def write_source_package(spec: SourceSpec, destination: Path) -> Contents:
         "python_version": platform.python_version(),
         "environment": {name: os.environ[name] for name in _SETTINGS if name in os.environ},
     }
-    own = render([TEMPLATES / "source"], variables) | {
+    generated = render(TEMPLATES / "source", variables) | {
         f"wheels/{wheel_name}": wheel,
         "expected.json": json.dumps(statuses, indent=1).encode(),
     }
     if pins.wheel_resolves and not pins.no_deps:
-        del own["requirements-no-deps.txt"]
-    if taken := sorted(own.keys() & {*contents.texts, *contents.data}):
+        del generated["requirements-no-deps.txt"]
+    if taken := sorted(generated.keys() & {*contents.texts, *contents.data}):
         raise UsageError(
             f"The source package has its own {', '.join(taken)}. Rename yours, or leave it out."
         )
     with staging(destination) as folder:
-        write_files(own | contents.texts, folder)
+        write_files(generated | contents.texts, folder)
         for name, path in contents.data.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / name)
@@ -108,20 +108,41 @@ def collect(spec: SourceSpec) -> Contents:
     # Harness files in different folders may each have a neighbour of the same name.
     homes = {root: f"sources_{n}/" if len(roots) > 1 else "" for n, root in enumerate(roots, 1)}
     code = {homes[s.root] + name: data for s in found for name, data in s.files.items()}
-    flags = [
+    harness_flags = [
         f"--harness_file={homes[sources.root]}{sources.entry}"
         + (f":{file.function}" if file.function else "")
         for file, sources in zip(spec.harness_files, found, strict=True)
     ]
     included = {path: _place(path, homes) for path in _expand(spec.include)}
+    texts, data = _texts_and_data(code, _files(included), bool(spec.replace))
+    flags, outside = _relocated_flags(spec.flags, included)
+    for rule in spec.replace:
+        texts, flags = _replaced(rule, texts, flags)
+    all_flags = [*harness_flags, *flags]
+    _check_usable(code, texts, all_flags)
+    libraries = {name for sources in found for name in sources.libraries}
+    return Contents(texts, data, all_flags, [flags[index] for index in outside], libraries)
+
+
+def _texts_and_data(
+    code: Mapping[str, bytes], included: Mapping[str, Path], rewrites: bool
+) -> tuple[dict[str, bytes], dict[str, Path]]:
+    """Sorts the files into those that `--replace` may rewrite, and those that are only copied."""
     texts, data = dict(code), {}
-    for name, path in _files(included).items():
-        if name not in code and spec.replace and (text := _text(path)) is not None:
+    for name, path in included.items():
+        if name not in code and rewrites and (text := _text(path)) is not None:
             texts[name] = text
         elif name not in code:
             data[name] = path
-    outside = []
-    for flag in spec.flags:
+    return texts, data
+
+
+def _relocated_flags(
+    given: Sequence[str], included: Mapping[Path, str]
+) -> tuple[list[str], list[int]]:
+    """Points the flags at included copies. Also returns the indices of those whose file is not."""
+    flags, outside = [], []
+    for index, flag in enumerate(given):
         name, _, value = flag.partition("=")
         if recipe := re.fullmatch(r"(--converter_option=[^=]*\.recipe)=(.+)", flag):
             name, value = recipe.groups()
@@ -129,16 +150,19 @@ def collect(spec: SourceSpec) -> Contents:
         place = _included_as(value, included) if is_path else None
         flags.append(f"{name}={place}" if place else flag)
         if is_path and not place:
-            outside.append(len(flags) - 1)
-    for rule in spec.replace:
-        texts, flags[len(found) :] = _replaced(rule, texts, flags[len(found) :])
+            outside.append(index)
+    return flags, outside
+
+
+def _check_usable(
+    code: Mapping[str, bytes], rewritten: Mapping[str, bytes], flags: Sequence[str]
+) -> None:
+    """Raises a `UsageError` if a source is no longer Python, or a flag does not fit on a line."""
     for name, before in code.items():
-        if (error := _syntax_error(texts[name])) and not _syntax_error(before):
+        if (error := _syntax_error(rewritten[name])) and not _syntax_error(before):
             raise UsageError(f"After --replace, {name}:{error.lineno} is not Python: {error.msg}.")
     if broken := [flag for flag in flags if len(flag.splitlines()) > 1]:
         raise UsageError(f"A flag file cannot hold the line break in {broken[0]!r}.")
-    libraries = {name for sources in found for name in sources.libraries}
-    return Contents(texts, data, flags, [flags[index] for index in outside], libraries)
 
 
 def _expand(patterns: Sequence[str]) -> Iterator[Path]:
@@ -153,7 +177,7 @@ def _expand(patterns: Sequence[str]) -> Iterator[Path]:
 
 
 def _place(path: Path, homes: Mapping[Path, str]) -> str:
-    """Where it lies from the harness file or the working directory, or else at the top."""
+    """A path's place in the package: as from the harness file or the working directory."""
     for root, home in (*homes.items(), (Path.cwd(), "")):
         if path.is_relative_to(root):
             return str(PurePosixPath(home, *path.relative_to(root).parts))

@@ -1,16 +1,16 @@
-"""All that a package is written from."""
+"""All that a package is written from. A plugin's template gets the `PackageSpec` as `spec`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from jaxcross.converters.loaders.layout import SIGNATURE
-from jaxcross.converters.signature import Names
-from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
-from jaxcross.reports.results import Tensor as Tensor
+from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.layout import SIGNATURE, Layout
+from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
+from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo, Tensor
 
 if TYPE_CHECKING:
     from jaxcross.harness.packaging.size_checks import SizeCheck
@@ -18,64 +18,69 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class EntrySignature:
+    """The arrays that an entry point's caller gives and gets, and what their sizes must meet."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    size_checks: Sequence[SizeCheck] = ()
+
+
+@dataclass(frozen=True)
 class PackageSpec:
     """A cell that passed.
 
     Attributes:
-        template: The converter's `package_template`.
+        template: The loader to ship, or the folder of a plugin's own template.
         artifact: The folder that the converter wrote.
-        trials: The inputs that were checked, with JAX's outputs and the tolerance of each.
+        signatures: By entry point. A plain model has the one entry point `serving_default`.
+        runs: The calls that were checked, with JAX's outputs and the tolerance of each. A run
+            starts from the initial state, and a plain model's run is one call.
+        has_state: Whether the package gives a session, and not `predict`.
         accuracy: The measured error. Its `min_snr_db`, if set, stands in for the tolerances.
         constraints: What the symbolic sizes must satisfy.
-        versions: The libraries that converted and ran it, by distribution.
-        notes: The cell's notes. `caveats` likewise.
-        names: What the artifact calls its tensors.
-        entries: For a stateful model, the paths of each entry point's inputs and outputs. The
-            trials are then the calls of one run.
-        requirements: For an old runtime, what stands in the place of the template's.
-        settings: For a browser, how its runtime was started. `files` is what that opened.
-        is_remote: Whether it was checked in a runtime in another process.
-        size_checks: What the inputs' sizes must meet, by entry point. A model with no state has
-            the one entry point `serving_default`.
+        versions: The libraries that converted and ran the model, by distribution.
+        notes: The cell's notes.
+        caveats: The cell's caveats.
     """
 
     row: str
     converter: str
-    template: str | Path
+    template: PythonLoader | ScriptLoader | Path
     artifact: Path
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    trials: Sequence[Expectation]
+    signatures: Mapping[str, EntrySignature]
+    runs: Sequence[Sequence[Expectation]]
+    has_state: bool = False
     accuracy: Accuracy = field(default_factory=Accuracy)
     constraints: Sequence[str] = ()
     checkpoint: CheckpointInfo | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
-    names: Names = field(default_factory=Names)
-    entries: Mapping[str, tuple[Sequence[str], Sequence[str]]] = field(default_factory=dict)
-    requirements: Sequence[str] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    files: Mapping[str, Any] = field(default_factory=dict)
-    is_remote: bool = False
-    size_checks: Mapping[str, Sequence[SizeCheck]] = field(default_factory=dict)
 
     @property
-    def checks_by_entry(self) -> dict[str, Sequence[SizeCheck]]:
-        """`size_checks`, with every entry point."""
-        return {name: self.size_checks.get(name, ()) for name in self.entries or [SIGNATURE]}
+    def inputs(self) -> list[Tensor]:
+        """The inputs of all entry points."""
+        return [x for signature in self.signatures.values() for x in signature.inputs]
 
-    def input_layouts(self, channels_first: Sequence[int]) -> dict[str, list[dict[str, Any]]]:
-        """For each entry point, its inputs as a JavaScript package checks them."""
-        layouts = [
-            {
-                "name": x.path,
-                "shape": x.shape,
-                "channelsFirst": index in channels_first,
-                "mayBePairs": x.dtype in ("complex64", "complex128", "uint32"),
-            }
-            for index, x in enumerate(self.inputs)
-        ]
-        pairs = list(zip(self.inputs, layouts, strict=True))
-        by_entry = {n: [y for x, y in pairs if x.path.startswith(f"{n}.")] for n in self.entries}
-        return by_entry or {SIGNATURE: layouts}
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The outputs of all entry points."""
+        return [y for signature in self.signatures.values() for y in signature.outputs]
+
+    @property
+    def trials(self) -> list[Expectation]:
+        """The calls of all runs."""
+        return [call for run in self.runs for call in run]
+
+    @property
+    def size_checks(self) -> dict[str, Sequence[SizeCheck]]:
+        """What the inputs' sizes must meet, by entry point."""
+        return {name: signature.size_checks for name, signature in self.signatures.items()}
+
+    def file_dtypes(self) -> dict[str, Dtypes]:
+        """How each entry point's tensors differ from its arrays. A plugin's own files do not."""
+        if isinstance(self.template, Path):
+            return {SIGNATURE: Dtypes()}
+        entries = Layout.read(self.artifact).entries
+        return {name: Dtypes(**entry.dtypes) for name, entry in entries.items()}

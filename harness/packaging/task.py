@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax
 
-from jaxcross.converters.base import Converter
-from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.loaders.layout import SIGNATURE
-from jaxcross.converters.runtimes.hosts.host import ScriptLoader
-from jaxcross.converters.runtimes.hosts.remote import RemoteHost
-from jaxcross.converters.signature import Names
+from jaxcross.converters.runtimes.hosts.host import PythonLoader
+from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.size_checks import size_checks
-from jaxcross.harness.packaging.spec import PackageSpec
+from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
+from jaxcross.harness.packaging.templates import template_of
 from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.handover import load_any
 from jaxcross.harness.tasks.identity import tensors
 from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tasks.stateful.row import load_runs
+from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Accuracy, CellResult, CheckpointInfo
 from jaxcross.reports.words import lossy_lines
 
-_MOST_CALLS = 24  # Of a stateful model's first trial, for its test.
+_MOST_CALLS = 24  # Of a stateful model's first run, for its test.
+_Described = tuple[dict[str, EntrySignature], list[Sequence[Expectation]], Sequence[str]]
 
 
 def package_cell(
@@ -41,84 +40,54 @@ def package_cell(
     destination: Path,
 ) -> str | None:
     """Writes the cell's package, or says why it has none."""
-    converter = make_converter(column)
-    template = _template(converter, artifact)
-    if template is None:
+    converter, accuracy = make_converter(column), cell.accuracy or Accuracy()
+    backend = cell.placement.backend if cell.placement else ""
+    if (template := template_of(converter, cell.converter, artifact, backend)) is None:
         return "the converter has no package_template."
     stage("writing the package")
+    if not isinstance(model := load_any(spec.model), FlatStateful):
+        signatures, runs, constraints = _plain(spec, accuracy)
+    elif isinstance(converter, KnowsState):
+        signatures, runs, constraints = _stateful(spec, model)
+    else:
+        return "a stateful model is packaged only from jaxcross's own columns."
+    loader_note = template.note if isinstance(template, PythonLoader) else ""
     package = PackageSpec(
         cell.example,
         cell.converter,
         template,
         artifact,
-        inputs=(),
-        outputs=(),
-        trials=(),
-        accuracy=cell.accuracy or Accuracy(),
+        signatures,
+        runs,
+        has_state=isinstance(model, FlatStateful),
+        accuracy=accuracy,
+        constraints=constraints,
         checkpoint=checkpoint,
         versions=versions,
-        notes=(*lossy_lines(cell), *cell.notes),
+        notes=tuple(filter(None, (loader_note, *lossy_lines(cell), *cell.notes))),
         caveats=cell.caveats,
     )
-    if isinstance(converter, ColumnConverter) and isinstance(converter.host, RemoteHost):
-        package = _for_runtime(converter, replace(package, is_remote=True))
-    if not isinstance(model := load_any(spec.model), FlatStateful):
-        write_package(_plain(spec, converter, package), destination)
-    elif isinstance(converter, ColumnConverter):
-        write_package(_stateful(spec, model, package), destination)
-    else:
-        return "a stateful model is packaged only from jaxcross's own columns."
+    write_package(package, destination)
     return None
 
 
-def _template(converter: Converter, artifact: Path) -> str | Path | None:
-    if not isinstance(converter, ColumnConverter):
-        return converter.package_template
-    loader = converter.host.for_package(artifact, converter.settings)
-    if isinstance(loader, ScriptLoader):
-        return "web" if loader.in_browser else "tfjs"
-    name = Path(loader.module.__file__).stem
-    return {"onnxruntime": "onnx", "tensorflow": "saved_model"}.get(name, name)
-
-
-def _for_runtime(converter: ColumnConverter, package: PackageSpec) -> PackageSpec:
-    loader = converter.host.for_package(package.artifact, converter.settings)
-    if not isinstance(loader, ScriptLoader):
-        notes = (loader.note, *package.notes) if loader.note else package.notes
-        return replace(package, requirements=loader.pins, notes=notes)
-    if not loader.in_browser:
-        return package
-    settings = {"library": loader.library, "backend": loader.backend, "float16": loader.float16}
-    return replace(package, settings=settings, files=loader.entries)
-
-
-def _plain(spec: RowSpec, converter: Converter, package: PackageSpec) -> PackageSpec:
+def _plain(spec: RowSpec, accuracy: Accuracy) -> _Described:
     row, trials = loaded.load_row(spec), loaded.load_reference(spec)
     program = row.program
-    if package.accuracy.min_snr_db is not None:
+    if accuracy.min_snr_db is not None:
         trials = trials.only([i for i, t in enumerate(row.trials.trials) if t.after_calibration])
     output_specs = jax.eval_shape(program.apply, program.weights, *program.input_specs)
-    return replace(
-        package,
-        inputs=tensors(program.input_paths, program.input_specs),
-        outputs=tensors(trials.paths, output_specs),
-        trials=trials.trials,
-        constraints=program.constraints,
-        size_checks={SIGNATURE: size_checks(program)},
-        names=converter.names(program) if isinstance(converter, ColumnConverter) else Names(),
+    signature = EntrySignature(
+        tensors(program.input_paths, program.input_specs),
+        tensors(trials.paths, output_specs),
+        size_checks(program),
     )
+    return {SIGNATURE: signature}, [[trial] for trial in trials.trials], program.constraints
 
 
-def _stateful(spec: RowSpec, model: FlatStateful, package: PackageSpec) -> PackageSpec:
-    own = {name: model.own_tensors(spec.registered, name) for name in model.entries}
-    inputs, outputs = (
-        [x for name, sides in own.items() for x in tensors(*sides[side], prefix=name)]
-        for side in (0, 1)
-    )
-    entries = {name: (sides[0][0], sides[1][0]) for name, sides in own.items()}
-    steps = load_runs(spec).trials[0].steps[:_MOST_CALLS]
-    programs = model.program(spec.registered).entries
-    checks = {name: size_checks(program) for name, program in programs.items()}
-    return replace(
-        package, inputs=inputs, outputs=outputs, trials=steps, entries=entries, size_checks=checks
-    )
+def _stateful(spec: RowSpec, model: FlatStateful) -> _Described:
+    signatures = {}
+    for name, program in model.program(spec.registered).entries.items():
+        inputs, outputs = (tensors(*side) for side in model.own_tensors(spec.registered, name))
+        signatures[name] = EntrySignature(inputs, outputs, size_checks(program))
+    return signatures, [load_runs(spec).trials[0].steps[:_MOST_CALLS]], ()

@@ -13,6 +13,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from jaxcross.harness.packaging.size_checks import SizeCheck
+from jaxcross.harness.packaging.spec import PackageSpec
+from jaxcross.reports.results import Tensor
+
 _STEP = re.compile(
     r"""\.(?P<field>[^.\[]+)
       | \[<flat\ index\ (?P<index>\d+)>\]
@@ -23,46 +27,46 @@ _STEP = re.compile(
 
 
 @dataclass(frozen=True)
-class Step:
+class PathStep:
     """One level of a path: a key, an index or, with `is_field`, an attribute."""
 
     key: str | int
     is_field: bool = False
 
 
-Tree: TypeAlias = "int | dict[Step, Tree]"
-Join: TypeAlias = Callable[[dict[Step, str]], str]
+Tree: TypeAlias = "int | dict[PathStep, Tree]"
+Join: TypeAlias = Callable[[dict[PathStep, str]], str]
 
 
-def steps_of(path: str) -> list[Step]:
+def steps_of(path: str) -> list[PathStep]:
     """The levels of a path such as `inputs[0].edges['weight']`, after its root."""
     steps = []
     for match in _STEP.finditer(path):
         if name := match["field"]:
-            steps.append(Step(name, name.isidentifier() and not keyword.iskeyword(name)))
+            steps.append(PathStep(name, name.isidentifier() and not keyword.iskeyword(name)))
         elif literal := match["index"] or match["key"]:
-            steps.append(Step(ast.literal_eval(literal)))
+            steps.append(PathStep(ast.literal_eval(literal)))
         else:  # A key that is no literal, such as an enum, goes by its text.
-            steps.append(Step(match["other"]))
+            steps.append(PathStep(match["other"]))
     return steps
 
 
 def tree_of(paths: Sequence[str]) -> Tree:
     """The structure that the paths describe, with each leaf's place in `paths` as that leaf."""
-    top: dict[Step, Tree] = {}
+    top: dict[PathStep, Tree] = {}
     for index, path in enumerate(paths):
-        *parents, last = Step(0), *steps_of(path)
+        *parents, last = PathStep(0), *steps_of(path)
         node = top
         for step in parents:
             child = node.setdefault(step, {})
             assert isinstance(child, dict)
             node = child
         node[last] = index
-    return top.get(Step(0), {})
+    return top.get(PathStep(0), {})
 
 
 @dataclass(frozen=True)
-class Calls:
+class CallCode:
     """The code around a flat model in one language.
 
     Attributes:
@@ -80,13 +84,37 @@ class Calls:
     flat_outputs: list[str]
 
 
-def python_calls(inputs: Sequence[str], outputs: Sequence[str]) -> Calls:
+@dataclass(frozen=True)
+class EntryCode:
+    """An entry point as the templates see it. Each tensor comes with the code that reaches it."""
+
+    name: str
+    code: CallCode
+    inputs: list[tuple[str, Tensor]]
+    outputs: list[tuple[str, Tensor]]
+    size_checks: Sequence[SizeCheck]
+
+
+def entries(
+    spec: PackageSpec, language: Callable[[Sequence[str], Sequence[str]], CallCode]
+) -> list[EntryCode]:
+    """The package's entry points, with the code that `python_calls` or `javascript_calls` gives."""
+    found = []
+    for name, each in spec.signatures.items():
+        code = language([x.path for x in each.inputs], [y.path for y in each.outputs])
+        inputs = list(zip(code.flat_inputs, each.inputs, strict=True))
+        outputs = list(zip(code.flat_outputs, each.outputs, strict=True))
+        found.append(EntryCode(name, code, inputs, outputs, each.size_checks))
+    return found
+
+
+def python_calls(inputs: Sequence[str], outputs: Sequence[str]) -> CallCode:
     """The code in Python. Named tuples and dataclasses become `SimpleNamespace`s."""
 
-    def access(step: Step) -> str:
+    def access(step: PathStep) -> str:
         return f".{step.key}" if step.is_field else f"[{step.key!r}]"
 
-    def join(items: dict[Step, str]) -> str:
+    def join(items: dict[PathStep, str]) -> str:
         if _is_sequence(items):
             return f"({', '.join(items.values())}{',' * (len(items) == 1)})"
         if all(step.is_field for step in items):
@@ -96,10 +124,10 @@ def python_calls(inputs: Sequence[str], outputs: Sequence[str]) -> Calls:
     return _calls(inputs, outputs, access, join, "None")
 
 
-def javascript_calls(inputs: Sequence[str], outputs: Sequence[str]) -> Calls:
+def javascript_calls(inputs: Sequence[str], outputs: Sequence[str]) -> CallCode:
     """The code in JavaScript, where every structure is an array or a plain object."""
 
-    def access(step: Step) -> str:
+    def access(step: PathStep) -> str:
         return f"[{json.dumps(step.key)}]"
 
     return _calls(inputs, outputs, access, _javascript_literal, "null")
@@ -118,7 +146,7 @@ def typescript_types(
     arguments, names = tree_of(inputs), javascript_calls(inputs, outputs).parameters
     assert isinstance(arguments, dict)
     kinds = (
-        build(arguments[Step(i)], taken) if Step(i) in arguments else "null"
+        build(arguments[PathStep(i)], taken) if PathStep(i) in arguments else "null"
         for i in range(len(names))
     )
     return {
@@ -127,23 +155,23 @@ def typescript_types(
     }
 
 
-def _javascript_literal(items: dict[Step, str]) -> str:
+def _javascript_literal(items: dict[PathStep, str]) -> str:
     if _is_sequence(items):
         return f"[{', '.join(items.values())}]"
     return "{ " + ", ".join(f"{json.dumps(str(s.key))}: {x}" for s, x in items.items()) + " }"
 
 
-def _is_sequence(items: dict[Step, str]) -> bool:
+def _is_sequence(items: dict[PathStep, str]) -> bool:
     return [step.key for step in items] == list(range(len(items)))
 
 
 def _calls(
     inputs: Sequence[str],
     outputs: Sequence[str],
-    access: Callable[[Step], str],
+    access: Callable[[PathStep], str],
     join: Join,
     nothing: str,
-) -> Calls:
+) -> CallCode:
     def build(tree: Tree, flat: str) -> str:
         if isinstance(tree, int):
             return f"{flat}[{tree}]"
@@ -152,8 +180,8 @@ def _calls(
     given = tree_of(inputs)
     assert isinstance(given, dict)
     # An argument that holds no array, such as None, keeps its place.
-    places = [Step(i) for i in range(max((int(step.key) for step in given), default=-1) + 1)]
-    return Calls(
+    places = [PathStep(i) for i in range(max((int(step.key) for step in given), default=-1) + 1)]
+    return CallCode(
         parameters=[f"input_{place.key}" for place in places],
         flat_inputs=[
             f"input_{first.key}{''.join(map(access, rest))}"

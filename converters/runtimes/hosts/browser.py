@@ -20,14 +20,20 @@ if TYPE_CHECKING:
 
 
 class _WebLibrary(NamedTuple):
+    """`npm_name` is the main npm package, and `npm_prefix` starts the names of all of them."""
+
     npm_name: str
+    npm_prefix: str
     entries: Callable[[Path], dict[str, Any]]
+    imported_scripts: tuple[str, ...] = ()
 
 
 _LIBRARIES = {
-    "tfjs": _WebLibrary("@tensorflow/tfjs-core", tfjs_files.script_entries),
-    "onnx": _WebLibrary("onnxruntime-web", onnx_files.script_entries),
-    "litert": _WebLibrary("@litertjs/core", litert_files.script_entries),
+    "tfjs": _WebLibrary(
+        "@tensorflow/tfjs-core", "@tensorflow/", tfjs_files.script_entries, ("graph_models.js",)
+    ),
+    "onnx": _WebLibrary("onnxruntime-web", "onnxruntime-", onnx_files.script_entries),
+    "litert": _WebLibrary("@litertjs/core", "@litertjs/", litert_files.script_entries),
 }
 
 
@@ -50,8 +56,19 @@ class InBrowser(RemoteHost):
         return _LIBRARIES[self.library].entries(folder)
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
-        entries = self.entries(folder)
-        return ScriptLoader(self.library, self.backend, entries, True, settings.float16)
+        library, packages = _LIBRARIES[self.library], servers.BROWSER_PACKAGES
+        return ScriptLoader(
+            self.library,
+            self.backend,
+            scripts=(f"{self.library}.js", *library.imported_scripts, "wire.js", "hosting.js"),
+            dependencies={
+                n: x for n, x in packages.pins.items() if n.startswith(library.npm_prefix)
+            },
+            packages=packages,
+            entries=self.entries(folder),
+            in_browser=True,
+            float16=settings.float16,
+        )
 
     def facts(self, session: FileSession | None) -> Facts:
         return replace(super().facts(session), gpu=self._on_gpu)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from jaxcross.converters.loaders.session import Facts, FileSession, Loader, Settings
+from jaxcross.converters.runtimes.remote.npm import NpmPackages
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,20 @@ class ScriptLoader:
     """The loader that an npm package ships.
 
     Attributes:
-        library: The name of its script in `runtimes/web/`.
+        library: The name of the runtime's script in `runtimes/web/`.
+        scripts: The files of that folder to copy into the package.
+        dependencies: The npm packages that those import, each with its version.
+        packages: The locked set that the versions come from.
         entries: For each entry point, the files and names that the script's `open` takes.
     """
 
     library: str
     backend: str
+    scripts: Sequence[str]
+    dependencies: Mapping[str, str]
+    packages: NpmPackages
     entries: Mapping[str, Any]
-    in_browser: bool
+    in_browser: bool = False
     float16: bool = False
 
 

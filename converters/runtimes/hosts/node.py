@@ -37,8 +37,16 @@ class InNode(RemoteHost):
         return NodeSession(folder, self.server, told, entries, settings.backend == "auto")
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
-        backend = self.server_settings(settings)["backend"]
-        return ScriptLoader("tfjs", backend, tfjs_files.script_entries(folder), in_browser=False)
+        backend, packages = self.server_settings(settings)["backend"], servers.NODE_PACKAGES
+        names = [f"@tensorflow/tfjs-{part}" for part in (f"backend-{backend}", "converter", "core")]
+        return ScriptLoader(
+            "tfjs",
+            backend,
+            scripts=("graph_models.js", "wire.js"),
+            dependencies={name: packages.pins[name] for name in names},
+            packages=packages,
+            entries=tfjs_files.script_entries(folder),
+        )
 
     def remedy(self) -> str:
         packages = servers.NODE_PACKAGES

@@ -62,5 +62,5 @@ def python_server(title: str, python: str | Path, env: Mapping[str, str], loader
     """Launches `python -m loaders` in that Python, which need not have jaxcross."""
     from jaxcross.converters.runtimes.remote.server import Server
 
-    command = [python, "-sBm", "loaders", Path(loader.__file__).stem]
+    command = [python, "-sBm", "loaders", loader.__name__.rpartition(".")[2]]
     return Server(title, command, {**env, **NO_TELEMETRY}, cwd=Path(loaders.__file__).parents[1])

@@ -29,12 +29,14 @@ def program_version(program: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Packages:
+class NpmPackages:
     """The packages of one lock file.
 
     Attributes:
         source: The folder with the manifest and the lock.
-        title: What to call them, and `size` how much they take.
+        title: What messages call the packages.
+        size: How much of the disk they take.
+        min_node: The oldest release of Node that runs them.
     """
 
     source: Path
@@ -44,17 +46,17 @@ class Packages:
 
     @property
     def folder(self) -> Path:
-        """It holds `node_modules`, and appears only once the install is whole."""
+        """The folder that holds `node_modules`. It appears only once the install is complete."""
         digest = hashlib.sha256((self.source / _LOCK).read_bytes()).hexdigest()[:12]
         return default_cache_dir() / f"{self.source.name}-{digest}"
 
     @property
     def pins(self) -> dict[str, str]:
-        """The version of each."""
+        """The version of each package."""
         return dict(json.loads((self.source / _MANIFEST).read_text())["dependencies"])
 
     def missing(self) -> str | None:
-        """Why they cannot run here, with the remedy."""
+        """Why the packages cannot run here, with the remedy."""
         remedy = f"Install Node.js {self.min_node} or later, with npm, from https://nodejs.org."
         if not shutil.which("node"):
             return f"Node.js is not on the PATH. {remedy}"
@@ -69,7 +71,7 @@ class Packages:
         return f"Installing {self.title} with npm into {self.folder} (about {self.size}, once)."
 
     def installed(self) -> Path:
-        """Installs them unless they are there, and returns their folder.
+        """Installs the packages unless they are there, and returns their folder.
 
         Raises:
             UnavailableError: Node or npm is missing, or the install failed.

@@ -25,9 +25,9 @@ class RemoteError(RuntimeError):
 
 
 class Server:
-    """One process. It ends when it is stopped, and when this process does.
+    """A child process, which ends when it is stopped or when its parent ends.
 
-    Its command gets the descriptors of the pipes as two more arguments. The standard streams will
+    The command gets the descriptors of the pipes as two more arguments. The standard streams will
     not do: runtimes print to them, and Node then makes them non-blocking.
     """
 

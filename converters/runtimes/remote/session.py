@@ -29,7 +29,7 @@ class RemoteSession(FileSession):
     ) -> None:
         super().__init__(folder)
         self._warm_server, self._id, self._settings = server, next(_ids), dict(settings)
-        self._artifact = {"folder": str(folder.absolute()), "entries": entries}
+        self._artifact: dict[str, Any] = {"folder": str(folder.absolute()), "entries": entries}
         self._server: Server | None = None
         self._load_log: list[str] = []
         self._last_reply: dict[str, Any] = {}
@@ -78,7 +78,8 @@ class RemoteSession(FileSession):
 
     def _request(self, command: str, tensors: Sequence[Any] = (), **fields: Any) -> Arrays:
         """Sends a command about this model, which is loaded first if need be."""
-        server, about = self._warm_server(), {"id": self._id, "settings": self._settings}
+        server = self._warm_server()
+        about: dict[str, Any] = {"id": self._id, "settings": self._settings}
         try:
             if server is not self._server:
                 self._last_reply, _ = server.request("load", **about, **self._artifact)

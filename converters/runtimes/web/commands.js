@@ -39,8 +39,7 @@ export function commands(runtime, reader) {
     },
 
     async facts({ id }) {
-      const { whole } = models.get(id).model;
-      return { whole, delegated: whole ? 1 : null };
+      return { delegated: models.get(id).model.fullyDelegated ? 1 : null };
     },
 
     async dispose({ id }) {

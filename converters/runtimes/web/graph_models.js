@@ -38,8 +38,9 @@ export function graphModels(tf, loadGraphModel) {
       tf.io.getWeightSpecs(manifest),
       await Promise.all(manifest.flatMap((group) => group.paths).map(beside)),
     ]);
-    const { inputs, outputs } = json.userDefinedMetadata.jaxcross;
-    const names = (tensors) => tensors.map((tensor) => tensor.name);
+    // Another project's graph lists no order. Its inputs are numbered.
+    const { inputs, outputs } = json.userDefinedMetadata?.jaxcross ?? {};
+    const names = (tensors) => tensors?.map((tensor) => tensor.name);
     const model = await loadGraphModel(tf.io.fromMemory(artifacts));
     return { model, inputs: names(inputs), outputs: names(outputs) };
   }
@@ -47,22 +48,27 @@ export function graphModels(tf, loadGraphModel) {
   async function open(read, entries, settings) {
     const graphs = new Map();
     for (const [name, { file }] of Object.entries(entries)) graphs.set(name, await load(read, file));
-    return {
-      async run(entry, tensors) {
-        const { model, inputs, outputs } = graphs.get(entry);
-        if (tf.getBackend() !== settings.backend) await start(settings);
-        tf.engine().startScope();
-        try {
-          const feed = Object.fromEntries(tensors.map((x, i) => [inputs[i], toTensor(x)]));
-          const results = [await model.executeAsync(feed, outputs)].flat();
-          return await Promise.all(results.map(fromTensor));
-        } finally {
-          tf.engine().endScope();
-        }
-      },
-      dispose: () => graphs.forEach(({ model }) => model.dispose()),
-    };
+
+    // Takes and returns tf.Tensors.
+    async function execute(entry, tensors) {
+      const { model, inputs, outputs } = graphs.get(entry);
+      const feed = Object.fromEntries(tensors.map((x, i) => [inputs?.[i] ?? `input_${i}`, x]));
+      return [await model.executeAsync(feed, outputs)].flat();
+    }
+
+    // Takes and returns { dtype, shape, data }, and leaves no tf.Tensor behind.
+    async function run(entry, arrays) {
+      if (tf.getBackend() !== settings.backend) await start(settings);
+      tf.engine().startScope();
+      try {
+        return await Promise.all((await execute(entry, arrays.map(toTensor))).map(fromTensor));
+      } finally {
+        tf.engine().endScope();
+      }
+    }
+
+    return { execute, run, dispose: () => graphs.forEach(({ model }) => model.dispose()) };
   }
 
-  return { start, open };
+  return { start, open, toTensor, fromTensor };
 }

@@ -18,7 +18,7 @@ export async function open(read, entries, { backend, float16 }) {
     gpuOptions: { precision: float16 ? "fp16" : "fp32" },
   });
   return {
-    whole: model.options.accelerator === backend && model.isFullyAccelerated,
+    fullyDelegated: model.options.accelerator === backend && model.isFullyAccelerated,
     async run(entry, tensors) {
       const { inputs, outputs } = entries[entry];
       const feed = Object.fromEntries(tensors.map((x, i) => [inputs[i], new Tensor(x.data, x.shape)]));

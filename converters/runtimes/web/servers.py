@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.converters.runtimes.remote.npm import Packages
+from jaxcross.converters.runtimes.remote.npm import NpmPackages
 
 if TYPE_CHECKING:
     from jaxcross.converters.runtimes.remote.server import Server
 
 FOLDER = Path(__file__).parent
-NODE_PACKAGES = Packages(FOLDER / "tfjs", "TensorFlow.js", "90 MB", 18)
-BROWSER_PACKAGES = Packages(FOLDER, "the browser's runtimes", "330 MB", 20)
+NODE_PACKAGES = NpmPackages(FOLDER / "tfjs", "TensorFlow.js", "90 MB", 18)
+BROWSER_PACKAGES = NpmPackages(FOLDER, "the browser's runtimes", "330 MB", 20)
 
 CHROMIUM_VARIABLE = "JAXCROSS_CHROMIUM"
 CHROMIUMS = (
@@ -36,7 +36,7 @@ def chromium() -> str | None:
 
 
 def no_chromium() -> str | None:
-    """Why there is none, with the remedy."""
+    """Why there is no browser, with the remedy."""
     if chromium():
         return None
     if chosen := os.environ.get(CHROMIUM_VARIABLE, "").strip():
@@ -58,7 +58,7 @@ def import_map(modules: str, *libraries: str) -> dict[str, dict[str, str]]:
 
 
 def node() -> Server:
-    """This process's Node."""
+    """The warm Node process."""
     from jaxcross.converters.runtimes.remote.server import Server, warm
 
     script = FOLDER / "node_server.js"
@@ -66,7 +66,7 @@ def node() -> Server:
 
 
 def browser() -> Server:
-    """This process's browser."""
+    """The warm process that drives the browser."""
     from jaxcross.converters.runtimes.remote.server import Server, warm
 
     def start() -> Server:

@@ -1,9 +1,15 @@
+import contextlib
+import importlib
+import io
 import json
 import shutil
 import subprocess
 import sys
 import tomllib
+import unittest
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -12,27 +18,31 @@ import numpy as np
 import pytest
 
 from jaxcross import ModelHarness
+from jaxcross.converters import loaders
+from jaxcross.converters.base import Converter
 from jaxcross.converters.runtimes.web import servers
+from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
 from jaxcross.harness.packaging.names import module_name
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.size_checks import size_checks
-from jaxcross.harness.packaging.spec import PackageSpec, Tensor
+from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
+from jaxcross.harness.packaging.templates import template_of
 from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo
-from tests.converters.programs import floats, started
+from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo, Tensor
+from tests.converters.programs import floats, program_of, started
 from tests.reports.samples import Page
 from tests.support import write
 
 # Runs a script or a module where JAX and jaxcross cannot be imported.
 WITHOUT_JAX = "import sys; sys.modules.update(dict.fromkeys({})); "
 RUNTIMES = {
-    "jax2tf_noxla": "tensorflow",
-    "jax2tflite_noxla": "ai-edge-litert",
-    "jax2onnx_noxla": "onnxruntime",
-    "openvino": "openvino",
+    "tensorflow": "tensorflow",
+    "litert": "ai-edge-litert",
+    "onnx": "onnxruntime",
+    "onnx@openvino": "openvino",
     "iree": "iree-base-runtime",
     "stablehlo": "jax",
 }
@@ -64,21 +74,40 @@ def spec_of(name, folder, shapes=None):
             Tensor(*row) for row in zip(paths, shapes, [x.dtype.name for x in specs], strict=True)
         ]
 
-    return PackageSpec(
-        "my/net",
-        name,
-        converter.package_template,
-        folder,
+    signature = EntrySignature(
         tensors(program.input_paths, program.input_specs),
         tensors(paths, jax.eval_shape(program.fn, *program.input_specs)),
-        Reference.of(paths, [("trial 1", model.inputs, outputs)]).trials,
-        versions=converter.versions(),
     )
+    spec = one_call_spec(converter, folder, signature, model.inputs, outputs)
+    return replace(spec, row="my/net", converter=name, versions=converter.versions())
+
+
+def one_call_spec(converter, folder, signature, inputs, outputs):
+    run = Reference.of([y.path for y in signature.outputs], [("trial 1", inputs, outputs)]).trials
+    template = template_of(converter, "b", folder)
+    return PackageSpec("a", "b", template, folder, {"serving_default": signature}, [run])
+
+
+def doubling_spec(name, x, folder):
+    program = FlatModel.of(ModelHarness(lambda _, x: x * 2, None, [x])).program(Row("a", "a"))
+    converter = started(name)
+    converter.convert(program, folder)
+    sides = [[Tensor(path, x.shape, x.dtype.name)] for path in ("inputs[0]", "output")]
+    return one_call_spec(converter, folder, EntrySignature(*sides), [x], [x + x])
+
+
+def plugin(template):
+    class Plugin(Converter):
+        package_template = template
+
+        def convert(self, program, artifact_dir): ...
+
+    return Plugin()
 
 
 @pytest.fixture(scope="module")
 def onnx_spec(tmp_path_factory):
-    return spec_of("jax2onnx_noxla", tmp_path_factory.mktemp("onnx"), ("(b, ...)", None))
+    return spec_of("onnx", tmp_path_factory.mktemp("onnx"), ("(b, ...)", None))
 
 
 def python(code, folder, banned=("jax", "jaxcross")):
@@ -88,6 +117,35 @@ def python(code, folder, banned=("jax", "jaxcross")):
 
 def replay(folder, **options):
     return python("import unittest; unittest.main('test_replay')", folder, **options)
+
+
+@contextlib.contextmanager
+def imported(folder, name):
+    """A package's module in this process, which forgets it afterwards."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setattr(sys, "dont_write_bytecode", True)
+        try:
+            yield importlib.import_module(name)
+        finally:
+            for key, module in list(sys.modules.items()):
+                if str(vars(module).get("__file__") if module else "").startswith(str(folder)):
+                    del sys.modules[key]
+
+
+def replay_failures(folder):
+    """How many comparisons of the package's own test fail."""
+    with imported(folder, "test_replay") as module:
+        suite = unittest.defaultTestLoader.loadTestsFromModule(module)
+        result = unittest.TextTestRunner(io.StringIO()).run(suite)
+    assert (result.testsRun, result.errors) == (1, [])
+    return len(result.failures)
+
+
+def replay_in_node(folder):
+    if not (modules := folder / "node_modules").exists():
+        modules.symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
+    return subprocess.run(["node", "replay.test.js"], cwd=folder, capture_output=True, text=True)
 
 
 def spoil(folder, factor):
@@ -109,17 +167,22 @@ def test_replays_with_only_its_runtime(name, tmp_path_factory, tmp_path):
     assert needs[0] == "numpy"
     assert needs[1].startswith((f"{RUNTIMES[name]}>=", f"{RUNTIMES[name]}=="))
     assert len(needs) == 2 or name == "stablehlo"
+    shipped = {file.name: file.read_bytes() for file in tmp_path.glob("*/loaders/*.py")}
+    assert len(shipped) == 5
+    assert shipped == {x: Path(loaders.__file__).with_name(x).read_bytes() for x in shipped}
 
 
 @pytest.mark.quick
 def test_tfjs_package_replays_and_can_fail(tmp_path_factory, tmp_path):
-    write_package(spec_of("jax2tfjs", tmp_path_factory.mktemp("artifact")), tmp_path)
-    (tmp_path / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
+    write_package(spec_of("tfjs", tmp_path_factory.mktemp("artifact")), tmp_path)
     needs = json.loads((tmp_path / "package.json").read_text())["dependencies"]
     assert all(name.startswith("@tensorflow/tfjs-") for name in needs)
-    subprocess.run(["node", "replay.test.js"], cwd=tmp_path, check=True)
+    script = "graph_models.js"
+    assert (tmp_path / "runtime" / script).read_bytes() == (servers.FOLDER / script).read_bytes()
+    done = replay_in_node(tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
     spoil(tmp_path, 1.001)
-    done = subprocess.run(["node", "replay.test.js"], cwd=tmp_path, capture_output=True, text=True)
+    done = replay_in_node(tmp_path)
     assert done.returncode
     assert "and JAX gives" in done.stdout
 
@@ -138,7 +201,7 @@ def test_the_replay_holds_the_cells_own_standard(accuracy, within, beyond, onnx_
     for factor in (within, beyond):
         write_package(replace(onnx_spec, accuracy=accuracy), tmp_path)
         spoil(tmp_path, factor)
-        assert ("FAILED (failures=1)" in replay(tmp_path).stderr) == (factor == beyond)
+        assert replay_failures(tmp_path) == (factor == beyond)
 
 
 @pytest.mark.parametrize("near_ties", [None, 1, 2])
@@ -146,32 +209,27 @@ def test_the_replay_allows_the_near_ties_that_were_measured(near_ties, onnx_spec
     (trial,) = onnx_spec.trials
     flipped = replace(trial, outputs=[trial.outputs[0] + 1, *trial.outputs[1:]])
     write_package(
-        replace(onnx_spec, trials=[flipped], accuracy=Accuracy(near_ties=near_ties)), tmp_path
+        replace(onnx_spec, runs=[[flipped]], accuracy=Accuracy(near_ties=near_ties)), tmp_path
     )
-    assert ("FAILED" in replay(tmp_path).stderr) == (near_ties != 2)
+    assert replay_failures(tmp_path) == (near_ties != 2)
 
 
 def test_predict_takes_the_models_own_structure_and_checks_it(onnx_spec, tmp_path):
     write_package(onnx_spec, tmp_path)
-    code = """
-from types import SimpleNamespace
-from my_net_jax2onnx_noxla import predict
-pair = SimpleNamespace(scale=2.0, seed=[1])
-for ids in ([1, 2, 255], [1, 2], [1, 2, 256]):
-    try:
-        output = predict({"image": [[0, 1, 2, 3]] * 3, "ids": ids}, pair)
-        print(output["logits"].shape, output["aux"][0], output["aux"][1].seed)
-    except (TypeError, ValueError) as error:
-        print(error)
-"""
-    assert python(code, tmp_path).stdout.splitlines() == [
-        "(3, 3) [2 3 0] [4]",
-        "input_0['image'] has the shape (3, 4). It must be ('b', 4), with b=2.",
-        "input_0['ids'] holds values that are not uint8.",
-    ]
+    image, pair = [[0, 1, 2, 3]] * 3, SimpleNamespace(scale=2.0, seed=[1])
+    with imported(tmp_path, "my_net_onnx") as package:
+        output = package.predict({"image": image, "ids": [1, 2, 255]}, pair)
+        with pytest.raises(ValueError, match="shape") as wrong_shape:
+            package.predict({"image": image, "ids": [1, 2]}, pair)
+        with pytest.raises(TypeError, match=r"input_0\['ids'\] holds values that are not uint8"):
+            package.predict({"image": image, "ids": [1, 2, 256]}, pair)
+    assert output["logits"].shape == (3, 3)
+    assert (output["aux"][0].tolist(), output["aux"][1].seed.tolist()) == ([2, 3, 0], [4])
+    expected = "input_0['image'] has the shape (3, 4). It must be ('b', 4), with b=2."
+    assert str(wrong_shape.value) == expected
 
 
-@pytest.mark.parametrize("name", ["jax2onnx_noxla", "jax2tfjs"])
+@pytest.mark.parametrize("name", ["onnx", "tfjs"])
 def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, tmp_path):
     def smooth(_, x):
         return jax.lax.conv(x[:, None], jnp.ones((1, 1, 5)), (1,), "VALID")
@@ -181,12 +239,12 @@ def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, 
     converter, folder = started(name), tmp_path_factory.mktemp("artifact")
     converter.convert(program, folder)
     sides = [Tensor("inputs[0]", ("2*b", "t"), "float32")], [Tensor("output", (), "float32")]
-    trials = Reference.of(["output"], [("trial 1", [floats(2, 7)], [floats(2, 1, 3)])]).trials
-    spec = PackageSpec("a", "b", converter.package_template, folder, *sides, trials)
-    write_package(replace(spec, size_checks={"serving_default": size_checks(program)}), tmp_path)
+    signature = EntrySignature(*sides, size_checks(program))
+    spec = one_call_spec(converter, folder, signature, [floats(2, 7)], [floats(2, 1, 3)])
+    write_package(spec, tmp_path)
     outcomes = {"2*b": [3, 7], "b >= 1": [0, 7], "t <= b + 6": [2, 8], "t >= 5": [2, 4]}
     outcomes |= {"It must be": [2, 7, 1], "ran": [4, 8]}
-    if name == "jax2tfjs":
+    if name == "tfjs":
         (tmp_path / "node_modules").symlink_to(servers.NODE_PACKAGES.folder / "node_modules")
         code = f"""
 import * as tf from "@tensorflow/tfjs-core";
@@ -213,11 +271,7 @@ for shape in {list(outcomes.values())}:
 
 def test_a_dtype_that_numpy_lacks_adds_its_library(tmp_path_factory, tmp_path):
     x, folder = np.array([1.5, -3], jnp.bfloat16), tmp_path_factory.mktemp("artifact")
-    program = FlatModel.of(ModelHarness(lambda _, x: x * 2, None, [x])).program(Row("a", "a"))
-    started("jax2onnx_noxla").convert(program, folder)
-    sides = [[Tensor(path, (2,), "bfloat16")] for path in ("inputs[0]", "output")]
-    trials = Reference.of(["output"], [("trial 1", [x], [x + x])]).trials
-    write_package(PackageSpec("a", "b", "onnx", folder, *sides, trials), tmp_path)
+    write_package(doubling_spec("onnx", x, folder), tmp_path)
     assert replay(tmp_path).returncode == 0
     assert '"ml-dtypes"' in (tmp_path / "pyproject.toml").read_text()
 
@@ -225,11 +279,7 @@ def test_a_dtype_that_numpy_lacks_adds_its_library(tmp_path_factory, tmp_path):
 def test_stablehlo_needs_neither_x64_nor_the_cpu_as_jaxs_default(tmp_path_factory, tmp_path):
     x, folder = np.array([1 + 2**-40, -3]), tmp_path_factory.mktemp("artifact")
     with jax.enable_x64(True):
-        program = FlatModel.of(ModelHarness(lambda _, x: x * 2, None, [x])).program(Row("a", "a"))
-        started("stablehlo").convert(program, folder)
-    sides = [[Tensor(path, (2,), "float64")] for path in ("inputs[0]", "output")]
-    trials = Reference.of(["output"], [("trial 1", [x], [x + x])]).trials
-    write_package(PackageSpec("a", "b", "stablehlo", folder, *sides, trials), tmp_path)
+        write_package(doubling_spec("stablehlo", x, folder), tmp_path)
     code = """
 import jax, unittest
 jax.config.update("jax_default_device", "gpu")
@@ -257,7 +307,7 @@ def test_a_plugin_supplies_a_runtime_or_a_whole_template(onnx_spec, tmp_path):
     write(tmp_path / "short/runtime.py", "def load(folder): ...")
     write(tmp_path / "short/requirements.txt", "# Ours.\nmy-runtime>=2")
     write_package(replace(onnx_spec, template=tmp_path / "short"), tmp_path / "out")
-    assert (tmp_path / "out" / module_name("my/net", "jax2onnx_noxla") / "runtime.py").is_file()
+    assert (tmp_path / "out" / module_name("my/net", "onnx") / "runtime.py").is_file()
     assert '"my-runtime>=2",' in (tmp_path / "out/pyproject.toml").read_text()
 
     write(tmp_path / "whole/src/main.c.jinja", "// {{ spec.outputs[-1].path }}")
@@ -269,7 +319,47 @@ def test_a_plugin_supplies_a_runtime_or_a_whole_template(onnx_spec, tmp_path):
     with pytest.raises(UsageError, match=r"bad\.jinja is faulty: 'nothing' is undefined"):
         write_package(replace(onnx_spec, template=tmp_path / "whole"), tmp_path / "out")
     with pytest.raises(UsageError, match="neither the absolute path of a folder nor one of"):
-        write_package(replace(onnx_spec, template="onxx"), tmp_path / "out")
+        template_of(plugin("onxx"), "mine", onnx_spec.artifact)
+
+
+@pytest.mark.parametrize(("name", "column"), [("onnx", "onnx"), ("litert", "litert")])
+def test_a_plugin_names_a_built_in_template_for_its_numbered_file(name, column, tmp_path):
+    x, y = floats(3), floats(3, seed=1)
+    names = {"input_names": ["input_1", "input_0"]}  # The file has them in the other order.
+    harness = ModelHarness(lambda _, y, x: x - y, None, [y, x], output_names=["output_0"], **names)
+    (folder := tmp_path / "artifact").mkdir()
+    started(column).convert(FlatModel.of(harness).program(Row("a", "a")), folder)
+    inputs = [Tensor(f"inputs[{index}]", (3,), "float32") for index in (0, 1)]
+    signature = EntrySignature(inputs, [Tensor("output", (3,), "float32")])
+    write_package(one_call_spec(plugin(name), folder, signature, [x, y], [x - y]), tmp_path / "out")
+    assert replay_failures(tmp_path / "out") == 0
+
+
+@pytest.mark.parametrize("name", ["onnx", "tfjs"])
+def test_a_session_replays_each_run_from_the_initial_state(name, tmp_path):
+    def add(x, total):
+        return [total + x, total + x]
+
+    x, folder = np.float32([1, 2]), tmp_path / "artifact"
+    folder.mkdir()
+    program, converter = (
+        StatefulProgram("a", {"add": program_of(add, [x, x])}, [x], ["t"]),
+        started(name),
+    )
+    converter.convert_stateful(program, folder)
+    signature = EntrySignature(
+        *([Tensor(path, (2,), "float32")] for path in ("inputs[0]", "output"))
+    )
+    calls = Reference.of(["output"], [(f"step {n}", [x], [n * x]) for n in (2, 3)]).trials
+    run = [replace(call, entry="add") for call in calls]
+    template = template_of(converter, name, folder)
+    spec = PackageSpec("a", "b", template, folder, {"add": signature}, [], has_state=True)
+    for runs, passes in (([run, run[:1]], True), ([run[:1], run[1:]], False)):
+        write_package(replace(spec, runs=runs), package := tmp_path / str(passes))
+        if name == "tfjs":
+            assert (replay_in_node(package).returncode == 0) == passes
+        else:
+            assert (replay_failures(package) == 0) == passes
 
 
 @pytest.mark.slow
@@ -278,5 +368,5 @@ def test_installs_and_passes_in_a_new_environment(onnx_spec, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     interpreter = tmp_path / "env/bin/python"
     subprocess.run([interpreter, "-m", "pip", "install", "-q", tmp_path / "package"], check=True)
-    shutil.rmtree(tmp_path / "package" / module_name("my/net", "jax2onnx_noxla"))
+    shutil.rmtree(tmp_path / "package" / module_name("my/net", "onnx"))
     subprocess.run([interpreter, "-m", "unittest"], cwd=tmp_path / "package", check=True)

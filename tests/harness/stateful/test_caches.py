@@ -173,7 +173,7 @@ def test_a_package_keeps_a_large_state_in_litert_too(tmp_path):
         from log_litert import Session
         session = Session()
         assert [session.add([[1.0] * 4])[0] for _ in range(3)] == [1, 2, 3]
-        assert type(session._model._state[0]).__name__ == "Held"
+        assert type(session._model.session.state[0]).__name__ == "BufferedArray"
         session.reset()
         assert session.add([[1.0] * 4])[0] == 1
         unittest.main("test_replay")
