@@ -1,4 +1,4 @@
-"""Pinning what is installed here, jaxcross itself included, so that it can be installed there."""
+"""Pinning the installed libraries, and jaxcross itself, for an install on another machine."""
 
 from __future__ import annotations
 
@@ -57,11 +57,33 @@ def pin(names: Iterable[str]) -> Pins:
     """The installed versions of jaxcross's requirements, of its plugins, of `names`, and of all
     that those need.
     """
+    plugins = [p.dist.name for p in metadata.entry_points(group=ENTRY_POINT_GROUP) if p.dist]
+    versions, unmet, users = _closure(["jaxcross", *plugins, *names])
+    # An installer that resolves a user of one of these comes upon the same conflict.
+    forced: set[str] = set()
+    while unmet:
+        forced.add(name := unmet.pop())
+        unmet += set(users[name]) - forced
+    versions.pop("jaxcross", None)
+    lines = {name: _line(name, version) for name, version in sorted(versions.items())}
+    return Pins(
+        [line for name, line in lines.items() if name not in forced],
+        [line for name, line in lines.items() if name in forced],
+        wheel_resolves="jaxcross" not in forced,
+    )
+
+
+def _closure(names: Iterable[str]) -> tuple[dict[str, str], list[str], defaultdict[str, list[str]]]:
+    """Follows the requirements of these distributions.
+
+    Returns:
+        The version of each that is installed, those whose own requirements are not met, and for
+        each the distributions that need it.
+    """
     versions: dict[str, str] = {}
     unmet: list[str] = []
     users: defaultdict[str, list[str]] = defaultdict(list)
-    plugins = [p.dist.name for p in metadata.entry_points(group=ENTRY_POINT_GROUP) if p.dist]
-    pending = [(name, "") for name in ("jaxcross", *plugins, *names)]
+    pending = [(name, "") for name in names]
     seen: set[tuple[str, str]] = set()
     while pending:
         name, extra = pending.pop()
@@ -77,18 +99,7 @@ def pin(names: Iterable[str]) -> Pins:
                 unmet.append(name)
             users[canonicalize_name(needed.name)].append(name)
             pending += [(needed.name, wanted) for wanted in ("", *needed.extras)]
-    # An installer that resolves a user of one of these comes upon the same conflict.
-    forced: set[str] = set()
-    while unmet:
-        forced.add(name := unmet.pop())
-        unmet += set(users[name]) - forced
-    versions.pop("jaxcross", None)
-    lines = {name: _line(name, version) for name, version in sorted(versions.items())}
-    return Pins(
-        [line for name, line in lines.items() if name not in forced],
-        [line for name, line in lines.items() if name in forced],
-        wheel_resolves="jaxcross" not in forced,
-    )
+    return versions, unmet, users
 
 
 def own_wheel() -> tuple[str, bytes]:
@@ -123,7 +134,7 @@ def _is_met(needed: Requirement) -> bool:
 
 
 def _line(name: str, version: str) -> str:
-    """What came from a folder or a URL is asked for there: an index may have a namesake."""
+    """A requirement. One from a folder or a URL names that, as an index may have a namesake."""
     installed = metadata.distribution(name)
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if "url" not in origin:
