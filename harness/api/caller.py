@@ -37,7 +37,7 @@ class Caller:
 
     Attributes:
         given: A harness, or a function that builds one.
-        example: Its name and variants.
+        example: The model's name and variants.
         folder: For the files that carry answers. Workers know the model by this path.
     """
 
@@ -48,7 +48,7 @@ class Caller:
 
     @contextlib.contextmanager
     def offered(self) -> Iterator[None]:
-        """Within the block, workers may ask about it."""
+        """Within the block, workers may ask about the model."""
         _offered[self.folder] = self
         try:
             yield
@@ -67,7 +67,7 @@ class Caller:
 
     @property
     def harness(self) -> Harness:
-        """The model itself."""
+        """The model, which is built on first use."""
         return self._built[0]
 
     def settings(self) -> dict[str, Any]:
@@ -82,16 +82,16 @@ class Caller:
         return path
 
     def copy(self, by_value: bool) -> Path:
-        """What was given, pickled."""
+        """Pickles the harness, or the function that builds it."""
         return self.pickled(self.given, by_value)
 
     def behaviour(self) -> behaviour.Behaviour:
-        """What a true copy must have."""
+        """The digests that a true copy of the model must have."""
         with self._flat() as model:
             return behaviour.behaviour_of(model, self.example.rows())
 
     def outputs(self) -> list[Arrays]:
-        """The model's, on the example's inputs."""
+        """The model's outputs on the example's inputs."""
         with self._flat() as model:
             return behaviour.example_outputs(model)
 

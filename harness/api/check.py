@@ -20,7 +20,7 @@ from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix import destination
 from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.matrix.ledger import Progress
-from jaxcross.harness.matrix.run import Run, open_run
+from jaxcross.harness.matrix.run import MatrixRun, open_run
 from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.workers.interpreter import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
@@ -94,24 +94,24 @@ def check(
     )
     with (
         location_of(inputs, "inputs") as location,
-        configured(
+        open_callers_run(
             replace(config, inputs=location), name, harness, polymorphic_shapes, classes
         ) as run,
     ):
         run.execute()
-        results = written(run.results(), run.ledger.files, output_dir)
+        results = write_results(run.results(), run.ledger.files, output_dir)
     return Checked(**vars(results))
 
 
 @contextlib.contextmanager
-def configured(
+def open_callers_run(
     config: Config,
     name: str,
     harness: Harness | Callable[[], Harness],
     variants: Sequence[Sequence[Any]],
     classes: Mapping[str, type[Converter]],
-) -> Iterator[Run]:
-    """A run whose workers have the caller's model and converters."""
+) -> Iterator[MatrixRun]:
+    """Plans a run whose workers have the caller's model and converters."""
     if WORKER_VARIABLE in os.environ:
         raise UsageError(
             "jaxcross was called while a worker imported the model's module. "
@@ -134,7 +134,7 @@ def assert_converts(
     fail_on_caveat: bool = False,
     **settings: Any,
 ) -> Checked:
-    """As `check`, but raises an AssertionError unless every cell is `pass` or `converted`.
+    """Runs `check`, and raises an AssertionError unless every cell is `pass` or `converted`.
 
     Example:
         def test_model_ships():
@@ -149,11 +149,11 @@ def assert_converts(
         raise AssertionError(f"{words.NO_CELLS} `jaxcross doctor` shows what is not installed.")
     if failures := [*results.failures, *(results.with_caveats if fail_on_caveat else ())]:
         head = f"{len(failures)} of {len(results.cells)} cells failed."
-        raise AssertionError("\n\n".join([head, *map(why, failures)]))
+        raise AssertionError("\n\n".join([head, *map(describe_verdict, failures)]))
     return results
 
 
-def why(cell: CellResult) -> str:
+def describe_verdict(cell: CellResult) -> str:
     """A cell's verdict, with its message or its caveats."""
     head = f"{cell.example} with {cell.converter}: {cell.status}{words.caveat_remark(cell)}"
     return "\n".join([head, *(words.caveat_lines(cell) or [cell.message])])
@@ -190,8 +190,8 @@ def _converters(
     return tuple(names), classes
 
 
-def written(results: Results, files: Path, output_dir: Location | None) -> Results:
-    """The results, with their report and files in `output_dir` if there is one."""
+def write_results(results: Results, files: Path, output_dir: Location | None) -> Results:
+    """Writes the report into `output_dir`, if there is one. Returns the results as they stand."""
     if output_dir is None:
         return replace(results, cells=tuple(replace(cell, log=None) for cell in results.cells))
     return destination.deliver(

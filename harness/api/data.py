@@ -54,7 +54,7 @@ def _named(data: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _is_list_of_values(node: Any) -> bool:
-    """Whether it is an array written as a list, as labels often are."""
+    """Whether a node is an array written as a list, as labels often are."""
     return type(node) in (list, tuple) and all(map(np.isscalar, jax.tree.leaves(node)))
 
 

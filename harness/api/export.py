@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 import warnings
@@ -11,17 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.stateful import KnowsState
-from jaxcross.harness.api.check import Location, configured, why
+from jaxcross.harness.api.check import Location, describe_verdict, open_callers_run
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.catalog.registry import validate
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.config import Config, Setting
 from jaxcross.harness.matrix.exporting import Export
 from jaxcross.harness.matrix.plan import option_value
+from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.models.example import Example, Harness, Row
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
@@ -46,7 +48,7 @@ class ExportError(Exception):
     def __str__(self) -> str:
         is_of_model = self.cell.status is Status.MODEL_ERROR
         remedy = "" if is_of_model else " `check=False` writes one unchecked."
-        return f"{why(self.cell)}\nNo file was written.{remedy}"
+        return f"{describe_verdict(self.cell)}\nNo file was written.{remedy}"
 
 
 def export(
@@ -84,7 +86,7 @@ def export(
         polymorphic_constraints: Constraints on the symbolic dimensions, such as "b >= 2".
         format: `onnx`, `litert`, `tfjs` or `tensorflow`. Without it, the suffix decides.
         precision: As after the `+` in a column's name. `runtime` is as after the `@`.
-        check: If false, the file is written in this process and not run.
+        check: If false, the model is converted in this process and the file is not run.
         fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
         input_names: One for each array, in the place of the model's own. Likewise `output_names`.
         metric: Decides a lossy file, in the place of the harness's.
@@ -106,52 +108,53 @@ def export(
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
     plan = Export.plan(path, format, precision, runtime)
-    given: dict[str, Any] = {
-        "polymorphic_constraints": polymorphic_constraints or None,
-        "input_names": input_names,
-        "output_names": output_names,
-        "metric": metric,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    if isinstance(model, StatefulHarness) and (
-        inputs or polymorphic_shapes or data is not None or given.keys() - {"metric"}
-    ):
-        raise UsageError(
-            "A stateful model takes its inputs, shapes and names from its entry points, and its "
-            "data from its scenario."
-        )
-    harness = replace(
-        model if isinstance(model, StatefulHarness) else _harness(model, inputs), **given
+    harness = _harness(
+        model,
+        inputs,
+        polymorphic_shapes,
+        polymorphic_constraints=polymorphic_constraints or None,
+        input_names=input_names,
+        output_names=output_names,
     )
+    harness = replace(harness, metric=metric) if metric else harness
+    if isinstance(harness, StatefulHarness) and data is not None:
+        raise UsageError("A stateful model takes its data from its scenario.")
     row, variants = row_of(harness, polymorphic_shapes)
-    chosen = tuple(Setting(plan.column, key, value) for key, value in options.items())
-    offered = new_converter(plan.column).options()
-    settings = {setting.key: option_value(setting, offered) for setting in chosen}
-    config = Config(
-        examples=(row.name,),
-        converters=(plan.column,),
-        converter_options=chosen,
-        seed=seed,
-        trials=trials,
-        timeout=timeout,
-        jobs=1,
-        keep_artifacts=True,
-    )
-    with location_of(data, "data") as location, scratch_folder() as folder:
-        convert = functools.partial(_convert, harness, row, plan.column, settings, location, folder)
+    name = plan.column.name
+    settings = tuple(Setting(name, key, value) for key, value in options.items())
+    # Checked here too, so that a wrong option is refused before a worker starts.
+    values = {setting.key: option_value(setting, plan.column.options) for setting in settings}
+    with location_of(data, "data") as location:
         if not check:
-            return plan.deliver(convert(), folder / NAME)
-        with configured(replace(config, inputs=location), NAME, harness, variants, {}) as run:
+            with scratch_folder() as folder:
+                cell = _convert(harness, row, name, values, location, folder)
+                return plan.deliver(cell, folder / NAME)
+        config = Config(
+            examples=(row.name,),
+            converters=(name,),
+            converter_options=settings,
+            inputs=location,
+            seed=seed,
+            trials=trials,
+            timeout=timeout,
+            jobs=1,
+            keep_artifacts=True,
+        )
+        with open_callers_run(config, NAME, harness, variants, {}) as run:
             run.execute()
-            (cell,) = run.results().cells
-            passes = cell.status is Status.PASS and not (fail_on_caveat and cell.caveats)
-            if passes and cell.artifact:
-                if cell.caveats:
-                    warnings.warn(why(cell), stacklevel=2)
-                return plan.deliver(cell, run.ledger.files / cell.artifact)
-        if cell.status is Status.CONVERT_ERROR:
-            convert()  # Here it raises its own error, with the model's frames.
-    raise ExportError(replace(cell, artifact=None, log=None))
+            if run.results().cells[0].status is Status.CONVERT_ERROR:
+                _convert(harness, row, name, values, location, run.folder)
+            return _deliver_checked(plan, run, fail_on_caveat)
+
+
+def _deliver_checked(plan: Export, run: MatrixRun, fail_on_caveat: bool) -> CellResult:
+    """Writes the file of a run's one cell, or raises why it must not ship."""
+    (cell,) = run.ledger.cells.values()
+    if cell.status is not Status.PASS or not cell.artifact or (fail_on_caveat and cell.caveats):
+        raise ExportError(replace(cell, artifact=None, log=None))
+    if cell.caveats:
+        warnings.warn(describe_verdict(cell), stacklevel=3)
+    return plan.deliver(cell, run.ledger.files / cell.artifact)
 
 
 def row_of(
@@ -180,18 +183,26 @@ def row_of(
     return row, variants
 
 
-def _harness(model: Any, inputs: Sequence[Any] | None) -> ModelHarness:
+def _harness(
+    model: Any, inputs: Sequence[Any] | None, shapes: Sequence[Any] | None, **fields: Any
+) -> Harness:
+    """The model as a harness, in which the `fields` that are not None replace its own."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    if isinstance(model, StatefulHarness):
+        if inputs or shapes or given:
+            raise UsageError(
+                "A stateful model takes its inputs, shapes and names from its entry points."
+            )
+        return model
     if isinstance(model, ModelHarness):
-        return model if inputs is None else replace(model, inputs=inputs)
+        return replace(model, inputs=model.inputs if inputs is None else inputs, **given)
     if not callable(model):
         raise UsageError(f"export takes a function or a ModelHarness, not {type(model).__name__}.")
     if inputs is None:
         raise UsageError('A function needs example inputs: export(fn, [x], "model.onnx").')
-    import jax
-
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(inputs)):
         raise UsageError("export draws its trials near the example inputs, so give real arrays.")
-    return ModelHarness.from_function(model, inputs)
+    return replace(ModelHarness.from_function(model, inputs), **given)
 
 
 def _convert(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxcross.harness.api.check import Location, configured, written
+from jaxcross.harness.api.check import Location, open_callers_run, write_results
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.api.export import NAME, row_of
 from jaxcross.harness.errors import UsageError
@@ -71,10 +71,10 @@ def search(
     )
     with (
         location_of(data, "data") as location,
-        configured(replace(config, inputs=location), NAME, harness, variants, {}) as run,
+        open_callers_run(replace(config, inputs=location), NAME, harness, variants, {}) as run,
     ):
         searching.check_plan(run.plan)
         run.execute()
-        (cell,) = written(run.results(), run.ledger.files, output_dir).cells
+        (cell,) = write_results(run.results(), run.ledger.files, output_dir).cells
     searching.deliver(cell, place)
     return cell

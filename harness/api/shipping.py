@@ -30,7 +30,10 @@ def shipped(
     converters: Mapping[str, type[Converter]],
     folder: Path,
 ) -> Iterator[Sources]:
-    """The sources with which workers register them. In the block, they can ask for the model."""
+    """Yields the sources that register a model and converters in workers.
+
+    Within the block, workers can ask this process for the model.
+    """
     rows, registration = Example(name, "", variants), folder / "register.pickle"
     example = replace(rows, builder=functools.partial(callers_model, folder, rows))
     call = functools.partial(_register, example, converters, settings.current())

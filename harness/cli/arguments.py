@@ -34,7 +34,7 @@ class Arguments:
     words: Sequence[str]
 
     def refuse_files(self) -> None:
-        """For the commands that take flags only."""
+        """Raises a UsageError for any argument that is no flag."""
         if self.files:
             raise UsageError(
                 f"`jaxcross {self.command}` takes flags only, not {self.files[0]!r}. A flag is "
@@ -42,7 +42,7 @@ class Arguments:
             )
 
     def given(self, names: Sequence[str]) -> list[str]:
-        """Those of these flags that the user gave, as words."""
+        """The flags among `names` that the user gave, as command-line words."""
         present = [(name, self.flags[name].value) for name in names if self.flags[name].present]
         return [
             f"--{name}={item}"
@@ -100,7 +100,7 @@ def flags_help(define: Callable[[flags.FlagValues], None]) -> str:
         # A help text may start with the form of the value, as in "FILE: what it is."
         form = re.match(r"([A-Z][^ ]*): (.*)", text, re.DOTALL)
         if flag.boolean:
-            lines.append(f"  --{'[no]' * bool(flag.default)}{flag.name}")
+            lines.append(f"  --{'[no]' if flag.default else ''}{flag.name}")
         else:
             lines.append(f"  --{flag.name}={form[1] if form else 'VALUE'}")
         text = form[2] if form else text

@@ -15,7 +15,7 @@ from jaxcross.harness.errors import ExitCode
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """Those of `run`, with `--explain` on."""
+    """Defines the flags of `run`, with `--explain` on."""
     run.define_flags(values)
     values.set_default("explain", True)
 

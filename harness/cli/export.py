@@ -19,9 +19,11 @@ from jaxcross.reports import words
 
 def define_flags(values: flags.FlagValues) -> None:
     """What to convert, and to what."""
+    from jaxcross.converters.columns.names import FORMATS
+
     for name, text in (
         ("output", "PATH: The same as PATH."),
-        ("format", "onnx|litert|tfjs|tensorflow: Without it, the suffix decides."),
+        ("format", f"FORMAT: One of {', '.join(FORMATS)}. Without it, the suffix decides."),
         ("precision", "PRECISION: As after the + in a column's name, such as fp16."),
         ("runtime", "RUNTIME: Where to check it, as after the @ in a column's name."),
     ):
@@ -45,7 +47,9 @@ def main(arguments: Arguments) -> ExitCode:
         raise UsageError("Give one path: jaxcross export model.onnx --harness_file=models.py")
     plan = Export.plan(paths[0], given.format, given.precision, given.runtime)
     config = run_flags.checking_config(replace(arguments, files=()))
-    config = replace(config, converters=(plan.column,), keep_artifacts=True, compare=given.check)
+    config = replace(
+        config, converters=(plan.column.name,), keep_artifacts=True, compare=given.check
+    )
     with show_progress() as progress, open_run(config, progress) as run:
         if len(rows := [row.name for row in run.plan.rows]) != 1:
             raise UsageError(
@@ -62,7 +66,9 @@ def main(arguments: Arguments) -> ExitCode:
             return ExitCode.GATE_FAILED
         cell = plan.deliver(cell, run.ledger.files / cell.artifact)
     verdict = (
-        f"It agrees with JAX in the column {plan.column}." if given.check else "It was not run."
+        f"It agrees with JAX in the column {plan.column.name}."
+        if given.check
+        else "It was not run."
     )
     print(words.printable(f"Wrote {cell.example} to {plan.path}. {verdict}"))
     for line in (

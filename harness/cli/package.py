@@ -20,7 +20,7 @@ from jaxcross.reports.words import NO_CELLS, caveat_lines, one_line, printable
 
 if TYPE_CHECKING:
     from jaxcross.harness.matrix.config import Config
-    from jaxcross.harness.matrix.run import Run
+    from jaxcross.harness.matrix.run import MatrixRun
     from jaxcross.harness.packaging.source_package import SourceSpec
     from jaxcross.reports.results import CellResult
 
@@ -109,7 +109,7 @@ def _source_spec(arguments: Arguments, config: Config) -> SourceSpec | None:
     return spec
 
 
-def _package(run: Run, cell: CellResult, destination: Path, fail_on_caveat: bool) -> bool:
+def _package(run: MatrixRun, cell: CellResult, destination: Path, fail_on_caveat: bool) -> bool:
     """Packages or refuses one cell, and says which."""
     from jaxcross.reports.results import Status
 
@@ -129,7 +129,7 @@ def _package(run: Run, cell: CellResult, destination: Path, fail_on_caveat: bool
     return not refusal
 
 
-def _write(run: Run, cell: CellResult, destination: Path) -> str | None:
+def _write(run: MatrixRun, cell: CellResult, destination: Path) -> str | None:
     from jaxcross.harness.matrix.jobs import model_limit
     from jaxcross.harness.packaging import deferred
     from jaxcross.harness.workers.protocol import Done, Raised
@@ -152,7 +152,7 @@ def _write(run: Run, cell: CellResult, destination: Path) -> str | None:
     return outcome.value if isinstance(outcome, Done) else outcome.message
 
 
-def _package_source(run: Run, spec: SourceSpec, destination: Path) -> None:
+def _package_source(run: MatrixRun, spec: SourceSpec, destination: Path) -> None:
     from jaxcross.harness.packaging.source_package import write_source_package
 
     columns = run.plan.columns

@@ -16,7 +16,7 @@ from jaxcross.harness.explain.search.runner import PieceRunner
 from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.harness.matrix.jobs import model_limit
 from jaxcross.harness.matrix.plan import Column
-from jaxcross.harness.matrix.run import Run
+from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
@@ -32,7 +32,7 @@ _ACROSS_CALLS = (
 _BY_METRIC = "No one operation is at fault. `jaxcross search` ranks the layers by their error."
 
 
-def explain_failures(run: Run, budget: float) -> None:
+def explain_failures(run: MatrixRun, budget: float) -> None:
     """Gives each NO and each caveat of an executed run its findings. A search has `budget` s."""
     ledger, suspects = run.ledger, dict[Symptom, set[str]]()
     failed = [

@@ -16,14 +16,14 @@ from jaxcross.reports.files import write_atomically
 from jaxcross.reports.results import CellResult, Status
 from jaxcross.reports.store import cell_from_json, cell_to_json
 
-# The others depend on the machine's state at the time, or belong to the row.
+# The other statuses depend on the machine's state at the time, or belong to the row.
 _KEPT = {Status.PASS, Status.CONVERTED, Status.MISMATCH, Status.CONVERT_ERROR, Status.RUN_ERROR}
 _ENTRY_NAME = "[0-9a-f]" * 64 + ".json"
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """A cell as it is kept.
+    """A cell's result, with what must still hold for it to be reused.
 
     Attributes:
         imported: Files that a plugin imported as it ran, with the digest that each must still have.
@@ -40,7 +40,7 @@ class CacheEntry:
 
 
 class Cache:
-    """A folder of entries by key. It never fails a run: `warn` hears of the first trouble."""
+    """A folder of entries by key. A cache never fails a run: `warn` gets the first error."""
 
     def __init__(self, folder: Path, size: int, warn: Callable[[str], None]) -> None:
         self._folder = folder / "cells"

@@ -10,7 +10,6 @@ from jaxcross.converters.backends import version_of
 from jaxcross.harness.catalog.code import own_code
 from jaxcross.harness.catalog.entries import ConverterEntry
 from jaxcross.harness.workers import machine
-from jaxcross.harness.workers.machine import cpu_facts
 from jaxcross.reports.results import Environment
 
 CORE_LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
@@ -25,19 +24,18 @@ def environment(converters: Iterable[ConverterEntry]) -> Environment:
         jaxcross=__version__,
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
-        cpu=cpu_facts().get("model name") or platform.processor() or platform.machine(),
+        cpu=machine.cpu_facts().get("model name") or platform.processor() or platform.machine(),
         cores=machine.cores(),
         libraries=libraries,
         code_digest=own_code(),
     )
 
 
-def differences(machines: Sequence[Environment]) -> str:
-    """Says which versions are not the same on all the machines of a cluster, if any."""
+def differing_versions(machines: Sequence[Environment]) -> list[str]:
+    """The libraries that are not the same on all the machines of a cluster, with their versions."""
     versions: dict[str, set[str]] = {}
     for each in machines:
         own = {"jaxcross": each.jaxcross, "jaxcross's code": each.code_digest}
         for name, version in (own | each.libraries).items():
             versions.setdefault(name, set()).add(version)
-    mixed = [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]
-    return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
+    return [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxcross.converters.columns.names import FORMATS, parse_column
+from jaxcross.converters.columns.column import Column
+from jaxcross.converters.columns.names import FORMATS, compose_column
 from jaxcross.converters.folders import (
     check_replaceable,
     check_writable,
@@ -21,10 +23,8 @@ from jaxcross.harness.catalog.selection import no_such_combination
 from jaxcross.harness.errors import UsageError, writing_to
 from jaxcross.reports.results import CellResult
 
-_SUFFIXES = {suffix: each.name for each in FORMATS.values() for suffix in each.suffixes}
-# The formats that are one file, with its name in the artifact. The others are folders.
-_FILES = {each.name: each.file for each in FORMATS.values() if not each.is_folder}
-_TFJS_FILE = "model.json"
+_BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in each.suffixes}
+_FOLDER_NOTE = "It is a folder, with a graph for each entry point over one file of weights."
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ class Export:
     """A file or folder to write, and the column that writes and checks it."""
 
     path: Path
-    format: str
-    column: str
+    column: Column
 
     @staticmethod
     def plan(
@@ -43,53 +42,28 @@ class Export:
         if not os.fspath(path).strip() or "://" in os.fspath(path):
             raise UsageError(f"Cannot export to {os.fspath(path)!r}. Give a path on this machine.")
         place = Path(os.path.expanduser(path)).absolute()
-        chosen = (format or _SUFFIXES.get(place.suffix.lower(), "")).strip().lower()
-        if not chosen:
-            raise UsageError(
-                f"The name {place.name!r} does not tell the format. End it with .onnx or .tflite, "
-                "or give the format: onnx, litert, tfjs or tensorflow."
-            )
-        parts = zip("+@", (precision, runtime), strict=True)
-        column = chosen + "".join(mark + part.strip().lower() for mark, part in parts if part)
-        if not parse_column(column) or chosen not in FORMATS:
-            raise no_such_combination(column)
-        if chosen == "tfjs" and place.suffix.lower() == ".json":
-            if place.name != _TFJS_FILE:
-                raise UsageError(f"TF.js needs a folder, or the path of the {_TFJS_FILE} in one.")
+        given = ((part or "").strip().lower() for part in (format, precision, runtime))
+        column = _column(place, *given)
+        chosen = column.format
+        if chosen.is_folder and place.suffix.lower() in chosen.suffixes:
+            if place.name != chosen.file:
+                raise UsageError(
+                    f"{chosen.title} needs a folder, or the path of the {chosen.file} in one."
+                )
             place = place.parent
-        with writing_to(place):
-            is_folder = chosen not in _FILES or (place / LAYOUT_FILE).exists()
-            if is_folder:
-                check_replaceable(place)
-            elif place.exists() and not place.is_file():
-                kind = "a folder" if place.is_dir() else "no regular file"
-                raise UsageError(f"{place} is {kind}. Give the path of a file.")
-            check_writable(place if is_folder else Path(os.path.realpath(place)).parent)
-        return Export(place, chosen, column)
+        _check_place(place, chosen.is_folder)
+        return Export(place, column)
 
     def deliver(self, cell: CellResult, artifact: Path) -> CellResult:
         """Puts the artifact in its place, all at once. Returns the record of what stands there."""
-        is_file = self.format in _FILES and (artifact / _FILES[self.format]).exists()
+        chosen, notes = self.column.format, list(_dtype_notes(Dtypes.read(artifact)))
         with writing_to(self.path):
-            if is_file:
-                self._deliver_file(artifact / _FILES[self.format])
+            if not chosen.is_folder and (artifact / chosen.file).exists():
+                self._deliver_file(artifact / chosen.file)
             else:
                 with replacing(self.path) as folder:
                     shutil.copytree(artifact, folder, dirs_exist_ok=True)
-        dtypes = Dtypes.read(artifact)
-        notes = [
-            f"Its {real} inputs and outputs are {other} tensors."
-            for real, other in dtypes.carriers.items()
-        ]
-        if self.format in _FILES and not is_file:
-            notes.append(
-                "It is a folder, with a graph for each entry point over one file of weights."
-            )
-        for side, grids in (("input", dtypes.input_grids), ("output", dtypes.output_grids)):
-            notes += [
-                f"Its {side} {index} is {dtype}: a level q stands for {scale:.9g} * (q - {zero})."
-                for index, scale, zero, dtype in grids
-            ]
+                notes += [] if chosen.is_folder else [_FOLDER_NOTE]
         return replace(cell, artifact=str(self.path), log=None, notes=(*cell.notes, *notes))
 
     def _deliver_file(self, file: Path) -> None:
@@ -110,3 +84,40 @@ class Export:
                 point_at(files[place], beside.name)
                 files[beside] = Path(shutil.copyfile(data, staging / "data"))
             install(files, staging)
+
+
+def _column(place: Path, format: str, precision: str, runtime: str) -> Column:
+    """The column with these parts. Without a format, the suffix of the path decides."""
+    if not format and place.suffix.lower() not in _BY_SUFFIX:
+        suffixes = [f.suffixes[0] for f in FORMATS.values() if f.suffixes and not f.is_folder]
+        raise UsageError(
+            f"The name {place.name!r} does not tell the format. End it with "
+            f"{' or '.join(suffixes)}, or give one of the formats {', '.join(FORMATS)}."
+        )
+    format = format or _BY_SUFFIX[place.suffix.lower()].name
+    if (column := compose_column(format, precision, runtime)) is None:
+        name = format + (precision and f"+{precision}") + (runtime and f"@{runtime}")
+        raise no_such_combination(name)
+    return column
+
+
+def _check_place(place: Path, is_folder: bool) -> None:
+    """Raises a UsageError now if the export could not be written there later."""
+    with writing_to(place):
+        if is_folder or (place / LAYOUT_FILE).exists():  # A model with state may be a folder.
+            check_replaceable(place)
+            check_writable(place)
+        elif place.exists() and not place.is_file():
+            kind = "a folder" if place.is_dir() else "no regular file"
+            raise UsageError(f"{place} is {kind}. Give the path of a file.")
+        else:
+            check_writable(Path(os.path.realpath(place)).parent)
+
+
+def _dtype_notes(dtypes: Dtypes) -> Iterator[str]:
+    """What a caller of the file must know about tensors whose dtype is not the model's."""
+    for real, other in dtypes.carriers.items():
+        yield f"Its {real} inputs and outputs are {other} tensors."
+    for side, grids in (("input", dtypes.input_grids), ("output", dtypes.output_grids)):
+        for index, scale, zero, dtype in grids:
+            yield f"Its {side} {index} is {dtype}: a level q stands for {scale:.9g} * (q - {zero})."

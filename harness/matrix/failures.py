@@ -17,7 +17,7 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 _NEARLY_FULL_BYTES, _FULL_BYTES = 4 << 30, 1 << 20
 
 
-def of_model(row: RowSpec, column: Column, failure: Failure, verb: str) -> CellResult:
+def model_error(row: RowSpec, column: Column, failure: Failure, verb: str) -> CellResult:
     """The cell of a row that JAX could not build, trace or run. Wrong use ends the run."""
     if isinstance(failure, NotStarted):
         raise UsageError(f"A worker could not start: {failure.message}")
@@ -28,7 +28,7 @@ def of_model(row: RowSpec, column: Column, failure: Failure, verb: str) -> CellR
     return CellResult(row.name, column.name, Status.MODEL_ERROR, message, traceback=_trace(failure))
 
 
-def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
+def _lost_worker(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
     """The cell whose worker died, hung or could not start the back end."""
     message = failure.message
     match failure:
@@ -41,29 +41,29 @@ def of_cell(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
                 raise UsageError(cause.message)
             status = Status.UNAVAILABLE
         case _:  # The cell catches what a converter raises, so this came from loading the model.
-            return of_model(cell.row, column, failure, "load")
+            return model_error(cell.row, column, failure, "load")
     return CellResult(cell.row.name, column.name, status, message, traceback=_trace(failure))
 
 
-def lost(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
+def unfinished_cell(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
     """A cell whose task did not return. If its trials were judged by then, that is a caveat."""
-    left: Interrupted | None = failure.provisional
-    if left is None:
-        return CheckedCell(of_cell(cell, column, failure))
-    result = left.checked.result
+    partial: Interrupted | None = failure.provisional
+    if partial is None:
+        return CheckedCell(_lost_worker(cell, column, failure))
+    result = partial.checked.result
     if isinstance(failure, Died | TimedOut):
-        caveat = replace(left.caveat, message=left.caveat.message + failure.message)
+        caveat = replace(partial.caveat, message=partial.caveat.message + failure.message)
         result = replace(result, caveats=(*result.caveats, caveat))
-    else:  # What a converter raises is caught, so this is no fault of its.
+    else:  # What a converter raises is caught, so this is jaxcross's own fault.
         message = (
             "The probes and generic weights were not all tried, as jaxcross failed. Please report "
             f"that. {failure.message}"
         )
         result = replace(result, caveats=(*result.caveats, Caveat(CaveatKind.UNCHECKED, message)))
-    return replace(left.checked, result=result)
+    return replace(partial.checked, result=result)
 
 
-def unprobed(failure: Failure) -> Caveat:
+def unprobed_caveat(failure: Failure) -> Caveat:
     """The caveat on the cells of a row whose trials JAX ran, and whose probes it did not end."""
     remedy = "Raise --timeout, or pass" if isinstance(failure, TimedOut) else "Pass"
     return Caveat(
@@ -74,7 +74,7 @@ def unprobed(failure: Failure) -> Caveat:
     )
 
 
-def unreviewed(result: CellResult, failure: Failure) -> CellResult:
+def without_review(result: CellResult, failure: Failure) -> CellResult:
     """A mismatch or a caveat whose review did not end."""
     note = f"No second opinion on rounding: {failure.message.splitlines()[0]}"
     note += " Raise --timeout." if isinstance(failure, TimedOut) else ""
@@ -83,7 +83,7 @@ def unreviewed(result: CellResult, failure: Failure) -> CellResult:
     return replace(result, notes=(*result.notes, note), caveats=caveats if passes else ())
 
 
-def of_machine(result: CellResult, log: str, folder: Path) -> CellResult | None:
+def with_machine_fault(result: CellResult, log: str, folder: Path) -> CellResult | None:
     """The cell with the machine named, if that may be why a step of it failed.
 
     A library may hide the cause, and say only that a file is damaged. So its log counts too, and

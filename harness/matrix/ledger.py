@@ -36,7 +36,8 @@ class Ledger:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
         code: For each row, the digests of the user's files that its workers used.
         environments: The other machines that cells ran on, if any did.
-        mixed: The code that was not the same on all of those.
+        mixed: The source files that were not the same on all those machines.
+        total: How many cells the run has when it is complete.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
 
@@ -49,12 +50,12 @@ class Ledger:
         self.environments: list[Environment] = []
         self.mixed: list[str] = []
         self.failed = False
-        self._total = len(plan.rows) * len(plan.columns)
+        self.total = len(plan.rows) * len(plan.columns)
 
     @property
     def complete(self) -> bool:
         """Whether every cell has a result."""
-        return len(self.cells) == self._total
+        return len(self.cells) == self.total
 
     def add(self, cell: CellResult, log: str = "", artifact: Path | None = None) -> None:
         """Records a finished cell with its log, and takes over its artifact."""

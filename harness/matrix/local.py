@@ -124,7 +124,9 @@ class LocalMatrix:
         if not isinstance(reference, Done):
             if labels is None:
                 return self._blame_model(row, [c.column for c in cells], reference, "run", log)
-            cells = [replace(c, key=None, caveats=(failures.unprobed(reference),)) for c in cells]
+            cells = [
+                replace(c, key=None, caveats=(failures.unprobed_caveat(reference),)) for c in cells
+            ]
         self._ledger.describe(row.name, trials=labels)
 
         async def check_and_review(cell: _PendingCell) -> None:
@@ -172,7 +174,7 @@ class LocalMatrix:
         checked = await outcome_of(job)
         if isinstance(checked, Done):
             return cell, checked.value
-        return replace(cell, key=None), failures.lost(spec, column, checked)
+        return replace(cell, key=None), failures.unfinished_cell(spec, column, checked)
 
     async def _review(
         self, cell: _PendingCell, checked: CheckedCell
@@ -182,7 +184,7 @@ class LocalMatrix:
         reviewed = await outcome_of(replace(job, lane=_REVIEW_LANE, rank=URGENT))
         if isinstance(reviewed, Done):
             return cell, replace(checked, result=reviewed.value)
-        result = failures.unreviewed(checked.result, reviewed)
+        result = failures.without_review(checked.result, reviewed)
         return replace(cell, key=None), replace(checked, result=result)
 
     async def _start_early(self, column: Column) -> None:
@@ -238,7 +240,7 @@ class LocalMatrix:
         if result.status is Status.PASS:
             result = replace(result, caveats=(*result.caveats, *cell.caveats))
         failures.stop_if_disk_is_full(result.message, spec.folder)
-        if doubted := failures.of_machine(result, log, spec.folder):
+        if doubted := failures.with_machine_fault(result, log, spec.folder):
             result = doubted
         elif self._cache and cell.key:
             column = cell.column.entry
@@ -260,7 +262,7 @@ class LocalMatrix:
         self, row: RowSpec, columns: Sequence[Column], failure: Failure, verb: str, log: Path
     ) -> None:
         for column in columns:
-            self._ledger.add(failures.of_model(row, column, failure, verb), read_log(log))
+            self._ledger.add(failures.model_error(row, column, failure, verb), read_log(log))
 
     def _announce(self, column: Column) -> None:
         if (text := column.entry.announcement) and text not in self._announced:

@@ -73,6 +73,17 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         dealt = set(selection.shard_of(all_rows, *config.shard))
         rows = [row for row in rows if row.name in dealt]
 
+    names, left_out = _column_names(config, catalog)
+    columns = _columns(config, catalog, names)
+    lossy, tunes = any(column.lossy for column in columns), config.search is not None
+    rows = [
+        replace(row, lossy=lossy and config.compare, shuffles=lossy, tunes=tunes) for row in rows
+    ]
+    return Plan(rows, columns, all_rows, left_out)
+
+
+def _column_names(config: Config, catalog: Catalog) -> tuple[Sequence[str], dict[str, str]]:
+    """The selected columns, and why each default column that does not run is missing."""
     left_out = dict(catalog.broken_plugins)
     if config.converters is not None:
         names = selection.select_columns(catalog, config.converters)
@@ -80,6 +91,10 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
         defaults = [entry for entry in catalog.converters.values() if entry.default]
         names = [entry.name for entry in defaults if not entry.missing]
         left_out |= {entry.name: entry.missing for entry in defaults if entry.missing}
+    return names, left_out
+
+
+def _columns(config: Config, catalog: Catalog, names: Sequence[str]) -> list[Column]:
     options = _options(catalog, config.converter_options)
     entries = list(map(catalog.having(names).in_full, names))
     sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
@@ -96,11 +111,7 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
             config.compare,
         )
         columns.append(Column(entry, spec))
-    lossy, tunes = any(column.lossy for column in columns), config.search is not None
-    rows = [
-        replace(row, lossy=lossy and config.compare, shuffles=lossy, tunes=tunes) for row in rows
-    ]
-    return Plan(rows, columns, all_rows, left_out)
+    return columns
 
 
 def _rows(config: Config, catalog: Catalog, scratch: Path) -> list[RowSpec]:
@@ -111,7 +122,7 @@ def _rows(config: Config, catalog: Catalog, scratch: Path) -> list[RowSpec]:
         if value is not None and len(examples) > 1:
             raise UsageError(
                 f"--{flag} belongs to one example, and {len(examples)} are selected "
-                f"({', '.join(examples[:3])}{', ...' * (len(examples) > 3)}). "
+                f"({', '.join(examples[:3])}{', ...' if len(examples) > 3 else ''}). "
                 "Choose one with --examples."
             )
     models: dict[tuple[str, str | None], ModelSpec] = {}

@@ -16,7 +16,7 @@ from jaxcross.harness.catalog.code import digest_code
 from jaxcross.harness.catalog.discovery import discover
 from jaxcross.harness.matrix.benchmark import benchmark
 from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.environment import differences, environment
+from jaxcross.harness.matrix.environment import differing_versions, environment
 from jaxcross.harness.matrix.ledger import Ledger, Progress
 from jaxcross.harness.matrix.local import LocalMatrix
 from jaxcross.harness.matrix.plan import Column, make_plan
@@ -41,19 +41,19 @@ class Executor(Protocol):
 
 
 @contextlib.contextmanager
-def open_run(config: Config, progress: Progress) -> Iterator[Run]:
+def open_run(config: Config, progress: Progress) -> Iterator[MatrixRun]:
     """Plans a run. Its workers and temporary files last as long as the `with` block."""
     with open_pool(config.jobs, config.memory_limit, config.threads) as pool:
-        yield Run(config, pool, progress)
+        yield MatrixRun(config, pool, progress)
 
 
-class Run:
+class MatrixRun:
     """A planned run.
 
     Attributes:
-        folder: Its temporary files.
-        ledger: What it has found so far.
-        pool: Its workers, which stay warm after `execute` for further tasks on its rows.
+        folder: Holds the run's temporary files.
+        ledger: The results so far.
+        pool: The workers, which stay warm after `execute` for further tasks on the rows.
     """
 
     def __init__(self, config: Config, pool: Pool, progress: Progress) -> None:
@@ -70,7 +70,7 @@ class Run:
     def execute(self, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Checks every cell, and times those that pass if that was asked for."""
         config, plan, ledger = self.config, self.plan, self.ledger
-        ledger.progress.begin("Checking", len(plan.rows) * len(plan.columns))
+        ledger.progress.begin("Checking", ledger.total)
         self._executor().run(lambda: cancelled() or (config.fail_fast and ledger.failed))
         self.pool.cancel()
         if config.benchmark and ledger.complete:
@@ -85,18 +85,10 @@ class Run:
         if not config.keep_artifacts:
             shutil.rmtree(ledger.files / "artifacts", ignore_errors=True)
             cells = [replace(cell, artifact=None) for cell in cells]
-        machines = ledger.environments or [self.environment]
-        reason = differences(machines)
-        if ledger.mixed and not reason:
-            reason = f"The cluster's workers differ in {', '.join(ledger.mixed)}."
-        if interrupted and ledger.complete:
-            reason = "Interrupted after every cell had its verdict, but before the run's end."
-        elif not ledger.complete:
-            cause = "Interrupted" if interrupted else "Stopped by --fail_fast"
-            reason = f"{cause} after {len(cells)} of {len(plan.rows) * len(plan.columns)} cells."
+        reason = self._incomplete_reason(interrupted)
         return Results(
             generated_at=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            environment=machines[0],
+            environment=(ledger.environments or [self.environment])[0],
             run=RunInfo(
                 command=config.command,
                 seed=config.seed,
@@ -117,6 +109,17 @@ class Run:
             left_out=dict(plan.left_out),
             cells=tuple(cells),
         )
+
+    def _incomplete_reason(self, interrupted: bool) -> str:
+        """Why the results are no whole run. Empty if they are."""
+        ledger = self.ledger
+        if not ledger.complete:
+            cause = "Interrupted" if interrupted else "Stopped by --fail_fast"
+            return f"{cause} after {len(ledger.cells)} of {ledger.total} cells."
+        if interrupted:
+            return "Interrupted after every cell had its verdict, but before the run's end."
+        mixed = differing_versions(ledger.environments) or ledger.mixed
+        return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
 
     def _executor(self) -> Executor:
         if self.config.scheduler is None:

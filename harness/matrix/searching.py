@@ -1,4 +1,4 @@
-"""What the command and the function `search` share."""
+"""The checks and the output that `jaxcross search` and `jaxcross.search` share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ DEFAULT_SECONDS = 180.0
 
 
 def search_spec(seconds: float, max_drop: float | None, max_bytes: int | None) -> SearchSpec:
-    """Raises a UsageError for a number that makes no sense."""
+    """The limits of a search. Raises a UsageError for a number that makes no sense."""
     if not 0 < seconds < math.inf:
         raise UsageError(f"The time limit must be a number of seconds above 0, not {seconds}.")
     if max_drop is not None and not 0 <= max_drop < math.inf:
@@ -28,7 +28,7 @@ def search_spec(seconds: float, max_drop: float | None, max_bytes: int | None) -
 
 
 def recipe_path(location: str | os.PathLike[str]) -> Path:
-    """Where a recipe is to go, once it is known that it can."""
+    """The path to write a recipe to. Raises a UsageError if it cannot be written."""
     path = Path(os.path.expanduser(location))
     if path.suffix.lower() != ".toml" or "://" in os.fspath(location):
         raise UsageError(f"A recipe is a .toml file on this machine, not {os.fspath(location)!r}.")
@@ -37,7 +37,7 @@ def recipe_path(location: str | os.PathLike[str]) -> Path:
 
 
 def check_plan(plan: Plan) -> None:
-    """Raises a UsageError unless it is of one cell that takes a recipe."""
+    """Raises a UsageError unless the plan has one cell, and its column takes a recipe."""
     if len(rows := [row.name for row in plan.rows]) != 1:
         raise UsageError(
             f"A search is for one row, and {len(rows)} are selected: {words.some(rows)}. "

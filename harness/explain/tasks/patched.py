@@ -115,7 +115,7 @@ def _steps(graph: JaxprGraph, own: JaxprGraph) -> list[tuple[Any, int]]:
 
 
 def _matching_values(graph: JaxprGraph, own: JaxprGraph) -> dict[int, int]:
-    """Pairs the values that a step gives to later ones in both traces, where their types leave no doubt."""
+    """Pairs the outputs of each step in the two traces, where their types leave no doubt."""
 
     def types(of: JaxprGraph, numbers: list[int]) -> list[str]:
         return [str(plain_spec(of.avals[number])) for number in numbers]

@@ -14,7 +14,7 @@ from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.harness import storage
 from jaxcross.harness.catalog.local_sources import local_sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.cluster.node import close_stations, run_share
+from jaxcross.harness.matrix.cluster.node import close_pools, run_share
 from jaxcross.harness.matrix.cluster.share import Share, ShareResults, SourceTree
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Ledger
@@ -62,7 +62,7 @@ class ClusterMatrix:
             with contextlib.suppress(Exception):  # The scheduler may be gone.
                 if client.status == "running" and client.scheduler:
                     client.cancel(list(pending))
-                    client.run(close_stations, self._run_id, on_error="ignore")
+                    client.run(close_pools, self._run_id, on_error="ignore")
             client.close(timeout=_CONNECT_SECONDS)
 
     def _share(self, rows: Sequence[RowSpec]) -> Share:

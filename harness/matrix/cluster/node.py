@@ -10,7 +10,7 @@ from dataclasses import replace
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.matrix.cluster.share import Share, ShareResults
 from jaxcross.harness.matrix.ledger import Progress
-from jaxcross.harness.matrix.run import Run
+from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.pool import open_pool
 
@@ -18,7 +18,7 @@ from jaxcross.harness.workers.pool import open_pool
 _IDLE_SECONDS = 120.0
 
 
-class _Station:
+class _ThreadPool:
     """One Dask thread's warm worker, and the sources that it has loaded."""
 
     def __init__(self, share: Share, threads: int) -> None:
@@ -39,7 +39,7 @@ class _Station:
         self._sources = Sources(tuple(files))
 
     def run(self, share: Share) -> ShareResults | None:
-        """Checks a share's cells. None if the station has been closed."""
+        """Checks a share's cells. None if the pool has been closed."""
         with self._lock:
             if self.cancelled:
                 return None
@@ -60,7 +60,7 @@ class _Station:
             self._cleanup.close()
 
     def _check(self, share: Share) -> ShareResults:
-        run = Run(replace(share.config, sources=self._sources), self._pool, Progress())
+        run = MatrixRun(replace(share.config, sources=self._sources), self._pool, Progress())
         try:
             run.execute(cancelled=lambda: self.cancelled)
             results, folder = run.results(), run.ledger.files
@@ -71,7 +71,7 @@ class _Station:
             shutil.rmtree(run.folder, ignore_errors=True)
 
 
-_stations: dict[tuple[str, int], _Station] = {}
+_pools: dict[tuple[str, int], _ThreadPool] = {}
 
 
 def run_share(share: Share) -> ShareResults:
@@ -79,12 +79,12 @@ def run_share(share: Share) -> ShareResults:
     from distributed import get_worker
 
     key = (share.run_id, threading.get_ident())
-    while not (done := _stations[key].run(share) if key in _stations else None):
-        _stations[key] = _Station(share, get_worker().state.nthreads)
+    while not (done := _pools[key].run(share) if key in _pools else None):
+        _pools[key] = _ThreadPool(share, get_worker().state.nthreads)
     return done
 
 
-def close_stations(run_id: str) -> None:
+def close_pools(run_id: str) -> None:
     """Stops whatever a run has left on this Dask worker."""
-    for key in [key for key in _stations if key[0] == run_id]:
-        _stations.pop(key).close()
+    for key in [key for key in _pools if key[0] == run_id]:
+        _pools.pop(key).close()

@@ -23,7 +23,7 @@ class Share:
 
     Attributes:
         run_id: Shares of one run use the same warm workers.
-        config: Selects just those cells. Its `sources` are the client's, and are not used.
+        config: Selects just the share's cells. Its `sources` are the client's, and are not used.
     """
 
     run_id: str
