@@ -1,4 +1,4 @@
-"""What GPUs compute otherwise than JAX, on values that no file can rule out."""
+"""The hazards of GPUs: where they differ from JAX on values that no file can rule out."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _computes_on_floats(node: Node) -> bool:
 
 
 def _needs_exact_integers(node: Node) -> bool:
-    """The lowering's own sums and choices also hold large numbers that are never chosen."""
+    """Whether large integers matter here. Rules' own sums and choices hold some, never chosen."""
     is_spare = node.op.name in _SUMS and node.source.primitive not in _SUMS
     has_integers = any(x.dtype == INT32 for x in node.args)
     return has_integers and not (is_spare or node.blocks or node.op.name == "choose")
@@ -35,7 +35,7 @@ _NAN = Hazard(
     applies=_computes_on_floats,
     on_nan=True,
 )
-# LiteRT's delegate takes no `x != x`, so that is spelled another way, and marked.
+# LiteRT's delegate refuses `x != x`, so a workaround rewrites that test and marks it.
 _NAN_TESTS = Hazard(_NAN.effect, applies=lambda node: "expects_nan" in node.op.params)
 _LARGE_ANGLES = Hazard(
     f"On a GPU a sine or cosine loses digits beyond {LARGEST_ANGLE:,.0f}, and the example's angles "
@@ -52,6 +52,6 @@ INTEGERS_AS_FLOATS = Hazard(
 
 
 def on_a_gpu(on_the_cpu: Sequence[Hazard]) -> list[Hazard]:
-    """A format's hazards on any GPU. That of NaN in every op replaces those of NaN in some."""
+    """A format's hazards on any GPU. One for NaN in every op replaces the CPU's for some ops."""
     others = [hazard for hazard in on_the_cpu if hazard.reached or not hazard.on_nan]
     return [*others, _NAN, _NAN_TESTS, _LARGE_ANGLES]

@@ -1,4 +1,4 @@
-"""What the runtimes on a CPU compute otherwise than JAX, on values that no file can rule out."""
+"""The hazards of CPU runtimes: where they differ from JAX on values that no file can rule out."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import Array, Node
 from jaxcross.converters.passes.hazards import Hazard
-
-_EXACT_IN_FLOAT = 2**24
+from jaxcross.converters.passes.shaders import EXACT_IN_FLOAT
 
 
 def lost_nan(runtime: str, ops: Collection[str]) -> Hazard:
-    """For the ops that a file leaves unguarded, as a lossy one does."""
+    """The hazard that a runtime loses NaN in these ops, where a file does not guard them."""
     return Hazard(
         f"{runtime} can turn NaN into a number there, and this model expects NaN. Replace missing "
         "values before that line, or export a float file from an example that holds a NaN.",
@@ -28,14 +27,14 @@ def _has_negative_nan(node: Node, x: Array) -> bool:
 
 
 def _is_integer_arithmetic(node: Node) -> bool:
-    """The file divides by a power of two half a word at a time, which is exact."""
+    """Whether the op is on integers. A division by a power of two is written exactly instead."""
     divisor = node.args[1].const if node.op.name == "floor_div" else None
     by_halves = divisor is not None and bool(((divisor > 0) & (divisor & divisor - 1 == 0)).all())
     return node.op.dtype.kind == "i" and not by_halves
 
 
 def _is_past_floats(node: Node, x: Array) -> bool:
-    return bool((np.abs(x.astype(float)) > _EXACT_IN_FLOAT).any())
+    return bool((np.abs(x.astype(float)) > EXACT_IN_FLOAT).any())
 
 
 def _order_shows(node: Node) -> bool:

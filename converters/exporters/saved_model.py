@@ -17,7 +17,7 @@ from jaxcross.converters.signature import Names, input_name
 
 @dataclass(frozen=True)
 class Served:
-    """`fn(*weights, *tensors) -> tensors`, with the inputs named as their specs are."""
+    """One signature: `fn(*weights, *tensors) -> tensors`, with inputs named as their specs are."""
 
     fn: Callable[..., Sequence[Any]]
     specs: Sequence[Any]
@@ -25,7 +25,7 @@ class Served:
 
 
 def save(signatures: Mapping[str, Served], folder: Path, weights: Sequence[Any] = ()) -> None:
-    """The weights become variables, which are stored outside the graph and its 2 GiB limit."""
+    """Saves signatures. The weights become variables, stored outside the graph's 2 GiB limit."""
     import numpy as np
 
     tf = TENSORFLOW.load()

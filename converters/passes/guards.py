@@ -83,6 +83,14 @@ def same_padding_apart(g: Rewriter, node: Node, pad: Callable[..., Value] = padd
     return g.apply(op.changed(padding="VALID"), [x, kernel, *bias])[0]
 
 
+def pad_by_selecting(g: Rewriter, node: Node) -> Value:
+    """Pads with zeros and then selects the fill there, for a kernel that mishandles the fill."""
+    x, value = node.args
+    zero, ones = g.constant(0, x.dtype), g.broadcast(g.constant(1, x.dtype), x.shape)
+    with_zeros, inside = (g.apply(node.op, [each, zero])[0] for each in (x, ones))
+    return g.each("choose", with_zeros, value, g.each("gt", inside, 0))
+
+
 def broadcast_first(g: Rewriter, node: Node) -> Value:
     """Broadcasts the operands of an element-wise kernel that cannot do so itself."""
     return g.add_node(node.op, [g.broadcast(x, node.op.shape) for x in node.args])[0]

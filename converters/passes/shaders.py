@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import INT32, Dim, Node, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Node, Value, is_static
+from jaxcross.converters.passes.guards import pad_by_selecting
 from jaxcross.converters.passes.rewriting import Rewriter
 
 # float32 holds every integer up to this one.
@@ -44,23 +45,14 @@ def is_small(x: Value) -> bool:
 
 
 def padded_by_choice(g: Rewriter, node: Node) -> Value | None:
-    """Pads with zeros and then selects the fill, if a shader's source could not hold the fill."""
-    x, value = node.args
-    if value.scalar is not None and np.isfinite(value.scalar):
-        return None
-    zero, ones = g.constant(0, x.dtype), g.broadcast(g.constant(1, x.dtype), x.shape)
-    padded, inside = (g.apply(node.op, [each, zero])[0] for each in (x, ones))
-    return g.each("choose", padded, value, g.each("gt", inside, 0))
+    """Pads by selection if the fill is not a finite constant, which a shader's source needs."""
+    fill = node.args[1].scalar
+    return None if fill is not None and np.isfinite(fill) else pad_by_selecting(g, node)
 
 
 def reversed_by_index(g: Rewriter, x: Value, axis: int) -> Value:
     """Reverses an axis of fixed size with a gather."""
     return g.take(x, g.constant(np.arange(x.shape[axis])[::-1], INT32), axis)
-
-
-def stretch(g: Rewriter, x: Value, axis: int, start: Dim, stop: Dim) -> Value:
-    """Slices x from `start` to `stop` along one axis."""
-    return g.slice(x, axis, start, stop)
 
 
 def sliced_by_index(g: Rewriter, node: Node) -> Value | None:

@@ -32,12 +32,16 @@ def weight_readers(block: Block) -> Counter[Value]:
     return counts
 
 
+def view_counts(block: Block) -> Counter[Value]:
+    """Through how many different views each large `stored` constant is read."""
+    return Counter(stored(x) for x in readers(block) if x.const is not None and x.size > SMALL)
+
+
 class _WeightTier(Rewriter):
     """Stores a weight that is read through several views once, and computes the views from it."""
 
     def rewritten(self, old: Block) -> Block:
-        large = (x for x in readers(old) if x.const is not None and x.size > SMALL)
-        self._views = Counter(map(stored, large))
+        self._views = view_counts(old)
         return super().rewritten(old)
 
     def folded(self, op: Op, args: Sequence[Value]) -> list[Value] | None:

@@ -1,4 +1,4 @@
-"""Attention to a cache as LiteRT operators, which read it only as far as its mask shows."""
+"""Writes attention to a cache as LiteRT operators that read only the cache's unmasked start."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 _STRIDE = 64
 
 
-def _shown(g: Subgraph, bias: int) -> int:
-    """How many keys to read so as to have all that any query sees, as a vector of one."""
+def _keys_in_use(g: Subgraph, bias: int) -> int:
+    """The number of keys that covers all that any query sees, as a vector of one element."""
     if ("shown", bias) not in g.tensors:
         shape = g.types[bias].shape
 
@@ -38,7 +38,7 @@ def _shown(g: Subgraph, bias: int) -> int:
 
 
 def _add(g: Subgraph, op: str, *xs: int, sizes: Sequence[int], options: Any = None) -> int:
-    """An operator whose result has -1 for the number of keys that are read."""
+    """Adds an operator whose result has a dynamic size, -1 in `sizes`: the keys in use."""
     out = Type(tuple(_STRIDE if size < 0 else size for size in sizes), FLOAT32)
     y = g.add(op, *xs, out=out, options=options)
     g.table.tensors[y].shapeSignature = list(sizes)
@@ -46,7 +46,7 @@ def _add(g: Subgraph, op: str, *xs: int, sizes: Sequence[int], options: Any = No
 
 
 def _start_of(g: Subgraph, x: int, axis: int, count: int) -> int:
-    """Layers share the sizes, and the part of a mask."""
+    """The first `count` elements of x along an axis. Layers share equal slices and sizes."""
     sizes = tuple(-1 if other == axis else size for other, size in enumerate(g.types[x].shape))
     if (sizes, count) not in g.tensors:
         each = [count if size < 0 else g.constant([size]) for size in sizes]
@@ -59,8 +59,8 @@ def _start_of(g: Subgraph, x: int, axis: int, count: int) -> int:
 
 
 def cached_attention(g: Subgraph, node: Node, q: int, k: int, v: int, bias: int) -> int:
-    """For static sizes, and as many heads of queries as of keys."""
-    count = _shown(g, bias)
+    """Writes `cached_attention`, for static sizes and as many query heads as key heads."""
+    count = _keys_in_use(g, bias)
 
     def used(x: int, order: Sequence[int]) -> int:
         part = _start_of(g, x, order[2], count)

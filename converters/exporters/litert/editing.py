@@ -1,4 +1,4 @@
-"""Changing a LiteRT model whose tables have been written."""
+"""Helpers that edit a LiteRT model after its tables have been filled."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-# By a tensor's type, an operator that undoes itself, and that nothing works out early.
+# By tensor type, an operator that is its own inverse and that no runtime folds away.
 UNDOING = {
     schema.TensorType.FLOAT32: schema.BuiltinOperator.NEG,
     schema.TensorType.INT32: schema.BuiltinOperator.NEG,
@@ -16,19 +16,19 @@ UNDOING = {
 
 
 def codes_of(model: Any) -> list[int]:
-    """The table of operators."""
+    """The built-in code of each entry in the model's table of operators."""
     return [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
 
 
 def index_of(model: Any, op: int) -> int:
-    """Its place in that table, to which it is added if need be."""
+    """An operator's index in the model's table of operators, to which it is added if need be."""
     if op not in codes_of(model):
         model.operatorCodes.append(schema.OperatorCodeT(op, None, 1, op))
     return codes_of(model).index(op)
 
 
 def twin_of(graph: Any, tensor: int) -> int:
-    """Adds a tensor of the same type."""
+    """Adds a tensor of the same type as another, and returns its index."""
     twin, number = copy.copy(graph.tensors[tensor]), len(graph.tensors)
     twin.name = f"{number}_{twin.name}"
     graph.tensors.append(twin)

@@ -1,7 +1,7 @@
 """Saving a LiteRT model without copying its weights into its flatbuffer.
 
-The table is packed with a stand-in for each weight. The weights follow it in the file, and each
-stand-in is made to point at its own.
+The model is packed with a one-byte placeholder for each weight. The weights follow it in the file,
+and each placeholder is patched to point at its weight.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ FLATBUFFER_LIMIT = 2**31 - 1
 _ALIGNMENT = 16
 # XNNPACK's kernels may read a little past the end of an array.
 _SPARE_BYTES = 128
-# Where a buffer's table of fields has `data` and `offset`.
+# The offsets of the fields `data` and `offset` in a buffer's vtable.
 _DATA, _OFFSET = 4, 6
 
 
@@ -42,14 +42,14 @@ class _Builder(flatbuffers.Builder):  # type: ignore[misc]
 
 
 def packed(table: Any) -> bytearray:
-    """A model's bytes."""
+    """Serialises a model to a flatbuffer."""
     builder = _Builder()
     builder.Finish(table.Pack(builder), file_identifier=b"TFL3")
     return bytearray(builder.Output())
 
 
 def save(table: Any, buffers: Sequence[NDArray[Any]], path: Path) -> None:
-    """Writes a model that lacks its buffers, with these as its buffers."""
+    """Writes a model whose `buffers` are still unset, with these arrays as its buffers."""
     stand_in = np.zeros(1, np.uint8)
     table.buffers = [schema.BufferT(stand_in if x.size else None) for x in buffers]
     head = packed(table)

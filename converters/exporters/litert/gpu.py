@@ -1,13 +1,12 @@
-"""The spellings that LiteRT's GPU delegate takes, in ai-edge-litert 2.4 and LiteRT.js 2.5.
+"""Workarounds for LiteRT's GPU delegate, as of ai-edge-litert 2.4 and LiteRT.js 2.5.
 
-One op that it refuses cuts the graph in two, and only the larger part stays on the GPU. What keeps
-NaN on the CPU is left out, since a GPU promises nothing of it.
+One op that the delegate refuses cuts the graph in two, and only the larger part stays on the GPU.
+The CPU's guards for NaN are left out, since a GPU promises nothing about NaN.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -16,14 +15,12 @@ from jaxcross.converters.ir.graph import (
     BOOL,
     FLOAT32,
     INT32,
-    SMALL,
     Block,
     Node,
     Op,
     Shape,
     Type,
     Value,
-    readers,
 )
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
@@ -36,11 +33,11 @@ _RANK = 4
 _COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
 _MOST_REPEATED = 2**14  # A constant of more elements is not written out.
 _MOST_LOOKED_UP = 2**17
-_POOL_LIMIT = 1e4  # Its pooling starts from minus this.
+_POOL_LIMIT = 1e4  # The delegate's max pooling starts from minus this, not from minus infinity.
 
 
 def _compare(g: Rewriter, node: Node) -> Value | None:
-    """It compares integers as floats, and refuses one tensor on both sides."""
+    """Rewrites comparisons: the delegate compares integers as floats, and refuses `x == x`."""
     name, (x, y) = node.op.name, node.args
     if x is y and x.dtype == FLOAT32 and name in ("eq", "ne"):
         marks = {"expects_nan": True} if node.op.params.get("expects_nan") else {}
@@ -57,7 +54,7 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
 
 
 def _mend(block: Block) -> Block:
-    """Marks the model's tests for NaN first. Once they are mended, no caveat could find them."""
+    """Runs the workarounds, after marking the NaN tests so that a hazard can still find them."""
     expecting = missing.tested_for_nan(block)
 
     def marked(g: Rewriter, node: Node) -> Value | None:
@@ -69,7 +66,7 @@ def _mend(block: Block) -> Block:
 
 
 def _rev(g: Rewriter, node: Node) -> Value:
-    """REVERSE_V2 is wrong along the last axis."""
+    """Reverses by gathering, since the delegate's REVERSE_V2 is wrong along the last axis."""
     (x,) = node.args
     for axis in node.op["dimensions"]:
         x = shaders.reversed_by_index(g, x, axis)
@@ -77,7 +74,7 @@ def _rev(g: Rewriter, node: Node) -> Value:
 
 
 def _cumsum(g: Rewriter, node: Node) -> Value:
-    """CUMSUM takes no notice of `reverse`, and does nothing along the first axis."""
+    """Sums forwards along the third of four axes. CUMSUM ignores `reverse` and the first axis."""
     (x,), axis, reverse = node.args, node.op["axis"], node.op["reverse"]
     x = g.reshape(x, (1, math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
     x = shaders.reversed_by_index(g, x, 2) if reverse else x
@@ -90,32 +87,30 @@ def _with_axes(g: Rewriter, x: Value, rank: int) -> Value:
     return g.reshape(x, shape) if x.const is None else g.dense(x.const.reshape(shape), x.dtype)
 
 
-def _spread(g: Rewriter, x: Value, shape: Shape) -> Value:
-    """It has TILE and no BROADCAST_TO, and takes neither bool nor a constant there."""
+def _tiled(g: Rewriter, x: Value, shape: Shape) -> Value:
+    """Broadcasts with TILE, as the delegate lacks BROADCAST_TO. TILE takes no bool or constant."""
     whole = Type(shape, x.dtype)
     if x.shape == shape:
         return x
     if x.const is not None and math.prod(shape) <= _MOST_REPEATED:
         return g.dense(np.broadcast_to(x.const, shape), x.dtype)
     if x.dtype == BOOL:
-        numbers = _spread(g, g.each("cast", _with_axes(g, x, len(shape)), dtype=FLOAT32), shape)
+        numbers = _tiled(g, g.each("cast", _with_axes(g, x, len(shape)), dtype=FLOAT32), shape)
         return g.shared(Op("gt", (whole,)), [numbers, g.constant(0, FLOAT32)])[0]
     return g.shared(Op("broadcast", (whole,), {"tiles": True}), [_with_axes(g, x, len(shape))])[0]
 
 
 def _broadcast(g: Rewriter, node: Node) -> Value | None:
     shape = node.op.shape
-    return _spread(g, node.args[0], shape) if len(shape) <= _RANK and all(shape) else None
+    return _tiled(g, node.args[0], shape) if len(shape) <= _RANK and all(shape) else None
 
 
 def _elementwise(g: Rewriter, node: Node) -> Value:
-    """It has no computed scalars, and misreads a constant unless that is a row or has four axes."""
+    """Reshapes and tiles the operands of an element-wise op until the delegate reads them right."""
     op = node.op
     if op.name == "choose" and node.args[0] is node.args[1]:
-        return _spread(g, node.args[0], op.shape)
-    constants = [x.shape for x in node.args if x.const is not None and x.shape]
-    rank = _RANK if any(len(op.shape) == 1 or math.prod(s[:-1]) > 1 for s in constants) else 1
-    shape = (1,) * (rank - len(op.shape)) + op.shape
+        return _tiled(g, node.args[0], op.shape)
+    shape = _working_shape(node)
     args = [
         x if x.const is not None and not x.shape else _with_axes(g, x, len(shape))
         for x in node.args
@@ -123,24 +118,35 @@ def _elementwise(g: Rewriter, node: Node) -> Value:
     args = [_as_tensor(g, x, shape) for x in args]
     if op.name == "choose":
         args = [
-            *(x if not x.shape else _spread(g, x, shape) for x in args[:2]),
-            _spread(g, args[2], shape),
+            *(_tiled(g, x, shape) if x.shape else x for x in args[:2]),
+            _tiled(g, args[2], shape),
         ]
     elif op.name not in _COMMUTATIVE and _is_integer_tensor(args[0]) and len(args) == 2:
         (zeros,) = g.shared(Op("mul", (args[1].type,)), [args[1], g.constant(0, INT32)])
         (args[0],) = g.shared(Op("add", (Type(shape, INT32),)), [zeros, args[0]])
     elif op.name == "atan2":
-        args = [_spread(g, x, shape) for x in args]
+        args = [_tiled(g, x, shape) for x in args]
     return g.reshape(g.shared(op.changed(shape), args)[0], op.shape)
 
 
+def _working_shape(node: Node) -> Shape:
+    """The shape in which to compute an element-wise op.
+
+    The delegate has no computed scalars, and misreads a constant that is neither a row nor 4-D.
+    """
+    shape = node.op.shape
+    constants = [x.shape for x in node.args if x.const is not None and x.shape]
+    rank = _RANK if any(len(shape) == 1 or math.prod(s[:-1]) > 1 for s in constants) else 1
+    return (1,) * (rank - len(shape)) + shape
+
+
 def _is_integer_tensor(x: Value) -> bool:
-    """It takes such a constant for the second operand, wherever it stands."""
+    """Whether x is an int32 array constant, which the delegate always reads as second operand."""
     return x.const is not None and bool(x.shape) and x.dtype == INT32
 
 
 def _softmax(g: Rewriter, node: Node) -> Value | None:
-    """It takes a vector for a batch of single elements."""
+    """Adds a batch axis to a vector, which the delegate would read as a batch of scalars."""
     if len(shape := node.op.shape) > 1:
         return None
     return g.reshape(
@@ -149,20 +155,21 @@ def _softmax(g: Rewriter, node: Node) -> Value | None:
 
 
 def _as_tensor(g: Rewriter, x: Value, shape: Shape) -> Value:
-    """A scalar goes into the shader's text as a finite float, so others become a row."""
+    """Tiles a scalar constant to a row, if a shader's source could not hold it as a float."""
     if (
         x.const is None
         or x.shape
         or (np.isfinite(x.const) and (x.dtype != INT32 or shaders.is_small(x)))
     ):
         return x
-    return _spread(g, x, (*(1,) * (len(shape) - 1), shape[-1]))
+    return _tiled(g, x, (*(1,) * (len(shape) - 1), shape[-1]))
 
 
 def _computed_indices(g: Rewriter, node: Node) -> Value | None:
-    """LiteRT.js cannot compile constant indices, so they gain a zero that comes from the array.
+    """Makes constant indices computed, by adding a zero that comes from the array.
 
-    From a constant, as for a relative position's bias, the result is written out.
+    LiteRT.js cannot compile constant indices. If the array is constant too, as for a relative
+    position's bias, the result is stored instead.
     """
     x, indices = node.args
     if indices.const is None or not x.size:
@@ -181,7 +188,7 @@ def _computed_indices(g: Rewriter, node: Node) -> Value | None:
 
 
 def _take(g: Rewriter, node: Node) -> Value:
-    """Indices must be a vector, and in LiteRT.js the result's first axis must have size 1."""
+    """Gathers in 4-D. Indices must be a vector, and LiteRT.js needs a first axis of size 1."""
     (x, indices), axis = node.args, node.op["axis"]
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     operands = g.reshape(x, (1, before, x.shape[axis], after)), g.reshape(indices, (indices.size,))
@@ -190,7 +197,7 @@ def _take(g: Rewriter, node: Node) -> Value:
 
 
 def _padded_by_index(g: Rewriter, node: Node) -> Value | None:
-    """The shader of PAD compiles only for floats, and in LiteRT.js is wrong along the batch."""
+    """Pads by gathering where PAD fails: on non-floats and, in LiteRT.js, along the batch."""
     (x, value), widths = node.args, node.op["widths"]
     along_batch = len(widths) == _RANK and any(widths[0])
     if (x.dtype == FLOAT32 and not along_batch) or not x.size:
@@ -198,9 +205,7 @@ def _padded_by_index(g: Rewriter, node: Node) -> Value | None:
     inside = np.pad(np.ones(x.shape, np.float32), widths)
     for axis, (size, (low, high)) in enumerate(zip(x.shape, widths, strict=True)):
         if low or high:
-            shape = (*x.shape[:axis], low + size + high, *x.shape[axis + 1 :])
-            places = g.dense(np.arange(-low, size + high).clip(0, size - 1), INT32)
-            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+            x = g.take(x, g.dense(np.arange(-low, size + high).clip(0, size - 1), INT32), axis)
     return g.each("choose", x, value, g.dense(inside, BOOL))
 
 
@@ -212,7 +217,7 @@ def _pad_edges(g: Rewriter, node: Node) -> Value:
 
 
 def _max_pool(g: Rewriter, node: Node) -> Value | None:
-    """The lowest finite number pads as well as minus infinity."""
+    """Pads a max pool with the lowest finite number, which does as well as minus infinity."""
     if not ((pad := node.args[0].made_by("pad_edges")) and pad.args[1].scalar == -np.inf):
         return None
     lowest = g.constant(np.finfo(np.float32).min, FLOAT32)
@@ -220,7 +225,7 @@ def _max_pool(g: Rewriter, node: Node) -> Value | None:
 
 
 def _own_padding(g: Rewriter, node: Node) -> Value | None:
-    """It takes a PAD into the pooling after it, which then leaves the zeros out."""
+    """Keeps a PAD apart from its pool. The delegate would fuse them, and drop the zeros."""
     (x,) = node.args
     pad = x.made_by("pad_edges")
     if not (pad and pad.args[1].scalar == 0):
@@ -231,7 +236,7 @@ def _own_padding(g: Rewriter, node: Node) -> Value | None:
 
 
 def _computed_bias(g: Rewriter, node: Node) -> Value | None:
-    """It crashes on a layer whose bias is no constant."""
+    """Adds a computed bias separately, since the delegate crashes on a layer that has one."""
     if len(node.args) < 3 or node.args[2].const is not None:
         return None
     (y,) = g.apply(node.op.changed(activation=None), node.args[:2])
@@ -242,14 +247,13 @@ def _computed_bias(g: Rewriter, node: Node) -> Value | None:
 class _Ungrouper(Rewriter):
     """Takes apart the grouped convolutions that the delegate gets wrong or crashes on.
 
-    Those are the ones whose kernel is no constant of the file, unless each channel has one output.
-    Such a kernel is computed, or is one of several views of a weight that is stored once. LiteRT.js
-    also fails on groups whose channels do not come in fours.
+    The delegate fails if the kernel is not a constant of the file, unless each channel has one
+    output. Such a kernel is computed, or is one of several views of a weight that is stored once.
+    LiteRT.js also fails on groups whose channels do not come in fours.
     """
 
     def rewritten(self, old: Block) -> Block:
-        large = (x for x in readers(old) if x.const is not None and x.size > SMALL)
-        self._views = Counter(map(weights.stored, large))
+        self._views = weights.view_counts(old)
         return super().rewritten(old)
 
     def step(self, node: Node) -> list[Value] | None:
@@ -269,9 +273,9 @@ class _Ungrouper(Rewriter):
         groups = x.shape[3] // inputs
         outputs, parts = op.shape[3] // groups, []
         for group in range(groups):
-            own = shaders.stretch(self, x, 3, group * inputs, (group + 1) * inputs)
+            own = self.slice(x, 3, group * inputs, (group + 1) * inputs)
             span = group * outputs, (group + 1) * outputs
-            arrays = (shaders.stretch(self, w, len(w.shape) - 1, *span) for w in (kernel, *bias))
+            arrays = (self.slice(w, len(w.shape) - 1, *span) for w in (kernel, *bias))
             out = Type((*op.shape[:3], outputs), op.dtype)
             parts.append(self.call("conv2d", out, own, *arrays, **op.params))
         return self.call("concatenate", op.outs[0], *parts, dimension=3)
@@ -282,13 +286,13 @@ class _Ungrouper(Rewriter):
         if copies == 1:
             return None
         places = self.constant(np.arange(channels).repeat(copies), INT32)
-        x = self.call("take", Type((*x.shape[:3], channels * copies), x.dtype), x, places, axis=3)
+        x = self.take(x, places, axis=3)
         kernel = self.reshape(kernel, (*window, channels * copies, 1))
         return self.apply(node.op, [x, kernel, *bias])
 
 
 def _two_operands(g: Rewriter, node: Node) -> Value | None:
-    """It crashes on one tensor as both, as in `x @ x.T`."""
+    """Copies one operand of a product such as `x @ x.T`, on which the delegate would crash."""
     x, y, *bias = node.args
     first, second = (turn.args[0] if (turn := v.made_by("transpose")) else v for v in (x, y))
     if first is not second:
@@ -299,7 +303,7 @@ def _two_operands(g: Rewriter, node: Node) -> Value | None:
 
 
 def _slice(g: Rewriter, node: Node) -> Value | None:
-    """It leaves a slice of bool to the CPU."""
+    """Slices booleans as floats, since the delegate would leave that slice to the CPU."""
     if node.op.dtype != BOOL:
         return None
     numbers = g.each("cast", node.args[0], dtype=FLOAT32)

@@ -1,4 +1,4 @@
-"""Gathering the tensors and operators of a LiteRT model."""
+"""Collects the tensors and operators of a LiteRT model."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def tensor_type(dtype: Any) -> int:
 
 
 def per_channel(scales: NDArray[Any], axis: int) -> Any:
-    """What a tensor of levels says of its scales."""
+    """The quantisation parameters of a tensor with one scale for each index of an axis."""
     zeros = np.zeros(scales.size, np.int64)
     return schema.QuantizationParametersT(
         scale=scales.ravel(), zeroPoint=zeros, quantizedDimension=axis
@@ -34,8 +34,8 @@ def per_channel(scales: NDArray[Any], axis: int) -> Any:
 
 
 @dataclass
-class Parts:
-    """What the subgraphs of a model share.
+class ModelTables:
+    """The tables that the subgraphs of a model share.
 
     Attributes:
         sizes: The numbers that stand for symbolic sizes until the inputs are resized.
@@ -63,13 +63,13 @@ class Parts:
 
 
 class Subgraph:
-    """The model's own graph, or that of a loop or branch. A tensor is its index.
+    """One subgraph: a signature's, a loop's or a branch's. Tensors are referred to by index.
 
     Attributes:
         origin: The node of the IR that is being written.
     """
 
-    def __init__(self, parts: Parts, name: str) -> None:
+    def __init__(self, parts: ModelTables, name: str) -> None:
         self.parts, self.index = parts, len(parts.subgraphs)
         self.table = schema.SubGraphT([], [], [], [], name)
         self.types: list[Type] = []
@@ -97,7 +97,7 @@ class Subgraph:
         return result
 
     def connect(self, op: str, inputs: Sequence[int], outputs: Sequence[int], options: Any) -> None:
-        """Adds an operator between tensors that are there."""
+        """Adds an operator between existing tensors."""
         versions, types = self.parts.versions, [self.types[x] for x in inputs if x != NONE]
         grid = self.table.tensors[inputs[0]].quantization
         by_channel = grid is not None and len(grid.scale) > 1
@@ -121,7 +121,7 @@ class Subgraph:
         return self.tensors[value] if value.const is None else self.weight(value, value.const)
 
     def weight(self, key: Hashable, array: NDArray[Any], quantization: Any = None) -> int:
-        """A constant. Those with one key are stored once for all subgraphs."""
+        """Adds a constant tensor. Constants with the same key share a buffer across subgraphs."""
         own = key, quantization and quantization.scale.tobytes()
         if own not in self.tensors:
             fields = {"buffer": self.parts.buffer(key, array), "quantization": quantization}
@@ -134,13 +134,13 @@ class Subgraph:
         return self.weight((array.dtype, array.shape, array.tobytes()), array)
 
     def reshape(self, x: int, shape: Sequence[int]) -> int:
-        """To a shape with no symbol."""
+        """Adds a reshape to a fixed shape."""
         out = Type(tuple(shape), self.types[x].dtype)
         vector = [self.constant(shape)] if shape else []  # An empty tensor is no constant.
         return self.add("RESHAPE", x, *vector, out=out, options=schema.ReshapeOptionsT(list(shape)))
 
     def copy(self, x: int) -> int:
-        """Another tensor with the same elements."""
+        """Adds a copy of a tensor."""
         of = self.types[x]
         if is_static(of.shape):
             return self.reshape(x, of.shape)
@@ -148,8 +148,5 @@ class Subgraph:
 
     def shape_of(self, x: int) -> int:
         """The sizes of a tensor, as a vector."""
-        out, options = (
-            Type((len(self.types[x].shape),), INT32),
-            schema.ShapeOptionsT(tensor_type(INT32)),
-        )
-        return self.add("SHAPE", x, out=out, options=options)
+        out = Type((len(self.types[x].shape),), INT32)
+        return self.add("SHAPE", x, out=out, options=schema.ShapeOptionsT(tensor_type(INT32)))

@@ -92,13 +92,13 @@ def _largest_indices(g: Subgraph, node: Node, x: int) -> int:
 
 
 def _require(g: Subgraph, node: Node, holds: int) -> int:
-    """An index past the end raises. LiteRT runs every operator, also one that nothing reads."""
+    """Raises through a GATHER out of bounds. LiteRT runs every operator, even an unused one."""
     index = g.add("SUB", g.constant([1]), holds, options=schema.SubOptionsT())
     return g.add("GATHER", g.constant([1]), index, options=schema.GatherOptionsT(0))
 
 
 def _complex(g: Subgraph, node: Node, *parts: int) -> int:
-    """No operator makes a complex number, but two floats side by side are the bits of one."""
+    """Makes complex numbers by bitcasting pairs of floats, as no operator makes them directly."""
     pairs = Type((*node.op.shape, 2), node.args[0].dtype)
     options = schema.PackOptionsT(2, len(node.op.shape))
     return g.add("BITCAST", g.add("PACK", *parts, out=pairs, options=options))

@@ -17,12 +17,12 @@ _ACTIVATIONS = schema.ActivationFunctionType
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerOperator:
     """An operator with weights and a bias.
 
     Attributes:
         order: The axes of the IR's weights, as the operator has them.
-        outputs_axis: Which of those holds the output channels.
+        outputs_axis: The axis of the stored weights that holds the output channels.
     """
 
     op: str
@@ -37,14 +37,14 @@ class Layer:
         return weights.transpose(self.order)
 
     def operands(self, g: Subgraph, node: Node, x: int, weights: int, bias: int) -> list[int]:
-        """In the operator's order."""
+        """The operands in the order that the operator takes them."""
         if self.op != "TRANSPOSE_CONV":
             return [x, weights, bias]
         return [g.read(*node.sizes), weights, x, *([] if bias == NONE else [bias])]
 
 
 def activation_of(op: Op) -> int:
-    """The one that is fused with a layer."""
+    """LiteRT's code for the activation that is fused with a layer."""
     return int(getattr(_ACTIVATIONS, (op.params.get("activation") or "none").upper()))
 
 
@@ -60,25 +60,29 @@ def _sliding(op: Op) -> dict[str, Any]:
     }
 
 
-def layer_of(node: Node) -> Layer | None:
+def layer_of(node: Node) -> LayerOperator | None:
     """The operator for a node, unless it is a product that is no dense layer."""
     op, weights = node.op, node.args[1]
     if op.name == "matmul":
         dense = len(op.shape) == 2 and (weights.const is not None or weights.made_by("unpack"))
         if not (dense and op["transpose_b"] and not op["transpose_a"]):
             return None
-        return Layer("FULLY_CONNECTED", schema.FullyConnectedOptionsT(activation_of(op)), (0, 1))
+        return LayerOperator(
+            "FULLY_CONNECTED", schema.FullyConnectedOptionsT(activation_of(op)), (0, 1)
+        )
     if op.name == "conv3d":
-        return Layer("CONV_3D", schema.Conv3DOptionsT(**_sliding(op)), (0, 1, 2, 3, 4), 4)
+        return LayerOperator("CONV_3D", schema.Conv3DOptionsT(**_sliding(op)), (0, 1, 2, 3, 4), 4)
     if op.name == "conv2d_transpose":
-        return Layer("TRANSPOSE_CONV", schema.TransposeConvOptionsT(**_sliding(op)), (2, 0, 1, 3))
+        return LayerOperator(
+            "TRANSPOSE_CONV", schema.TransposeConvOptionsT(**_sliding(op)), (2, 0, 1, 3)
+        )
     if op.name == "depthwise_conv2d":
         options = schema.DepthwiseConv2DOptionsT(depthMultiplier=weights.shape[3], **_sliding(op))
-        return Layer("DEPTHWISE_CONV_2D", options, (0, 1, 2, 3), 3)
-    return Layer("CONV_2D", schema.Conv2DOptionsT(**_sliding(op)), (3, 0, 1, 2))
+        return LayerOperator("DEPTHWISE_CONV_2D", options, (0, 1, 2, 3), 3)
+    return LayerOperator("CONV_2D", schema.Conv2DOptionsT(**_sliding(op)), (3, 0, 1, 2))
 
 
-def _computed_weights(g: Subgraph, layer: Layer, weights: int) -> int:
+def _computed_weights(g: Subgraph, layer: LayerOperator, weights: int) -> int:
     of = g.types[weights]
     if layer.op == "DEPTHWISE_CONV_2D":
         return g.reshape(weights, (1, *of.shape[:2], of.shape[2] * of.shape[3]))
@@ -88,8 +92,8 @@ def _computed_weights(g: Subgraph, layer: Layer, weights: int) -> int:
     return g.add("TRANSPOSE", weights, g.constant(layer.order), out=out)
 
 
-def _scales_as_stored(layer: Layer, weights: Value, scales: NDArray[Any]) -> Any:
-    """Weights that layers share may be scaled along another axis than this one's outputs."""
+def _scales_as_stored(layer: LayerOperator, weights: Value, scales: NDArray[Any]) -> Any:
+    """The weights' scales, along the stored axis. Shared weights may be scaled along any axis."""
     if layer.op == "DEPTHWISE_CONV_2D":  # It has the last two axes as one.
         scales = np.broadcast_to(scales, (1, 1, *weights.shape[2:]))
     stored = layer.stored(scales)
@@ -98,15 +102,15 @@ def _scales_as_stored(layer: Layer, weights: Value, scales: NDArray[Any]) -> Any
     )
 
 
-def stored_levels(g: Subgraph, layer: Layer, weights: Value, *scales: Value) -> int:
-    """A layer's constant weights, in any dtype. A table of embeddings may be these very bytes."""
+def stored_levels(g: Subgraph, layer: LayerOperator, weights: Value, *scales: Value) -> int:
+    """Adds a layer's constant weights, of any dtype. An embedding table may share their bytes."""
     key = weights if layer.op == "FULLY_CONNECTED" else (weights, layer.op)
     grid = (_scales_as_stored(layer, weights, np.asarray(x.const)) for x in scales)
     return g.weight(key, layer.stored(np.asarray(weights.const)), *grid)
 
 
 def bias_of(g: Subgraph, node: Node) -> int:
-    """Plain and depthwise convolutions must have one."""
+    """A layer's bias tensor. Plain and depthwise convolutions must have one, so they get zeros."""
     op = node.op
     if len(node.args) > 2:
         return g.read(node.args[2])
@@ -115,7 +119,7 @@ def bias_of(g: Subgraph, node: Node) -> int:
 
 
 def linear(g: Subgraph, node: Node) -> int:
-    """A product or a convolution, in float32."""
+    """Writes a product or a convolution in float32."""
     x, weights = node.args[:2]
     if (layer := layer_of(node)) is None:
         return _product(g, node)

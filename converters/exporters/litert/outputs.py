@@ -1,8 +1,8 @@
-"""Copies the outputs that would not reach the caller's buffer as they are.
+"""Adds copies of the outputs that would otherwise not reach the caller's buffer.
 
-What comes from constants and sizes alone is worked out while the model is loaded. LiteRT.js never
-writes such an output, and IF frees such a result of a branch twice. The GPU delegate can write
-over an output that another operator reads.
+LiteRT computes what depends only on constants and sizes while it loads the model. LiteRT.js never
+writes such an output, and IF frees such a result of a branch twice. The GPU delegate can overwrite
+an output that another operator reads.
 """
 
 from __future__ import annotations
@@ -28,14 +28,20 @@ def secure(model: Any, for_gpu: bool) -> None:
     ]
     for index in (*(each.subgraphIndex for each in model.signatureDefs), *branches):
         graph = model.subgraphs[index]
-        varying = set(graph.inputs)
-        for op in graph.operators:
-            if codes[op.opcodeIndex] != _OPS.SHAPE and not varying.isdisjoint(op.inputs):
-                varying.update(op.outputs)
+        varying = _varying(graph, codes_of(model))
         read = {x for op in graph.operators for x in op.inputs} if for_gpu else ()
         for output in graph.outputs:
             if graph.tensors[output].type in UNDOING and (output in read or output not in varying):
                 _copy(model, graph, output)
+
+
+def _varying(graph: Any, codes: list[int]) -> set[int]:
+    """The tensors that depend on the values of a subgraph's inputs."""
+    varying = set(graph.inputs)
+    for op in graph.operators:
+        if codes[op.opcodeIndex] != _OPS.SHAPE and not varying.isdisjoint(op.inputs):
+            varying.update(op.outputs)
+    return varying
 
 
 def _copy(model: Any, graph: Any, output: int) -> None:

@@ -1,4 +1,4 @@
-"""Layers in few bits as LiteRT operators. A tensor of levels carries its own grid."""
+"""Writes quantised layers as LiteRT operators. Each integer tensor carries its own grid."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ ABILITIES = Abilities(
 
 
 def on_grid(tensor: Any, scale: float, zero: int) -> None:
-    """Says what a tensor's levels stand for."""
+    """Sets a tensor's scale and zero point."""
     tensor.quantization = schema.QuantizationParametersT(
         scale=np.array([scale], np.float32), zeroPoint=np.array([zero], np.int64)
     )
@@ -46,7 +46,7 @@ def _on(g: Subgraph, x: int, grid: Grid) -> int:
 
 
 def _levels(g: Subgraph, node: Node, index: int, grid: Grid) -> int:
-    """An operand. Equal constants on different grids are different tensors."""
+    """The tensor of a quantised operand. Equal constants on different grids stay separate."""
     x = node.args[index]
     return _on(g, g.read(x) if x.const is None else g.weight((x, grid), x.const), grid)
 
@@ -98,7 +98,7 @@ def _on_levels(g: Subgraph, node: Node) -> int:
         _levels(g, node, index, own) if own else g.read(x)
         for index, (x, own) in enumerate(zip(node.args, grids, strict=True))
     ]
-    if inner.op.name == "concatenate":  # It only copies.
+    if inner.op.name == "concatenate":  # CONCATENATION only copies, so it cannot rescale.
         xs = [
             x if own == grid else _on(g, g.add("QUANTIZE", x, out=g.types[x]), grid)
             for x, own in zip(xs, grids, strict=True)
@@ -115,13 +115,12 @@ def _clamp_levels(g: Subgraph, node: Node) -> int:
     y = _levels(g, node, 0, grid)
     for op, end, limit in zip(("MAXIMUM", "MINIMUM"), node.op["ends"], (-128, 127), strict=True):
         if end != limit:
-            y = _on(
-                g, g.add(op, y, _on(g, g.weight((end, grid), np.array([end], np.int8)), grid)), grid
-            )
+            bound = _on(g, g.weight((end, grid), np.array([end], np.int8)), grid)
+            y = _on(g, g.add(op, y, bound), grid)
     return y
 
 
-# Unlike a float kernel, each reads the operands that it needs.
+# Unlike the float kernels, these read their operands themselves.
 KERNELS: dict[str, Callable[[Subgraph, Node], int]] = {
     "quantise": lambda g, node: _on(g, g.add("QUANTIZE", g.read(*node.args)), node.op["grid"]),
     "dequantise": lambda g, node: g.add("DEQUANTIZE", _levels(g, node, 0, node.op["grid"])),

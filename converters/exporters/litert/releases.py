@@ -34,7 +34,7 @@ def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
 
 
 def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:
-    """Has dense layers only stored in int8, if the release cannot compute them in few bits."""
+    """Removes the int8 and int4 dense kernels that a release lacks."""
     by_channel, by_block = (has(release, "FULLY_CONNECTED", version) for version in (12, 13))
     return replace(
         abilities,

@@ -1,4 +1,4 @@
-"""LiteRT's built-in operators, and what it or XNNPACK gets wrong of them."""
+"""The ops that LiteRT has built in, and workarounds for its faults and XNNPACK's."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ TARGET = Target(
 
 
 def _log(g: Rewriter, node: Node) -> Value:
-    """XNNPACK gives about 88 for infinity and for NaN, and few right digits close to 1."""
+    """Corrects XNNPACK's LOG, which gives about 88 for infinity and NaN, and is inexact near 1."""
     (x,), each = node.args, g.each
     s = each("div", each("sub", x, 1), each("add", x, 1))
     square = each("mul", s, s)
@@ -50,7 +50,7 @@ def _log(g: Rewriter, node: Node) -> Value:
 
 
 def _rsqrt(g: Rewriter, node: Node) -> Value | None:
-    """XNNPACK's RSQRT gives NaN for 0. It makes one of `1 / sqrt(x)` too."""
+    """Avoids XNNPACK's RSQRT, which gives NaN for 0, and which it also makes of `1 / sqrt(x)`."""
     if node.op.params.get("positive"):
         return None
     root = g.each("sqrt", *node.args)
@@ -58,7 +58,7 @@ def _rsqrt(g: Rewriter, node: Node) -> Value | None:
 
 
 def _rev(g: Rewriter, node: Node) -> Value:
-    """REVERSE_V2 takes several axes only if they are neighbours."""
+    """Reverses one axis at a time, since REVERSE_V2 takes several only if they are adjacent."""
     (x,) = node.args
     for axis in node.op["dimensions"]:
         (x,) = g.apply(node.op.changed(dimensions=(axis,)), [x])
@@ -66,7 +66,7 @@ def _rev(g: Rewriter, node: Node) -> Value:
 
 
 def _max_pool(g: Rewriter, node: Node) -> Value | None:
-    """XNNPACK pads only with zeros, which after a ReLU do as well as minus infinity."""
+    """Pads a pool after a ReLU with zeros, XNNPACK's only fill. Other pools get the usual guard."""
     pad = node.args[0].made_by("pad_edges")
     if pad and guards.is_rectified(node.args[0]) and node.op["padding"] == "VALID":
         limits = zip(pad.op["widths"], (1, *node.op["window"], 1), strict=True)
@@ -100,16 +100,16 @@ PIPELINE = Pipeline(
 
 
 def with_state(pipeline: Pipeline) -> Pipeline:
-    """For the entry points of a model with state."""
+    """Adds the in-place update of a cache, for the entry points of a model with state."""
     return pipeline.having("update_slice", INT | FLOAT)
 
 
 def cutting_caches(pipeline: Pipeline) -> Pipeline:
-    """For a runtime in which XNNPACK takes sizes that change as the model runs."""
+    """Adds attention to only the used part of a cache, which needs dynamic sizes in XNNPACK."""
     return replace(pipeline.having("cached_attention", FLOAT), caches=(caches.LONG_CACHES,))
 
 
 def for_the_web(pipeline: Pipeline) -> Pipeline:
-    """LiteRT.js has tensors of float32, int32 and uint8 only."""
+    """Restricts inputs and outputs to LiteRT.js's dtypes: float32, int32 and uint8."""
     target = replace(pipeline.target, interface=dtypes("uint8"), pairs=True, passes_bool=False)
     return replace(pipeline, target=target)

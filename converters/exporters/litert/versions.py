@@ -1,6 +1,6 @@
 """The version of an operator that a use of it needs.
 
-A runtime that is too old refuses a version that it lacks. Told too low a version, it runs the
+A runtime that is too old refuses a version that it lacks. Given too low a version, it runs the
 operator as it then was, which may give other numbers.
 """
 
@@ -39,7 +39,7 @@ _BY_WEIGHTS = {
 def version_of(
     op: str, inputs: Sequence[Type], output: Type, options: Any, by_channel: bool
 ) -> int:
-    """For operands of at most four axes. `by_channel` says that the first has several scales."""
+    """The version for operands of up to four axes. With `by_channel`, the first has many scales."""
     needed = [_BY_DTYPE.get(op, {}).get(inputs[0].dtype.name, 1)]
     if op in _BY_WEIGHTS and inputs[0].dtype.kind == "f":
         needed.append(_BY_WEIGHTS[op].get(inputs[1].dtype.name, 1))

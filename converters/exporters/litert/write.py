@@ -1,4 +1,4 @@
-"""From a graph to a LiteRT model."""
+"""Writes a graph as a LiteRT model."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from jaxcross.converters.exporters.litert import file, layers, outputs, overwrites, quantised
-from jaxcross.converters.exporters.litert.graph import Parts, Subgraph
+from jaxcross.converters.exporters.litert.graph import ModelTables, Subgraph
 from jaxcross.converters.exporters.litert.kernels import KERNELS
 from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.ir.conditions import Axis, Condition, smallest_sizes
@@ -29,8 +29,8 @@ def write(model: Model, path: Path, for_gpu: bool = False) -> None:
 
 
 def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for_gpu: bool) -> None:
-    """Writes a signature for each, over the same buffers."""
-    parts = Parts(smallest_sizes([]))
+    """Writes one file with a signature for each model, all sharing their weights."""
+    parts = ModelTables(smallest_sizes([]))
     signatures = [_signature(parts, name, model, for_gpu) for name, model in models.items()]
     table = schema.ModelT(_SCHEMA_VERSION, parts.operator_codes(), parts.subgraphs, "jaxcross")
     table.signatureDefs = signatures
@@ -42,7 +42,7 @@ def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for
     file.save(table, parts.buffers, path)
 
 
-def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
+def _signature(parts: ModelTables, key: str, model: Model, for_gpu: bool) -> Any:
     parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
     g = _subgraph(parts, with_requirements(model.block, _conditions(model), named=False), "main")
     main, sides = g.table, []
@@ -59,9 +59,10 @@ def _signature(parts: Parts, key: str, model: Model, for_gpu: bool) -> Any:
 
 
 def _conditions(model: Model) -> list[Condition]:
-    """A signature's runner resizes every axis to what it is given, so fixed ones are checked too.
+    """The conditions that a signature checks, which include its fixed axes.
 
-    A model with no symbolic size has no checks, which a GPU or a microcontroller could not run.
+    A signature's runner resizes every axis to what it is given. A model with no symbolic size has
+    no checks, since a GPU or a microcontroller could not run them.
     """
     conditions, inputs = model.conditions(), zip(model.input_names, model.block.params, strict=True)
     fixed = [
@@ -73,7 +74,7 @@ def _conditions(model: Model) -> list[Condition]:
     return [*fixed, *conditions] if conditions else []
 
 
-def _subgraph(parts: Parts, block: Block, name: str) -> Subgraph:
+def _subgraph(parts: ModelTables, block: Block, name: str) -> Subgraph:
     g = Subgraph(parts, name)
     g.table.inputs = [g.tensor(param.type, "input") for param in block.params]
     g.tensors.update(zip(block.params, g.table.inputs, strict=True))

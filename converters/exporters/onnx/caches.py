@@ -1,4 +1,4 @@
-"""Ops on a cache as ONNX operators."""
+"""Writes the ops on a key-value cache as ONNX operators."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxcross.converters.exporters.onnx import layers
-from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import FLOAT32, Node
 from jaxcross.converters.ir.ops.caches import HIDDEN
 
 
-def _shown(g: Graph, bias: str, length: int) -> tuple[str, str]:
-    """How many keys there are up to the last that any query sees, and the bias for those."""
+def _keys_in_use(g: OnnxGraph, bias: str, length: int) -> tuple[str, str]:
+    """The number of keys up to the last that any query sees, and the bias for those keys."""
     if ("shown", bias) not in g.tensors:
         least = g.add(
             "Sub", layers.reduced(g, "ReduceMax", bias, [3], True), g.constant(HIDDEN, FLOAT32)
@@ -26,11 +26,11 @@ def _shown(g: Graph, bias: str, length: int) -> tuple[str, str]:
     return count, g.add("Slice", bias, g.constant([0]), count, g.constant([3]))
 
 
-def _cached_attention(g: Graph, node: Node, q: str, k: str, v: str, bias: str) -> str:
-    """Heads that share their keys are taken as one head with more queries."""
+def _cached_attention(g: OnnxGraph, node: Node, q: str, k: str, v: str, bias: str) -> str:
+    """Attends to the keys in use. Heads that share their keys become one head with more queries."""
     (_, heads, length, depth), (k_order, v_order) = node.args[0].shape, node.op["orders"]
     groups, keys = (node.args[1].shape[axis] for axis in k_order[1:3])
-    count, bias = _shown(g, bias, keys)
+    count, bias = _keys_in_use(g, bias, keys)
 
     def used(x: str, order: tuple[int, ...], *axes: int) -> str:
         part = g.add("Slice", x, g.constant([0]), count, g.constant([order[2]]))

@@ -22,7 +22,7 @@ _PAGE = 4096  # Large external weights start on a page, so that runtimes can map
 
 
 def save(proto: Any, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
-    """Writes a model that lacks its initialisers, with these as its initialisers."""
+    """Writes a model whose initialisers are still unset, with these weights as its initialisers."""
     tensors = _tensors(weights)
     if proto.ByteSize() + sum(x.nbytes + 128 for x in weights.values()) > PROTOBUF_LIMIT:
         _write_apart(tensors, path.with_name(path.name + DATA_SUFFIX))
@@ -32,7 +32,7 @@ def save(proto: Any, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
 def save_together(
     models: Mapping[Path, tuple[Any, Mapping[str, NDArray[Any]]]], data: Path
 ) -> None:
-    """Likewise several, with the weights of all in one file beside them."""
+    """Writes several such models, with the weights of all of them in one file, `data`."""
     tensors = {path: _tensors(weights) for path, (_, weights) in models.items()}
     _write_apart([pair for each in tensors.values() for pair in each], data, _LEAST_SHARED)
     for path, (proto, _) in models.items():
@@ -66,7 +66,7 @@ def _write(proto: Any, tensors: list[tuple[Any, NDArray[Any]]], path: Path) -> N
 
 
 def _heading(field: int, length: int) -> bytes:
-    """What stands before so many bytes in a protobuf message."""
+    """The tag and length that precede a field of `length` bytes in a protobuf message."""
     heading = bytearray([field << 3 | 2])
     while length > 0x7F:
         heading.append(length & 0x7F | 0x80)
@@ -75,7 +75,7 @@ def _heading(field: int, length: int) -> bytes:
 
 
 def _write_apart(tensors: list[tuple[Any, NDArray[Any]]], data: Path, least: int = _PAGE) -> None:
-    """Those of at least so many bytes. Equal ones are written once."""
+    """Moves tensors of at least `least` bytes to an external file. Equal ones are stored once."""
     written: dict[object, list[tuple[NDArray[Any], int]]] = {}
     with data.open("wb") as file:
         for tensor, array in (pair for pair in tensors if pair[1].nbytes >= least):

@@ -1,4 +1,4 @@
-"""The spellings that stay on the GPU in onnxruntime-web 1.31."""
+"""Workarounds that keep a graph on the GPU, and correct, in onnxruntime-web 1.31."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.exporters.onnx import target
-from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Type, Value, is_static
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Value, is_static
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.target import dtypes
 from jaxcross.converters.passes import extremes, guards, shaders
@@ -16,7 +16,7 @@ from jaxcross.converters.passes.rewriting import Rewriter, stepping
 
 
 def _both(g: Rewriter, x: Value, y: Value) -> Value:
-    """And is wrong where it repeats an operand along the last axis."""
+    """Builds a boolean And, as a product where the provider's And would broadcast wrongly."""
     if x.shape[-1:] == y.shape[-1:]:
         return g.each("and", x, y)
     return g.each("gt", g.each("mul", *(g.each("cast", v, dtype=FLOAT32) for v in (x, y))), 0)
@@ -27,14 +27,14 @@ def _and(g: Rewriter, node: Node) -> Value | None:
 
 
 def _or(g: Rewriter, node: Node) -> Value | None:
-    """It has And and Not."""
+    """Builds a boolean Or from And and Not, since the WebGPU provider has no Or."""
     if node.op.dtype != BOOL:
         return None
     return g.each("not", _both(g, *(g.each("not", x) for x in node.args)))
 
 
 def _floor_div(g: Rewriter, node: Node) -> Value | None:
-    """It has neither Mod nor BitwiseAnd, and a positive divisor needs neither."""
+    """Rounds a quotient by a positive divisor without Mod or BitwiseAnd, which WebGPU lacks."""
     divisor = node.args[1].const
     if divisor is None or not (divisor > 0).all():
         return None
@@ -42,7 +42,7 @@ def _floor_div(g: Rewriter, node: Node) -> Value | None:
 
 
 def _second_activation(g: Rewriter, node: Node) -> Value | None:
-    """It would be fused with the convolution in the place of the first."""
+    """Separates an activation from a ReLU before it, which the provider's fusion would drop."""
     (x,) = node.args
     if not guards.is_rectified(x):
         return None
@@ -51,14 +51,13 @@ def _second_activation(g: Rewriter, node: Node) -> Value | None:
 
 
 def _slice(g: Rewriter, node: Node) -> Value | None:
-    """It slices only floats, and gathers anything."""
+    """Slices non-floats by gathering, since the provider slices only floats."""
     (x,), bounds = node.args, slice_bounds(node.op)
     if x.dtype == FLOAT32 or not is_static((*x.shape, *(n for each in bounds for n in each))):
         return None
     for axis, places in enumerate(map(np.arange, *bounds)):
         if places.size != x.shape[axis]:
-            shape = (*x.shape[:axis], places.size, *x.shape[axis + 1 :])
-            x = g.call("take", Type(shape, x.dtype), x, g.constant(places, INT32), axis=axis)
+            x = g.take(x, g.constant(places, INT32), axis)
     return x
 
 
@@ -83,7 +82,7 @@ def _padded_at_end(g: Rewriter, node: Node) -> Value | None:
         return None
     batch, channels, height, width = op.shape
     taller = op.changed((batch, channels, height + 1, width), padding=((down, bottom), (0, right)))
-    return shaders.stretch(g, g.add_node(taller, node.args)[0], 2, 1, height + 1)
+    return g.slice(g.add_node(taller, node.args)[0], 2, 1, height + 1)
 
 
 _MENDS = {

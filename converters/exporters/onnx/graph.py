@@ -1,4 +1,4 @@
-"""Gathering the nodes of an ONNX graph."""
+"""Collects the nodes and weights of an ONNX graph."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ def element_type(dtype: Any) -> int:
 
 
 def described(name: str, of: Type) -> Any:
-    """An input or output of a graph. A symbolic size keeps its name."""
+    """The value info of a graph's input or output. A symbolic size keeps its name."""
     shape = [int(dim) if isinstance(dim, int | np.integer) else str(dim) for dim in of.shape]
     return helper.make_tensor_value_info(name, element_type(of.dtype), shape)
 
 
-class Graph:
-    """A tensor is its name.
+class OnnxGraph:
+    """An ONNX model as it is being written. Tensors are referred to by name.
 
     Attributes:
-        nodes: Those of the graph that is being written: the model's, a loop's or a branch's.
-        tensors: What that graph can see.
+        nodes: The nodes of the graph that is being written: the model's, a loop's or a branch's.
+        tensors: The tensors that this graph can see, by IR value or by how they were computed.
         weights: The model's initialisers, by name. They are not copied.
-        domains: Those of the operators so far.
+        domains: The domains of the operators used so far.
         origin: The node of the IR that is being written.
     """
 
@@ -50,7 +50,7 @@ class Graph:
         self._constants: dict[Hashable, str] = {}
 
     def fresh(self) -> str:
-        """A name for a tensor."""
+        """Makes an unused name for a tensor."""
         return unused(f"t{next(self._numbers)}", self._taken)
 
     def add(
@@ -67,7 +67,7 @@ class Graph:
         attributes: dict[str, Any],
         named: bool = True,
     ) -> list[str]:
-        """Adds an operator, and returns all its outputs. One that only converts is not `named`."""
+        """Adds an operator, and returns all its outputs. Mere conversions are not `named`."""
         keys = [(op, count, index, *inputs) for index in range(count)]
         if not attributes and keys and keys[0] in self.tensors:
             return [self.tensors[key] for key in keys]
@@ -104,7 +104,7 @@ class Graph:
 
     @contextlib.contextmanager
     def inside(self) -> Iterator[list[Any]]:
-        """Meanwhile nodes go to the list of a loop or branch."""
+        """Directs new nodes into a new list, for the body of a loop or branch."""
         outer = self.nodes, self.tensors
         self.nodes, self.tensors = [], self.tensors.new_child()
         try:
@@ -113,7 +113,7 @@ class Graph:
             self.nodes, self.tensors = outer
 
     def either(self, is_right: str, fast: str, slow: Callable[[], str], out: Type) -> str:
-        """The tensor `fast` if the flag says that it is right. Otherwise `slow` is computed."""
+        """Adds an If that gives `fast` when `is_right` holds, and otherwise computes `slow`."""
         branches = {}
         for name in ("then_branch", "else_branch"):
             with self.inside() as nodes:
@@ -123,7 +123,7 @@ class Graph:
         return self.add_many("If", [is_right], 1, branches)[0]
 
     def weight(self, key: Hashable, array: NDArray[Any]) -> str:
-        """A constant. Those with one key are stored once."""
+        """Adds an initialiser. Constants with the same key are stored once."""
         if key not in self._constants:
             self._constants[key] = self.fresh()
             self.weights[self._constants[key]] = array

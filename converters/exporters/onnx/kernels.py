@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.exporters.onnx import caches, layers, requiring, scatter
-from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import BOOL, INT32, Node
 
 Kernel = Callable[..., str]
@@ -40,7 +40,7 @@ def _bitwise(op: str) -> Kernel:
     return lambda g, node, *xs: g.add(op if node.op.dtype == BOOL else f"Bitwise{op}", *xs)
 
 
-def _floor_div(g: Graph, node: Node, x: str, y: str) -> str:
+def _floor_div(g: OnnxGraph, node: Node, x: str, y: str) -> str:
     divisor, by_sign = node.args[1].const, node.op.params.get("by_sign")
     if (
         g.opset >= 18
@@ -60,7 +60,7 @@ def _floor_div(g: Graph, node: Node, x: str, y: str) -> str:
     return g.add("Sub", towards_zero, g.cast(too_high, node.op.dtype))
 
 
-def _reduced(g: Graph, node: Node, op: str, x: str) -> str:
+def _reduced(g: OnnxGraph, node: Node, op: str, x: str) -> str:
     return layers.reduced(g, op, x, node.op["axes"], len(node.op.shape) == len(node.args[0].shape))
 
 
@@ -68,8 +68,8 @@ def _reduction(op: str) -> Kernel:
     return lambda g, node, x: _reduced(g, node, op, x)
 
 
-def _sum(g: Graph, node: Node, x: str) -> str:
-    """ONNX Runtime 1.32 saturates an int32 sum, where JAX wraps."""
+def _sum(g: OnnxGraph, node: Node, x: str) -> str:
+    """Sums int32 in int64, since ONNX Runtime 1.32 saturates an int32 sum where JAX wraps."""
     if node.op.dtype != INT32:
         return _reduced(g, node, "ReduceSum", x)
     return g.cast(_reduced(g, node, "ReduceSum", g.cast(x, np.int64)), INT32)
@@ -81,39 +81,39 @@ def _logical_reduction(op: str) -> Kernel:
     )
 
 
-def _reshape(g: Graph, node: Node, x: str) -> str:
-    """Without `allowzero`, a size of 0 would mean the operand's."""
+def _reshape(g: OnnxGraph, node: Node, x: str) -> str:
+    """Reshapes, with `allowzero` if a size may be 0. Otherwise 0 would copy the operand's size."""
     (shape,) = node.sizes
     zeros: dict[str, Any] = {"allowzero": 1} if shape.const is None or 0 in shape.const else {}
     return g.add("Reshape", x, g.wide(shape), **zeros)
 
 
-def _scalar(g: Graph, vector: str) -> str:
+def _scalar(g: OnnxGraph, vector: str) -> str:
     return g.add("Reshape", vector, g.constant([]))
 
 
-def _range(g: Graph, node: Node) -> str:
+def _range(g: OnnxGraph, node: Node) -> str:
     return g.add(
         "Range", g.constant(0, INT32), _scalar(g, g.read(*node.sizes)), g.constant(1, INT32)
     )
 
 
-def _size_of(g: Graph, node: Node, x: str) -> str:
+def _size_of(g: OnnxGraph, node: Node, x: str) -> str:
     return g.cast(g.add("Shape", x, start=node.op["axis"], end=node.op["axis"] + 1), INT32)
 
 
-def _rev(g: Graph, node: Node, x: str) -> str:
+def _rev(g: OnnxGraph, node: Node, x: str) -> str:
     axes = list(node.op["dimensions"])
     last, before_first = g.constant([-1] * len(axes)), g.constant([-(2**63)] * len(axes))
     return g.add("Slice", x, last, before_first, g.constant(axes), last)
 
 
-def _slice(g: Graph, node: Node, x: str) -> str:
+def _slice(g: OnnxGraph, node: Node, x: str) -> str:
     starts, limits, steps = map(g.wide, node.sizes)
     return g.add("Slice", x, starts, limits, g.constant(range(len(node.op.shape))), steps)
 
 
-def _pad_edges(g: Graph, node: Node, x: str, value: str) -> str:
+def _pad_edges(g: OnnxGraph, node: Node, x: str, value: str) -> str:
     (widths,) = node.sizes
     order = np.arange(widths.shape[0]).reshape(-1, 2).T.ravel()
     if widths.const is not None:
@@ -121,28 +121,28 @@ def _pad_edges(g: Graph, node: Node, x: str, value: str) -> str:
     return g.add("Pad", x, g.add("Gather", g.wide(widths), g.constant(order)), value)
 
 
-def _set_row(g: Graph, node: Node, x: str, row: str, index: str) -> str:
+def _set_row(g: OnnxGraph, node: Node, x: str, row: str, index: str) -> str:
     place = g.add("Reshape", g.wide(node.args[2]), g.constant([1, 1]))
     return g.add("ScatterND", x, place, g.add("Unsqueeze", row, g.constant([0])))
 
 
-def _cumsum(g: Graph, node: Node, x: str) -> str:
+def _cumsum(g: OnnxGraph, node: Node, x: str) -> str:
     return g.add("CumSum", x, g.constant(node.op["axis"]), reverse=int(node.op["reverse"]))
 
 
-def _number(g: Graph, node: Node, value: Any) -> str:
+def _number(g: OnnxGraph, node: Node, value: Any) -> str:
     return g.constant(value, node.op.dtype)
 
 
-def _logistic(g: Graph, node: Node, x: str) -> str:
-    """Between two grids it is always Sigmoid, of which ONNX Runtime makes a table."""
+def _logistic(g: OnnxGraph, node: Node, x: str) -> str:
+    """Writes Sigmoid, or exp where digits matter. Quantised, it is always Sigmoid: a table."""
     if not node.op.params.get("by_exp") or "grid" in node.op.params:
         return g.add("Sigmoid", x)
     return g.add("Reciprocal", g.add("Add", g.add("Exp", g.add("Neg", x)), _number(g, node, 1)))
 
 
-def _gelu(g: Graph, node: Node, x: str) -> str:
-    """Before it was an operator, in the spellings that ONNX Runtime fuses."""
+def _gelu(g: OnnxGraph, node: Node, x: str) -> str:
+    """Writes Gelu or, before opset 20, the decomposition that ONNX Runtime fuses."""
     if g.opset >= 20:
         return g.add("Gelu", x, approximate="tanh" if node.op["approximate"] else "none")
     if node.op["approximate"]:

@@ -7,26 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import FLOAT32, Node, Op
 from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 
 
-def reduced(g: Graph, op: str, x: str, axes: Sequence[int], keep: bool) -> str:
-    """A reduction. Its axes were an attribute before they were an input."""
+def reduced(g: OnnxGraph, op: str, x: str, axes: Sequence[int], keep: bool) -> str:
+    """Adds a reduction, with its axes as an attribute or an input as the opset requires."""
     if g.opset >= 18 or op == "ReduceSum":
         return g.add(op, x, g.constant(axes), keepdims=int(keep))
     return g.add(op, x, axes=list(axes), keepdims=int(keep))
 
 
-def activated(g: Graph, activation: str | None, x: str) -> str:
-    """ONNX Runtime fuses it with the layer before."""
+def activated(g: OnnxGraph, activation: str | None, x: str) -> str:
+    """Adds a layer's activation, if it has one. ONNX Runtime fuses the two."""
     if activation == "relu6":
         return g.add("Clip", x, g.constant(0, FLOAT32), g.constant(6, FLOAT32))
     return g.add("Relu", x) if activation else x
 
 
-def _matmul(g: Graph, node: Node, *xs: str) -> str:
+def _matmul(g: OnnxGraph, node: Node, *xs: str) -> str:
     op, rank = node.op, len(node.op.shape)
     flags = op["transpose_a"], op["transpose_b"]
     if rank == 2 and op.dtype == FLOAT32 and (len(xs) > 2 or any(flags)):
@@ -51,7 +51,7 @@ def convolving(node: Node) -> dict[str, Any]:
     return {"dilations": list(node.op["dilations"]), "group": groups, **_sliding(node.op)}
 
 
-def _channels_first(g: Graph, node: Node, *xs: str) -> str:
+def _channels_first(g: OnnxGraph, node: Node, *xs: str) -> str:
     op, layer = node.op, node.op["layer"]
     if layer == "max_pool":
         return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **_sliding(op))
@@ -65,12 +65,12 @@ def _channels_first(g: Graph, node: Node, *xs: str) -> str:
     return activated(g, op.params.get("activation"), y)
 
 
-def _layer_norm(g: Graph, node: Node, *xs: str) -> str:
+def _layer_norm(g: OnnxGraph, node: Node, *xs: str) -> str:
     return g.add("LayerNormalization", *xs, axis=-1, epsilon=node.op["epsilon"])
 
 
-def _rms_norm(g: Graph, node: Node, x: str, scale: str) -> str:
-    """Before it was an operator, in the spelling that ONNX Runtime fuses."""
+def _rms_norm(g: OnnxGraph, node: Node, x: str, scale: str) -> str:
+    """Writes RMSNormalization or, before opset 23, the decomposition that ONNX Runtime fuses."""
     if g.opset >= 23:
         return g.add("RMSNormalization", x, scale, axis=-1, epsilon=node.op["epsilon"])
     mean = reduced(g, "ReduceMean", g.add("Pow", x, g.constant(2, FLOAT32)), [-1], keep=True)
@@ -78,7 +78,7 @@ def _rms_norm(g: Graph, node: Node, x: str, scale: str) -> str:
     return g.add("Mul", g.add("Div", x, root), scale)
 
 
-def masked(g: Graph, op: Op, scores: str, bias: str) -> str:
+def masked(g: OnnxGraph, op: Op, scores: str, bias: str) -> str:
     """Attention's scores with its bias applied."""
     if op["masking"] is not Masking.REPLACES:
         scores = g.add("Add", scores, bias)
@@ -87,8 +87,11 @@ def masked(g: Graph, op: Op, scores: str, bias: str) -> str:
     return g.add("Where", g.add("LessOrEqual", bias, g.constant(ABSORBING, FLOAT32)), bias, scores)
 
 
-def _attention(g: Graph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
-    """The operator adds its mask. If a score may be NaN or huge, a branch does the work again."""
+def _attention(g: OnnxGraph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
+    """Writes the Attention operator, which can only add its mask.
+
+    If the mask must replace scores and a score may be NaN or huge, a branch recomputes the result.
+    """
     op, mask = node.op, bias
     if bias and node.args[3].shape[2:] != (node.args[0].shape[2], node.args[1].shape[2]):
         # ONNX Runtime 1.32 does not broadcast a mask along the queries or the keys.
@@ -112,8 +115,8 @@ def _attention(g: Graph, node: Node, q: str, k: str, v: str, *bias: str) -> str:
     return g.either(is_ordinary, y, spelled_out, op.outs[0])
 
 
-def _rotary_by_gather(g: Graph, op: Op, x: str, cos: str, sin: str) -> str:
-    """Four nodes where the model has ten, which counts in a step of one token."""
+def _rotary_by_gather(g: OnnxGraph, op: Op, x: str, cos: str, sin: str) -> str:
+    """Writes a rotary embedding in four nodes, not ten, which matters for single-token steps."""
     half, channels = op.shape[3] // 2, np.arange(op.shape[3])
     angle, side = np.divmod(channels, 2) if op["interleaved"] else np.divmod(channels, half)[::-1]
     if (key := ("angles", cos, sin, op["heads_axis"], op["interleaved"])) not in g.tensors:
@@ -126,7 +129,7 @@ def _rotary_by_gather(g: Graph, op: Op, x: str, cos: str, sin: str) -> str:
     return g.add("Add", g.add("Mul", x, g.tensors[key]), turned)
 
 
-def _rotary(g: Graph, node: Node, x: str, cos: str, sin: str) -> str:
+def _rotary(g: OnnxGraph, node: Node, x: str, cos: str, sin: str) -> str:
     op, interleaved = node.op, int(node.op["interleaved"])
     if g.opset < 23:
         return _rotary_by_gather(g, op, x, cos, sin)

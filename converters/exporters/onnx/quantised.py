@@ -1,4 +1,4 @@
-"""Layers in few bits as ONNX operators, in the forms for which ONNX Runtime has integer kernels."""
+"""Writes quantised layers in the forms for which ONNX Runtime has integer kernels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxcross.converters.exporters.onnx import layers
-from jaxcross.converters.exporters.onnx.graph import Graph, element_type
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph, element_type
 from jaxcross.converters.exporters.onnx.kernels import KERNELS as FLOAT_KERNELS
 from jaxcross.converters.ir.graph import FLOAT32, Node
 from jaxcross.converters.ir.ops.quantised import BLOCK, Grid, inner_node
@@ -35,20 +35,20 @@ ABILITIES = Abilities(
 )
 
 
-def _of_grid(g: Graph, grid: Grid) -> tuple[str, str]:
+def _of_grid(g: OnnxGraph, grid: Grid) -> tuple[str, str]:
     return g.constant(grid.scale, FLOAT32), g.constant(grid.zero, grid.dtype)
 
 
-def _quantise(g: Graph, x: str, grid: Grid) -> str:
+def _quantise(g: OnnxGraph, x: str, grid: Grid) -> str:
     return g.add("QuantizeLinear", x, *_of_grid(g, grid), named=False)
 
 
-def _dequantise(g: Graph, x: str, grid: Grid) -> str:
+def _dequantise(g: OnnxGraph, x: str, grid: Grid) -> str:
     return g.add("DequantizeLinear", x, *_of_grid(g, grid), named=False)
 
 
-def _to_floats(g: Graph, node: Node) -> str:
-    """Leaves the integer part of the graph.
+def _to_floats(g: OnnxGraph, node: Node) -> str:
+    """Writes a `dequantise`, as plain arithmetic if it is pinned.
 
     ONNX Runtime 1.32 moves a DequantizeLinear past reshapes, transposes and slices, and aborts if
     the body of a loop or branch reads their result. Before a layer that is to compute in floats,
@@ -62,8 +62,8 @@ def _to_floats(g: Graph, node: Node) -> str:
     return g.add("Mul", centred, g.constant(grid.scale, FLOAT32), named=False)
 
 
-def _weights(g: Graph, node: Node) -> tuple[str, str, str]:
-    """Levels, scales and the zero. Unsigned levels take a slower kernel that cannot saturate."""
+def _weights(g: OnnxGraph, node: Node) -> tuple[str, str, str]:
+    """A layer's levels, scales and zero point. If sums could saturate, the levels are unsigned."""
     levels, scales = node.args[1].const, node.args[2].const
     assert levels is not None
     assert scales is not None
@@ -74,8 +74,8 @@ def _weights(g: Graph, node: Node) -> tuple[str, str, str]:
     return unsigned, vector, g.constant(128, np.uint8)
 
 
-def _rectified(g: Graph, node: Node, y: str, grid: Grid) -> str:
-    """A layer's activation, where its grid does not see to it."""
+def _rectified(g: OnnxGraph, node: Node, y: str, grid: Grid) -> str:
+    """Clips a static layer's levels for its activation, unless its grid already does that."""
     activation, last = node.op.params.get("activation"), grid.zero + round(6 / grid.scale)
     last = min(255, last) if activation == "relu6" else 255
     if not activation or (grid.zero, last) == (0, 255):
@@ -83,7 +83,7 @@ def _rectified(g: Graph, node: Node, y: str, grid: Grid) -> str:
     return g.add("Clip", y, g.constant(grid.zero, np.uint8), g.constant(last, np.uint8))
 
 
-def _static_layer(g: Graph, node: Node) -> str:
+def _static_layer(g: OnnxGraph, node: Node) -> str:
     op, x, bias = node.op, g.read(node.args[0]), g.read(node.args[3])
     (levels, scales, zero), given, grid = _weights(g, node), op["input_grid"], op["grid"]
     if op["inner"] != "matmul":
@@ -102,7 +102,7 @@ def _static_layer(g: Graph, node: Node) -> str:
     return _rectified(g, node, _quantise(g, y, grid), grid)
 
 
-def _rounded_by_row(g: Graph, x: str) -> tuple[str, str, str]:
+def _rounded_by_row(g: OnnxGraph, x: str) -> tuple[str, str, str]:
     """Rounds each row of a matrix to a grid of its own. Layers that read one matrix share this.
 
     Returns the levels, a column of each row's scale, and two columns: the number that level 0 of
@@ -127,7 +127,7 @@ def _rounded_by_row(g: Graph, x: str) -> tuple[str, str, str]:
     return g.tensors[keys[0]], g.tensors[keys[1]], g.tensors[keys[2]]
 
 
-def _integer_product(g: Graph, node: Node, x: str, scale: str, zero: str) -> str:
+def _integer_product(g: OnnxGraph, node: Node, x: str, scale: str, zero: str) -> str:
     """Multiplies levels by a layer's weights, in the spelling that ONNX Runtime fuses."""
     levels, scales, weights_zero = _weights(g, node)
     sums = g.add(
@@ -137,7 +137,7 @@ def _integer_product(g: Graph, node: Node, x: str, scale: str, zero: str) -> str
     return g.add("Mul", floats, g.add("Mul", scale, scales, named=False), named=False)
 
 
-def _dynamic_layer(g: Graph, node: Node) -> str:
+def _dynamic_layer(g: OnnxGraph, node: Node) -> str:
     """A dense layer in which no row of the input has any effect on another.
 
     DynamicQuantizeLinear finds one range for all rows, so it serves only a single row. For more,
@@ -159,7 +159,7 @@ def _dynamic_layer(g: Graph, node: Node) -> str:
     return layers.activated(g, node.op.params.get("activation"), y)
 
 
-def _int4_dense(g: Graph, node: Node) -> str:
+def _int4_dense(g: OnnxGraph, node: Node) -> str:
     x, pairs, scales, *bias = map(g.read, node.args)
     outputs, blocks = node.args[2].shape
     # The runtime folds these two as it loads. A table of embeddings may be the same bytes.
@@ -180,7 +180,7 @@ def _int4_dense(g: Graph, node: Node) -> str:
     return layers.activated(g, node.op.params.get("activation"), y)
 
 
-def _on_levels(g: Graph, node: Node) -> str:
+def _on_levels(g: OnnxGraph, node: Node) -> str:
     inner, grid = inner_node(node), node.op["grid"]
     kind = inner.op.params.get("layer", inner.op.name)
     if kind in _MOVES:
@@ -191,15 +191,15 @@ def _on_levels(g: Graph, node: Node) -> str:
     return _quantise(g, FLOAT_KERNELS[inner.op.name](g, inner, *floats), grid)
 
 
-def _unpack(g: Graph, node: Node) -> str:
-    """In operators that the runtime folds as it loads, which it does not for DequantizeLinear."""
+def _unpack(g: OnnxGraph, node: Node) -> str:
+    """Widens weights with operators that the runtime folds as it loads, unlike DequantizeLinear."""
     levels, *scales = map(g.read, node.args)
     wide = g.add("Cast", levels, to=element_type(FLOAT32), named=False)
     return g.add("Mul", wide, *scales, named=False) if scales else wide
 
 
-# Unlike a float kernel, each reads the operands that it needs.
-KERNELS: dict[str, Callable[[Graph, Node], str]] = {
+# Unlike the float kernels, these read their operands themselves.
+KERNELS: dict[str, Callable[[OnnxGraph, Node], str]] = {
     "quantise": lambda g, node: _quantise(g, g.read(*node.args), node.op["grid"]),
     "dequantise": _to_floats,
     "clamp_levels": lambda g, node: g.add(

@@ -1,4 +1,4 @@
-"""Checks of the inputs' sizes as ONNX operators. ONNX has no assertion."""
+"""Writes the checks of the inputs' sizes as ONNX operators. ONNX has no assertion."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Block, Node, Value, is_static, readers
 
 _NOMINAL_SIZE = 16  # Stands for a symbolic size where arrays are compared by size.
 
 
-def require(g: Graph, node: Node, holds: str) -> str:
-    """Reshapes `holds` elements to one. The runtime's error gives the node's name.
+def require(g: OnnxGraph, node: Node, holds: str) -> str:
+    """Raises unless `holds` is 1, by reshaping that many elements to one.
 
+    The runtime's error gives the node's name, which therefore holds the message.
     OpenVINO would fold away the reverse, a reshape of one element to `holds`.
     """
     ones = g.add("Slice", g.constant([1, 1], INT32), g.constant([0]), g.cast(holds, np.int64))
@@ -26,10 +27,10 @@ def require(g: Graph, node: Node, holds: str) -> str:
 
 
 def carrier_of(block: Block) -> Value:
-    """The input or output that is to depend on the checks, so that no optimiser drops them.
+    """Chooses the input or output that will depend on the checks, so no optimiser drops them.
 
-    It is copied once, so it is the smallest. In a graph that updates a cache it is an input, as
-    the checks must come before the update.
+    That array gets copied, so the smallest is chosen. A graph that updates a cache uses an input,
+    since the checks must come before the update.
     """
     reads = readers(block)
     # The operand of `size_of` is read for its shape, which an optimiser may take from elsewhere.
@@ -45,7 +46,7 @@ def carrier_of(block: Block) -> Value:
     return min(edges, key=cost)
 
 
-def after_checks(g: Graph, x: str, of: Value, checks: Sequence[str]) -> str:
+def after_checks(g: OnnxGraph, x: str, of: Value, checks: Sequence[str]) -> str:
     """The same array as x, computed from the results of the `require` nodes."""
     ones = functools.reduce(lambda a, b: g.add("Mul", a, b), checks)
     one = g.add("ReduceProd", ones, keepdims=0)

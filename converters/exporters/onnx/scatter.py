@@ -1,4 +1,4 @@
-"""Adding rows up by their indices, in operators that cannot race.
+"""Writes `sum_rows`, a scatter-add, in ONNX operators that cannot race.
 
 ONNX Runtime's ScatterND splits the indices among its threads, which then lose each other's sums
 where an index repeats. ScatterElements is safe, and takes twenty times as long on wide rows. So
@@ -11,18 +11,16 @@ import math
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx.graph import Graph
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import Dim, Node, is_static
 
-_FEW_ELEMENTS = (
-    8192  # ScatterElements adds this many in the time that other spellings need to start.
-)
+_FEW_ELEMENTS = 8192  # ScatterElements adds this many in the time that other forms need to start.
 _NARROW = 24  # Sorting a row's index takes as long as scattering this many elements.
 _FEW_SUMS = 48  # Up to this many, a product with a one-hot matrix is faster than a sort.
 _CHUNK = 16  # How many of a long run's rows are added up before they are scattered.
 
 
-def sum_rows(g: Graph, node: Node, rows: str, indices: str) -> str:
+def sum_rows(g: OnnxGraph, node: Node, rows: str, indices: str) -> str:
     """The kernel of `sum_rows`. On a GPU it is always ScatterElements."""
     given, (count, *row) = node.args[0], node.op.shape
     width: Dim = math.prod(row)
@@ -37,14 +35,14 @@ def sum_rows(g: Graph, node: Node, rows: str, indices: str) -> str:
 
 
 class _Scatter:
-    """The spellings of one node."""
+    """The three ways to write one `sum_rows` node."""
 
-    def __init__(self, g: Graph, node: Node, rows: str, indices: str) -> None:
+    def __init__(self, g: OnnxGraph, node: Node, rows: str, indices: str) -> None:
         self._g, self._node, self._rows = g, node, rows
         self._indices = g.add("Reshape", indices, g.constant([-1]))
 
     def by_element(self) -> str:
-        """ONNX Runtime scatters twice as fast along the last axis as along the first."""
+        """Uses ScatterElements, along the last axis, where ONNX Runtime is twice as fast."""
         g, node = self._g, self._node
         zeros = g.add("Expand", g.constant(0, node.op.dtype), g.wide(*node.sizes))
         zeros, rows = (g.add("Transpose", x) for x in (zeros, self._rows))
@@ -53,7 +51,7 @@ class _Scatter:
         return g.add("Transpose", sums)
 
     def by_product(self) -> str:
-        """A NaN or an infinity would get into every sum, so those take the plain spelling."""
+        """Multiplies by a one-hot matrix. NaN or infinity would spread, so those fall back."""
         g, (out,) = self._g, self._node.op.outs
         one_hot = g.add("Gather", g.constant(np.eye(out.shape[0]), out.dtype), self._indices)
         sums = g.add("Gemm", one_hot, self._rows, transA=1)

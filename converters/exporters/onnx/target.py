@@ -1,4 +1,4 @@
-"""What ONNX has and ONNX Runtime gets right, in each operator set."""
+"""The ops that ONNX Runtime computes exactly in each opset, and workarounds for its faults."""
 
 from __future__ import annotations
 
@@ -44,17 +44,15 @@ _SINCE = {
 
 
 def _pad_edges(g: Rewriter, node: Node) -> Value | None:
-    """OpenVINO 2026.5 pads with 0 in the place of a value that is computed."""
-    x, value = node.args
-    if value.const is not None:
-        return None
-    zero, ones = g.constant(0, x.dtype), g.broadcast(g.constant(1, x.dtype), x.shape)
-    padded, inside = (g.apply(node.op, [each, zero])[0] for each in (x, ones))
-    return g.each("choose", padded, value, g.each("gt", inside, 0))
+    """Pads with a computed fill by selection, since OpenVINO 2026.5 would pad with 0."""
+    return guards.pad_by_selecting(g, node) if node.args[1].const is None else None
 
 
 def _attention(g: Rewriter, node: Node, **params: bool) -> Value | None:
-    """ONNX Runtime 1.32 gives zeros for a row that the lowest float masks. JAX gives the mean."""
+    """Raises a mask's fill from the lowest float to just above it.
+
+    ONNX Runtime 1.32 gives zeros for a row that the lowest float masks, where JAX gives the mean.
+    """
     q, k, v, *bias = node.args
     if not bias:
         return None
@@ -64,7 +62,7 @@ def _attention(g: Rewriter, node: Node, **params: bool) -> Value | None:
 
 
 def _erf(g: Rewriter, node: Node) -> Value:
-    """OpenVINO 2026.5's is right only to 2e-7, which near 0 leaves few digits."""
+    """Uses a series near 0, where OpenVINO 2026.5's Erf, right to 2e-7, has few correct digits."""
     (x,) = node.args
     square, series = g.each("mul", x, x), g.constant(-1 / 42, x.dtype)
     for coefficient in (1 / 10, -1 / 3, 1):
@@ -84,7 +82,7 @@ MENDS: dict[str, Step] = {
 }
 
 
-# The others are OpenVINO's. A pool after a layer has no guard of its own.
+# The second group loses NaN only in OpenVINO. A pool after a layer has no guard of its own.
 LOSES_NAN = LosesNan(("max_pool",), ("relu", "relu6", "max", "min", "exp", "logistic", "softmax"))
 
 
@@ -92,7 +90,7 @@ def _mend(block: Block) -> Block:
     inexact = tails.gates_into_convolutions(block)
 
     def logistic(g: Rewriter, node: Node) -> Value | None:
-        """ONNX Runtime's Sigmoid is right only to 6e-8, which is 17% of its value at -15."""
+        """Marks a sigmoid to be written with exp: ONNX Runtime's is 17% off at -15."""
         if g.original in inexact:
             return None
         return g.add_node(node.op.changed(by_exp=True), node.args)[0]
@@ -103,7 +101,7 @@ def _mend(block: Block) -> Block:
 
 @functools.cache
 def pipeline(opset: int) -> Pipeline:
-    """For one operator set, from 16 on."""
+    """The pipeline for one opset, from 16 on."""
     kernels = table(*_ALWAYS, *(row for since, row in _SINCE.items() if opset >= since))
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
     return Pipeline(

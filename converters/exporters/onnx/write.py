@@ -1,4 +1,4 @@
-"""From a graph to an ONNX model."""
+"""Writes a graph as an ONNX model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from onnx import helper
 
 from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.onnx import file, quantised, requiring
-from jaxcross.converters.exporters.onnx.graph import Graph, described
+from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
 from jaxcross.converters.passes.requiring import with_requirements
@@ -36,7 +36,7 @@ def _built(model: Model, opset: int) -> tuple[Any, dict[str, Any]]:
     for name in model.output_names:  # ONNX has one set of names for both.
         names.append(unused(name, names))
     output_names = names[len(block.params) :]
-    g = Graph(opset, names)
+    g = OnnxGraph(opset, names)
     results = _own(g, _run_checked(g, model))
     _rename(g.nodes, dict(zip(results, output_names, strict=True)))
     inputs, outputs = _described(names, block.params), _described(output_names, block.results)
@@ -64,7 +64,7 @@ def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
     return [described(name, value.type) for name, value in zip(names, values, strict=False)]
 
 
-def _run_checked(g: Graph, model: Model) -> list[str]:
+def _run_checked(g: OnnxGraph, model: Model) -> list[str]:
     """Writes the checks of the inputs' sizes, and then the model, which depends on them."""
     block, params = model.block, list(model.input_names)
     opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
@@ -82,7 +82,7 @@ def _run_checked(g: Graph, model: Model) -> list[str]:
     return results
 
 
-def _run(g: Graph, block: Block, params: Sequence[str]) -> list[str]:
+def _run(g: OnnxGraph, block: Block, params: Sequence[str]) -> list[str]:
     g.tensors.update(zip(block.params, params, strict=True))
     for node in block.nodes:
         g.origin, args = node, map(g.read, node.args)
@@ -96,8 +96,8 @@ def _run(g: Graph, block: Block, params: Sequence[str]) -> list[str]:
     return [g.read(result) for result in block.results]
 
 
-def _own(g: Graph, results: Sequence[str]) -> list[str]:
-    """Each output of a graph must be another tensor, and one that the graph itself makes."""
+def _own(g: OnnxGraph, results: Sequence[str]) -> list[str]:
+    """Copies results as needed, since a graph's outputs must be distinct and made by the graph."""
     made = {name for node in g.nodes for name in node.output}
     own: list[str] = []
     for name in results:
@@ -117,8 +117,8 @@ def _rename(nodes: Sequence[Any], names: dict[str, str]) -> None:
                 _rename(attribute.g.node, names)
 
 
-def _loop(g: Graph, node: Node, initial: list[str]) -> list[str]:
-    """ONNX's loop is given its first condition, and its body works out the next."""
+def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
+    """Writes a Loop, which is given its first condition. The body computes each later one."""
     condition, body = node.blocks
     (enters,) = _run(g, condition, initial)
     names, flag = [g.fresh() for _ in range(len(initial) + 2)], Value(Type((), BOOL))
@@ -139,7 +139,7 @@ def _loop(g: Graph, node: Node, initial: list[str]) -> list[str]:
     ]
 
 
-def _branch(g: Graph, node: Node, flag: list[str]) -> list[str]:
+def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
     graphs = {}
     for name, block in zip(("then_branch", "else_branch"), node.blocks, strict=True):
         with g.inside() as nodes:

@@ -1,4 +1,4 @@
-"""TensorFlow.js 4.22, on its webgl and webgpu back ends."""
+"""Workarounds for the webgl and webgpu back ends of TensorFlow.js 4.22."""
 
 from __future__ import annotations
 
@@ -21,28 +21,28 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, stepping
 _LIMIT = 1e20  # What WebGL's maxima and minima, and WebGPU's pooling, start from.
 
 
-def _really(g: Rewriter, floats: Value) -> Value:
-    """WebGPU's cast to float32 only renames the dtype. A product makes floats of it."""
+def _as_true_floats(g: Rewriter, floats: Value) -> Value:
+    """Multiplies by 1 after a cast to float32, which on WebGPU only relabels the dtype."""
     return g.shared(Op("mul", (floats.type,)), [floats, g.constant(1, FLOAT32)])[0]
 
 
 def _cast(g: Rewriter, node: Node) -> Value | None:
-    return _really(g, *node.outs) if node.op.dtype == FLOAT32 else None
+    return _as_true_floats(g, *node.outs) if node.op.dtype == FLOAT32 else None
 
 
 def _in_floats(g: Rewriter, node: Node) -> Value | None:
-    """WebGPU transposes only floats, also within a reduction."""
+    """Runs an op in float32, since WebGPU transposes only floats, also within a reduction."""
     op, (x,) = node.op, node.args
     if x.dtype == FLOAT32:
         return None
     name = {"reduce_and": "reduce_min", "reduce_or": "reduce_max"}.get(op.name, op.name)
-    floats = _really(g, g.each("cast", x, dtype=FLOAT32))
+    floats = _as_true_floats(g, g.each("cast", x, dtype=FLOAT32))
     y = g.call(name, Type(op.shape, FLOAT32), floats, **op.params)
     return g.each("gt", y, 0) if x.dtype == BOOL else g.each("cast", y, dtype=x.dtype)
 
 
 def _softmax(g: Rewriter, node: Node) -> Value | None:
-    """Its own maximum is too high for a row that is all masked, so that is taken off first."""
+    """Subtracts the row's maximum first. The kernel's own is too high for a fully masked row."""
     (x,) = node.args
     if not extremes.may_reach(x, _LIMIT):
         return None
@@ -53,7 +53,7 @@ def _softmax(g: Rewriter, node: Node) -> Value | None:
 
 
 def _padded_by_axis(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float) -> Value:
-    """For Conv3D, which has wasm's fault with SAME padding. Pad takes no five axes."""
+    """Pads Conv3D's input one axis at a time, since Pad does not take five axes."""
     for axis, pair in enumerate(widths, 1):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         rows = padded(g, g.reshape(x, (math.prod(before), size, math.prod(after))), [pair], fill)
@@ -62,7 +62,7 @@ def _padded_by_axis(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fi
 
 
 def _even_product(g: Rewriter, node: Node) -> Value | None:
-    """WebGL stores elements in pairs, and sums the spare one too, where other ops leave litter."""
+    """Pads an odd inner size. WebGL packs pairs, and would also sum the stale spare element."""
     op, (a, b, *bias) = node.op, node.args
     axes = (-2 if op["transpose_a"] else -1), (-1 if op["transpose_b"] else -2)
     size = a.shape[axes[0]]
@@ -70,10 +70,9 @@ def _even_product(g: Rewriter, node: Node) -> Value | None:
         return None
 
     def longer(x: Value, axis: int) -> Value:
-        shape, widths = list(x.shape), [(0, 0)] * len(x.shape)
-        shape[axis], widths[axis] = size + 1, (0, 1)
-        out = Type(tuple(shape), x.dtype)
-        return g.call("pad_edges", out, x, g.constant(0, x.dtype), widths=tuple(widths))
+        widths = [(0, 0)] * len(x.shape)
+        widths[axis] = (0, 1)
+        return g.pad(x, widths)
 
     return g.apply(op, [*map(longer, (a, b), axes), *bias])[0]
 

@@ -1,4 +1,4 @@
-"""Gathering the nodes of a graph model, in the JSON form of TensorFlow's GraphDef."""
+"""Collects the nodes of a graph model, in the JSON form of TensorFlow's GraphDef."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ UNPACKING = ("unpack", "dequantise")
 
 
 def attribute(value: Any) -> dict[str, Any]:
-    """A value as protobuf's JSON has it. A dict is in that form already."""
+    """Encodes an attribute as protobuf's JSON does. A dict is taken to be encoded already."""
     if isinstance(value, dict):
         return value
     if isinstance(value, list):
@@ -39,12 +39,12 @@ def attribute(value: Any) -> dict[str, Any]:
 
 
 @dataclass
-class Parts:
-    """What the model's graph shares with its functions.
+class SharedTables:
+    """The weights, functions and names that a model's graph shares with its functions.
 
     Attributes:
-        weights: By name. They are not copied.
-        packings: For the weights that are stored in fewer bits, what the manifest says of that.
+        weights: The weights by name. They are not copied.
+        packings: The manifest's `quantization` entry of each weight that is stored in fewer bits.
         with_lines: Whether each node says its `source`.
     """
 
@@ -62,14 +62,14 @@ class Parts:
         return name
 
 
-class Graph:
-    """The model's own graph, or a function's. A tensor is its name.
+class TfjsGraph:
+    """The model's own graph, or a function's. Tensors are referred to by name.
 
     Attributes:
         origin: The node of the IR that is being written.
     """
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: SharedTables) -> None:
         self.parts = parts
         self.nodes: list[dict[str, Any]] = []
         self.tensors: dict[Hashable, str] = {}
@@ -91,7 +91,7 @@ class Graph:
         return self.tensors[value] if value.const is None else self._weight(value, value.const)
 
     def given(self, value: Value) -> str:
-        """Sizes or a setting. A constant is kept apart from equal operands, which a GPU takes."""
+        """The tensor of sizes or a setting. A constant is not shared with data held on a GPU."""
         return self.read(value) if value.const is None else self.constant(value.const, value.dtype)
 
     def constant(self, elements: Any, dtype: Any = INT32) -> str:
@@ -100,7 +100,7 @@ class Graph:
         return self._weight((array.dtype, array.shape, array.tobytes()), array)
 
     def _packed(self, node: Node) -> str:
-        """TensorFlow.js widens it as it loads."""
+        """Adds a weight that is stored in fewer bits, and that TensorFlow.js widens as it loads."""
         (stored,), grid = node.args, node.op.params.get("grid")
         name = self._weight(stored, np.asarray(stored.const), FLOAT32)
         affine = {"min": -grid.zero * grid.scale, "scale": grid.scale} if grid else {}
@@ -108,7 +108,7 @@ class Graph:
         return name
 
     def _weight(self, key: Hashable, array: NDArray[Any], dtype: Any = None) -> str:
-        """Functions look their constants up by name, among the model's weights."""
+        """Adds a constant to the model's weights, where functions look it up by name."""
         parts = self.parts
         if key not in parts.weight_names:
             parts.weight_names[key] = parts.name(f"const_{len(parts.weights)}")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxcross.converters.exporters.tfjs.graph import UNPACKING, Graph
+from jaxcross.converters.exporters.tfjs.graph import UNPACKING, TfjsGraph
 from jaxcross.converters.ir.graph import FLOAT32, INT32, SMALL, Node, Op, Value, is_static
 
 Kernel = Callable[..., str]
@@ -53,7 +53,7 @@ def _sized(op: str) -> Kernel:
 
 
 def _reduction(op: str) -> Kernel:
-    def kernel(g: Graph, node: Node, x: str) -> str:
+    def kernel(g: TfjsGraph, node: Node, x: str) -> str:
         kept = len(node.op.shape) == len(node.args[0].shape)
         return g.add(op, x, g.constant(node.op["axes"]), keep_dims=kept)
 
@@ -66,20 +66,20 @@ def _cumulative(op: str) -> Kernel:
     )
 
 
-def _in_shape(g: Graph, vector: Value, shape: Sequence[int]) -> str:
+def _in_shape(g: TfjsGraph, vector: Value, shape: Sequence[int]) -> str:
     if vector.const is not None:
         return g.constant(vector.const.reshape(shape))
     return g.add("Reshape", g.read(vector), g.constant(shape))
 
 
-def _slice(g: Graph, node: Node, x: str) -> str:
+def _slice(g: TfjsGraph, node: Node, x: str) -> str:
     masks = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     unset: dict[str, Any] = dict.fromkeys(masks, 0)
     return g.add("StridedSlice", x, *map(g.given, node.sizes), **unset)
 
 
-def _choose(g: Graph, node: Node, *xs: str) -> str:
-    """wasm's Select takes a hundred times longer to broadcast an operand than its Mul does."""
+def _choose(g: TfjsGraph, node: Node, *xs: str) -> str:
+    """Writes Select. Operands are broadcast by Mul first, which on wasm is 100 times faster."""
     shape, operands = node.op.shape, list(zip(xs, node.args, strict=True))
     whole = [x for x, arg in operands[:2] if arg.shape == shape]
     is_large = not is_static(shape) or math.prod(shape) > SMALL
@@ -104,8 +104,8 @@ def _sliding(op: Op) -> dict[str, Any]:
     }
 
 
-def _layer(g: Graph, node: Node, op: str, xs: Sequence[str], fuses: bool, **given: Any) -> str:
-    """`xs` ends with the bias, if the node has one."""
+def _layer(g: TfjsGraph, node: Node, op: str, xs: Sequence[str], fuses: bool, **given: Any) -> str:
+    """Writes a layer with its bias and activation. `xs` ends with the bias, if there is one."""
     steps = [node.op["activation"].title()] if node.op.params.get("activation") else []
     has_bias = len(node.args) > 2
     if fuses and has_bias and op in _FUSED:
@@ -115,7 +115,7 @@ def _layer(g: Graph, node: Node, op: str, xs: Sequence[str], fuses: bool, **give
     return g.add(steps[0], y) if steps else y
 
 
-def _matmul(g: Graph, node: Node, *xs: str) -> str:
+def _matmul(g: TfjsGraph, node: Node, *xs: str) -> str:
     a, b = bool(node.op["transpose_a"]), bool(node.op["transpose_b"])
     if len(node.op.shape) > 2:
         return g.add("BatchMatMulV2", *xs, adj_x=a, adj_y=b)
@@ -130,7 +130,7 @@ def _convolution(op: str) -> Kernel:
     return lambda g, node, *xs: _layer(g, node, op, xs, True, **_sliding(node.op))
 
 
-def _conv2d_transpose(g: Graph, node: Node, x: str, kernel: str, *bias: str) -> str:
+def _conv2d_transpose(g: TfjsGraph, node: Node, x: str, kernel: str, *bias: str) -> str:
     xs = [g.given(*node.sizes), kernel, x, *bias]
     return _layer(g, node, "Conv2DBackpropInput", xs, False, **_sliding(node.op))
 

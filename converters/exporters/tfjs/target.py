@@ -1,4 +1,4 @@
-"""TensorFlow.js 4.22, on its cpu and wasm back ends.
+"""The ops that TensorFlow.js 4.22 computes exactly on cpu and wasm, and workarounds.
 
 What the table leaves out for bool, and `log1p` and `erf`, is wrong or inexact on one of the two.
 BitwiseAnd is listed by the converter, but the graph executor cannot find its operands.
@@ -19,28 +19,26 @@ from jaxcross.converters.passes.emptiness import never_empty
 from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.shaders import EXACT_IN_FLOAT
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
 FLOAT = dtypes("float32")
 ALL = BOOL | INT | FLOAT
 
-# float32 holds every integer up to this one.
-_EXACT_IN_FLOAT = 2**24
-
 
 def _floor_div(g: Rewriter, node: Node) -> Value:
-    """wasm divides integers as float32, but its remainder is exact."""
+    """Corrects wasm's integer division, which goes through float32, with its exact remainder."""
     x, y = node.args
     multiple, known = g.each("sub", x, g.each("floor_mod", x, y)), y.const
-    if known is not None and np.all((known >= 2**31 // _EXACT_IN_FLOAT) & (known & known - 1 == 0)):
+    if known is not None and np.all((known >= 2**31 // EXACT_IN_FLOAT) & (known & known - 1 == 0)):
         return g.each("floor_div", multiple, y)
     short = g.each("sub", multiple, g.each("small_mul", node.outs[0], y))
     return g.each("add", node.outs[0], g.each("floor_div", short, y))
 
 
 def _pow(g: Rewriter, node: Node) -> Value | None:
-    """JavaScript takes 1 to the power NaN, and 1 or -1 to an infinite power, as NaN."""
+    """Corrects 1 to the power NaN, and 1 or -1 to an infinite power: NaN in JavaScript."""
     x, y = node.args
     if (y.scalar is not None and np.isfinite(y.scalar)) or (
         x.scalar is not None and abs(x.scalar) != 1
@@ -51,14 +49,14 @@ def _pow(g: Rewriter, node: Node) -> Value | None:
 
 
 def _sin(g: Rewriter, node: Node) -> Value:
-    """wasm adds a whole turn to a negative angle, and so loses the digits of a small one."""
+    """Takes the sine of |x|, as wasm adds a turn to a negative angle and so loses digits."""
     (x,) = node.args
     y = g.each("sin", g.each("abs", x))
     return g.each("choose", g.each("neg", y), y, g.each("lt", x, 0))
 
 
 def _slice(g: Rewriter, node: Node) -> Value | None:
-    """wasm's StridedSlice takes every tensor for float32 once it has to step."""
+    """Gathers a strided slice of non-floats, which wasm's StridedSlice would read as float32."""
     op, (x,) = node.op, node.args
     if op.dtype == FLOAT32 or all(step == 1 for step in op["strides"] or ()):
         return None
@@ -72,15 +70,14 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
             places = g.each(
                 "add", g.each("small_mul", g.call("range", Type((count,), INT32)), stride), first
             )
-            shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-            x = g.call("take", Type(shape, x.dtype), x, places, axis=axis)
+            x = g.take(x, places, axis)
     return x
 
 
 def _pad_edges(g: Rewriter, node: Node) -> Value | None:
-    """wasm passes the value through float32."""
+    """Pads integers with 0 and adds the fill, since wasm passes a fill through float32."""
     x, value = node.args
-    if x.dtype != INT32 or (value.scalar is not None and abs(int(value.scalar)) <= _EXACT_IN_FLOAT):
+    if x.dtype != INT32 or (value.scalar is not None and abs(int(value.scalar)) <= EXACT_IN_FLOAT):
         return None
     (padded,) = g.apply(node.op, [g.each("sub", x, value), g.constant(0, INT32)])
     return g.each("add", padded, value)

@@ -1,4 +1,4 @@
-"""From a graph to a TensorFlow.js graph model."""
+"""Writes a graph as a TensorFlow.js graph model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.arrays import pieces
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, Graph, Parts
+from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, SharedTables, TfjsGraph
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS
 from jaxcross.converters.ir.graph import Block, Node, Value, is_static
 from jaxcross.converters.passes.requiring import with_requirements
@@ -29,8 +29,8 @@ def write(model: Model, folder: Path, with_lines: bool = False) -> None:
 
 
 def write_graphs(models: Mapping[str, Model], folder: Path, with_lines: bool) -> None:
-    """Writes each one's `model.json` in a folder of its name, and their shards above those."""
-    parts = Parts(with_lines=with_lines)
+    """Writes each `model.json` in a folder named after its model, and shared shards above."""
+    parts = SharedTables(with_lines=with_lines)
     contents = {name: _content(model, parts) for name, model in models.items()}
     size = sum(array.nbytes for array in parts.weights.values())
     check_size(size, *WASM_LIMIT)
@@ -47,9 +47,9 @@ def write_graphs(models: Mapping[str, Model], folder: Path, with_lines: bool) ->
         (folder / name / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
 
 
-def _content(model: Model, parts: Parts) -> dict[str, Any]:
+def _content(model: Model, parts: SharedTables) -> dict[str, Any]:
     block, parts.functions, parts.taken = model.block, [], set(parts.weights)
-    g = Graph(parts)
+    g = TfjsGraph(parts)
     inputs, outputs = (
         [parts.name(n) for n in ns] for ns in (model.input_names, model.output_names)
     )
@@ -96,7 +96,7 @@ def _shape(x: Value) -> dict[str, Any]:
     return {"dim": [{"size": str(dim) if is_static([dim]) else "-1"} for dim in x.shape]}
 
 
-def _run_checked(g: Graph, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def _run_checked(g: TfjsGraph, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores."""
     block = model.block
     opening = with_requirements(replace(block, nodes=[]), model.conditions(), named=False).nodes
@@ -106,7 +106,7 @@ def _run_checked(g: Graph, model: Model, inputs: Sequence[str], outputs: Sequenc
     _run(g, block, inputs, outputs)
 
 
-def _run(g: Graph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def _run(g: TfjsGraph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     g.tensors.update(zip(block.params, inputs, strict=True))
     for node in (each for each in block.nodes if each.op.name not in UNPACKING):
         g.origin, args = node, [g.read(arg) for arg in node.args]
@@ -119,14 +119,14 @@ def _run(g: Graph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) 
         g.add("Identity", g.read(result), name=name)
 
 
-def _control_flow(g: Graph, node: Node, args: Sequence[str]) -> str:
+def _control_flow(g: TfjsGraph, node: Node, args: Sequence[str]) -> str:
     first, second = (_function(g.parts, block) for block in node.blocks)
     if node.op.name == "while":
         return g.add("StatelessWhile", *args, cond=first, body=second)
     return g.add("StatelessIf", *args, then_branch=first, else_branch=second)
 
 
-def _function(parts: Parts, block: Block) -> dict[str, Any]:
+def _function(parts: SharedTables, block: Block) -> dict[str, Any]:
     """Adds a block to the library, and returns the attribute that names it."""
 
     def declared(kind: str, values: Sequence[Value]) -> list[dict[str, str]]:
@@ -136,7 +136,7 @@ def _function(parts: Parts, block: Block) -> dict[str, Any]:
         ]
 
     g, inputs, outputs = (
-        Graph(parts),
+        TfjsGraph(parts),
         declared("arg", block.params),
         declared("result", block.results),
     )
