@@ -127,11 +127,11 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._process.pid, signal.SIGUSR1)  # Makes the worker print its stack.
             time.sleep(0.1)
-            return TimedOut(self._ended(f"Stopped at the time limit of {self._limit:g} s"))
+            return TimedOut(*self._ended(f"Stopped at the time limit of {self._limit:g} s"))
         if (over := self._measure() - self._memory_limit) > 0 and over > self._mapped_inputs():
             limit = f"{self._memory_limit / 2**30:.3g} GiB"
             cause = f"Out of memory: the worker passed its --memory_limit of {limit}"
-            return Died(self._ended(f"{cause} and was killed (SIGKILL)"))
+            return Died(*self._ended(f"{cause} and was killed (SIGKILL)"), -signal.SIGKILL)
         return None
 
     def stop(self) -> None:
@@ -178,19 +178,19 @@ class Worker:
     def _death(self) -> Died:
         code = self._process.returncode
         if code is None:
-            return Died(self._ended("The worker closed its connection"))
+            return Died(*self._ended("The worker closed its connection"))
         if code >= 0:
-            return Died(self._ended(f"The worker exited with code {code}"))
+            return Died(*self._ended(f"The worker exited with code {code}"), code)
         known = -code in set(signal.Signals)
         name = signal.Signals(-code).name if known else f"signal {-code}"
         hint = "often for lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
-        return Died(self._ended(f"The worker was killed by {name} ({hint})"), -code)
+        return Died(*self._ended(f"The worker was killed by {name} ({hint})"), code)
 
-    def _ended(self, cause: str) -> str:
-        """Stops the worker, and returns a message with the cause and the end of the log."""
+    def _ended(self, cause: str) -> tuple[str, str]:
+        """Stops the worker, and returns a summary of its end and the tail of its log."""
         tail = logs.tail(self._log if self._log.exists() else self._folder / "start.log")
         self.stop()
-        return f"{cause}{self._doing}." + (f" Its log ends:\n{tail}" if tail else "")
+        return f"{cause}{self._doing}.", tail
 
 
 def _answer(question: Question) -> Done | Raised:

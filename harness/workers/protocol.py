@@ -106,27 +106,42 @@ class Raised(_Unfinished):
 
 
 @dataclass(frozen=True)
-class Died(_Unfinished):
-    """The worker died, or was killed for its memory. The message ends with the tail of its log.
+class _Lost(_Unfinished):
+    """What the failures that end a worker share.
 
     Attributes:
-        signal_number: The signal that ended the worker, unless jaxcross sent it.
+        summary: The cause, and what the task was doing.
+        log_tail: The worker's last lines of output, with its stack if it printed one.
     """
 
-    message: str
-    signal_number: int | None = None
+    summary: str
+    log_tail: str = ""
 
     @property
-    def of_bad_memory(self) -> bool:
-        """Whether the signal is one that a corrupted heap gives."""
-        return self.signal_number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
+    def message(self) -> str:
+        """The summary and the end of the log."""
+        return f"{self.summary} Its log ends:\n{self.log_tail}" if self.log_tail else self.summary
 
 
 @dataclass(frozen=True)
-class TimedOut(_Unfinished):
-    """The worker was killed at the time limit. The message shows where it stood."""
+class Died(_Lost):
+    """The worker died, or was killed for its memory.
 
-    message: str
+    Attributes:
+        exit_code: The process's, which is negative for a signal. None if it is not known.
+    """
+
+    exit_code: int | None = None
+
+    @property
+    def of_bad_memory(self) -> bool:
+        """Whether the worker ended with a signal that a corrupted heap gives."""
+        return self.exit_code in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS)
+
+
+@dataclass(frozen=True)
+class TimedOut(_Lost):
+    """The worker was killed at the time limit."""
 
 
 @dataclass(frozen=True)
