@@ -177,7 +177,8 @@ def fault(judge: Judge, column: str) -> str | None:
     """
     program = judge.script.program([inputs for inputs, _ in judge.trials])
     with _column(column) as converter, tempfile.TemporaryDirectory() as folder:
-        if converter.static_only and judge.script.is_symbolic:
+        restrictions = converter.column.runtime.restrictions(converter.values)
+        if restrictions.static_only and judge.script.is_symbolic:
             return None
         try:
             converter.convert(program, Path(folder))

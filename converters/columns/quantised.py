@@ -11,8 +11,7 @@ from jaxcross.converters.exporters.precisions import INTEGER_IO, MODE, Precision
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.quantising.quantiser import Calibration, Quantiser
-from jaxcross.converters.quantising.recipe import Precision as LayerPrecision
-from jaxcross.converters.quantising.recipe import Recipe
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe
 from jaxcross.converters.quantising.summary import Summary
 
 _SMALL_FILE = 2**21

@@ -14,8 +14,7 @@ from typing import Any
 
 from jaxcross.converters import base
 from jaxcross.converters.options import ColumnOption
-from jaxcross.converters.quantising.recipe import Precision as LayerPrecision
-from jaxcross.converters.quantising.recipe import Recipes
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipes
 
 # A record that offers this option, with a default of its own, makes its columns lossy.
 MIN_SNR_DB = ColumnOption(

@@ -173,5 +173,5 @@ def _converter_info(column: Column) -> ConverterInfo:
         runtime=parts.runtime.name,
         format_title=parts.format.title,
         runtime_title=parts.runtime.title,
-        searchable=parts.precision is not None,
+        searchable=parts.precision is not None and parts.precision.has_integers,
     )

@@ -20,8 +20,9 @@ def program_of(fn, inputs, weights=(), shapes=None, **fields):
     return Program("test", lambda w, *x: fn(*w, *x), list(weights), list(specs), **fields)
 
 
-def started(name, **options):
+def started(name, threads=1, **options):
     converter = new_converter(name, options)
+    converter.threads = threads
     if reason := converter.missing():
         pytest.skip(reason)
     converter.start()

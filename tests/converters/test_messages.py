@@ -51,7 +51,7 @@ def test_a_runtime_error_loses_its_stack_and_source_paths(name, tmp_path):
 def test_an_openvino_error_loses_its_source_paths(tmp_path):
     converter = started("onnx@openvino")
     converter.convert(program_of(lambda w, x: [x @ w], [floats(2, 8)], [floats(8, 8)]), tmp_path)
-    (tmp_path / "model.bin").write_bytes(b"cut")
+    (tmp_path / "model.onnx").write_bytes(b"cut")
     with pytest.raises(RuntimeError, match=r"\.cpp") as raised:
         converter.load(tmp_path)
     cause = converter.summarize(raised.value)

@@ -79,6 +79,6 @@ def test_a_name_that_is_taken_is_an_error():
 @pytest.mark.parametrize("name", ["onnx+int3", "tfjs@openvino", "LiteRT+fp16@gpu"])
 def test_a_combination_that_does_not_exist_lists_those_that_do(name):
     with pytest.raises(
-        jaxcross.UsageError, match=r"are: onnx, onnx\+fp16, .* onnx@openvino, litert,"
+        jaxcross.UsageError, match=r"are: onnx, onnx\+fp16, .* onnx@openvino, .* litert,"
     ):
         select_columns(CATALOG, [name])
