@@ -11,7 +11,7 @@ from jaxcross.harness.zoo.weights import random_images, random_weights
 FEATURES = 24
 
 
-class Block(nnx.Module):
+class ConvNextBlock(nnx.Module):
     """A depthwise convolution and an MLP, beside a shortcut."""
 
     def __init__(self, rngs: nnx.Rngs) -> None:
@@ -30,7 +30,7 @@ class ConvNext(nnx.Module):
     def __init__(self, rngs: nnx.Rngs) -> None:
         self.patches = nnx.Conv(3, FEATURES, (4, 4), strides=4, rngs=rngs)
         self.norm = nnx.BatchNorm(FEATURES, rngs=rngs)
-        self.blocks = nnx.Sequential(Block(rngs), Block(rngs))
+        self.blocks = nnx.Sequential(ConvNextBlock(rngs), ConvNextBlock(rngs))
         self.dropout = nnx.Dropout(0.2)
         self.head = nnx.Linear(FEATURES, 10, rngs=rngs)
 

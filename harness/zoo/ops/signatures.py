@@ -40,7 +40,7 @@ def scalars() -> ModelHarness:
 
 
 def unused_input() -> ModelHarness:
-    """One input is not read, another is returned as it is, and one output comes twice."""
+    """An input is not read, another is returned as it is, and an output comes twice."""
 
     def fn(_: jax.Array, x: jax.Array) -> Any:
         doubled = 2 * x

@@ -20,7 +20,7 @@ def _norm(name: str) -> nn.LayerNorm:
     return nn.LayerNorm(1e-5, use_fast_variance=False, name=name)
 
 
-class Block(nn.Module):
+class Gpt2Block(nn.Module):
     """A pre-norm transformer block."""
 
     @nn.compact
@@ -41,7 +41,7 @@ class Gpt2(nn.Module):
         x = words(ids) + places(jnp.arange(ids.shape[1]))
         mask = nn.make_causal_mask(ids, dtype=bool)
         for index in range(LAYERS):
-            x = Block(name=f"transformer.h.{index}")(x, mask)
+            x = Gpt2Block(name=f"transformer.h.{index}")(x, mask)
         logits: jax.Array = words.attend(_norm("transformer.ln_f")(x))
         return logits
 

@@ -22,7 +22,7 @@ def _norm(name: str) -> Callable[[jax.Array], jax.Array]:
     return nn.LayerNorm(1e-12, use_fast_variance=False, name=f"{name}.LayerNorm")
 
 
-class Layer(nn.Module):
+class BertBlock(nn.Module):
     """A post-norm transformer block."""
 
     @nn.compact
@@ -48,7 +48,7 @@ class MiniLm(nn.Module):
         x = _norm("embeddings")(x + embed("position", POSITIONS, jnp.arange(ids.shape[1])))
         is_real = mask != 0
         for index in range(LAYERS):
-            x = Layer(name=f"encoder.layer.{index}")(x, is_real[:, None, None, :])
+            x = BertBlock(name=f"encoder.layer.{index}")(x, is_real[:, None, None, :])
         # The original takes the mean. Once normalised, the sum is the same.
         pooled = jnp.where(is_real[..., None], x, 0).sum(axis=1)
         length: jax.Array = jnp.linalg.norm(pooled, axis=-1, keepdims=True)

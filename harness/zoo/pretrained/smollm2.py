@@ -28,7 +28,7 @@ def _rotate(x: jax.Array, positions: jax.Array) -> jax.Array:
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
 
 
-class Layer(nn.Module):
+class LlamaBlock(nn.Module):
     """A pre-norm block with a gated MLP."""
 
     @nn.compact
@@ -58,7 +58,7 @@ class SmolLm2(nn.Module):
         words = nn.Embed(VOCABULARY, FEATURES, name="model.embed_tokens")
         x = words(tokens[None])
         for index in range(LAYERS):
-            x = Layer(name=f"model.layers.{index}")(x, positions)
+            x = LlamaBlock(name=f"model.layers.{index}")(x, positions)
         return {"logits": words.attend(nn.RMSNorm(1e-5, name="model.norm")(x))[0]}
 
 

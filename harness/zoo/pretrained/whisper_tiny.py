@@ -24,7 +24,7 @@ def _norm(name: str) -> nn.LayerNorm:
     return nn.LayerNorm(1e-5, use_fast_variance=False, name=name)
 
 
-class Layer(nn.Module):
+class WhisperBlock(nn.Module):
     """A pre-norm block. One that `decodes` also attends to the audio."""
 
     decodes: bool
@@ -63,14 +63,16 @@ class Whisper(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, hears: bool) -> Any:
         seen = self.variable("cache", "seen", lambda: jnp.zeros((), jnp.int32))
-        decoder = [Layer(True, name=f"model.decoder.layers.{index}") for index in range(LAYERS)]
+        decoder = [
+            WhisperBlock(True, name=f"model.decoder.layers.{index}") for index in range(LAYERS)
+        ]
         if hears:
             for number in (1, 2):
                 conv = nn.Conv(FEATURES, 3, number, 1, name=f"model.encoder.conv{number}")
                 x = nn.gelu(conv(x), approximate=False)
             x += nn.Embed(FRAMES // 2, FEATURES, name="model.encoder.embed_positions").embedding
             for index in range(LAYERS):
-                x = Layer(False, name=f"model.encoder.layers.{index}")(x)
+                x = WhisperBlock(False, name=f"model.encoder.layers.{index}")(x)
             x, seen.value = _norm("model.encoder.layer_norm")(x), jnp.zeros((), jnp.int32)
             for layer in decoder:
                 layer(x)

@@ -19,7 +19,7 @@ def padding_mask(tokens: jax.Array) -> jax.Array:
     return (tokens != PAD)[:, None, None, :]
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     """Self-attention, attention to an encoder's output if there is one, and an MLP."""
 
     decode: bool = False
@@ -63,6 +63,6 @@ class Transformer(nn.Module):
         angles = positions[:, None] * np.geomspace(1, 1e-4, FEATURES // 2, dtype=np.float32)
         x += jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
         for _ in range(LAYERS):
-            x = Block(self.decode)(x, mask, memory, memory_mask)
+            x = AttentionBlock(self.decode)(x, mask, memory, memory_mask)
         normalised: jax.Array = nn.LayerNorm()(x)
         return normalised
