@@ -23,11 +23,11 @@ class Outlook(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Answer:
-    """One model.
+    """What a run says of one model.
 
     Attributes:
-        formats: Its cells in each of the run's formats, by the format's title.
-        changes: How it differs from the baseline.
+        formats: The model's cells in each of the run's formats, by the format's title.
+        changes: How the model differs from the baseline.
     """
 
     example: str
@@ -36,12 +36,12 @@ class Answer:
 
     @cached_property
     def cells(self) -> list[CellResult]:
-        """Its cells, format by format."""
+        """The model's cells, format by format."""
         return [cell for cells in self.formats.values() for cell in cells]
 
     @property
     def outlook(self) -> Outlook:
-        """The best that any of its cells offers."""
+        """The best that any of the model's cells offers."""
         return outlook(self.cells)
 
     @property
@@ -130,8 +130,8 @@ class Pick:
     """The best cell by one measure.
 
     Attributes:
-        figure: Its size or latency, in words.
-        tied: The cells whose latency cannot be told from its own.
+        figure: The cell's size or latency, in words.
+        tied: The cells whose latency cannot be told from this cell's.
     """
 
     cell: CellResult
@@ -150,7 +150,7 @@ def smallest(cells: Sequence[CellResult]) -> list[Pick]:
 
 
 def fastest(cells: Sequence[CellResult]) -> list[Pick]:
-    """Likewise the fastest. Of tied cells, one without a caveat is named."""
+    """The fastest file that passes with no caveat, and then any faster one that has a caveat."""
 
     def best(among: Sequence[CellResult]) -> Pick | None:
         timed = [(c, c.timing.median_seconds) for c in ranking.fastest(among) if c.timing]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jaxcross.reports import matrix, remedies, words
-from jaxcross.reports.remedies import Step
+from jaxcross.reports.remedies import Remedy
 from jaxcross.reports.results import (
     Caveat,
     CaveatKind,
@@ -34,16 +34,16 @@ _MAX_NAMED = 3
 
 @dataclass(frozen=True)
 class Case:
-    """One cell of a cause, with its own message and advice.
+    """A cell that belongs to a cause, with its own message and advice.
 
     Attributes:
-        new: Whether it fails the gate.
-        reason: Why the baseline expects it, which may be empty. None if it does not.
+        new: Whether the cell fails the gate.
+        reason: The baseline's reason for expecting the failure, maybe empty. None if unexpected.
     """
 
     cell: CellResult
     message: str
-    steps: list[Step]
+    steps: list[Remedy]
     new: bool
     reason: str | None = None
 
@@ -63,7 +63,7 @@ class Cause:
 
     @property
     def new(self) -> bool:
-        """Whether it fails the gate."""
+        """Whether any of the cells fails the gate."""
         return any(case.new for case in self.cases)
 
     @property
@@ -73,17 +73,17 @@ class Cause:
 
     @property
     def is_caveat(self) -> bool:
-        """Whether its cells pass."""
+        """Whether the cause is a caveat on cells that pass."""
         return self.cases[0].cell.status == Status.PASS
 
     @property
     def message(self) -> str:
-        """That of its first cell. The others differ from it at most in particulars."""
+        """The first cell's message. The other cells' differ at most in numbers and paths."""
         return self.cases[0].message
 
     @property
     def title(self) -> words.Phrase:
-        """Such as "`iree` cannot convert 6 models"."""
+        """A heading, such as "`iree` cannot convert 6 models"."""
         examples = list(dict.fromkeys(case.cell.example for case in self.cases))
         converters = list(dict.fromkeys(case.cell.converter for case in self.cases))
         status = self.cases[0].cell.status
@@ -98,7 +98,7 @@ class Cause:
 
     @property
     def advice(self) -> words.Phrase:
-        """What helps every one of its cells or, if nothing does, what helps the first."""
+        """The remedies that help every cell or, if none does, those for the first cell."""
         first, *others = (case.steps for case in self.cases)
         shared = [step for step in first if all(step in steps for steps in others)]
         culprits = {_first_culprit(case.cell) for case in self.cases}
@@ -109,7 +109,10 @@ class Cause:
 
 
 def find(results: Results) -> list[Cause]:
-    """What fails the gate is first, then what keeps a model from shipping, then the commonest."""
+    """Finds a run's causes, the most pressing first.
+
+    What fails the gate comes first, then what keeps a model from shipping, then the commonest.
+    """
     table = set(matrix.places(results))
     results = replace(results, cells=tuple(c for c in results.cells if _place(c) in table))
     shipping = {cell.example for cell in results.cells if cell.status == Status.PASS}

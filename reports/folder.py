@@ -21,10 +21,10 @@ OUR_FOLDERS = ("logs", "artifacts", "repro")
 
 @dataclass(frozen=True)
 class Part:
-    """A results file, and what it holds.
+    """A results file with its records: one of the parts of a merge, or a whole run.
 
     Attributes:
-        temporary: Whether its files may be moved rather than copied.
+        temporary: Whether the part's files may be moved rather than copied.
     """
 
     path: Path
@@ -43,12 +43,12 @@ class Part:
         return None
 
     def files(self) -> set[Path]:
-        """Every file and folder that its cells name."""
+        """Every file and folder that the part's cells name."""
         named = (name for cell in self.results.cells for name in _names(cell))
         return {path for name in named if (path := self.find(name))}
 
     def written(self) -> set[Path]:
-        """Each file among those that jaxcross wrote, and so not what the user has put there."""
+        """The files that jaxcross wrote for the part, without any that the user has added."""
         found = {file for path in self.files() for file in _files_under(path)}
         if self.results.written_files is None:
             return found

@@ -41,7 +41,7 @@ class _Claim:
 
 
 def disagreements(runs: Sequence[tuple[str, Results]]) -> Iterator[Disagreement]:
-    """What differs between these named runs. A run that has no digest of a thing has no say."""
+    """What differs between these named runs. A run without a digest of a thing is skipped."""
     claims = [
         *_of_harness_files(runs),
         *((name, claim) for name, results in runs for claim in _claims(results)),
@@ -74,7 +74,7 @@ def _claims(results: Results) -> Iterator[_Claim]:
 
 
 def _of_model(row: ExampleInfo, model: ModelInfo, cpu: str) -> Iterator[_Claim]:
-    """An example's rows may be in different shards, so these go by the example."""
+    """Yields a model's digests under its example's name, as its rows may be in other shards."""
     step = row.name.removeprefix(sources.registered_name(row))
     name = model.example + step
     yield _Claim(f"the program of {name}", model.program_digest)

@@ -1,4 +1,4 @@
-"""What to do about a cell that does not pass, or has a caveat. It is read from the records."""
+"""Advice on a cell that does not pass or has a caveat, drawn from the run's records."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from jaxcross.reports.words import Phrase, phrase
 
 
 @dataclass(frozen=True)
-class Step:
-    """One thing to do: in a few words for a table, and as a sentence.
+class Remedy:
+    """A thing to do: in a few words for a table, and as a sentence.
 
     Attributes:
-        same_target: Whether it names a converter that gives the same format, precision and runtime.
+        same_target: Whether the advice is another column of the same format, precision and runtime.
     """
 
     brief: Phrase
@@ -24,8 +24,8 @@ class Step:
     same_target: bool = False
 
 
-def in_words(steps: Sequence[Step]) -> Phrase:
-    """The steps' sentences, as the alternatives that they are."""
+def in_words(steps: Sequence[Remedy]) -> Phrase:
+    """Joins the remedies' sentences as alternatives: "Do this. Or do that."."""
     pieces = [""]
     for index, step in enumerate(steps):
         start, *rest = step.sentence
@@ -34,8 +34,8 @@ def in_words(steps: Sequence[Step]) -> Phrase:
     return tuple(pieces)
 
 
-def _step(brief: str, sentence: str, *names: str) -> Step:
-    return Step(phrase(brief, *names), phrase(sentence, *names))
+def _step(brief: str, sentence: str, *names: str) -> Remedy:
+    return Remedy(phrase(brief, *names), phrase(sentence, *names))
 
 
 _BY_STATUS = {
@@ -53,7 +53,7 @@ _BY_STATUS = {
         "read the log", "Read the log. If memory ran out, raise `--memory_limit` or lower `--jobs`."
     ),
 }
-_BY_CAVEAT: dict[str, Step] = {
+_BY_CAVEAT: dict[str, Remedy] = {
     CaveatKind.PROBE: _step(
         "check your data",
         "Decide whether your data can be like that. `jaxcross explain` finds the operation.",
@@ -96,20 +96,20 @@ REWRITE_EACH = _step("rewrite the operation", "Rewrite the operation that is nam
 REPORT = _step("report it", "Report the fault, with the reproducer.")
 
 
-def for_caveat(kind: str) -> Step:
+def for_caveat(kind: str) -> Remedy:
     """What to do about a caveat of any kind, one of a later release too."""
     return _BY_CAVEAT.get(kind, _OTHER_CAVEAT)
 
 
 class Remedies:
-    """Advice on a run's cells. It draws on those beside each that pass."""
+    """Advice on a run's failing cells, which draws on the cells that pass."""
 
     def __init__(self, results: Results) -> None:
         self._cells = matrix.by_place(results)
         self._columns = columns.by_name(results)
         self._formats = columns.by_format(results)
 
-    def for_failure(self, cell: CellResult) -> list[Step]:
+    def for_failure(self, cell: CellResult) -> list[Remedy]:
         """What to do about a cell that does not pass, the least work first."""
         own = [_BY_STATUS[cell.status]] if cell.status in _BY_STATUS else []
         if not cell.status.blames_converter:
@@ -126,8 +126,11 @@ class Remedies:
         cell = self._cells.get((example, converter))
         return cell is not None and cell.status == Status.PASS
 
-    def _other_column(self, example: str, column: ConverterInfo) -> list[Step]:
-        """The nearest that passes in the same format and runtime, or our own if it was not run."""
+    def _other_column(self, example: str, column: ConverterInfo) -> list[Remedy]:
+        """Recommends the nearest column that passes in the same format and runtime.
+
+        If another project's converter fails and jaxcross's own was not run, recommends that.
+        """
         alike = [c for c in self._formats[column.format_title] if c.runtime == column.runtime]
         passing = [
             other
@@ -147,7 +150,7 @@ class Remedies:
         return []
 
 
-def _from_findings(cell: CellResult) -> list[Step]:
+def _from_findings(cell: CellResult) -> list[Remedy]:
     if not cell.findings:
         return [_EXPLAIN]
     located = (each for finding in cell.findings for each in finding.culprits if each.source)
@@ -156,6 +159,6 @@ def _from_findings(cell: CellResult) -> list[Step]:
         return [_READ_FINDING, *report]
     brief = phrase("rewrite `{}`", culprit.source.rpartition("/")[2])
     return [
-        Step(brief, phrase("Rewrite `{}` at `{}`.", culprit.primitive, culprit.source)),
+        Remedy(brief, phrase("Rewrite `{}` at `{}`.", culprit.primitive, culprit.source)),
         *report,
     ]

@@ -8,13 +8,13 @@ from jaxcross.reports.results import CellResult, ExampleInfo, Results
 
 
 def rerun_command(results: Results, cell: CellResult) -> str:
-    """A line to paste into a shell."""
+    """Returns a shell command that runs the cell again."""
     row = next((row for row in results.examples if row.name == cell.example), None)
     return command_for(results, row or ExampleInfo(cell.example), cell.converter)
 
 
 def command_for(results: Results, row: ExampleInfo, converter: str) -> str:
-    """As `rerun_command`, without the search for the row, which adds up over a large table."""
+    """Returns the rerun command of a row at hand, which spares large tables a search per cell."""
     return shlex.join([*results.run.command, *selection(row), f"--converters={converter}"])
 
 

@@ -23,12 +23,12 @@ class Status(enum.StrEnum):
 
     @property
     def is_ok(self) -> bool:
-        """Whether `--fail_on_error` accepts it."""
+        """Whether `--fail_on_error` accepts the status."""
         return self in (Status.PASS, Status.CONVERTED)
 
     @property
     def blames_converter(self) -> bool:
-        """Whether the table shows it as NO."""
+        """Whether the table shows the status as NO."""
         return not self.is_ok and self not in (Status.MODEL_ERROR, Status.UNAVAILABLE)
 
 
@@ -36,7 +36,7 @@ class Status(enum.StrEnum):
 class Accuracy:
     """How far the converted model's float outputs lie from JAX's, at worst over the trials.
 
-    Every number is finite. One that cannot be given is None.
+    Every number is finite, or None if it cannot be computed.
 
     Attributes:
         max_abs_error: The largest difference of one element.
@@ -66,11 +66,11 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Element:
-    """One of the elements that differ most from JAX's. Its values are text, as NaN is no JSON.
+    """An element that differs most from JAX's. The values are text, since JSON has no NaN.
 
     Attributes:
         output: The output's path, such as `output['logits']`.
-        error_ratio: Its error as a multiple of its tolerance. None where no tolerance applies.
+        error_ratio: The error as a multiple of the tolerance. None where no tolerance applies.
     """
 
     output: str
@@ -86,8 +86,8 @@ class MetricResult:
 
     Attributes:
         reference: JAX's value. `value` is the file's, and `limit` the worst that passes.
-        samples: How many scores they are the mean of.
-        margin: Half the width of a 95% interval for their difference. None for a single score.
+        samples: How many scores each of the two values is the mean of.
+        margin: Half the width of a 95% interval for the difference. None for a single score.
     """
 
     name: str
@@ -105,7 +105,7 @@ class MetricResult:
 
     @property
     def room(self) -> float:
-        """How much better than the limit it is. A mean that meets the limit exactly passes."""
+        """How much better than the limit the file is. A mean exactly at the limit passes."""
         room = (self.value - self.limit) * (1 if self.higher_is_better else -1)
         return 0.0 if abs(room) <= 1e-12 * abs(self.limit) else room
 
@@ -126,9 +126,9 @@ class Quantisation:
 
     Attributes:
         weights: The share of the float weights' bytes that is stored in each precision.
-        multiply_adds: The share that is computed in each. A loop's body counts once.
-        float_bytes: The float file's size. If it is large, this one's plus the bytes saved.
-        calibration_batches: On how many the file depends.
+        multiply_adds: The share of multiply-adds in each precision. A loop's body counts once.
+        float_bytes: The float file's size. For a large model it is estimated from the bytes saved.
+        calibration_batches: How many batches set the scales of the activations.
         float_ops: With `integer_io`, the ops that still compute in floats.
     """
 
@@ -167,8 +167,8 @@ class SearchResult:
     """What `jaxcross search` found.
 
     Attributes:
-        recipe: The text of the best or, if none meets the limit, of the closest.
-        cut_short: Whether it ended at its time limit.
+        recipe: The text of the best recipe or, if none meets the limit, of the closest.
+        cut_short: Whether the search ended at its time limit.
     """
 
     recipe: str
@@ -200,7 +200,7 @@ class Timing:
         calls: How many calls were timed.
         peak_memory_bytes: The most memory that loading and running added to the process.
         jax_ratio: The median over jitted JAX's median in the same run.
-        entries: For a stateful model. The figures above are of the one that is called most.
+        entries: A stateful model's entry points. The figures above are of the one called most.
         first_output_seconds: For such a model, from a trial's start to its first output.
     """
 
@@ -222,8 +222,8 @@ class Fallback:
     """Ops of one kind and one line that an accelerator left to the CPU.
 
     Attributes:
-        op: Its name in the file's format.
-        source: The user's `file.py:LINE`, where known. `module` is the first one's module path.
+        op: The op's name in the file's format.
+        source: The user's `file.py:LINE`, where known. `module` is the first op's module path.
     """
 
     op: str
@@ -241,7 +241,7 @@ class Placement:
         gpu: Whether the column is a GPU's. Only then is a fallback a caveat.
         software: Whether the CPU stood in for that GPU. Such a cell is never timed.
         delegated: The share of the file's ops that the adapter ran. None if it does not tell.
-        fallbacks: The others.
+        fallbacks: The ops that the adapter did not run.
         oldest_runtime: The first release with every op that the file declares, such as
             `onnxruntime 1.17`.
         backend: The TensorFlow.js back end that ran the file: wasm, cpu, webgl or webgpu.
@@ -267,7 +267,7 @@ class Culprit:
 
     Attributes:
         primitive: The JAX primitive's name.
-        signature: Its parameters, and the shapes and dtypes of its operands and results.
+        signature: The parameters, and the shapes and dtypes of the operands and results.
         source: The user's `file.py:LINE`.
         module: The Flax module path.
     """
@@ -280,7 +280,7 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause of a failure, as `explain` found it.
+    """A cause of a failure, as `explain` found it.
 
     Attributes:
         summary: A sentence or two.
@@ -299,10 +299,10 @@ class Finding:
 class CaveatKind(enum.StrEnum):
     """The kinds of caveat that this release gives."""
 
-    PROBE = "probe"  # It differs from JAX on floats beyond the example's.
-    WEIGHTS = "weights"  # It differs once weights that look untrained are replaced.
+    PROBE = "probe"  # The file differs from JAX on floats beyond the example's.
+    WEIGHTS = "weights"  # The file differs once weights that look untrained are replaced.
     BRANCH = "branch"  # No trial took one of the model's branches.
-    CALIBRATION = "calibration"  # It rests on drawn inputs, or was calibrated on its trials.
+    CALIBRATION = "calibration"  # Calibrated on drawn inputs, or on the trials themselves.
     SIZE = "size"  # A lossy file is hardly smaller than the float one.
     SAMPLES = "samples"  # The metric's margin reaches past its limit, or there are few samples.
     NOISE = "noise"  # A lossy file has noise that a metric might mind, and no metric judges it.
@@ -373,7 +373,7 @@ class Caveat:
     """A concrete reason not to rely on a cell that passed its trials.
 
     Attributes:
-        kind: One that the manual's page on verdicts lists. Later releases may add kinds.
+        kind: A `CaveatKind`. Later releases may add kinds.
         fault: The difference or error behind a `probe` or `weights` caveat.
         places: The branches and loops that a `branch` caveat is about.
     """
@@ -386,7 +386,7 @@ class Caveat:
 
 @dataclass(frozen=True)
 class CellResult:
-    """One example crossed with one converter.
+    """The result of one example with one converter.
 
     Attributes:
         message: The cause, cut to what matters. Empty for a pass.
@@ -447,12 +447,12 @@ class CheckpointInfo:
 
 @dataclass(frozen=True)
 class Tensor:
-    """One input or output.
+    """An input or an output of a model.
 
     Attributes:
-        path: Its place in the model's pytrees, such as `inputs[0]['image']`.
+        path: The tensor's place in the model's pytrees, such as `inputs[0]['image']`.
         shape: Sizes, with symbolic ones as text such as `4*b`.
-        dtype: Its dtype in JAX.
+        dtype: The tensor's dtype in JAX.
     """
 
     path: str
@@ -473,9 +473,9 @@ class ModelInfo:
     """The model that the rows of one example share, as far as merging must compare it.
 
     Attributes:
-        program_digest: Covers its program at the example's shapes, and its tolerances. Empty for
-            a built-in model, and for one that cannot be traced.
-        weights_digest: Covers its weights, and the arrays that its program closes over.
+        program_digest: A digest of the program at the example's shapes, and of the tolerances.
+            Empty for a built-in model, and for one that cannot be traced.
+        weights_digest: A digest of the weights, and of the arrays that the program closes over.
         weights_checksum: A sum over the same arrays, which another CPU's rounding barely moves.
     """
 
@@ -487,17 +487,17 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class ExampleInfo:
-    """One row.
+    """A row of the matrix.
 
     Attributes:
         select: The flags that select this row alone, unquoted. Empty means `--examples=NAME`.
         trials: What each trial was, such as `b=1`.
         weight_bytes: The size of the model's weights.
         jax_timing: Jitted JAX under `--benchmark`.
-        registered: Its name without the step, where `--checkpoint_step=all` has added one.
+        registered: The row's name without the step, where `--checkpoint_step=all` has added one.
         signature: None if the row could not be traced.
-        model: None if it could not be built.
-        inputs_digest: Covers the file of `--inputs`. Empty without that flag.
+        model: None if the model could not be built.
+        inputs_digest: A digest of the file of `--inputs`. Empty without that flag.
     """
 
     name: str
@@ -514,7 +514,7 @@ class ExampleInfo:
 
 @dataclass(frozen=True)
 class OptionInfo:
-    """One of a converter's options, with the value that it had in the run."""
+    """An option of a converter, with the value that it had in the run."""
 
     name: str
     value: str
@@ -523,7 +523,7 @@ class OptionInfo:
 
 @dataclass(frozen=True)
 class ConverterInfo:
-    """One column.
+    """A column of the matrix.
 
     Attributes:
         description: Markdown: the converter's docstring.
@@ -559,8 +559,8 @@ class Environment:
     """The machine and what is installed on it.
 
     Attributes:
-        libraries: The version of each by name.
-        code_digest: Covers jaxcross's own code, with its built-in models.
+        libraries: Each library's version, by name.
+        code_digest: A digest of jaxcross's own code, with its built-in models.
     """
 
     jaxcross: str = ""
@@ -586,10 +586,10 @@ class SourceInfo:
     """Where rows come from: a harness file, or jaxcross and its installed plugins.
 
     Attributes:
-        file: Its path, from the working directory if it is in that. Empty for the built-in rows.
+        file: The file's path, relative if it is under the working directory. Empty if built in.
         function: The FUNCTION of `--harness_file=FILE:FUNCTION`.
-        rows: Those that it gives when there is no filter.
-        converters: Those that it registers.
+        rows: The rows that the source gives when there is no filter.
+        converters: The converters that the source registers.
         whole: Whether the run, before it was cut into shards, took these rows with no filter.
         code: The digest of the file, first, and of the user's modules that it used, by path.
     """
@@ -647,13 +647,13 @@ class ChangeKind(enum.StrEnum):
 
     @property
     def label(self) -> str:
-        """Its name in words."""
+        """The kind in words, such as `new failure`."""
         return self.replace("_", " ")
 
 
 @dataclass(frozen=True)
 class Change:
-    """One difference from the baseline.
+    """A difference from the baseline.
 
     For a stale entry the names are the entry's own. A change of a whole row has no converter.
     """
@@ -703,7 +703,8 @@ class Results:
         left_out: The default columns that did not run, each with why its back end is missing.
         gate: The comparison with `--baseline`, if there was one.
         written_files: The logs, and each file of the kept artifacts and reproducers, relative to
-            results.json. Only these are ever removed. If it is missing, all that the cells name is.
+            results.json. A later run removes only these. None in older results, where it stands for
+            every file that the cells name.
     """
 
     format_version: int = FORMAT_VERSION

@@ -1,4 +1,4 @@
-"""Where a run's rows come from, and which rows it cannot have left out by choice."""
+"""The harness files that a run's rows come from, and the rows that have vanished from them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def is_namesake(one: SourceInfo, other: SourceInfo) -> bool:
 
 
 def namesakes(runs: Sequence[tuple[str, Results]]) -> list[list[tuple[str, SourceInfo]]]:
-    """The sources of several named runs, together where they are one file.
+    """Groups the sources of several named runs by the harness file that they are.
 
     Shards are one run, so files from which they have the same rows are one under any names.
     """
@@ -70,7 +70,7 @@ def namesakes(runs: Sequence[tuple[str, Results]]) -> list[list[tuple[str, Sourc
 
 
 def vanished(old: Results, new: Results) -> dict[str, SourceInfo]:
-    """The old run's rows that the new one lacks though it took all of their source, with that."""
+    """Finds the old rows that the new run lacks though it had no filter, with their sources."""
     present = row_names(new)
     found: dict[str, SourceInfo] = {}
     for was, now in itertools.product(old.run.sources, whole_sources(new)):

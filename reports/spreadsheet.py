@@ -21,7 +21,7 @@ _MAX_FIELD = 32_000  # Excel's limit for one field is 32,767 characters.
 
 
 def records(results: Results) -> list[dict[str, object]]:
-    """One record for each cell, with the columns of results.csv."""
+    """Returns a record for each cell, with the columns of results.csv."""
     return [
         {
             **{name: getattr(cell, name) for name in _CELL},

@@ -1,4 +1,4 @@
-"""results.json: writing it strictly, and reading it with suspicion."""
+"""Writing results.json as strict JSON, and validating it as it is read."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def dumps(results: Results) -> str:
 
 
 def cell_to_json(cell: CellResult) -> dict[str, Any]:
-    """One cell as it stands in results.json."""
+    """Converts a cell to the JSON that results.json has for it."""
     data: dict[str, Any] = _plain(cell)
     return data
 
@@ -88,7 +88,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def _plain(value: Any, optional: bool = False) -> Any:
-    """JSON's own types. A number that is not finite is null where that is allowed."""
+    """Converts a record to JSON's types. A number that is not finite is null where allowed."""
     if isinstance(value, str):  # A log may hold bytes that were never valid text.
         return value.encode(errors="backslashreplace").decode()
     if value is None or isinstance(value, int):

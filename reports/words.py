@@ -26,7 +26,7 @@ Phrase: TypeAlias = tuple[str, ...]
 
 
 def phrase(pattern: str, *names: str) -> Phrase:
-    """Parts a pattern at its backticks. The names take the places of the pieces that are `{}`."""
+    """Splits a pattern at its backticks, and puts the names in the place of each `{}`."""
     rest = iter(names)
     return tuple(next(rest) if piece == "{}" else piece for piece in pattern.split("`"))
 
@@ -138,7 +138,7 @@ def shares(found: Mapping[str, float]) -> str:
 
 
 def adapter(placement: Placement) -> str:
-    """What ran a file."""
+    """Names the GPU or the kernels that ran a file."""
     remark = "(software: the CPU stood in for a GPU)" if placement.software else ""
     return f"{placement.adapter} {remark}".strip()
 

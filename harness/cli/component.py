@@ -67,7 +67,7 @@ def fill_outputs(declared: ExecutorInput, results: Results, output_dir: str, pas
 
 
 def _copy_models(results: Results, output_dir: str, destination: Path) -> None:
-    """One folder holds them all, as a component cannot declare a list of outputs."""
+    """Copies every model into one folder, since a component cannot declare a list of outputs."""
     index = []
     with staging(destination) as folder:
         for cell in step.shippable(results):

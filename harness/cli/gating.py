@@ -73,7 +73,7 @@ class Gating:
 
 
 def gating(arguments: Arguments, repeat: Sequence[str] | None) -> Gating:
-    """Reads the baseline. `repeat` gives these results again, where the user's words do not."""
+    """Reads the baseline. `repeat` is as for `publish.prepare`, and makes the update command."""
     given = arguments.flags
     name: str = given.baseline
     if given.update_baseline:

@@ -43,12 +43,12 @@ class Outputs:
 
     @property
     def refuses_any_caveat(self) -> bool:
-        """With a baseline, that says which caveats fail."""
+        """Whether any caveat fails the run. With a baseline, only one that it does not expect."""
         return self.fail_on_caveat and not self.gating
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """The flags of `Outputs`."""
+    """Defines the flags that `prepare` reads into `Outputs`."""
     flags.DEFINE_string(
         "output_dir", "jaxcross-report", "FOLDER: Or an s3:// or gs:// URL.", values
     )
@@ -72,7 +72,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def output_dir_of(arguments: Arguments) -> str:
-    """`--output_dir`, or the folder that KFP uploads or that `bazel test` keeps."""
+    """Returns `--output_dir`, or the folder that KFP uploads or that `bazel test` keeps."""
     flag, declared = arguments.flags["output_dir"], executor_input_of(arguments)
     if declared and (folder := declared.artifacts.get("report_folder")):
         if flag.present:
@@ -83,7 +83,7 @@ def output_dir_of(arguments: Arguments) -> str:
 
 
 def exit_code(arguments: Arguments, code: ExitCode) -> ExitCode:
-    """The code after `--exit_zero`. KFP drops every output of a step that exits with another."""
+    """Applies `--exit_zero`. KFP drops every output of a step that does not exit with 0."""
     return ExitCode.DONE if arguments.flags.exit_zero and code is ExitCode.GATE_FAILED else code
 
 
@@ -134,7 +134,7 @@ def publish(results: Results, folder: Path, outputs: Outputs) -> ExitCode:
 
 
 def publish_parts(results: Results, parts: Sequence[Part], outputs: Outputs) -> ExitCode:
-    """Writes and prints results whose cells, and those cells' files, are the parts'."""
+    """Writes and prints results that were merged from these parts, with the parts' files."""
     failures = terminal.failures_in_full(parts) if outputs.fail_on_error else []
     remark = ""
     try:
@@ -144,34 +144,43 @@ def publish_parts(results: Results, parts: Sequence[Part], outputs: Outputs) -> 
     finally:  # The results are written whatever became of the baseline.
         results = _deliver(results, parts, outputs)
     whole = results.complete and not matrix.checks_nothing(results)
-    caveats = matrix.with_caveats(results) if outputs.refuses_any_caveat else []
-    errors = bool(failures or caveats) or (
-        not whole and (outputs.fail_on_error or outputs.refuses_any_caveat)
-    )
-    gate_fails = results.gate is not None and not results.gate.passed
+    passes_flags = _passes_flags(results, outputs, whole)
+    passes_baseline = results.gate is None or results.gate.passed
     stopped = outputs.fail_fast and not all(cell.status.is_ok for cell in results.cells)
-    _write_for_ci(results, outputs, whole and not (errors or gate_fails or stopped))
+    _write_for_ci(results, outputs, all([whole, passes_flags, passes_baseline, not stopped]))
 
     terminal.print_lines(failures, sys.stdout)
+    _print_outcome(results, outputs, remark)
+    if outputs.gating and results.gate:
+        updated = outputs.gating.update and whole
+        if results.gate.changes or not updated:
+            terminal.print_gate(results.gate, sys.stdout)
+        if not (passes_baseline or updated):
+            return ExitCode.GATE_FAILED
+    return ExitCode.DONE if passes_flags else ExitCode.GATE_FAILED
+
+
+def _passes_flags(results: Results, outputs: Outputs, whole: bool) -> bool:
+    """Whether the results meet `--fail_on_error` and, without a baseline, `--fail_on_caveat`."""
+    if outputs.fail_on_error and not (whole and all(cell.status.is_ok for cell in results.cells)):
+        return False
+    return not outputs.refuses_any_caveat or (whole and not matrix.with_caveats(results))
+
+
+def _print_outcome(results: Results, outputs: Outputs, baseline_remark: str) -> None:
     terminal.print_summary(results, sys.stdout)
     if outputs.markdown:
         print(f"To filter, sort and plot: {storage.join(outputs.output_dir, write.HTML_FILE)}")
     shown = write.REPORT_FILE if outputs.markdown else store.RESULTS_FILE
     print(f"Wrote {storage.join(outputs.output_dir, shown)}")
-    if remark:
-        print(words.printable(remark))
-    if caveats:
+    if baseline_remark:
+        print(words.printable(baseline_remark))
+    if outputs.refuses_any_caveat and (caveats := matrix.with_caveats(results)):
         have = "has a caveat" if len(caveats) == 1 else "have caveats"
         print(
             f"--fail_on_caveat: {words.count(len(caveats), 'cell')} {have}. To accept "
             "those that you have looked into, add --baseline=FILE --update_baseline."
         )
-    if not outputs.gating or not results.gate:
-        return ExitCode.GATE_FAILED if errors else ExitCode.DONE
-    updated = outputs.gating.update and whole
-    if results.gate.changes or not updated:
-        terminal.print_gate(results.gate, sys.stdout)
-    return ExitCode.GATE_FAILED if errors or (gate_fails and not updated) else ExitCode.DONE
 
 
 def _deliver(results: Results, parts: Sequence[Part], outputs: Outputs) -> Results:

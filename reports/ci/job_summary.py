@@ -22,7 +22,7 @@ def job_summary(results: Results, max_bytes: int = MAX_BYTES) -> str:
     more = tables.and_more(len(changes) - _MAX_ROWS)
     parts = {
         "changes": summary.changes(changes[:_MAX_ROWS], links=None) + more,
-        "answer": answer.Section(results, links, linked=False).render(),
+        "answer": answer.AnswerSection(results, links, linked=False).render(),
         "pass_counts": summary.pass_counts(results, links=False),
         "table": summary.verdicts(results, links=None),
         "causes": failures.in_brief(links.errors, _MAX_ROWS),

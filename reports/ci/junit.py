@@ -8,57 +8,24 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from jaxcross.reports import matrix, words
 from jaxcross.reports.rerun import command_for
-from jaxcross.reports.results import CellResult, Change, Results, Status
+from jaxcross.reports.results import CellResult, Change, ExampleInfo, Gate, Results, Status
 
 _MAX_TEXT = 20_000
 
 
 def junit_xml(results: Results, *, fail_on_caveat: bool = False) -> str:
-    """The XML text. With a gate, what fails the gate fails here, and known failures are skipped.
+    """Returns the XML text. With a gate, what fails it fails here, and known failures are skipped.
 
     Args:
         fail_on_caveat: Whether any caveat fails its case, whatever the gate expects.
     """
-    cells = matrix.by_place(results)
-    failing = [change for change in results.gate.changes if change.fails] if results.gate else []
-    changes = matrix.group(failing, lambda change: (change.example, change.converter))
-    known = results.gate.known_failures if results.gate else ()
-    reasons = {(failure.example, failure.converter): failure.reason for failure in known}
+    cases = _Cases(results, fail_on_caveat)
     root = Element("testsuites", name="jaxcross")
     for column in results.converters:
         suite = SubElement(root, "testsuite", name=words.one_line(column.name))
         for row in results.examples:
-            place = row.name, column.name
-            cell = cells.get(place)
-            case = _case(suite, row.name, cell.seconds if cell else None)
-            own = changes.pop(place, [])
-            if cell is None:
-                _outcome(case, "error", "no_result", "The cell was selected, and did not run.")
-                continue
-            log = f"Log: {cell.log}" if cell.log else ""
-            rerun = f"Rerun: {command_for(results, row, column.name)}"
-            text = [words.cut(part, _MAX_TEXT) for part in (cell.message, cell.traceback)]
-            caveats = [words.cut(line, _MAX_TEXT) for line in words.caveat_lines(cell)]
-            said = [f"Caveat, {line}" for line in caveats]
-            body = "\n\n".join(filter(None, [*text, *said, log, rerun]))
-            for line in caveats:
-                value = words.one_line(f"{row.name}: {line}")
-                SubElement(_properties(suite), "property", name="caveat", value=value)
-            if caveats and fail_on_caveat:
-                _outcome(case, "failure", "caveat", caveats[0], body)
-            else:
-                _judge(case, cell, own, reasons.get(place), results.gate is not None, body)
-            if caveats:
-                SubElement(case, "system-out").text = words.printable(body)
-    empty = matrix.checks_nothing(results) and not changes
-    if changes or empty or not results.complete:
-        suite = SubElement(root, "testsuite", name="jaxcross")
-        if not results.complete:
-            _outcome(_case(suite, "the run"), "error", "incomplete", results.incomplete_reason)
-        elif empty:
-            _outcome(_case(suite, "the run"), "error", "no_result", words.NO_CELLS)
-        for (example, converter), own in changes.items():
-            _fail_gate(_case(suite, words.place(example, converter)), own)
+            cases.add_cell(suite, row, column.name)
+    cases.add_run(root)
     for element in (*root, root):
         _add_totals(element)
     del root.attrib["skipped"]  # Jenkins' schema allows it on a suite only.
@@ -66,23 +33,71 @@ def junit_xml(results: Results, *, fail_on_caveat: bool = False) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _judge(
-    case: Element,
-    cell: CellResult,
-    changes: Sequence[Change],
-    reason: str | None,
-    gated: bool,
-    body: str,
-) -> None:
-    if changes:
-        _fail_gate(case, changes, body)
-    elif reason is not None:
-        _outcome(case, "skipped", None, f"Known {cell.status}: {reason or cell.message}")
-    elif cell.status == Status.CONVERTED:
-        _outcome(case, "skipped", None, f"Converted, not run: {cell.message}")
-    elif cell.status != Status.PASS and not gated:
-        tag = "failure" if cell.status.blames_converter else "error"
-        _outcome(case, tag, cell.status, cell.message or cell.status, body)
+class _Cases:
+    """Writes the test cases of one run. Each change that fails the gate goes into one case."""
+
+    def __init__(self, results: Results, fail_on_caveat: bool) -> None:
+        self._results, self._fail_on_caveat = results, fail_on_caveat
+        self._cells = matrix.by_place(results)
+        gate = results.gate or Gate(passed=True)
+        failing = (change for change in gate.changes if change.fails)
+        self._changes = matrix.group(failing, lambda change: (change.example, change.converter))
+        self._reasons = {(f.example, f.converter): f.reason for f in gate.known_failures}
+
+    def add_cell(self, suite: Element, row: ExampleInfo, converter: str) -> None:
+        """Adds the case of one cell to its converter's suite."""
+        cell = self._cells.get((row.name, converter))
+        changes = self._changes.pop((row.name, converter), [])
+        case = _case(suite, row.name, cell.seconds if cell else None)
+        if cell is None:
+            _outcome(case, "error", "no_result", "The cell was selected, and did not run.")
+            return
+        caveats = [words.cut(line, _MAX_TEXT) for line in words.caveat_lines(cell)]
+        body = _body(cell, caveats, command_for(self._results, row, converter))
+        for line in caveats:
+            value = words.one_line(f"{row.name}: {line}")
+            SubElement(_properties(suite), "property", name="caveat", value=value)
+        if caveats and self._fail_on_caveat:
+            _outcome(case, "failure", "caveat", caveats[0], body)
+        elif changes:
+            _fail_gate(case, changes, body)
+        else:
+            self._add_status(case, cell, body)
+        if caveats:
+            SubElement(case, "system-out").text = words.printable(body)
+
+    def add_run(self, root: Element) -> None:
+        """Adds a suite for what is wrong with the run or with whole rows. Call it last."""
+        results = self._results
+        empty = matrix.checks_nothing(results) and not self._changes
+        if results.complete and not empty and not self._changes:
+            return
+        suite = SubElement(root, "testsuite", name="jaxcross")
+        if not results.complete:
+            _outcome(_case(suite, "the run"), "error", "incomplete", results.incomplete_reason)
+        elif empty:
+            _outcome(_case(suite, "the run"), "error", "no_result", words.NO_CELLS)
+        for place, changes in self._changes.items():
+            _fail_gate(_case(suite, words.place(*place)), changes)
+
+    def _add_status(self, case: Element, cell: CellResult, body: str) -> None:
+        if (reason := self._reasons.get((cell.example, cell.converter))) is not None:
+            _outcome(case, "skipped", None, f"Known {cell.status}: {reason or cell.message}")
+        elif cell.status == Status.CONVERTED:
+            _outcome(case, "skipped", None, f"Converted, not run: {cell.message}")
+        elif cell.status != Status.PASS and self._results.gate is None:
+            tag = "failure" if cell.status.blames_converter else "error"
+            _outcome(case, tag, cell.status, cell.message or cell.status, body)
+
+
+def _body(cell: CellResult, caveats: Sequence[str], rerun: str) -> str:
+    paragraphs = [
+        *(words.cut(text, _MAX_TEXT) for text in (cell.message, cell.traceback)),
+        *(f"Caveat, {line}" for line in caveats),
+        f"Log: {cell.log}" if cell.log else "",
+        f"Rerun: {rerun}",
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _properties(suite: Element) -> Element:

@@ -69,7 +69,7 @@ def facts(cell: CellResult) -> dict[str, str]:
 
 
 def _is_ours(artifact: str | None) -> bool:
-    """A results file may come from anywhere, and must not name what lies outside its folder."""
+    """Whether a path stays inside the report's folder. A results file may come from anywhere."""
     parts = PurePosixPath(artifact or "").parts
     return parts[:1] == ("artifacts",) and ".." not in parts
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TextIO
 
 from jaxcross.reports import escape, matrix, words
-from jaxcross.reports.diff.compare import REGRESSIONS, Diff, Difference, Kind
+from jaxcross.reports.diff.compare import REGRESSIONS, Diff, DiffItem, Kind
 from jaxcross.reports.markdown import tables
 from jaxcross.reports.terminal import Line, print_lines
 
@@ -45,7 +45,7 @@ def print_diff(diff: Diff, stream: TextIO) -> None:
     print_lines([*lines, [(f"{diff.headline}.", "bold")]], stream)
 
 
-def _head(item: Difference) -> str:
+def _head(item: DiffItem) -> str:
     measure = f"{item.detail} " if item.kind == Kind.DRIFTED else ""
     change = " -> ".join(filter(None, (item.old, item.new)))
     place = words.place(item.example, item.converter)
@@ -77,7 +77,7 @@ def diff_markdown(diff: Diff) -> str:
     return text
 
 
-def _table(kind: Kind, found: list[Difference]) -> str:
+def _table(kind: Kind, found: list[DiffItem]) -> str:
     heads = ["Example", "Converter", "Old", "New", _DETAIL_HEADS.get(kind, "Cause")]
     # In a comment, a bare @name or #12 in a message would notify someone or link an issue.
     show = escape.text if kind == Kind.DRIFTED else escape.code

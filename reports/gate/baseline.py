@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxcross.reports.former_names import FORMER_NAMES
 from jaxcross.reports.results import Status
-from jaxcross.reports.signatures import Leaf
+from jaxcross.reports.signatures import TensorText
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +61,8 @@ class RowEntry:
     example: str
     harness_file: str = ""
     default: bool = True
-    inputs: tuple[Leaf, ...] | None = None
-    outputs: tuple[Leaf, ...] | None = None
+    inputs: tuple[TensorText, ...] | None = None
+    outputs: tuple[TensorText, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ class TomlBlock:
     """The text from one `[[header]]` to the next. The first block is what precedes them all.
 
     Attributes:
-        line: The number of its first line.
-        data: Its text, parsed alone.
+        line: The number of the block's first line.
+        data: The block's text, parsed alone.
     """
 
     text: str

@@ -16,7 +16,7 @@ from jaxcross.reports.matrix import Place
 from jaxcross.reports.results import Results
 
 
-class Matcher:
+class CellMatcher:
     """Matches a baseline's entries against one run's rows, columns and library versions."""
 
     def __init__(self, baseline: Baseline, results: Results) -> None:

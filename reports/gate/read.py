@@ -16,7 +16,7 @@ from jaxcross.reports.files import read_text
 from jaxcross.reports.gate import blocks
 from jaxcross.reports.gate.baseline import Baseline, BudgetEntry, ExpectEntry, RowEntry
 from jaxcross.reports.results import Status
-from jaxcross.reports.signatures import Leaf, parse_leaf
+from jaxcross.reports.signatures import TensorText, parse_leaf
 
 
 def read_baseline(path: Path, name: str | None = None) -> Baseline:
@@ -25,7 +25,7 @@ def read_baseline(path: Path, name: str | None = None) -> Baseline:
 
 
 def parse_baseline(text: str, name: str = "baseline") -> Baseline:
-    """As `read_baseline`, from the file's text."""
+    """Parses a baseline's text. Raises `ReportError`, with the line, if it is bad."""
     try:
         tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -120,7 +120,7 @@ def _statuses(value: object) -> tuple[Status, ...]:
 
 
 def _caveats(value: object) -> tuple[str, ...]:
-    """Any kind is taken, since a later release may give more. A misspelt one is never met."""
+    """Reads kinds of caveat. Unknown kinds are accepted, since a later release may add some."""
     kinds = _names(value) if value != [] else ()
     return tuple(dict.fromkeys(kind.strip().lower() for kind in kinds))
 
@@ -143,7 +143,7 @@ def _flag(value: object) -> bool:
     return value
 
 
-def _leaves(value: object) -> tuple[Leaf, ...]:
+def _leaves(value: object) -> tuple[TensorText, ...]:
     leaves = []
     for text in _list(value):
         if (leaf := parse_leaf(text)) is None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from jaxcross.reports.gate import blocks, edit
 from jaxcross.reports.gate.baseline import Baseline, CellEntry
 from jaxcross.reports.gate.blocks import TomlBlock
-from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.matching import CellMatcher
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.results import Results
 
@@ -20,7 +20,7 @@ def with_current_names(baseline: Baseline, results: Results) -> Baseline:
     The baseline is returned as it is if that would change what it expects of any cell, as when
     it has different entries for a column's two names. Former names are then still understood.
     """
-    matcher = Matcher(baseline, results)
+    matcher = CellMatcher(baseline, results)
     head, *rest = blocks.split(baseline.text)
     listed = baseline.converters or ()
     current = tuple(dict.fromkeys(map(matcher.column, listed)))
@@ -34,7 +34,7 @@ def with_current_names(baseline: Baseline, results: Results) -> Baseline:
     return renamed
 
 
-def _renamed_entry(block: TomlBlock, entries: Mapping[int, CellEntry], matcher: Matcher) -> str:
+def _renamed_entry(block: TomlBlock, entries: Mapping[int, CellEntry], matcher: CellMatcher) -> str:
     entry = entries.get(block.line)
     if entry is None or (names := _current(entry.converters, matcher)) == entry.converters:
         return block.text
@@ -52,7 +52,7 @@ def _with_comments_of(block: TomlBlock, edited: str) -> str:
     return body + "".join(f"{comment}\n" for comment in lost) + tail
 
 
-def _current(patterns: Iterable[str], matcher: Matcher) -> tuple[str, ...]:
+def _current(patterns: Iterable[str], matcher: CellMatcher) -> tuple[str, ...]:
     names: list[str] = []
     for pattern in patterns:
         renamed = matcher.renamed_columns(pattern)
@@ -61,5 +61,5 @@ def _current(patterns: Iterable[str], matcher: Matcher) -> tuple[str, ...]:
 
 
 def _expected(baseline: Baseline, results: Results) -> object:
-    governing = Matcher(baseline, results).governing(baseline.expectations)
+    governing = CellMatcher(baseline, results).governing(baseline.expectations)
     return {place: (entry.statuses, entry.caveats) for place, entry in governing.items()}

@@ -1,4 +1,4 @@
-"""A baseline's `[[row]]` entries held against a run: which rows are gone, and which changed."""
+"""A baseline's `[[row]]` entries compared with a run: which rows are gone, and which changed."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class RowMatcher:
         ]
 
     def stale(self) -> list[RowEntry]:
-        """The entries that no run can be held to, as their harness file does not exist."""
+        """The entries that no run can match, since their harness file does not exist."""
         folder, registered = self._baseline.folder, {*self._results.run.registered_examples}
         return [
             entry

@@ -11,7 +11,7 @@ import tomlkit
 from jaxcross.reports import matrix, words
 from jaxcross.reports.gate import blocks, edit
 from jaxcross.reports.gate.baseline import Baseline, ExpectEntry, RowEntry
-from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.matching import CellMatcher
 from jaxcross.reports.gate.renaming import with_current_names
 from jaxcross.reports.gate.rows import RowMatcher
 from jaxcross.reports.gate.verdict import allowed, expected_converters
@@ -80,7 +80,7 @@ def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool 
     has_crlf = "\r\n" in baseline.text
     baseline = dataclasses.replace(baseline, text=baseline.text.replace("\r\n", "\n") or _HEADER)
     baseline = with_current_names(baseline, results)
-    matcher = Matcher(baseline, results)
+    matcher = CellMatcher(baseline, results)
     cells = _cell_edits(baseline, results, matcher, remove_stale)
     rows = _row_edits(baseline, results, remove_stale)
     text = _edited(baseline, _converters(baseline, results, matcher, remove_stale), cells, rows)
@@ -123,7 +123,7 @@ def _extended(text: str, entries: Sequence[str]) -> str:
     return "\n".join([text.rstrip("\n") + "\n", *entries])
 
 
-def _cell_edits(baseline: Baseline, results: Results, matcher: Matcher, prune: bool) -> _Edits:
+def _cell_edits(baseline: Baseline, results: Results, matcher: CellMatcher, prune: bool) -> _Edits:
     cells = {p: c for p, c in matrix.by_place(results).items() if c.status != Status.UNAVAILABLE}
     governing = matcher.governing(baseline.expectations)
     edited = _new_outcomes(governing, cells)
@@ -158,7 +158,7 @@ def _needless(
     edited: Mapping[int, _Outcome],
     entries: Sequence[ExpectEntry],
     governing: Mapping[Place, ExpectEntry],
-    matcher: Matcher,
+    matcher: CellMatcher,
 ) -> set[int]:
     """Finds the edited entries that now expect a clean pass, and are no exception to another."""
     lines = {line for line, outcome in edited.items() if outcome == _Outcome()}
@@ -227,7 +227,9 @@ def _row_values(row: RowEntry) -> edit.Values:
     }
 
 
-def _converters(baseline: Baseline, results: Results, matcher: Matcher, prune: bool) -> list[str]:
+def _converters(
+    baseline: Baseline, results: Results, matcher: CellMatcher, prune: bool
+) -> list[str]:
     """Returns the baseline's new list of columns: those that it had, and those that ran."""
     listed = baseline.converters
     if listed is None:  # The new list takes over from the names in the entries.

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from jaxcross.reports import matrix, signatures, sources, words
 from jaxcross.reports.gate.baseline import Baseline, BudgetEntry, ExpectEntry
-from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.matching import CellMatcher
 from jaxcross.reports.gate.rows import RowMatcher
 from jaxcross.reports.matrix import Place
 from jaxcross.reports.results import (
@@ -54,7 +54,7 @@ def judge(
 
     `update_command` is kept in the outcome only if running it would settle a change.
     """
-    matcher = Matcher(baseline, results)
+    matcher = CellMatcher(baseline, results)
     governing = matcher.governing(baseline.expectations)
     found = [
         *_dropped(results, baseline, matcher),
@@ -153,13 +153,13 @@ def expected_converters(baseline: Baseline) -> tuple[str, ...]:
     return tuple(dict.fromkeys(named))
 
 
-def _dropped(results: Results, baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+def _dropped(results: Results, baseline: Baseline, matcher: CellMatcher) -> Iterator[_Found]:
     for name in dict.fromkeys(map(matcher.column, expected_converters(baseline))):
         if name in results.left_out:
             yield ChangeKind.DROPPED_CONVERTER, "*", name, words.brief(results.left_out[name], 300)
 
 
-def _stale(baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+def _stale(baseline: Baseline, matcher: CellMatcher) -> Iterator[_Found]:
     for entry in baseline.cell_entries:
         if why := matcher.staleness(entry):
             names = ", ".join(entry.examples), ", ".join(entry.converters)
@@ -168,7 +168,7 @@ def _stale(baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
         yield ChangeKind.STALE_ENTRY, "*", name, "It is in `converters`, and is not registered."
 
 
-def _budgets(results: Results, baseline: Baseline, matcher: Matcher) -> Iterator[_Found]:
+def _budgets(results: Results, baseline: Baseline, matcher: CellMatcher) -> Iterator[_Found]:
     cells = matrix.by_place(results)
     for budget in baseline.budgets:
         for place in matcher.cells(budget):

@@ -1,7 +1,7 @@
 """What the HTML page shows of one cell.
 
-It is a list of blocks, each `[kind, title, content]` with nothing but text in it. The page's
-script lays each kind out, and knows nothing of the records.
+A cell's details are a list of blocks, each `[kind, title, content]` with nothing but text in it.
+The page's script lays each kind out, and knows nothing of the records.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from jaxcross.reports.rerun import command_for, explain_words
 from jaxcross.reports.results import CellResult, Change, ExampleInfo, Finding, Results, Status
 
 Texts: TypeAlias = "str | Sequence[Texts]"
-Block: TypeAlias = tuple[str, str, Texts]
+DetailBlock: TypeAlias = tuple[str, str, Texts]
 
 _MAX_ROWS = 100
 
@@ -27,25 +27,16 @@ def blocks(
     cell: CellResult,
     causes: Sequence[tuple[Cause, Case]],
     changes: Sequence[Change],
-) -> list[Block]:
-    """The blocks that have something to say: what is wrong first, and the figures last."""
-    found: list[Block] = [("text", f"Baseline: {c.kind.label}", c.detail) for c in changes]
-    for cause, case in causes:
-        title = f"Caveat: {cause.kind}" if cause.is_caveat else "Error"
-        found.append(("message", title, words.abridged(case.message)))
-        found.append(("phrase", "To do", remedies.in_words(case.steps)))
-    known = (case.reason for _, case in causes if case.reason is not None)
-    found += [("text", "The baseline expects this", r or "It gives no reason.") for r in known]
-    found.append(_worst(cell))
-    found += [block for finding in cell.findings for block in _finding(finding)]
-    found.append(_fallbacks(cell))
-    if not cell.search:  # Its command would run without the recipe.
-        found.append(("command", "Run it again", command_for(results, row, cell.converter)))
-    if cell.caveats or (cell.status.blames_converter and not cell.findings):
-        command = shlex.join(explain_words(results, row, [cell.converter]))
-        found.append(("command", "Find the operation and its line", command))
+) -> list[DetailBlock]:
+    """Returns the blocks that have something to say: what is wrong first, the figures last."""
     files = (("Full log", cell.log), ("Converted file", cell.artifact))
-    found += [
+    found: list[DetailBlock] = [
+        *(("text", f"Baseline: {change.kind.label}", change.detail) for change in changes),
+        *_causes(causes),
+        _worst(cell),
+        *(block for finding in cell.findings for block in _finding(finding)),
+        _fallbacks(cell),
+        *_commands(results, row, cell),
         ("links", "", [(label, escape.url(path)) for label, path in files if path]),
         *(("text", "Note", note) for note in cell.notes),
         ("facts", "Measurements", [fact for fact in _measurements(cell) if fact[1]]),
@@ -56,12 +47,30 @@ def blocks(
     return [block for block in found if block[2]]
 
 
-def _table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> Block:
+def _causes(causes: Sequence[tuple[Cause, Case]]) -> Iterator[DetailBlock]:
+    for cause, case in causes:
+        title = f"Caveat: {cause.kind}" if cause.is_caveat else "Error"
+        yield "message", title, words.abridged(case.message)
+        yield "phrase", "To do", remedies.in_words(case.steps)
+    for _, case in causes:
+        if case.reason is not None:
+            yield "text", "The baseline expects this", case.reason or "It gives no reason."
+
+
+def _commands(results: Results, row: ExampleInfo, cell: CellResult) -> Iterator[DetailBlock]:
+    if not cell.search:  # The run's command would convert without the recipe that was found.
+        yield "command", "Run it again", command_for(results, row, cell.converter)
+    if cell.caveats or (cell.status.blames_converter and not cell.findings):
+        command = shlex.join(explain_words(results, row, [cell.converter]))
+        yield "command", "Find the operation and its line", command
+
+
+def _table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> DetailBlock:
     cut = f" (the first {_MAX_ROWS} of {len(rows):,})" if len(rows) > _MAX_ROWS else ""
     return "table", title + cut, [heads, *rows[:_MAX_ROWS]] if rows else []
 
 
-def _worst(cell: CellResult) -> Block:
+def _worst(cell: CellResult) -> DetailBlock:
     rows = [
         (
             each.output,
@@ -76,7 +85,7 @@ def _worst(cell: CellResult) -> Block:
     return _table("The worst elements", heads, rows)
 
 
-def _finding(finding: Finding) -> Iterator[Block]:
+def _finding(finding: Finding) -> Iterator[DetailBlock]:
     yield "text", "What explain found", finding.summary
     culprits = [(c.primitive, c.source, c.module, c.signature) for c in finding.culprits]
     yield _table("", ("Operation", "Source line", "Module", "Signature"), culprits)
@@ -85,7 +94,7 @@ def _finding(finding: Finding) -> Iterator[Block]:
     yield "links", "", [("Reproducer", escape.url(finding.repro))] if finding.repro else []
 
 
-def _fallbacks(cell: CellResult) -> Block:
+def _fallbacks(cell: CellResult) -> DetailBlock:
     found = cell.placement.fallbacks if cell.placement else ()
     rows = [(each.op, str(each.count), each.source, each.module) for each in found]
     return _table("Ops that fell back", ("Op", "Count", "Source line", "Module"), rows)
@@ -123,7 +132,7 @@ def _measurements(cell: CellResult) -> Iterator[tuple[str, str]]:
     yield "Result", "from the cache" if cell.cached else ""
 
 
-def _lossy(cell: CellResult) -> Iterator[Block]:
+def _lossy(cell: CellResult) -> Iterator[DetailBlock]:
     yield "text", "Metric", words.metric_line(cell.metric) if cell.metric else ""
     yield "text", "Measured", "" if cell.metric else words.measured(cell)
     if record := cell.quantisation:

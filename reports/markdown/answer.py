@@ -18,7 +18,7 @@ _SHORT = 16
 _MEASURES = (("Smallest", answers.smallest), ("Fastest", answers.fastest))
 
 
-class Section:
+class AnswerSection:
     """The answers as Markdown. Unless `linked`, it has no links, as in a job summary."""
 
     def __init__(self, results: Results, links: Links, linked: bool = True) -> None:
@@ -130,7 +130,7 @@ class Section:
         return f"{said} ({', '.join(remarks)})" if remarks else said
 
     def _getting(self) -> str:
-        """How to come by the files, if the run did not keep them."""
+        """Says how to get the files, if the run did not keep them."""
         best = [picks[0].cell for a in self.answers if (picks := answers.smallest(a.cells))]
         if not best or any(cell.artifact for cell in self._results.cells):
             return ""

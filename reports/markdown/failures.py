@@ -20,7 +20,7 @@ _MAX_IN_BRIEF = 15
 _MAX_NAMES = 30
 
 
-class Section:
+class CauseSection:
     """The causes of a run, as Markdown. `plots` holds the path of each plot, by name."""
 
     def __init__(self, results: Results, places: links.Links, plots: Mapping[str, str]) -> None:
@@ -28,7 +28,7 @@ class Section:
         self._rows = {row.name: row for row in results.examples}
 
     def render(self, name: str, causes: Sequence[Cause], pages: paging.Pages) -> str:
-        """The `errors` or the `caveats`. If they have pages of their own, the first in brief."""
+        """Renders the `errors` or the `caveats`. Of those on linked pages, only a brief table."""
         if name not in self._links.paged:
             return self._in_full(causes, "")
         bodies = [self._in_full(some, paging.ROOT) for some in self._links.paged[name]]

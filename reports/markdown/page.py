@@ -34,7 +34,7 @@ _CHANGES_FOLDED = 200
 
 
 @dataclass(frozen=True)
-class Parts:
+class PageVariables:
     """The variables of a report's template. All but `results` are finished Markdown."""
 
     results: Results
@@ -56,7 +56,9 @@ class Parts:
     lossy_passes: str = ""
 
 
-def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None = None) -> Parts:
+def parts(
+    results: Results, plots: Mapping[str, str], pages: paging.Pages | None = None
+) -> PageVariables:
     """Renders each part of the report. `plots` holds the path of each plot, by name.
 
     With `pages`, what is too long goes to linked pages, which are added there.
@@ -66,10 +68,13 @@ def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None
         return render_template(f"report/{name}.md.jinja", results=results, **more).strip()
 
     links = Links(causes.find(results), may_page=pages is not None)
-    shipping, failing = answer.Section(results, links), failures.Section(results, links, plots)
+    shipping, failing = (
+        answer.AnswerSection(results, links),
+        failures.CauseSection(results, links, plots),
+    )
     in_full = pages is None or len(results.cells) <= _MAX_MEASURED
     figures = {"plots": plots, "in_full": in_full}
-    return Parts(
+    return PageVariables(
         results=results,
         generation_date=date(results),
         headline=words.headline(results),
@@ -100,7 +105,7 @@ def parts(results: Results, plots: Mapping[str, str], pages: paging.Pages | None
     )
 
 
-def render(parts: Parts) -> str:
+def render(parts: PageVariables) -> str:
     """The built-in report."""
     return f"{render_template(PAGE_TEMPLATE, **vars(parts)).strip()}\n\n{SIGNATURE}\n"
 

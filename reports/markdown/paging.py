@@ -41,7 +41,7 @@ def path(name: str, number: int) -> str:
 def split(
     items: Sequence[Item], limit: int, weight: Callable[[Item], int] = lambda _: 1
 ) -> list[list[Item]]:
-    """Runs of items that weigh at most `limit`, but for a single item that is heavier."""
+    """Splits items into runs that weigh at most `limit`. A heavier item is a run by itself."""
     runs: list[list[Item]] = []
     room = 0
     for item in items:

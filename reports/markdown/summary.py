@@ -71,7 +71,7 @@ def lossy_passes(results: Results) -> str:
 
 
 def _routine_notes(results: Results) -> set[tuple[str, str]]:
-    """(converter, note) where most of a column has the note. Its marks would hide the rare ones."""
+    """Finds the notes that most cells of a column have. Marking those would hide the rare ones."""
     counts = Counter((cell.converter, note) for cell in results.cells for note in cell.notes)
     return {pair for pair, times in counts.items() if times > max(len(results.examples) / 2, 4)}
 

@@ -15,7 +15,7 @@ _MAX_LINES, _MAX_COMMON = 3, 4
 
 
 class Advice:
-    """Each step stands once, for all the cells that it helps."""
+    """Writes the "To do" texts. A remedy is named once, for all the cells that it helps."""
 
     def __init__(self, columns: Mapping[str, ConverterInfo], links: Links, linked: bool) -> None:
         self._columns, self._links, self._linked = columns, links, linked
@@ -33,7 +33,7 @@ class Advice:
         return "The commonest remedies:\n\n" + "\n".join(lines) if lines else ""
 
     def for_model(self, cells: Sequence[CellResult], root: str = "") -> str:
-        """For a line of the table of models."""
+        """Returns the "To do" of a row in the table of models."""
         said = []
         for pairs in self._of(cells):
             step = self._step(pairs, root)
@@ -42,7 +42,7 @@ class Advice:
         return _bounded(said)
 
     def for_format(self, cells: Sequence[CellResult]) -> str:
-        """For a line of one model's table of formats."""
+        """Returns the "To do" of a row in one model's table of formats."""
         found = self._of(cells)
         return _bounded([f"{self._names(p, 2)}: {self._step(p)}" for p in found])
 

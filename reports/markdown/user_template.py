@@ -9,7 +9,7 @@ import jinja2
 from jinja2 import meta, nodes
 
 from jaxcross.reports.errors import ReportError, TemplateError, suggest
-from jaxcross.reports.markdown.page import PAGE_TEMPLATE, Parts
+from jaxcross.reports.markdown.page import PAGE_TEMPLATE, PageVariables
 from jaxcross.reports.results import Results
 from jaxcross.reports.templating import environment
 
@@ -24,7 +24,7 @@ def check(text: str, name: str) -> None:
         raise ReportError(f"{name}:{error.lineno}: {error.message}") from error
     except RecursionError:
         raise ReportError(f"{name}: the template is nested too deeply.") from None
-    variables = [field.name for field in dataclasses.fields(Parts)]
+    variables = [field.name for field in dataclasses.fields(PageVariables)]
     unknown = meta.find_undeclared_variables(tree) - set(variables)
     # Jinja2 counts a name that is set inside an `if` as undeclared.
     unknown -= {node.name for node in tree.find_all(nodes.Name) if node.ctx == "store"}
@@ -39,7 +39,7 @@ def check(text: str, name: str) -> None:
             raise ReportError(f"{name}:{read.lineno}: results has no field {read.attr!r}. {hint}")
 
 
-def render(text: str, parts: Parts) -> str:
+def render(text: str, parts: PageVariables) -> str:
     """The report in the user's layout.
 
     If that has no place for caveats, they join the errors. Likewise the choice of a runtime
@@ -66,7 +66,7 @@ def render(text: str, parts: Parts) -> str:
 
 
 def _variables(tree: nodes.Template) -> set[str]:
-    """Those that a template reads. One that includes or extends the built-in page reads all."""
+    """Finds the variables that a template reads: all, if it includes or extends the built-in."""
     if PAGE_TEMPLATE in meta.find_referenced_templates(tree):
-        return {field.name for field in dataclasses.fields(Parts)}
+        return {field.name for field in dataclasses.fields(PageVariables)}
     return meta.find_undeclared_variables(tree)

@@ -1,11 +1,12 @@
 """The report's SVG plots.
 
 matplotlib takes a second to import and another to draw, which is longer than a cached run. So
-templates draw the two plots that nearly every run has, and it draws those of slower commands.
+templates draw the two plots that nearly every run has, and matplotlib draws the rest.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from jaxcross.reports import ranking
@@ -27,32 +28,39 @@ def search_plot_name(cell: CellResult) -> str:
 
 
 def draw_plots(results: Results) -> dict[str, str]:
-    """The SVG text of each plot that has something to compare, by name."""
+    """Returns the SVG text of each plot that has something to compare, by name."""
+    return _from_templates(results) | _from_matplotlib(results)
+
+
+def _from_templates(results: Results) -> dict[str, str]:
     measured = [(cell, cell.accuracy) for cell in results.cells if cell.accuracy]
-    sized = {c.converter for c, a in measured if a.snr_db is not None and c.artifact_bytes}
-    has_errors = len(results.cells) > 1 and any(a.error_ratio is not None for _, a in measured)
-    has_latency = any(t and t.jax_ratio for t in map(ranking.true_timing, results.cells))
-    layered = [
-        (layers_plot_name(cell, index), finding.layer_errors)
-        for cell in results.cells
-        for index, finding in enumerate(cell.findings)
-        if finding.layer_errors
-    ]
-    searched = [(c, c.search) for c in results.cells if c.search and c.search.candidates]
     plots = {}
-    if has_errors:
+    if len(results.cells) > 1 and any(a.error_ratio is not None for _, a in measured):
         plots["errors"] = heat_map.draw(results)
-    if len(sized) > 1:
+    if len({c.converter for c, a in measured if a.snr_db is not None and c.artifact_bytes}) > 1:
         plots["size"] = sizes.draw(results)
+    return plots
+
+
+def _from_matplotlib(results: Results) -> dict[str, str]:
+    has_latency = any(t and t.jax_ratio for t in map(ranking.true_timing, results.cells))
+    layered = list(_layer_errors(results))[:MAX_LAYER_PLOTS]
+    searched = [(c, c.search) for c in results.cells if c.search and c.search.candidates]
     if not (has_latency or layered or searched):
-        return plots
+        return {}
 
     from jaxcross.reports.plots import canvas, latency, layers, search
 
-    if has_latency:
-        plots["latency"] = canvas.to_svg(partial(latency.draw, results))
-    for name, errors in layered[:MAX_LAYER_PLOTS]:
+    plots = {"latency": canvas.to_svg(partial(latency.draw, results))} if has_latency else {}
+    for name, errors in layered:
         plots[name] = canvas.to_svg(partial(layers.draw, errors))
     for cell, found in searched:
         plots[search_plot_name(cell)] = canvas.to_svg(partial(search.draw, found, cell.metric))
     return plots
+
+
+def _layer_errors(results: Results) -> Iterator[tuple[str, tuple[tuple[str, float], ...]]]:
+    for cell in results.cells:
+        for index, finding in enumerate(cell.findings):
+            if finding.layer_errors:
+                yield layers_plot_name(cell, index), finding.layer_errors

@@ -16,7 +16,7 @@ _WIDTH, _HEIGHT = 520, 280
 
 @dataclass(frozen=True)
 class _Series:
-    """A converter's points, in pixels. One that would cover another is drawn once."""
+    """A converter's points, in pixels. Points that coincide are drawn once."""
 
     label: str
     colour: str
@@ -26,7 +26,7 @@ class _Series:
 
 
 def draw(results: Results) -> str:
-    """The plot."""
+    """Returns the plot's SVG text."""
     points = _points(results)
     every = [point for some in points.values() for point in some]
     left = min([0.45, *(ratio / 1.15 for ratio, _, _ in every)])
@@ -47,9 +47,6 @@ def draw(results: Results) -> str:
             for wanted in (True, False)
         )
         series += [_Series(label, colour, style.SHAPES[shape], passing, failing)] if some else []
-    span = right / left
-    factors = (1, 2, 5) if span < 500 else (1,)
-    ticks = (f * 10.0**power for power in range(-6, 13, 1 if span < 1e8 else 3) for f in factors)
     times = "\N{MULTIPLICATION SIGN}"
     return style.from_template(
         "sizes",
@@ -57,10 +54,17 @@ def draw(results: Results) -> str:
         plot_height=_HEIGHT,
         legend_width=max((len(each.label) for each in series), default=0) * style.CHARACTER_WIDTH,
         series=series,
-        across=[(x(tick), words.number(tick, times)) for tick in ticks if left <= tick <= right],
+        across=[(x(tick), words.number(tick, times)) for tick in _log_ticks(left, right)],
         down=[(y(db), db) for db in range(_TOP_DB, bottom, -_STEP_DB)],
         top_db=_TOP_DB,
     )
+
+
+def _log_ticks(left: float, right: float) -> list[float]:
+    span = right / left
+    factors = (1, 2, 5) if span < 500 else (1,)
+    ticks = (f * 10.0**power for power in range(-6, 13, 1 if span < 1e8 else 3) for f in factors)
+    return [tick for tick in ticks if left <= tick <= right]
 
 
 def _points(results: Results) -> dict[str, list[tuple[float, float, bool]]]:

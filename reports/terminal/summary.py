@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from jaxcross.reports import matrix, ranking, words
@@ -44,40 +44,51 @@ def _mark(cell: CellResult | None) -> tuple[str, str]:
 
 
 def _table(results: Results, width: int) -> Iterator[Line]:
-    """Columns whose names do not fit side by side are numbered, and named below."""
+    """The table of marks. Columns whose names do not fit are numbered, and named below it."""
     if not results.examples:
         return
-    cells = matrix.by_place(results)
     names = [words.one_line(column.name) for column in results.converters]
-    labels = [words.one_line(row.name) for row in results.examples]
-    indent = max(map(len, [*labels, "example"]))
+    indent = max(len("example"), *(len(words.one_line(row.name)) for row in results.examples))
     least = len(_CAVEAT[0]) if matrix.with_caveats(results) else 3
     numbered = indent + sum(max(len(name), least) + 2 for name in names) > width
     heads = [str(index + 1) for index in range(len(names))] if numbered else names
     widths = [max(len(head), least) + (1 if numbered else 2) for head in heads]
-    indent = min(indent, max(width - sum(widths), 12))
+    yield from _grid(results, heads, widths, min(indent, max(width - sum(widths), 12)))
+    yield from _legend(results, width)
+    if len(names) > 1 and (numbered or len(results.examples) > 1):
+        yield []
+        yield from _tallies(results, names, numbered, width)
 
+
+def _grid(
+    results: Results, heads: Sequence[str], widths: Sequence[int], indent: int
+) -> Iterator[Line]:
     def line(label: str, style: str, marks: Iterable[tuple[str, str]]) -> Line:
         padded = [(text.rjust(w), colour) for (text, colour), w in zip(marks, widths, strict=True)]
         return [(label.ljust(indent), style), *padded]
 
+    cells = matrix.by_place(results)
     yield line("example", "bold", ((head, "bold") for head in heads))
-    seen: set[str] = set()
-    for row, label in zip(results.examples, labels, strict=True):
-        marks = [_mark(cells.get((row.name, column.name))) for column in results.converters]
-        seen.update(text for text, _ in marks)
+    for row in results.examples:
+        label = words.one_line(row.name)
         if len(label) > indent:  # Variants differ at the end of their names, so none is cut.
             yield [(label, "")]
-        yield line(label if len(label) <= indent else "", "", marks)
-    if legend := [f"{mark}: {meaning}" for mark, meaning in _LEGEND.items() if mark in seen]:
-        yield from ([(text, "dim")] for text in textwrap.wrap("; ".join(legend), width))
-    if len(names) > 1 and (numbered or len(labels) > 1):
-        yield []
-        for head, name, column in zip(
-            heads, names, matrix.by_column(results).values(), strict=True
-        ):
-            start = (f"{head:>2} " if numbered else "") + name.ljust(max(map(len, names)) + 2)
-            yield from _hanging(start, "bold", words.tally(column) or "no results", width)
+            label = ""
+        yield line(label, "", (_mark(cells.get((row.name, c.name))) for c in results.converters))
+
+
+def _legend(results: Results, width: int) -> Iterator[Line]:
+    cells = matrix.by_place(results)
+    seen = {_mark(cells.get(place))[0] for place in matrix.places(results)}
+    legend = "; ".join(f"{mark}: {meaning}" for mark, meaning in _LEGEND.items() if mark in seen)
+    return ([(text, "dim")] for text in textwrap.wrap(legend, width))
+
+
+def _tallies(results: Results, names: Sequence[str], numbered: bool, width: int) -> Iterator[Line]:
+    columns = zip(names, matrix.by_column(results).values(), strict=True)
+    for number, (name, cells) in enumerate(columns, 1):
+        start = (f"{number:>2} " if numbered else "") + name.ljust(max(map(len, names)) + 2)
+        yield from _hanging(start, "bold", words.tally(cells) or "no results", width)
 
 
 def _hanging(start: str, style: str, text: str, width: int) -> Iterator[Line]:

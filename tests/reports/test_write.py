@@ -10,7 +10,7 @@ import pytest
 
 from jaxcross.reports import store
 from jaxcross.reports.errors import ReportError
-from jaxcross.reports.markdown.page import Parts
+from jaxcross.reports.markdown.page import PageVariables
 from jaxcross.reports.plots import draw_plots
 from jaxcross.reports.results import Accuracy, Finding, Gate, Results
 from jaxcross.reports.write import REPORT_FILE, check_template, write_report
@@ -180,4 +180,4 @@ def test_the_manuals_template_and_its_variables(tmp_path):
     listed = re.findall(
         r"^\| `(\w+)`", manual.split("| Variable |")[1].split("\n\n")[0], re.MULTILINE
     )
-    assert set(listed) == {field.name for field in dataclasses.fields(Parts)}
+    assert set(listed) == {field.name for field in dataclasses.fields(PageVariables)}

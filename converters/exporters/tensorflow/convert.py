@@ -108,7 +108,7 @@ def to_tensorflow(
 
 @dataclass(frozen=True)
 class _Input:
-    """One leaf of the arguments, as JAX is to see it."""
+    """A leaf of the arguments, as JAX is to see it."""
 
     spec: jax.ShapeDtypeStruct
     key_kind: Any = None

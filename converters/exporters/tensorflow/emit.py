@@ -91,7 +91,7 @@ class _SizeChecks(Sizes[Tensor]):
 
 @dataclass(frozen=True)
 class _Scope:
-    """One TensorFlow graph: the function's own, or that of a loop or branch within it."""
+    """A TensorFlow graph: the function's own, or that of a loop or branch within it."""
 
     tensors: ChainMap[Value, Tensor]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxcross.reports.gate.baseline import Baseline
-from jaxcross.reports.gate.matching import Matcher
+from jaxcross.reports.gate.matching import CellMatcher
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.update import update_baseline
 from jaxcross.reports.gate.verdict import allowed, judge
@@ -143,6 +143,6 @@ def test_an_update_meets_the_strict_gate_and_leaves_other_cells_alone(entries, r
     assert judge(results, after, strict=True).changes == ()
     assert update_baseline(after, results, remove_stale=True).text == after.text
     assert after.text.count("# Note") == len(entries)
-    old, new = (Matcher(b, results).governing(b.expectations) for b in (before, after))
+    old, new = (CellMatcher(b, results).governing(b.expectations) for b in (before, after))
     for place in set(itertools.product(ROWS, "cd")) - set(selected):
         assert allowed(old.get(place)) == allowed(new.get(place))
