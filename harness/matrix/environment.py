@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from jaxcross import __version__
 from jaxcross.converters.backends import version_of
@@ -29,13 +29,3 @@ def environment(converters: Iterable[ConverterEntry]) -> Environment:
         libraries=libraries,
         code_digest=own_code(),
     )
-
-
-def differing_versions(machines: Sequence[Environment]) -> list[str]:
-    """The libraries that are not the same on all the machines of a cluster, with their versions."""
-    versions: dict[str, set[str]] = {}
-    for each in machines:
-        own = {"jaxcross": each.jaxcross, "jaxcross's code": each.code_digest}
-        for name, version in (own | each.libraries).items():
-            versions.setdefault(name, set()).add(version)
-    return [f"{n} ({', '.join(sorted(found))})" for n, found in versions.items() if len(found) > 1]

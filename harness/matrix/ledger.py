@@ -35,8 +35,8 @@ class Ledger:
     Attributes:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
         code: For each row, the digests of the user's files that its workers used.
-        environments: The other machines that cells ran on, if any did.
-        mixed: The source files that were not the same on all those machines.
+        remote: The first machine of a cluster that cells ran on, if any did.
+        mixed: The libraries and the code that were not the same on all of a cluster's machines.
         total: How many cells the run has when it is complete.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
@@ -47,7 +47,7 @@ class Ledger:
         self.cells: dict[tuple[str, str], CellResult] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
         self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
-        self.environments: list[Environment] = []
+        self.remote: Environment | None = None
         self.mixed: list[str] = []
         self.failed = False
         self.total = len(plan.rows) * len(plan.columns)

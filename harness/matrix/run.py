@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from jaxcross.harness.catalog.code import digest_code
 from jaxcross.harness.catalog.discovery import discover
 from jaxcross.harness.matrix.benchmark import benchmark
 from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.environment import differing_versions, environment
+from jaxcross.harness.matrix.environment import environment
 from jaxcross.harness.matrix.ledger import Ledger, Progress
 from jaxcross.harness.matrix.local import LocalMatrix
 from jaxcross.harness.matrix.plan import Column, make_plan
@@ -31,13 +30,6 @@ from jaxcross.reports.results import (
     Shard,
     SourceInfo,
 )
-
-
-class Executor(Protocol):
-    """Where the cells run: on this machine, or on a cluster."""
-
-    def run(self, stopped: Callable[[], bool]) -> None:
-        """Puts each cell in the ledger once, until all are there or `stopped()` holds."""
 
 
 @contextlib.contextmanager
@@ -71,7 +63,17 @@ class MatrixRun:
         """Checks every cell, and times those that pass if that was asked for."""
         config, plan, ledger = self.config, self.plan, self.ledger
         ledger.progress.begin("Checking", ledger.total)
-        self._executor().run(lambda: cancelled() or (config.fail_fast and ledger.failed))
+
+        def stopped() -> bool:
+            return cancelled() or (config.fail_fast and ledger.failed)
+
+        if config.scheduler is None:
+            LocalMatrix(config, plan, self.pool, ledger).run(stopped)
+        else:
+            from jaxcross.harness.matrix.cluster.client import ClusterMatrix
+
+            self.pool.clear()
+            ClusterMatrix(config, plan, ledger).run(stopped)
         self.pool.cancel()
         if config.benchmark and ledger.complete:
             self.pool.clear()
@@ -88,7 +90,7 @@ class MatrixRun:
         reason = self._incomplete_reason(interrupted)
         return Results(
             generated_at=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            environment=(ledger.environments or [self.environment])[0],
+            environment=ledger.remote or self.environment,
             run=RunInfo(
                 command=config.command,
                 seed=config.seed,
@@ -118,16 +120,8 @@ class MatrixRun:
             return f"{cause} after {len(ledger.cells)} of {ledger.total} cells."
         if interrupted:
             return "Interrupted after every cell had its verdict, but before the run's end."
-        mixed = differing_versions(ledger.environments) or ledger.mixed
-        return f"The cluster's workers differ in {', '.join(mixed)}." if mixed else ""
-
-    def _executor(self) -> Executor:
-        if self.config.scheduler is None:
-            return LocalMatrix(self.config, self.plan, self.pool, self.ledger)
-        from jaxcross.harness.matrix.cluster.client import ClusterMatrix
-
-        self.pool.clear()
-        return ClusterMatrix(self.config, self.plan, self.ledger)
+        mixed = ", ".join(ledger.mixed)
+        return mixed and f"The cluster's workers differ in {mixed}."
 
     def _example_info(self, row: RowSpec) -> ExampleInfo:
         info, step = self.ledger.rows[row.name], row.model.checkpoint_step

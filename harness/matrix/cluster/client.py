@@ -57,7 +57,7 @@ class ClusterMatrix:
                 future.release()  # Or Dask would compute it again if its worker is lost later.
                 if stopped():
                     break
-            self._ledger.mixed = [d.subject for d in provenance.disagreements(self._shares)]
+            self._ledger.mixed = _differences(self._shares)
         finally:
             with contextlib.suppress(Exception):  # The scheduler may be gone.
                 if client.status == "running" and client.scheduler:
@@ -100,7 +100,7 @@ class ClusterMatrix:
 
     def _record(self, share: ShareResults, names: dict[str, str]) -> None:
         ledger = self._ledger
-        ledger.environments.append(share.results.environment)
+        ledger.remote = ledger.remote or share.results.environment
         self._shares.append((", ".join(names), share.results))
         for row in share.results.examples:
             ledger.rows[names[row.name]] = replace(row, name=names[row.name])
@@ -118,6 +118,17 @@ class ClusterMatrix:
                         path.write_bytes(content)
             log = share.files.get(cell.log or "", b"").decode()
             ledger.add(replace(cell, example=names[cell.example]), log, artifact)
+
+
+def _differences(shares: Sequence[tuple[str, Results]]) -> list[str]:
+    """The libraries, code and weights that were not the same in all the shares."""
+    versions = {item for _, results in shares for item in results.environment.libraries.items()}
+    mixed = [
+        f"{name} ({', '.join(version for _, version in found)})"
+        for name, found in matrix.group(sorted(versions), lambda item: item[0]).items()
+        if len(found) > 1
+    ]
+    return [*mixed, *(each.subject for each in provenance.disagreements(shares))]
 
 
 def _connect(address: str) -> Any:
