@@ -1,17 +1,12 @@
-"""The report's SVG plots.
-
-matplotlib takes a second to import and another to draw, which is longer than a cached run. So
-templates draw the two plots that nearly every run has, and matplotlib draws the rest.
-"""
+"""The report's SVG plots, which the templates in templates/report/plots/ draw."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from jaxcross.reports import ranking
 from jaxcross.reports.files import slug
-from jaxcross.reports.plots import heat_map, sizes
+from jaxcross.reports.plots import heat_map, latency, layers, search, sizes
 from jaxcross.reports.results import CellResult, Results
 
 MAX_LAYER_PLOTS = 20
@@ -29,34 +24,23 @@ def search_plot_name(cell: CellResult) -> str:
 
 def draw_plots(results: Results) -> dict[str, str]:
     """Returns the SVG text of each plot that has something to compare, by name."""
-    return _from_templates(results) | _from_matplotlib(results)
+    plots = dict(_plots_of_run(results))
+    for name, errors in list(_layer_errors(results))[:MAX_LAYER_PLOTS]:
+        plots[name] = layers.draw(errors)
+    for cell in results.cells:
+        if cell.search and cell.search.candidates:
+            plots[search_plot_name(cell)] = search.draw(cell.search, cell.metric)
+    return plots
 
 
-def _from_templates(results: Results) -> dict[str, str]:
+def _plots_of_run(results: Results) -> Iterator[tuple[str, str]]:
     measured = [(cell, cell.accuracy) for cell in results.cells if cell.accuracy]
-    plots = {}
     if len(results.cells) > 1 and any(a.error_ratio is not None for _, a in measured):
-        plots["errors"] = heat_map.draw(results)
+        yield "errors", heat_map.draw(results)
     if len({c.converter for c, a in measured if a.snr_db is not None and c.artifact_bytes}) > 1:
-        plots["size"] = sizes.draw(results)
-    return plots
-
-
-def _from_matplotlib(results: Results) -> dict[str, str]:
-    has_latency = any(t and t.jax_ratio for t in map(ranking.true_timing, results.cells))
-    layered = list(_layer_errors(results))[:MAX_LAYER_PLOTS]
-    searched = [(c, c.search) for c in results.cells if c.search and c.search.candidates]
-    if not (has_latency or layered or searched):
-        return {}
-
-    from jaxcross.reports.plots import canvas, latency, layers, search
-
-    plots = {"latency": canvas.to_svg(partial(latency.draw, results))} if has_latency else {}
-    for name, errors in layered:
-        plots[name] = canvas.to_svg(partial(layers.draw, errors))
-    for cell, found in searched:
-        plots[search_plot_name(cell)] = canvas.to_svg(partial(search.draw, found, cell.metric))
-    return plots
+        yield "size", sizes.draw(results)
+    if any(t and t.jax_ratio for t in map(ranking.true_timing, results.cells)):
+        yield "latency", latency.draw(results)
 
 
 def _layer_errors(results: Results) -> Iterator[tuple[str, tuple[tuple[str, float], ...]]]:

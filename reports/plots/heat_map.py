@@ -47,7 +47,7 @@ def draw(results: Results) -> str:
         remarks.append(f"The {len(rows)} examples with the largest errors, of {len(worst):,}.")
     if len(names) < len(results.converters):
         remarks.append(f"The first {len(names)} converters.")
-    row_labels, column_labels = style.labels(rows), style.labels(names)
+    row_labels, column_labels = list(map(style.label, rows)), list(map(style.label, names))
     return style.from_template(
         "heat_map",
         rows=row_labels,

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from collections.abc import Callable
 
-from jaxcross.reports import words
-from jaxcross.reports.plots import canvas, style
-from jaxcross.reports.results import MetricResult, SearchResult
+from jaxcross.reports import matrix, words
+from jaxcross.reports.plots import chart, style
+from jaxcross.reports.results import Candidate, MetricResult, SearchResult
+
+_KINDS = ("qualifies", "does not", "chosen")
 
 
-def draw(search: SearchResult, metric: MetricResult | None) -> Figure:
-    """Two panels that share the metric's axis."""
-    figure, left = canvas.new_axes(7, 2.6)
-    left.set_position((0, 0, 0.47, 1))
-    right = figure.add_axes((0.53, 0, 0.47, 1), sharey=left)
-    right.tick_params(labelleft=False)
-    panels = (left, "artifact_bytes", "Size", "B"), (right, "seconds", "Time for a batch", "s")
-    for axes, name, title, unit in panels:
-        for index, kind in enumerate(("qualifies", "does not", "chosen")):
-            found = [c for c in search.candidates if (2 if c.chosen else 1 - c.meets) == index]
-            if found:
-                points = [getattr(c, name) for c in found], [c.value for c in found]
-                axes.plot(*points, linestyle="", label=kind, **canvas.marker(index))
-        if metric:
-            axes.axhline(metric.limit, color=style.COLOURS[3], linewidth=1, label="limit")
-        axes.set_xlim(0, 1.1 * max(getattr(c, name) for c in search.candidates) or 1)
-        axes.xaxis.set(major_formatter=EngFormatter(unit), major_locator=MaxNLocator(4))
-        axes.set_xlabel(title)
-        axes.grid()
-    left.ticklabel_format(axis="y", useOffset=False)
-    left.set_ylabel(f"{words.brief(metric.name, 30) if metric else 'Metric'}, when tuning")
-    right.legend(loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
-    return figure
+def draw(search: SearchResult, metric: MetricResult | None) -> str:
+    """Draws two panels that share the metric's axis."""
+    kinds = matrix.group(search.candidates, lambda c: 2 if c.chosen else 0 if c.meets else 1)
+
+    def panel(
+        title: str, measure: Callable[[Candidate], float], label: Callable[[float], str]
+    ) -> tuple[chart.Axis, list[chart.Series]]:
+        series = []
+        for kind, candidates in sorted(kinds.items()):
+            points = [(style.bounded(measure(c)), style.bounded(c.value)) for c in candidates]
+            series.append(chart.Series(_KINDS[kind], kind, points))
+        return chart.linear_axis(title, [0, *map(measure, search.candidates)], label, 300), series
+
+    title = f"{words.brief(metric.name, 20) if metric else 'Metric'}, when tuning"
+    values = [candidate.value for candidate in search.candidates]
+    return chart.draw(
+        chart.linear_axis(title, values, words.precise, 230, metric.limit if metric else None),
+        panel("Size", lambda candidate: candidate.artifact_bytes, words.size),
+        panel("Time for a batch", lambda candidate: candidate.seconds, words.duration),
+        caption="The line is the metric's limit." if metric else "",
+    )

@@ -12,7 +12,15 @@ from jaxcross.reports import store
 from jaxcross.reports.errors import ReportError
 from jaxcross.reports.markdown.page import PageVariables
 from jaxcross.reports.plots import draw_plots
-from jaxcross.reports.results import Accuracy, Finding, Gate, Results
+from jaxcross.reports.results import (
+    Accuracy,
+    Candidate,
+    Finding,
+    Gate,
+    MetricResult,
+    Results,
+    SearchResult,
+)
 from jaxcross.reports.write import REPORT_FILE, check_template, write_report
 from tests.reports.samples import HOSTILE, Page, cell, doubted, run_of, timing, varied
 
@@ -146,6 +154,16 @@ def test_plots_take_any_name_and_any_number():
         assert "<b>" in "".join(ElementTree.fromstring(svg).itertext()) or svg is plots["size"]
         assert "prefers-color-scheme: dark" in svg
     assert ">_c<" in plots["latency"]
+
+
+@pytest.mark.parametrize("values", [(0.0,), (0.97, 0.97), (-1e308, 1e308), (0.9, 0.99)])
+def test_a_searchs_points_lie_inside_their_panels(values):
+    tried = tuple(Candidate("a", 10**i, 0.0, value, meets=True) for i, value in enumerate(values))
+    searched = cell(search=SearchResult("", tried, (), 1.0), metric=MetricResult("m", 1, 1, 0, 9))
+    (svg,) = draw_plots(run_of(searched)).values()
+    points = re.findall(r"M(-?\d+) (-?\d+)m", svg)[:-1]  # The last is the legend's.
+    assert len(points) == 2 * len(values)
+    assert all(0 < int(x) < 300 and 0 < int(y) < 230 for x, y in points)
 
 
 def test_a_large_heat_map_shows_the_largest_errors():
