@@ -4,8 +4,8 @@ jaxcross_test(
     name = "models_test",
     baseline = "baseline.toml",
     converters = [
-        "jax2tf_xla",
-        "jax2tflite",
+        "litert",
+        "onnx",
     ],
     harness_file = "models.py",
 )

@@ -24,7 +24,7 @@ jobs:
       - run: pip install -r requirements.txt
       - name: Check this shard
         run: >-
-          jaxcross --harness_file=models.py --converters=jax2tf_xla,jax2tflite --nowrite_markdown
+          jaxcross --harness_file=models.py --converters=onnx,litert --nowrite_markdown
           --shard=${{ matrix.shard }}/2 --output_dir=parts/${{ matrix.shard }}
       - uses: actions/upload-artifact@v4
         with:

@@ -20,10 +20,11 @@ def ranker():
     return jaxcross.ModelHarness(apply=score, variables=weights, inputs=[_floats(4, 8)])
 
 
-@jaxcross.example("shop/whitener")
-def whitener():
-    def whiten(mixing, items):
-        covariance = mixing @ mixing.T + jnp.eye(8)
-        return items @ jnp.linalg.inv(jnp.linalg.cholesky(covariance)).T
+@jaxcross.example("shop/stability")
+def stability():
+    def spectral_radius(mixing, items):
+        return jnp.abs(jnp.linalg.eigvals(mixing + items.T @ items)).max()
 
-    return jaxcross.ModelHarness(apply=whiten, variables=_floats(8, 8), inputs=[_floats(4, 8)])
+    return jaxcross.ModelHarness(
+        apply=spectral_radius, variables=_floats(8, 8), inputs=[_floats(4, 8)]
+    )
