@@ -86,11 +86,12 @@ def _rows(built: Path | None, recipe: str | None, scratch: Path) -> Iterator[lis
     jax.size, own = sum(x.nbytes for x in FlatStateful.of(harness).weights), _scores(jax, texts)
 
     def row(title: str, column: str, theirs: Any, **options: Any) -> list[str]:
-        format_, _, precision = column.partition("+")
+        converter: Any = new_converter(column)
+        format_, precision = converter.column.format.name, converter.column.precision
         folder = Path(tempfile.mkdtemp(dir=scratch))
         path = folder / ("model" if format_ == "onnx" else "model.tflite")
-        jaxcross.export(harness, path, format=format_, precision=precision, check=False, **options)
-        converter: Any = new_converter(column)
+        options |= {"format": format_, "precision": precision and precision.name}
+        jaxcross.export(harness, path, check=False, **options)
         if format_ == "litert":  # The file holds what a folder has beside it.
             (folder / "state.json").write_bytes(_metadata(path))
         both = converter.load_stateful(path if path.is_dir() else folder), theirs

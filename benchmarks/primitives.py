@@ -126,11 +126,8 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
-    """Exits with 1 if any case gave other numbers."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    arguments, everything = _arguments(), all_cases()
-    cases = everything
+def _chosen_cases(arguments: argparse.Namespace) -> Sequence[Case]:
+    cases = everything = all_cases()
     if arguments.groups:
         groups = set(arguments.groups.split(","))
         if unknown := groups - {case.group for case in cases}:
@@ -140,7 +137,11 @@ def main() -> None:
         cases = random.Random(arguments.seed).sample(cases, min(arguments.sample, len(cases)))
     if arguments.page and len(cases) < len(everything):
         raise SystemExit("--page describes a whole run: leave out --groups and --sample.")
+    return cases
 
+
+def _prepared_logs(arguments: argparse.Namespace, cases: Sequence[Case]) -> dict[str, Path]:
+    """Returns each target's log. With `--again`, the chosen cases are first removed from it."""
     arguments.log_dir.mkdir(parents=True, exist_ok=True)
     logs = {
         target: arguments.log_dir / f"{target}-jax-{jax.__version__}.jsonl"
@@ -150,6 +151,15 @@ def main() -> None:
     for log in logs.values() if arguments.again else ():
         kept = [record for name, record in read_log(log).items() if name not in names]
         log.write_text("".join(json.dumps(record) + "\n" for record in kept))
+    return logs
+
+
+def main() -> None:
+    """Exits with 1 if any case gave other numbers."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    arguments = _arguments()
+    cases = _chosen_cases(arguments)
+    logs = _prepared_logs(arguments, cases)
     run(cases, logs)
 
     results = {}

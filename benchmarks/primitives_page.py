@@ -62,6 +62,19 @@ def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
     return str(tabulate(rows, headers, "github", disable_numparse=True))
 
 
+def _group_rows(results: Mapping[str, Records]) -> list[list[object]]:
+    """Returns a row for each primitive: its number of cases, and how many agree in each target."""
+    sizes = Counter(record["group"] for record in next(iter(results.values())))
+    agreeing = [
+        Counter(r["group"] for r in records if r["verdict"] == Verdict.AGREES)
+        for records in results.values()
+    ]
+    return [
+        [f"`{group}`", size, *("all" if a[group] == size else a[group] for a in agreeing)]
+        for group, size in sorted(sizes.items())
+    ]
+
+
 def page(results: Mapping[str, Records]) -> str:
     """The Markdown for whole runs, by target."""
     totals, reasons = [], []
@@ -75,15 +88,7 @@ def page(results: Mapping[str, Records]) -> str:
             if r["verdict"] != Verdict.AGREES
         )
         reasons += [[_TITLES[target], g, n, v, why] for (g, v, why), n in sorted(causes.items())]
-    sizes = Counter(record["group"] for record in next(iter(results.values())))
-    agreeing = [
-        Counter(r["group"] for r in records if r["verdict"] == Verdict.AGREES)
-        for records in results.values()
-    ]
-    groups = [
-        [f"`{group}`", size, *("all" if a[group] == size else a[group] for a in agreeing)]
-        for group, size in sorted(sizes.items())
-    ]
+    groups = _group_rows(results)
     libraries = ("jax", "tensorflow", "ai-edge-litert", "onnxruntime")
     return _TEXT.format(
         versions=", ".join(f"{name} {metadata.version(name)}" for name in libraries),

@@ -40,30 +40,12 @@ def generate(seed: int, layers: bool = False) -> Script:
         inputs[name] = types[name] = spec(tuple(shape), dtype)
         return name
 
-    shape: list[Any] = [
-        rng.choice(SIZES) for _ in range(rng.choice([0, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5]))
-    ]
-    is_image = rng.random() < IMAGES
-    if is_image:
-        space = [rng.randint(3, 8) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
-        shape = [rng.choice(SIZES[:5]), *space, rng.choice(SIZES[:8])]
-    shape = networks.first_shape(rng) if layers else shape
-    for symbol in jax.export.symbolic_shape("b, t")[: rng.choice(SYMBOLS)] if shape else ():
-        shape[rng.choice([0, rng.randrange(len(shape) - layers)])] = symbol
-    if shape and not layers and rng.random() < 0.03:
-        shape[rng.randrange(len(shape))] = 0
+    shape, is_image = _first_shape(rng, layers)
     first = last = new_input(shape, "float32" if is_image or layers else rng.choice(DTYPES))
     wanted = rng.randint(1, 6 if layers else 12)
     for _ in range(20 * wanted):
         operand = last if rng.random() < 0.75 else rng.choice([first, *lines])
-        kind = kind_of(types[operand].dtype)
-        form = rng.choice(
-            WINDOWS if is_image and kind == "f" and rng.random() < 0.5 else FORMS[kind]
-        )
-        is_layer = layers and kind == "f" and rng.random() < _LAYERS
-        if is_layer:
-            has_space = 3 <= types[operand].ndim <= 5 and rng.random() < 0.7
-            form = rng.choice(networks.CONVOLUTIONS if has_space else networks.DENSE)
+        form, is_layer = _form(rng, types[operand], is_image, layers)
         blanks = (networks.LayerBlanks if is_layer else Blanks)(
             rng, operand, dict(types), new_input
         )
@@ -78,6 +60,34 @@ def generate(seed: int, layers: bool = False) -> Script:
     script = Script(seed, inputs, lines, outputs, types).pruned()
     # The first input holds every symbol plainly, so that they can be solved for.
     return replace(script, inputs={first: inputs[first], **script.inputs})
+
+
+def _first_shape(rng: random.Random, layers: bool) -> tuple[list[Any], bool]:
+    """Draws the first input's shape, and whether the program treats it as an image."""
+    shape: list[Any] = [
+        rng.choice(SIZES) for _ in range(rng.choice([0, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5]))
+    ]
+    is_image = rng.random() < IMAGES
+    if is_image:
+        space = [rng.randint(3, 8) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
+        shape = [rng.choice(SIZES[:5]), *space, rng.choice(SIZES[:8])]
+    shape = networks.first_shape(rng) if layers else shape
+    for symbol in jax.export.symbolic_shape("b, t")[: rng.choice(SYMBOLS)] if shape else ():
+        shape[rng.choice([0, rng.randrange(len(shape) - layers)])] = symbol
+    if shape and not layers and rng.random() < 0.03:
+        shape[rng.randrange(len(shape))] = 0
+    return shape, is_image
+
+
+def _form(rng: random.Random, operand: Any, is_image: bool, layers: bool) -> tuple[str, bool]:
+    """Draws an expression with blanks for an operand, and says whether it is a layer."""
+    kind = kind_of(operand.dtype)
+    form = rng.choice(WINDOWS if is_image and kind == "f" and rng.random() < 0.5 else FORMS[kind])
+    is_layer = layers and kind == "f" and rng.random() < _LAYERS
+    if is_layer:
+        has_space = 3 <= operand.ndim <= 5 and rng.random() < 0.7
+        form = rng.choice(networks.CONVOLUTIONS if has_space else networks.DENSE)
+    return form, is_layer
 
 
 def _term(value: object) -> str:

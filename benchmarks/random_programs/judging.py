@@ -17,6 +17,7 @@ from jax.extend.core import subjaxprs
 from benchmarks.random_programs.programs import Array, Script
 from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.columns.graphs import pipeline_of
+from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.columns.runtimes.tfjs import BACKEND
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.interpreter import interpret
@@ -147,7 +148,8 @@ def _jittered(y: Any, key: Any, noise: float) -> Any:
 
 def noise_of(column: str) -> float:
     """The noise that a column's precision may add to each line. It is 0 for float32."""
-    return next((noise for name, noise in _NOISE.items() if f"+{name}" in column), 0.0)
+    found = parse_column(column.partition(":")[0])
+    return _NOISE.get(found.precision.name, 0.0) if found and found.precision else 0.0
 
 
 @contextlib.contextmanager
