@@ -38,8 +38,13 @@ def loaded(converter, program, folder):
         converter.close()
 
 
+def quick_jit(fn):
+    """Compiles without LLVM's optimisations, which take longer than these programs run."""
+    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def assert_agrees(run, program, inputs):
-    expected = jax.jit(program.apply)(program.weights, *inputs)
+    expected = quick_jit(program.apply)(program.weights, *inputs)
     for ours, theirs in zip(run(list(inputs)), expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype == np.float32:

@@ -22,15 +22,21 @@ LOWERED = ["tensorflow", "tfjs", "litert", "onnx", "onnx@openvino"]
 EXACT = ["jax2tf_xla", "jax2tflite", "jax2tflite+flex", "iree", "stablehlo", *LOWERED]
 
 
+def alike_outputs(large, bias, x, unused, y):
+    hidden = jax.nn.relu(x @ large + bias)
+    return [hidden, hidden, y, *(y * scale for scale in range(2, 12))]
+
+
+# The columns share each program, so that JAX compiles it once.
+ALIKE_INPUTS = [floats(2, 128), floats(3), floats(2, 128, seed=1)]
+ALIKE = program_of(alike_outputs, ALIKE_INPUTS, [floats(128, 128), floats(128)])
+SYMBOLIC = program_of(lambda w, x: [jnp.tanh(x @ w)], [floats(2, 4)], [floats(4, 3)], ["b, _"])
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize("name", EXACT)
 def test_outputs_of_one_shape_keep_their_order(name, tmp_path):
-    def model(large, bias, x, unused, y):
-        hidden = jax.nn.relu(x @ large + bias)
-        return [hidden, hidden, y, *(y * scale for scale in range(2, 12))]
-
-    inputs = [floats(2, 128), floats(3), floats(2, 128, seed=1)]
-    program = program_of(model, inputs, [floats(128, 128), floats(128)])
+    program, inputs = ALIKE, ALIKE_INPUTS
     with loaded(started(name), program, tmp_path) as run:
         first = run(inputs)
         kept = [y.copy() for y in first]
@@ -40,10 +46,9 @@ def test_outputs_of_one_shape_keep_their_order(name, tmp_path):
 
 @pytest.mark.parametrize("name", EXACT)
 def test_one_symbolic_artifact_runs_at_every_size(name, tmp_path):
-    program = program_of(lambda w, x: [jnp.tanh(x @ w)], [floats(2, 4)], [floats(4, 3)], ["b, _"])
-    with loaded(started(name), program, tmp_path) as run:
+    with loaded(started(name), SYMBOLIC, tmp_path) as run:
         for size in (2, 1, 7):
-            assert_agrees(run, program, [floats(size, 4, seed=size)])
+            assert_agrees(run, SYMBOLIC, [floats(size, 4, seed=size)])
 
 
 @pytest.mark.parametrize("name", LOWERED)
@@ -141,7 +146,7 @@ def test_runs_on_two_threads(name, tmp_path):
         assert_agrees(run, program, [floats(16, 16)])
 
 
-def test_noxla_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_path):
+def test_our_saved_model_holds_large_weights_as_variables_and_no_xla_op(tmp_path):
     weight = floats(256, 256)
     program = program_of(lambda w, x: [x @ w], [floats(1, 256)], [weight])
     started("tensorflow").convert(program, tmp_path)

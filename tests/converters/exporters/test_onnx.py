@@ -24,10 +24,11 @@ def test_a_large_model_keeps_its_weights_outside_the_protobuf(name, tmp_path, mo
         assert (tmp_path / "model.onnx").stat().st_size < weights[1].nbytes / 4
 
 
-@pytest.mark.parametrize(
-    ("opset", "ir_version"), [(16, 8), (17, 8), (18, 8), (20, 9), (21, 10), (23, 11)]
-)
-def test_writes_a_valid_file_of_the_chosen_opset(opset, ir_version, tmp_path):
+@pytest.fixture(scope="module")
+def with_newer_ops():
+    """A program that uses each operator set's additions, and its inputs. JAX traces it once."""
+
+    @jax.jit
     def model(x, i):
         rows = jax.nn.gelu(jax.nn.standardize(x))
         rows *= jax.lax.rsqrt((rows**2).mean(-1, keepdims=True) + 0.1)
@@ -35,7 +36,14 @@ def test_writes_a_valid_file_of_the_chosen_opset(opset, ir_version, tmp_path):
         return [jax.ops.segment_sum(mixed, i, 3), i // 4 ^ i]
 
     inputs = [floats(5, 3), np.array([1, 1, 0, 7, -1], np.int32)]
-    program = program_of(model, inputs, shapes=["b, _", "b"])
+    return program_of(model, inputs, shapes=["b, _", "b"]), inputs
+
+
+@pytest.mark.parametrize(
+    ("opset", "ir_version"), [(16, 8), (17, 8), (18, 8), (20, 9), (21, 10), (23, 11)]
+)
+def test_writes_a_valid_file_of_the_chosen_opset(opset, ir_version, with_newer_ops, tmp_path):
+    program, inputs = with_newer_ops
     with loaded(started("onnx", opset=opset), program, tmp_path) as run:
         assert_agrees(run, program, inputs)
         assert_agrees(run, program, [inputs[0][:2], np.zeros(2, np.int32)])

@@ -68,3 +68,11 @@ def test_installed_plugins_are_found_and_a_broken_one_costs_only_itself(tmp_path
     done = jaxcross(*flags, cwd=tmp_path, env={"PYTHONPATH": path})
     assert done.statuses == {("theirs/model", "theirs"): "pass"}
     assert "no licence server" in done.stderr
+
+
+def test_a_plugin_cannot_take_the_former_name_of_a_column(tmp_path):
+    source = "jaxcross.converter('openvino')(type('Mine', (Exported,), {}))"
+    write(tmp_path / "h.py", HEADER, source)
+    done = jaxcross("list", "--harness_file=h.py", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "'openvino' is the former name of onnx@openvino" in done.stderr

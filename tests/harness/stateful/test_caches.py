@@ -11,32 +11,38 @@ import pytest
 from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.loaders.litert import MIN_BUFFERED_BYTES, BufferedArray
 from jaxcross.harness.models.stateful.flat import FlatStateful
-from tests.converters.programs import floats, started
+from tests.converters.programs import floats, quick_jit, started
 from tests.support import jaxcross, write
 
 LENGTH = 150
 COLUMNS = ("onnx", "litert")
 
 
-def opened(column, state, entries, folder):
-    model, converter = FlatStateful.of(StatefulHarness((), state, entries)), started(column)
-    converter.convert_stateful(model.program("m"), folder)
-    return converter, converter.load_stateful(folder)
+def opened(columns, state, entry, folder):
+    """Yields each column's converter and session. They share the model, and JAX's compilation."""
+    program = FlatStateful.of(StatefulHarness((), state, {"step": entry})).program("m")
+    for column in columns:
+        converter = started(column)
+        (folder / column).mkdir()
+        converter.convert_stateful(program, folder / column)
+        yield converter, converter.load_stateful(folder / column)
 
 
 def follow(session, step, state, calls):
     """Compares each call with JAX's, and returns JAX's state."""
-    step = jax.jit(step)
+    step, expected, found = quick_jit(step), [], []
     for inputs in calls:
         state, y = step((), state, *inputs)
-        np.testing.assert_allclose(session.call("step", inputs)[0], y, atol=1e-5)
+        expected.append(np.asarray(y))
+        found.append(np.array(session.call("step", inputs)[0]))
+    assert [y.shape for y in found] == [y.shape for y in expected]
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-5)
     return state
 
 
-@pytest.mark.parametrize("column", COLUMNS)
 @pytest.mark.parametrize("order", ["blhd", "bhld", "lbhd", "bhdl"])
 @pytest.mark.parametrize("batch", [1, 2])
-def test_attends_to_a_cache_in_any_order_of_its_axes(batch, order, column, tmp_path):
+def test_attends_to_a_cache_in_any_order_of_its_axes(batch, order, tmp_path):
     def step(_, state, q, new):
         at, axis = state["seen"], order.index("l")
         new = jnp.einsum(f"blhd->{order}", new)
@@ -50,17 +56,15 @@ def test_attends_to_a_cache_in_any_order_of_its_axes(batch, order, column, tmp_p
         return {"k": k, "v": v, "seen": at + 1}, y
 
     cache = np.einsum(f"blhd->{order}", np.zeros((batch, LENGTH, 3, 8), np.float32))
-    calls = [
-        [floats(batch, 3, 2, 8, seed=i), floats(batch, 1, 3, 8, seed=i)] for i in range(LENGTH)
-    ]
+    queries, keys = floats(LENGTH, batch, 3, 2, 8), floats(LENGTH, batch, 1, 3, 8, seed=1)
+    calls = list(map(list, zip(queries, keys, strict=True)))
     state = {"k": cache, "v": cache, "seen": np.int32(0)}
-    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
-    follow(session, step, state, calls)
-
     # NaN would show, if it were read.
     unread = np.where(np.indices(cache.shape)[order.index("l")] < 64, cache, np.nan)
-    session.set_state([unread, np.array(0, np.int32), unread])
-    follow(session, step, state, calls[:64])
+    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
+        follow(session, step, state, calls)
+        session.set_state([unread, np.array(0, np.int32), unread])
+        follow(session, step, state, calls[:64])
 
 
 MASKS = {
@@ -72,9 +76,8 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("column", COLUMNS)
 @pytest.mark.parametrize("mask", MASKS)
-def test_several_queries_and_shared_keys_under_any_mask(mask, column, tmp_path):
+def test_several_queries_and_shared_keys_under_any_mask(mask, tmp_path):
     def step(_, state, q, new):
         cache = jax.lax.dynamic_update_slice_in_dim(state["cache"], new, state["seen"], 1)
         shown = MASKS[mask](jnp.arange(LENGTH), state["seen"] + jnp.arange(3)[:, None])
@@ -83,12 +86,11 @@ def test_several_queries_and_shared_keys_under_any_mask(mask, column, tmp_path):
 
     calls = [[floats(2, 3, 4, 8, seed=i), floats(2, 3, 2, 8, seed=i)] for i in range(LENGTH // 3)]
     state = {"cache": floats(2, LENGTH, 2, 8), "seen": np.int32(0)}
-    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
-    follow(session, step, state, calls)
+    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
+        follow(session, step, state, calls)
 
 
-@pytest.mark.parametrize("column", COLUMNS)
-def test_a_cache_for_each_layer_of_a_scan(column, tmp_path):
+def test_a_cache_for_each_layer_of_a_scan(tmp_path):
     def step(_, state, x):
         def layer(x, cache):
             cache = jax.lax.dynamic_update_slice_in_dim(cache, x, state["seen"], 1)
@@ -100,8 +102,8 @@ def test_a_cache_for_each_layer_of_a_scan(column, tmp_path):
 
     calls = [[floats(1, 1, 4, 64, seed=i)] for i in range(LENGTH)]
     state = {"caches": np.zeros((8, 1, LENGTH, 4, 64), np.float32), "seen": np.int32(0)}
-    _, session = opened(column, state, {"step": EntryPoint(step, calls[0])}, tmp_path)
-    follow(session, step, state, calls)
+    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
+        follow(session, step, state, calls)
 
 
 def log(_, state, x, result=lambda x, rows: rows[:40].sum(0) + x):
@@ -115,7 +117,7 @@ CHUNKS = [[floats(rows, 4, seed=rows)] for rows in (2, 2, 9, 1, 6)]
 
 def logging(step, folder):
     entry = EntryPoint(step, CHUNKS[0], ["(t, _)"], ["t <= 99"])
-    return opened("litert", LARGE, {"step": entry}, folder)
+    return next(opened(["litert"], LARGE, entry, folder))
 
 
 @pytest.mark.quick
@@ -128,7 +130,7 @@ def test_litert_updates_a_large_state_in_one_buffer(tmp_path):
         assert session.state[0].buffer is first
         np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
         session.reset()
-    assert converter.where(tmp_path).delegated > 0
+    assert converter.where(tmp_path / "litert").delegated > 0
 
 
 @pytest.mark.parametrize(
