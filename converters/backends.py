@@ -1,4 +1,4 @@
-"""The libraries that converters stand on: finding them without importing them."""
+"""The libraries that converters need, and finding them without importing them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _REPAIR = (
 
 
 def version_of(distribution: str) -> str | None:
-    """The installed version, if there is one."""
+    """Returns a distribution's version, if it is installed."""
     from importlib import metadata
 
     try:

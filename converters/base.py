@@ -65,13 +65,13 @@ class Converter(abc.ABC):
         package_template: What `jaxcross package` writes around the artifact: the name of a
             built-in template, or the path of a folder of Jinja2 templates.
         shared_file: Built-in columns with the same label start from the same file.
-        shelf: Where that file is kept for the other columns. The harness sets it.
+        shelf: The folder in which such columns share that file. The harness sets it.
         threads: How many threads the runtime may use. The harness sets it, before `start`.
             After the trials it calls `close`, raises this, and calls `load` once more.
         takes_threads: If false, `load` has no use for `threads`, and the trial that is repeated
             runs on the model as it was first loaded.
-        borrowed_seconds: Set by a `convert` that reuses another cell's work: what that work
-            took. It counts as conversion time.
+        borrowed_seconds: The time of another cell's work that `convert` reused. It is added to
+            this cell's conversion time.
     """
 
     requires: Sequence[Backend] = ()
@@ -105,7 +105,7 @@ class Converter(abc.ABC):
             backend.load()
 
     def close(self) -> None:  # noqa: B027 (optional, so not abstract)
-        """Frees what `load` took. Called before `load` is again, and at the end of every cell."""
+        """Frees the loaded model. Called before a second `load`, and at the end of every cell."""
 
     def note(self, text: str) -> None:
         """Adds a remark to this cell's result, such as which device ran it."""
@@ -113,7 +113,7 @@ class Converter(abc.ABC):
             self.notes = (*self.notes, text)
 
     def write_once(self, settings: object, write: Write, folder: Path) -> None:
-        """Has `write(folder)` make files and return notes, unless another column has done so."""
+        """Calls `write(folder)`, which returns notes, or reuses another column's equal files."""
         notes, spared = (
             self.shelf.fetch((self.shared_file, settings), write, folder)
             if self.shelf
@@ -129,21 +129,21 @@ class Converter(abc.ABC):
 
     @classmethod
     def missing(cls) -> str | None:
-        """Why this converter cannot run here, with the remedy. Must be quick."""
+        """Returns why this converter cannot run here, with the remedy. Must be quick."""
         reasons = [reason for backend in cls.requires if (reason := backend.missing())]
         return "\n".join(reasons) or None
 
     @classmethod
     def versions(cls) -> dict[str, str]:
-        """The versions of what this converter stands on, by name."""
+        """Returns the versions of this converter's libraries and tools, by name."""
         return versions_of(cls.requires)
 
     @classmethod
     def announcement(cls) -> str | None:
-        """What `start` is about to download or install, to be told to the user first."""
+        """Returns a message for the user if `start` is about to download or install anything."""
         return None
 
     @classmethod
     def options(cls) -> dict[str, Option[Any]]:
-        """The class attributes that are an `Option`, by name."""
+        """Returns the class attributes that are an `Option`, by name."""
         return dict(inspect.getmembers(cls, lambda member: isinstance(member, Option)))

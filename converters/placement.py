@@ -1,4 +1,4 @@
-"""What a column can tell of where its file ran, and of that runtime's hazards."""
+"""Where a cell's file ran, and which of that runtime's hazards the model meets."""
 
 from __future__ import annotations
 
@@ -30,7 +30,14 @@ class HazardMet:
 
 @dataclass(frozen=True)
 class Where:
-    """As `Placement` in a cell's record, with one of `on_cpu` for each op that fell back."""
+    """The device that ran a file. The harness turns this into a cell's `Placement`.
+
+    Attributes:
+        delegated: The share of the ops that the adapter ran.
+        on_cpu: Each op that a GPU left to the CPU.
+        oldest_runtime: The first release of the runtime that can load the file.
+        backend: The back end of TensorFlow.js that ran the file.
+    """
 
     adapter: str = ""
     gpu: bool = False
@@ -46,8 +53,8 @@ class Where:
 
 
 class Placed(abc.ABC):
-    """A converter that can tell."""
+    """A converter that can tell where its file ran."""
 
     @abc.abstractmethod
     def where(self, artifact_dir: Path) -> Where | None:
-        """Called before `close`, for any file that was written, even if it did not load."""
+        """Returns None if unknown. Called before `close`, even if the file did not load."""

@@ -1,4 +1,4 @@
-"""Writing a file once for all the columns of a run that start from it."""
+"""Columns that use the same file convert it once, into a shared temporary folder."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ Write = Callable[[Path], Sequence[str]]
 
 @dataclass(frozen=True)
 class Shelf:
-    """A folder that the workers share for one program.
+    """The converted files of one program, in a folder that all workers can reach.
 
     Attributes:
-        takers: How many columns will ask for a file. After the last, it is deleted.
+        takers: How many columns will ask for a file. The last of them deletes it.
     """
 
     folder: Path
     takers: int
 
     def fetch(self, settings: object, write: Write, into: Path) -> tuple[Sequence[str], float]:
-        """Links the files that `write` makes into a folder, and calls it only if nobody has.
+        """Links the files into a folder. Calls `write` unless a column with equal settings has.
 
         Returns:
-            The notes that `write` returned, and how much longer it took than this call.
+            The notes that `write` returned, and the seconds that this call saved.
         """
         import filelock
 
@@ -40,7 +40,7 @@ class Shelf:
             if record.exists():
                 notes, seconds, left = json.loads(record.read_text())
             else:
-                shutil.rmtree(files, ignore_errors=True)  # A worker may have died over them.
+                shutil.rmtree(files, ignore_errors=True)  # A worker may have died writing them.
                 files.mkdir()
                 begun = time.perf_counter()
                 notes, seconds, left = write(files), time.perf_counter() - begun, self.takers

@@ -18,7 +18,6 @@ from jaxcross.converters.program import Program
 from jaxcross.converters.quantising.recipe import Recipe
 from jaxcross.converters.quantising.summary import Summary
 from jaxcross.converters.runtimes.causes import remote_cause
-from jaxcross.converters.signature import Names
 from jaxcross.converters.stateful import KnowsState, StatefulProgram
 
 if TYPE_CHECKING:
@@ -66,10 +65,6 @@ class ColumnConverter(Converter, KnowsState, Placed):
     def settings(self) -> Settings:
         """What the loader is told."""
         return replace(self.column.runtime.settings(self.values), threads=self.threads)
-
-    def names(self, program: Program) -> Names:
-        """Returns the names that a program's inputs and outputs have in this column's files."""
-        return self.column.format.rename(program.names())
 
     def start(self) -> None:
         self.host.boot(self.settings)  # Another process starts up while JAX is imported.

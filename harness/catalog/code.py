@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxcross.harness.catalog.imports import import_root, users_modules
 from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.digests import digest_of
@@ -18,20 +19,20 @@ _CODE = (".py", ".js", ".mjs", ".cjs")
 
 
 def digest_code(files: Iterable[Path]) -> str:
-    """One digest of the files' contents, in any order. Empty if there are none."""
+    """Returns one digest of the files' contents, whatever their order. Empty if there are none."""
     digests = sorted(filter(None, map(_digest, files)))
     return digest_of(digests)[:DIGITS] if digests else ""
 
 
 @functools.cache
 def own_code() -> str:
-    """The digest of all in jaxcross that decides a verdict, the built-in models included."""
+    """Returns the digest of jaxcross's code that decides verdicts, and of its built-in models."""
     files = (file for name in ("harness", "converters") for file in (PACKAGE / name).rglob("*"))
     return digest_code(f for f in files if f.suffix in _CODE and "node_modules" not in f.parts)
 
 
 def harness_code(harness_file: Path, sources: Sources) -> dict[str, str]:
-    """As `used_code`, with the file itself first, and all that its import statements reach."""
+    """Digests a harness file (first), the files that it imports, and those of `used_code`."""
     try:
         texts = find_sources(harness_file).files
     except (OSError, ImportError, ValueError):  # In an import that may never run.
@@ -41,12 +42,10 @@ def harness_code(harness_file: Path, sources: Sources) -> dict[str, str]:
 
 
 def used_code(harness_file: Path, sources: Sources, traced: Iterable[str] = ()) -> dict[str, str]:
-    """The digest of each `traced` file, and of each module of the user's that this worker has.
+    """Digests each `traced` file, and each module of the user's that this worker has imported.
 
-    Each is named by its path from where the harness file would import it.
+    A file's key is its path from the folder that the harness file would import it from.
     """
-    from jaxcross.harness.catalog.imports import import_root, users_modules
-
     root = import_root(harness_file)
     # Another harness file may have a neighbour of the same name as one of this file's.
     others = [import_root(file.path) for file in sources.files]

@@ -32,7 +32,7 @@ def _load(sources: Sources, versions: bool) -> Catalog:
 
 
 def discover(sources: Sources, pool: Pool, versions: bool = True) -> Catalog:
-    """The catalog, from one of the pool's workers if there is code to load."""
+    """Returns the catalog. If there is code to load, one of the pool's workers loads it."""
     if not needs_worker(sources):
         return built_in_catalog(versions)
     outcome = pool.call(_load(sources, versions), pool.scratch / "discovery.log", LOAD_SECONDS)

@@ -38,7 +38,7 @@ class ExampleEntry:
 
 @dataclass(frozen=True)
 class ConverterEntry:
-    """A converter. See `Converter` for what the fields mean.
+    """What the main process knows of a converter. `Converter` explains most fields.
 
     Attributes:
         plugin_files: A plugin's source files, its base classes' included. Empty for a built-in.
@@ -68,7 +68,7 @@ class Catalog:
     """Everything that can be selected.
 
     Attributes:
-        broken_plugins: Why each plugin that failed to load did.
+        broken_plugins: The error of each plugin that failed to load.
         sources: The built-in rows and each harness file, whose path is absolute here. `whole`
             says whether a run with no filter takes its rows.
     """
@@ -103,7 +103,7 @@ class Catalog:
 
 
 def built_in_catalog(versions: bool) -> Catalog:
-    """The catalog when there is nothing to load. Asking for `versions` takes longer."""
+    """Returns the catalog of a run with no plugin or harness file. `versions` takes longer."""
     built_in = [e for e in examples().values() if isinstance(e.builder, str)]
     return Catalog(
         [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
@@ -193,7 +193,7 @@ def _describe_class(name: str, cls: type[Converter], versions: bool) -> Converte
 
 
 def _source_files(cls: type) -> tuple[str, ...]:
-    """The files of a class and its bases: of their whole packages, where they are in one."""
+    """Returns the source files of a class and its bases, with the whole of their packages."""
     files: set[Path] = set()
     for top in {base.__module__.partition(".")[0] for base in cls.__mro__}:
         if top != "jaxcross" and top not in sys.stdlib_module_names and top in sys.modules:

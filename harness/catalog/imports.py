@@ -13,12 +13,12 @@ from types import CodeType, ModuleType
 from jaxcross.harness.digests import digest_files
 from jaxcross.harness.tracebacks import is_users_file
 
-_homes: list[Path] = []
-_compiled: dict[str, str] = {}
+_folders: list[Path] = []  # The folders that `enter` has put on the import path.
+_compiled: dict[str, str] = {}  # The digest of each source file as it was compiled.
 
 
 class _SourceLoader(machinery.SourceFileLoader):
-    """Never uses bytecode files: they go by a file's time and size, and can outlive an edit."""
+    """Loads without bytecode files, which go by a file's time and size and can outlive an edit."""
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)
@@ -61,20 +61,20 @@ def import_file(path: Path) -> ModuleType:
 def enter(folder: Path) -> None:
     """Puts a folder first on the import path.
 
-    Two harness files may each have a neighbour called `model.py`. One that was imported from
-    the other's folder is forgotten, or this file would get the wrong model in silence.
+    Two harness files may each have a neighbour called `model.py`. A module of that name from
+    another file's folder is dropped from `sys.modules`, or this file would get the wrong model.
     """
-    if not _homes:
+    if not _folders:
         sys.path_hooks.insert(0, _finder)
-    if folder not in _homes:
-        _homes.append(folder)
+    if folder not in _folders:
+        _folders.append(folder)
         sys.path_importer_cache.pop(str(folder), None)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    for name, module in list(sys.modules.items() if len(_homes) > 1 else ()):
+    for name, module in list(sys.modules.items() if len(_folders) > 1 else ()):
         top, file = name.partition(".")[0], _file_of(module)
-        homes = [home for home in _homes if file.startswith((f"{home / top}.py", f"{home / top}/"))]
+        owners = [f for f in _folders if file.startswith((f"{f / top}.py", f"{f / top}/"))]
         shadowed = (folder / f"{top}.py").is_file() or (folder / top).is_dir()
-        if homes and folder not in homes and shadowed:
+        if owners and folder not in owners and shadowed:
             del sys.modules[name]
 
 
@@ -89,7 +89,7 @@ def users_modules() -> dict[str, ModuleType]:
 
 
 def imported_digests() -> dict[str, str]:
-    """The digest of each file of the user's that was imported, as it was then, or failed to be."""
+    """Digests each of the user's files as it was when imported, even if the import failed."""
     return digest_files(map(_file_of, users_modules().values())) | _compiled
 
 
@@ -101,7 +101,7 @@ def _file_of(module: object) -> str:
 
 def _finder(entry: str) -> machinery.FileFinder:
     path = Path(entry)
-    if not (any(map(path.is_relative_to, _homes)) and is_users_file(entry) and path.is_dir()):
+    if not (any(map(path.is_relative_to, _folders)) and is_users_file(entry) and path.is_dir()):
         raise ImportError(entry)
     return machinery.FileFinder(
         entry,

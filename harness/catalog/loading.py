@@ -29,10 +29,10 @@ class Loaded:
 
     Attributes:
         own: The user's examples that run when no filter is given.
-        files: The harness file of each example or converter that one registered.
-        given: The examples of `own` and the converters that each harness file gave.
-        directory: The working directory that the files left, for the functions in them.
-        broken: Why each installed plugin that failed to load did.
+        files: By name, the harness file that registered each example or converter.
+        given: For each harness file, its examples in `own`, and its converters.
+        directory: The working directory after loading, in which the files' functions are called.
+        broken: The error of each installed plugin that failed to load.
     """
 
     own: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Loaded:
 
 @functools.cache
 def load(sources: Sources) -> Loaded:
-    """Loads everything, once in each process."""
+    """Loads the installed plugins and the harness files, once in each process."""
     seed_globals()
     loaded = Loaded()
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP):

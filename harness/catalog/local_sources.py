@@ -8,6 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from jaxcross.harness.catalog.imports import import_root
@@ -21,10 +22,10 @@ class LocalSources:
     """A harness file with its local imports.
 
     Attributes:
-        root: The folder that its imports start from.
+        root: The folder that the harness file's imports start from.
         entry: The harness file's key in `files`.
         files: Contents by relative path, laid out so that they import as they do here.
-        libraries: The top-level modules that they import from elsewhere, but for Python's own.
+        libraries: The top-level modules that the files import from installed libraries.
     """
 
     root: Path
@@ -34,7 +35,7 @@ class LocalSources:
 
 
 def local_sources(harness_file: Path) -> dict[str, bytes]:
-    """The harness file, first, and the local modules that it imports, by relative path."""
+    """Returns the harness file, first, and the local modules that it imports, by relative path."""
     return find_sources(harness_file).files
 
 
@@ -60,7 +61,7 @@ def find_sources(harness_file: Path) -> LocalSources:
         for level, parts in _imports(files[name]):
             if level:
                 parts = (*package[: len(package) - level + 1], *parts)
-            found = home if level else _home_of(parts[0], (harness_file.parent, root))
+            found = home if level else _root_of(parts[0], (harness_file.parent, root))
             if found:
                 pending += [(found, file) for file in _files_of(found, parts)]
             elif parts[0] not in sys.stdlib_module_names:
@@ -68,8 +69,8 @@ def find_sources(harness_file: Path) -> LocalSources:
     return LocalSources(root, next(iter(files)), files, frozenset(libraries))
 
 
-def _home_of(top: str, folders: Sequence[Path]) -> Path | None:
-    """The folder from which a local top-level module is imported, in Python's own order."""
+def _root_of(top: str, folders: Sequence[Path]) -> Path | None:
+    """Returns the folder from which Python would import a top-level module, if that is local."""
     for folder in folders:
         if (folder / top / "__init__.py").is_file() or (folder / f"{top}.py").is_file():
             return folder
@@ -82,14 +83,18 @@ def _home_of(top: str, folders: Sequence[Path]) -> Path | None:
         if top == "jaxcross" or origin.suffix != ".py" or not is_users_file(spec.origin):
             return None
         return origin.parents[1 if origin.name == "__init__.py" else 0]
-    # A folder with no `__init__.py` counts only when no regular module has its name.
+    return _namespace_root(top, folders, spec)
+
+
+def _namespace_root(top: str, folders: Sequence[Path], spec: ModuleSpec | None) -> Path | None:
+    """Finds a package with no `__init__.py`, which counts only if no regular one has its name."""
     elsewhere = (Path(p).parent for p in (spec and spec.submodule_search_locations) or ())
     candidates = (*folders, *(home for home in elsewhere if is_users_file(str(home / top))))
     return next((folder for folder in candidates if any((folder / top).rglob("*.py"))), None)
 
 
 def _files_of(home: Path, parts: Sequence[str]) -> Iterator[Path]:
-    """The files that importing a dotted name runs. Its last part may be no module at all."""
+    """Yields the files that importing a dotted name runs. The last part need not be a module."""
     folder = home
     for part in parts:
         if part == "*":
@@ -110,7 +115,7 @@ def _nodes(source: bytes) -> Iterator[ast.AST]:
 
 
 def _imports(source: bytes) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each imported name, with the number of dots before it."""
+    """Yields each imported name, with the number of dots before it."""
     for node in _nodes(source):
         match node:
             case ast.Import(names):

@@ -40,7 +40,7 @@ def example(
 
 
 def validate(name: str, variants: Sequence[Sequence[Any]]) -> None:
-    """Refuses what cannot be an example's name or its variants."""
+    """Raises an error if an example's name or its variants are not valid."""
     if not isinstance(name, str):
         raise TypeError('Give the example a name: @jaxcross.example("my/model").')
     if not name or name != name.strip() or not name.isprintable():
@@ -70,7 +70,7 @@ def add_example(new: Example) -> None:
 
 
 def replace_example(new: Example) -> None:
-    """Registers an example in the place of any other of its name."""
+    """Registers an example, replacing any other that has its name."""
     if old := _examples.pop(new.name, None):
         for row in old.rows():
             del _row_owners[row.name]

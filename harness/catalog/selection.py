@@ -26,9 +26,9 @@ def split_names(text: str) -> list[str]:
 
 
 def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = "") -> list[str]:
-    """The rows that match a pattern and start with the prefix. With neither, the default ones."""
+    """Returns the rows that match a pattern and the prefix, or with neither the default rows."""
     if patterns is not None:
-        rows = _matching("example", patterns, catalog.rows)
+        rows = _select("example", patterns, catalog.rows)
     elif prefix:
         rows = catalog.rows
     else:
@@ -43,19 +43,19 @@ def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = 
 
 
 def select_columns(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
-    """The converters that match, in the order given."""
+    """Returns the converters that match, in the order given. A former name is read as today's."""
     named = [name for text in patterns for name in split_names(text)]
-    return _matching("converter", patterns, list(catalog.having(named).converters))
+    return _select("converter", patterns, list(catalog.having(named).converters))
 
 
 def shard_of(rows: Sequence[str], index: int, count: int) -> list[str]:
-    """The rows of shard `index` (from 1). Dealt by name, whatever the order of loading."""
+    """Returns the rows of shard `index` (from 1), which do not depend on the order of loading."""
     dealt = set(sorted(rows)[index - 1 :: count])
     return [row for row in rows if row in dealt]
 
 
 def unknown(kind: str, name: str, known: Sequence[str]) -> UsageError:
-    """The error for a name that does not exist, with the nearest that does."""
+    """Returns the error for a name that does not exist, which suggests the nearest that does."""
     if kind == "converter" and starts_like_a_column(name):
         return no_such_combination(name)
     return UsageError(f"No {kind} matches {name!r}. {_hint(name, known)}")
@@ -69,30 +69,35 @@ def no_such_combination(name: str) -> UsageError:
     )
 
 
-def _matching(kind: str, patterns: Sequence[str], known: Sequence[str]) -> list[str]:
-    names = set(known)
+def _select(kind: str, patterns: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Returns the names that match, in the patterns' order. Every pattern must match one."""
     wanted = [
-        part for text in patterns for part in ([text] if text in names else split_names(text))
+        part for text in patterns for part in ([text] if text in known else split_names(text))
     ]
     if not wanted:
         raise UsageError(f"--{kind}s is empty. Name at least one, or leave the flag out.")
     chosen: list[str] = []
     for pattern in wanted:
-        spelled = _as_row_name(pattern)
-        found = (
-            [name for name in (pattern, spelled) if name in names][:1]
-            # Brackets are part of rows' names, and a set of characters only failing that.
-            or [name for name in known if fnmatch.fnmatchcase(name, spelled.replace("[", "[[]"))]
-            or [
-                name for name in known if "[(" not in spelled and fnmatch.fnmatchcase(name, pattern)
-            ]
-        )
+        found = _matches(pattern, known)
         if not found and kind == "converter":
             found = renamed_matches(pattern)
         if not found:
-            raise unknown(kind, spelled, known)
+            raise unknown(kind, _as_row_name(pattern), known)
         chosen += found
     return list(dict.fromkeys(chosen))
+
+
+def _matches(pattern: str, known: Sequence[str]) -> list[str]:
+    """Reads a pattern as a name, then as a glob with literal brackets, then as a plain glob."""
+    spelled = _as_row_name(pattern)
+    for name in (pattern, spelled):
+        if name in known:
+            return [name]
+    globs = [spelled.replace("[", "[[]"), *([] if "[(" in spelled else [pattern])]
+    for glob in globs:
+        if found := [name for name in known if fnmatch.fnmatchcase(name, glob)]:
+            return found
+    return []
 
 
 def _as_row_name(text: str) -> str:

@@ -17,7 +17,7 @@ from jaxcross.harness.errors import ExitCode
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """Which converters to look at."""
+    """Defines the flags that add converters to those that are tried."""
     run_flags.define_sources(values)
 
 

@@ -18,13 +18,13 @@ from jaxcross.harness.errors import ExitCode
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to show."""
+    """Defines the flags that select what is listed."""
     run_flags.define_selection(values)
     flags.DEFINE_string("checkpoint", None, "PATH: Show the steps that it holds.", values)
 
 
 def main(arguments: Arguments) -> ExitCode:
-    """Prints the lists."""
+    """Prints the examples and the converters, or a checkpoint's steps."""
     arguments.refuse_files()
     given = arguments.flags
     if given.checkpoint is not None:

@@ -1,4 +1,4 @@
-"""Everything that decides a cell's result, as one key."""
+"""The key of a cached cell: a digest of everything that decides its result."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_",
 
 
 def column_key(column: Column) -> str:
-    """Covers the converter's code and options, jaxcross's own code, the libraries and the CPU."""
+    """Digests the converter's code and options, jaxcross's own code, the libraries and the CPU."""
     # A harness file can make a plugin from another module's class, in any way.
     files = column.spec.sources.files if column.entry.is_plugin else ()
     return digest_of(
@@ -34,7 +34,7 @@ def column_key(column: Column) -> str:
 
 
 def cell_key(model: BuiltModel, row: TracedRow, column: str) -> str | None:
-    """Covers the weights, the traced row and a `column_key`. None if it cannot be cached."""
+    """Digests the weights, the traced row and a `column_key`. None if the row cannot be cached."""
     return row.digest and digest_of(model.weights_digest, row.digest, column)
 
 

@@ -34,14 +34,14 @@ class Column:
 
     @property
     def lossy(self) -> bool:
-        """Whether it is judged by its noise, as it is or through an option."""
+        """Whether the column is judged by its noise, always or because of a chosen option."""
         offered = self.entry.options
         chosen = (value in offered[key].lossy for key, value in self.spec.options if key in offered)
         return self.entry.lossy or any(chosen)
 
     @property
     def lane(self) -> str:
-        """Code that may patch JAX shares no process with the reference or another converter."""
+        """The group of workers that runs the column. Code that may patch JAX gets its own."""
         return self.name if self.entry.is_plugin or self.entry.patches_jax else SHARED_LANE
 
     @property

@@ -33,7 +33,7 @@ def start_converter(column: ColumnSpec) -> None:
         converter = make_converter(column)
     except (ImportError, UnavailableError):
         raise
-    except Exception:  # That is no missing back end. Each cell will meet it, and report it.
+    except Exception:  # The back end is not to blame. Each cell will meet it, and report it.
         return
     try:
         with heap.lasting():
@@ -58,7 +58,7 @@ def import_backends(sources: Sources, name: str) -> str:
 
 
 def jax_problems(sources: Sources) -> list[str]:
-    """What jaxcross cannot do with this JAX."""
+    """Returns what jaxcross cannot do with the installed JAX."""
     loading.load(sources)
     from jaxcross.converters.jax_compat import health
 
@@ -66,10 +66,10 @@ def jax_problems(sources: Sources) -> list[str]:
 
 
 def make_converter(column: ColumnSpec) -> Converter:
-    """A new instance, with its options set."""
+    """Returns a new converter for a column, with its options and threads set."""
     loading.enter_home(column.sources, column.name)
     converter = new_converter(column.name, dict(column.options))
-    object.__setattr__(converter, "threads", column.threads)  # It may be a frozen dataclass.
+    object.__setattr__(converter, "threads", column.threads)  # A plugin may be a frozen dataclass.
     if not column.compare:
         object.__setattr__(converter, "compare_numerics", False)
     return converter
