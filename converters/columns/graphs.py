@@ -11,7 +11,7 @@ from types import MappingProxyType
 from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.runtime import FLOAT16
 from jaxcross.converters.exporters.entries import Joined
-from jaxcross.converters.exporters.format import CHANNELS_FIRST, FLOAT64, Contents
+from jaxcross.converters.exporters.format import CHANNELS_FIRST, FLOAT64, FileContents
 from jaxcross.converters.exporters.model import ChannelsFirst, Model, carried_example, prepare
 from jaxcross.converters.exporters.precisions import INTEGER_IO
 from jaxcross.converters.ir.graph import Block
@@ -110,7 +110,7 @@ class LoweredProgram:
             model = replace(model, block=self.pipeline.finished(block), dtypes=dtypes)
             models, layout = {SIGNATURE: model}, None
             dtypes.write(folder)
-        contents = Contents(models, layout, self.column.runtime.gpu)
+        contents = FileContents(models, layout, self.column.runtime.gpu)
         self.column.format.write(contents, folder, self.values)
 
 

@@ -40,7 +40,7 @@ FLOAT64 = ColumnOption(
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileContents:
     """What a format's writer is given.
 
     Attributes:
@@ -86,7 +86,7 @@ class Format:
     description: str
     file: str
     pipeline: Callable[[OptionValues], Pipeline]
-    write: Callable[[Contents, Path, OptionValues], None]
+    write: Callable[[FileContents, Path, OptionValues], None]
     suffixes: tuple[str, ...] = ()
     is_folder: bool = False
     requires: tuple[Backend, ...] = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxcross.converters.backends import JAX
 from jaxcross.converters.columns.runtime import FLOAT16, Restrictions, Runtime
-from jaxcross.converters.exporters.format import Contents
+from jaxcross.converters.exporters.format import FileContents
 from jaxcross.converters.exporters.litert.format import FORMAT
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.loaders import litert as loader
@@ -82,7 +82,7 @@ def _write_probe(folder: Path) -> None:
     values, spec = OptionValues({}), JAX.load().ShapeDtypeStruct((4,), "float32")
     pipeline = _on_the_delegate(values).pipeline(FORMAT.pipeline(values))
     model = prepare(Program("probe", lambda _, x: [x + x], (), [spec]), pipeline)
-    FORMAT.write(Contents({SIGNATURE: model}, None, for_gpu=True), folder, values)
+    FORMAT.write(FileContents({SIGNATURE: model}, None, for_gpu=True), folder, values)
 
 
 def _in_release(version: str) -> Runtime:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import LITERT
-from jaxcross.converters.exporters.format import CHANNELS_FIRST, FLOAT64, Contents, Format
+from jaxcross.converters.exporters.format import CHANNELS_FIRST, FLOAT64, FileContents, Format
 from jaxcross.converters.exporters.precisions import FP16, INT4, INT8
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.options import OptionValues
@@ -28,7 +28,7 @@ def _abilities() -> Abilities:
     return ABILITIES
 
 
-def _write(contents: Contents, folder: Path, values: OptionValues) -> None:
+def _write(contents: FileContents, folder: Path, values: OptionValues) -> None:
     from jaxcross.converters.exporters.litert.write import write, write_signatures
 
     path = folder / FORMAT.file

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import TENSORFLOW
-from jaxcross.converters.exporters.format import Contents, Format
+from jaxcross.converters.exporters.format import FileContents, Format
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.signature import Names, unused
 
@@ -22,7 +22,7 @@ def _pipeline(values: OptionValues) -> Pipeline:
     return PIPELINE
 
 
-def _write(contents: Contents, folder: Path, values: OptionValues) -> None:
+def _write(contents: FileContents, folder: Path, values: OptionValues) -> None:
     from jaxcross.converters.exporters.tensorflow.write import write
 
     write(contents.models, folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxcross.converters.exporters.format import FLOAT64, Contents, Format
+from jaxcross.converters.exporters.format import FLOAT64, FileContents, Format
 from jaxcross.converters.exporters.precisions import FP16, INT8_WEIGHTS
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.options import OptionValues
@@ -21,7 +21,7 @@ def _pipeline(values: OptionValues) -> Pipeline:
     return PIPELINE
 
 
-def _write(contents: Contents, folder: Path, values: OptionValues) -> None:
+def _write(contents: FileContents, folder: Path, values: OptionValues) -> None:
     from jaxcross.converters.exporters.tfjs.write import write, write_graphs
 
     if contents.layout:
