@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import html
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from jaxcross.converters.backends import Backend
 from jaxcross.reports import matrix
 from jaxcross.reports.results import CellResult, Results
+from jaxcross.reports.spreadsheet import records
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_PANDAS = Backend("pandas", "pandas", "pip install pandas")
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,12 +34,9 @@ class Checked(Results):
         return matrix.with_caveats(self)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """One line for each cell, with the columns of results.csv."""
-        import pandas as pd
-
-        from jaxcross.reports.spreadsheet import records
-
-        return pd.DataFrame(records(self))
+        """One line for each cell, with the columns of results.csv. Needs pandas."""
+        frame: pd.DataFrame = _PANDAS.load().DataFrame(records(self))
+        return frame
 
     def __iter__(self) -> Iterator[CellResult]:
         return iter(self.cells)
@@ -47,9 +49,13 @@ class Checked(Results):
         return text.getvalue().strip()
 
     def _repr_html_(self) -> str:
-        import pandas as pd
+        names = ["example", "converter", "status", "max_abs_error", "message"]
+        names += ["caveats"] if self.with_caveats else []
+        lines = ["".join(f"<th>{name}</th>" for name in names)]
+        lines += ["".join(_html_cell(record[name]) for name in names) for record in records(self)]
+        return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
-        columns = ["example", "converter", "status", "max_abs_error", "message"]
-        shown = self.to_dataframe()[[*columns, "caveats"] if self.with_caveats else columns]
-        with pd.option_context("display.max_colwidth", None):
-            return shown.to_html(index=False, na_rep="", float_format="{:.2g}".format)
+
+def _html_cell(value: object) -> str:
+    text = f"{value:.2g}" if isinstance(value, float) else "" if value is None else str(value)
+    return f"<td>{html.escape(text)}</td>"

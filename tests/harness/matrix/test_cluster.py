@@ -1,4 +1,4 @@
-"""A real Dask scheduler and two real workers, on loopback."""
+"""A real Dask scheduler and real workers, on loopback."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from tests.harness.planted import HEADER
 from tests.support import jaxcross, wait_for, write
 
 SOURCE = """
-import names
+import names, psutil
 
 @jaxcross.converter("remote")
 class Remote(Exported):
@@ -26,7 +26,8 @@ class Remote(Exported):
         if program.name == "segfault":
             signal.raise_signal(signal.SIGSEGV)
         if program.name == "victim" and not marker.exists():
-            marker.with_suffix(".new").write_text(str(os.getppid()))
+            dask = next(p for p in psutil.Process().parents() if "dask" in p.cmdline())
+            marker.with_suffix(".new").write_text(str(dask.pid))
             marker.with_suffix(".new").rename(marker)
             time.sleep(1000)
         super().convert(program, artifact_dir)
@@ -37,11 +38,15 @@ for name in names.NAMES:
 NAMES = ["a", "b", "segfault", "victim", "c"]
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    home = tmp_path / "cluster"
-    home.mkdir()
-    env = {**os.environ, "MARKER": str(tmp_path / "marker"), "TMPDIR": str(home)}
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster(home):
+    """The address of a scheduler with three workers, since one test kills one."""
+    env = {**os.environ, "MARKER": str(home / "marker"), "TMPDIR": str(home)}
     local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     local.append("--scheduler-file=scheduler.json")
     with contextlib.ExitStack() as stack:
@@ -56,29 +61,29 @@ def cluster(tmp_path):
                 return json.loads((home / "scheduler.json").read_text())["address"]
 
         start("scheduler", "--port=0")
-        for _ in range(2):
+        for _ in range(3):
             start("worker", "--nthreads=1", "--no-nanny")
         yield wait_for(address)
 
 
-def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, cluster):
+def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, home, cluster):
     client = tmp_path / "client"
     write(client / "models.py", HEADER, SOURCE)
     write(client / "names.py", f"NAMES = {NAMES}")
     flags = ["--harness_file=models.py", "--converters=remote", "--nocache", "--keep_artifacts"]
     with ThreadPoolExecutor() as executor:
-        running = executor.submit(jaxcross, *flags, f"--scheduler={cluster}", cwd=client)
-        wait_for(lambda: (tmp_path / "marker").exists() or running.done())
+        running = executor.submit(
+            jaxcross, *flags, f"--scheduler={cluster}", cwd=client, new_process=True
+        )
+        wait_for(lambda: (home / "marker").exists() or running.done())
         assert not running.done(), running.result().stderr
-        os.kill(int((tmp_path / "marker").read_text()), signal.SIGKILL)
+        os.kill(int((home / "marker").read_text()), signal.SIGKILL)
         done = running.result()
     cells = done.results["cells"]
     assert [(c["example"], c["status"]) for c in cells] == [
         (name, "crash" if name == "segfault" else "pass") for name in NAMES
     ]
-    assert (
-        f"converted from {tmp_path / 'cluster'}" in (done.output_dir / cells[0]["log"]).read_text()
-    )
+    assert f"converted from {home}" in (done.output_dir / cells[0]["log"]).read_text()
     assert (done.output_dir / cells[0]["artifact"] / "model.bin").exists()
     assert done.results["complete"], done.results["incomplete_reason"]
     assert all(row["signature"]["outputs"] for row in done.results["examples"])
