@@ -31,8 +31,8 @@ from benchmarks.measure import in_turns
 from jaxcross.converters.backends import ONNX_RUNTIME
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.registry import new_converter
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.tasks.stateful.timing import JaxSession
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.tasks.timing import JaxSession
 from jaxcross.harness.zoo.pretrained import hub, smollm2
 
 POSITION, TURNS, STRETCHES = 128, 100, 4
@@ -82,8 +82,8 @@ def _rows(built: Path | None, recipe: str | None, scratch: Path) -> Iterator[lis
     harness, prose = smollm2.build(), " ".join(heapq.__about__.split())
     ids = np.array(hub.load_tokenizer(smollm2.REPOSITORY)(prose), np.int32)
     texts = ids[: STRETCHES * smollm2.LENGTH].reshape(STRETCHES, -1)
-    jax: Any = JaxSession(FlatStateful.of(harness))
-    jax.size, own = sum(x.nbytes for x in FlatStateful.of(harness).weights), _scores(jax, texts)
+    jax: Any = JaxSession(Model.of(harness))
+    jax.size, own = sum(x.nbytes for x in Model.of(harness).weights), _scores(jax, texts)
 
     def row(title: str, column: str, theirs: Any, **options: Any) -> list[str]:
         converter: Any = new_converter(column)

@@ -25,7 +25,7 @@ from jaxcross.harness.catalog.registry import examples, replace_example
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.models.jaxprs.sources import source_line
 from jaxcross.harness.models.jaxprs.structure import sites
-from jaxcross.harness.tasks import cell, loaded, model, review, start
+from jaxcross.harness.tasks import cell, model, model_store, review, start
 from jaxcross.harness.tasks.specs import CellSpec, ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.zoo import convnext, weights
 from jaxcross.reports.results import CellResult, Status
@@ -91,7 +91,11 @@ def judge_mutants(name: str, label: str, count: int, seed: int) -> list[Outcome]
 
 class _Bench:
     def __init__(self, row: RowSpec, label: str) -> None:
-        self._row, self._label, self._model = row, label, loaded.load_row(row).model
+        self._row, self._label, self._model = (
+            row,
+            label,
+            model_store.load_model(row.model).entries[""],
+        )
         self._arguments = list(self._model.weights), list(self._model.inputs)
         self._traced = jax.make_jaxpr(lambda w, x: self._model.apply(w, *x))(*self._arguments)
 
@@ -125,7 +129,7 @@ class _Bench:
             column = ColumnSpec(self._row.model.sources, "mutant")
             spec = CellSpec(self._row, column, Path(folder), timeout=600)
             checked = cell.check(spec)
-            result = review.review(spec, checked.result) if checked.needs_review else checked.result
+            result = review.review(spec, checked) if checked.needs_review else checked.result
         return Compiled.compiled, result
 
     def _source(self, fault: Fault) -> str:

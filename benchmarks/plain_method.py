@@ -7,36 +7,33 @@ it keeps for the row, as jaxcross does. Its back ends may use every core.
 Usage: plain_method.py HARNESS_FILE CELLS_FILE, the second a JSON list of [row, converter].
 """
 
+import contextlib
+import functools
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from jaxcross.converters.base import Arrays, Converter
-from jaxcross.converters.program import Program
+from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import new_converter
+from jaxcross.converters.stateful import PLAIN, StatefulProgram
 from jaxcross.harness.catalog.imports import import_file
 from jaxcross.harness.catalog.registry import examples
-from jaxcross.harness.models.beyond import look_beyond
-from jaxcross.harness.models.choice import Chooser
-from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
-from jaxcross.harness.models.run import Original
-from jaxcross.harness.models.sizes import memory_bound
-from jaxcross.harness.models.trials import outline_trials
-from jaxcross.harness.tasks.attempt import attempting, run_trials
-from jaxcross.harness.tasks.caveats import where_finite
+from jaxcross.harness.models.runs.extra_checks import extra_checks
+from jaxcross.harness.models.runs.recording import Recorder
+from jaxcross.harness.models.runs.reference import RecordedTrials, row_reference
+from jaxcross.harness.models.runs.scripts import script_for
+from jaxcross.harness.tasks.attempt import convert_and_load, run_suite
+from jaxcross.harness.tasks.conversion import Conversion
+from jaxcross.harness.tasks.outlining import outlines_of
 from jaxcross.harness.tasks.placement import with_placement
-from jaxcross.harness.verdicts.judge import Verdict, judge
-from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.rounding import DisturbedRuns
+from jaxcross.harness.verdicts.runs import Run, Suite
 from jaxcross.harness.workers.machine import cores
-from jaxcross.reports.results import Status
 
 
 def converter(name: str) -> Converter:
@@ -48,41 +45,36 @@ def converter(name: str) -> Converter:
 class Opinions:
     """JAX's disturbed runs of one model."""
 
-    def __init__(self, model: FlatModel) -> None:
-        split = len(model.weights)
-        self._runs = disturbed_runs(lambda *flat: model.apply(flat[:split], *flat[split:]))
-        self._kept: dict[object, DisturbedRuns] = {}
+    def __init__(self, model: Model) -> None:
+        function, split = model.entries[PLAIN], len(model.weights)
+        self._runs = disturbed_runs(lambda *flat: function.apply(flat[:split], *flat[split:]))
+        self._kept: dict[int, DisturbedRuns] = {}
 
-    def verdict(self, weights: Any, reference: Reference, outputs: Sequence[Arrays]) -> Verdict:
-        def runs(index: int) -> DisturbedRuns:
-            trial = reference.trials[index]
-            if (key := (id(weights), trial.label)) not in self._kept:
-                self._kept[key] = self._runs([*weights, *trial.inputs])
-            return self._kept[key]
-
-        return judge(reference, outputs, disturbed=runs)
+    def runs(self, program: StatefulProgram, run: Run, index: int) -> DisturbedRuns:
+        step = run.steps[index]
+        if id(step) not in self._kept:
+            self._kept[id(step)] = self._runs([*program.entries[PLAIN].weights, *step.inputs])
+        return self._kept[id(step)]
 
 
-def check(
-    name: str, program: Program, trials: Reference, probes: Reference | None, opinions: Opinions
-) -> bool:
-    instance, weights = converter(name), program.weights
+def check(name: str, program: StatefulProgram, suites: list[Suite], opinions: Opinions) -> int:
+    """Counts the suites that pass, up to the first that does not."""
+    instance, disturb = converter(name), functools.partial(opinions.runs, program)
     with (
         tempfile.TemporaryDirectory() as folder,
-        attempting(instance, program, trials, Path(folder)) as done,
+        contextlib.closing(Conversion(instance, program)) as conversion,
     ):
+        done = convert_and_load(conversion, Path(folder))
         with_placement(instance, done.result, Path(folder), True)
-        passes = done.result.status is Status.PASS or (
-            done.may_be_rounding and not opinions.verdict(weights, trials, done.outputs).fault
-        )
-        for index in range(len(probes.trials)) if probes and passes else ():
-            probe = probes.only([index])
-            if not (outputs := run_trials(instance, done.runner, probe, Path(folder)).outputs):
-                break
-            finite = where_finite(probe.trials[0].outputs, outputs[0])
-            if opinions.verdict(weights, probe, [finite]).fault:
-                break
-        return passes
+        for passed, suite in enumerate(suites):
+            replayed = run_suite(instance, done, suite, Path(folder)).replayed
+            if not replayed or replayed.verdict(disturb).fault:
+                return passed
+        return len(suites)
+
+
+def one_by_one(suite: Suite | None) -> list[Suite]:
+    return [suite.with_runs([run]) for run in suite.runs] if suite else []
 
 
 def main(harness_file: str, cells_file: str) -> None:
@@ -94,26 +86,26 @@ def main(harness_file: str, cells_file: str) -> None:
         converters = [name for row_name, name in cells if row_name == row.name]
         if not converters:
             continue
-        model = FlatModel.of(examples()[row.example].build())
+        model = Model.of(examples()[row.example].build())
         try:
             program = model.program(row)
-            traced = jax.make_jaxpr(program.apply)(program.weights, *program.input_specs)
-            outline = outline_trials(model, program, 0, 3, (), memory_bound(traced))
-            chooser = Chooser(Original(model), program, outline, print)
-            chooser.choose()
+            plain = program.entries[PLAIN]
+            traced = jax.make_jaxpr(plain.apply)(plain.weights, *plain.input_specs)
+            outlines = outlines_of(model, program, 0, 3, {}, {PLAIN: traced})
+            script = script_for(Recorder(model, program, outlines, print), 0, 3)
+            recorded = RecordedTrials.of(script)
         except (TypeError, ValueError) as error:
             print(f"{row.name}: {error}")
             continue
-        reference = chooser.reference([str(index) for index in range(len(traced.out_avals))])
-        beyond = look_beyond(chooser, reference, print)
-        opinions, probes = Opinions(model), beyond.references.get("probe")
-        weights = beyond.replacing(model.weights)
+        paths = {PLAIN: [str(index) for index in range(len(traced.out_avals))]}
+        reference = row_reference(script, recorded, script.calibration(), paths)
+        extra, opinions = extra_checks(script.recorder, reference), Opinions(model)
+        suites = [reference.trials, *one_by_one(extra.suites.get("probe"))]
         for name in converters:
             # A program of its own, so that no converter reuses a stage of another's.
-            passes = check(name, model.program(row), reference, probes, opinions)
-            if passes and (generic := beyond.references.get("weights")):
-                program = replace(model.program(row), weights=weights)
-                check(name, program, generic.only([]), generic, opinions)
+            passes = check(name, model.program(row), suites, opinions) > 0
+            if passes and (generic := one_by_one(extra.suites.get("weights"))):
+                check(name, extra.generic.applied_to(model).program(row), generic, opinions)
             print(row.name, name, passes)
 
 

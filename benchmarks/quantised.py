@@ -26,10 +26,10 @@ from benchmarks.measure import in_turns
 from jaxcross.converters.backends import ONNX_RUNTIME
 from jaxcross.converters.loaders import litert, onnxruntime
 from jaxcross.converters.loaders.session import Settings
+from jaxcross.harness.models import entries
 from jaxcross.harness.models.example import Row
-from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.model import Dims
-from jaxcross.harness.tasks.model import with_calibration
+from jaxcross.harness.tasks.unchecked import calibrated
 from jaxcross.harness.zoo.pretrained import hub, minilm, resnet18
 
 Batch = Sequence[Any]
@@ -54,9 +54,9 @@ class Model:
 
     def calibration(self, shapes: list[str]) -> list[Batch]:
         """The batches on which ours is calibrated."""
-        flat = FlatModel.of(self.harness)
+        flat = entries.Model.of(self.harness)
         program = flat.program(Row("model", "model", tuple(shapes)))
-        return list(with_calibration(flat, program, None, self.folder).calibration())
+        return [batch for _, batch in calibrated(flat, program, None, self.folder).calibration()]
 
     def row(self, title: str, turns: int, *files: tuple[Path, Run]) -> list[object]:
         """Ours beside theirs."""

@@ -30,7 +30,6 @@ class Program:
         constraints: The `jax.export` constraints on the symbolic dimensions.
         calibration: Yields input batches for quantisation. None of them is a trial.
         names: Gives the model's own names for its inputs and outputs. It may trace the model.
-        given_names: Those of them that the harness states.
         weight_paths: Where each weight stands in the model's variables.
         real_calibration: Whether the calibration batches are the user's, and not drawn.
         example: The model's example inputs, if it has any. They show where NaN is to be expected.
@@ -44,7 +43,6 @@ class Program:
     constraints: Sequence[str] = ()
     calibration: Callable[[], Iterable[list[NDArray[Any]]]] = tuple
     names: Callable[[], Names] = Names
-    given_names: Names = Names()  # noqa: RUF009 (it is frozen)
     weight_paths: Sequence[str] = ()
     real_calibration: bool = True
     example: Sequence[NDArray[Any]] = ()

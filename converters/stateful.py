@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.loaders.session import Session as Session
+from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.program import Program
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+# The name of a plain model's only entry point.
+PLAIN = ""
+
+
 @dataclass(frozen=True)
 class StatefulProgram:
-    """One row with state.
+    """One row: its entry points and their state. A converter gets a plain row as one `Program`.
 
     Attributes:
         entries: Each takes its own inputs and then the whole state, and returns its own outputs
@@ -33,6 +37,11 @@ class StatefulProgram:
     state_names: Sequence[str]
     calibration: Callable[[], Iterable[tuple[str, Arrays]]] = tuple
     real_calibration: bool = True
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the row is a plain model, with the one entry point `PLAIN`."""
+        return PLAIN in self.entries
 
 
 class KnowsState(abc.ABC):

@@ -17,7 +17,6 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-GREW = "An error grew from call to call."
 _MAX_LINES = 24
 _MAX_LINE, _MAX_LONE_LINE = 300, 1500
 

@@ -23,9 +23,9 @@ from jaxcross.converters import jax_compat
 from jaxcross.converters.base import Arrays
 from jaxcross.harness.catalog.imports import users_modules
 from jaxcross.harness.models import behaviour, keras_calls, settings, store
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.stateful.flat import Flat, flatten
 
 _offered: dict[Path, Caller] = {}
 _by_value_lock = threading.RLock()  # All threads share the registry of cloudpickle.
@@ -132,9 +132,9 @@ class Caller:
             settings.apply(before)
 
     @contextlib.contextmanager
-    def _flat(self) -> Iterator[Flat]:
+    def _flat(self) -> Iterator[Model]:
         with self._settings():
-            yield flatten(self.harness)
+            yield Model.of(self.harness)
 
 
 def answer(folder: Path, method: Callable[..., Any], *arguments: Any) -> Any:

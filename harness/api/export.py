@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,10 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxcross.converters.folders import size_of
 from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
-from jaxcross.converters.registry import new_converter
-from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.api.check import Location, describe_verdict, open_callers_run
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.catalog.registry import validate
@@ -117,8 +113,6 @@ def export(
         output_names=output_names,
     )
     harness = replace(harness, metric=metric) if metric else harness
-    if isinstance(harness, StatefulHarness) and data is not None:
-        raise UsageError("A stateful model takes its data from its scenario.")
     row, variants = row_of(harness, polymorphic_shapes)
     name = plan.column.name
     settings = tuple(Setting(name, key, value) for key, value in options.items())
@@ -214,33 +208,6 @@ def _convert(
     scratch: Path,
 ) -> CellResult:
     """Converts in this process. A quantiser is calibrated as it is in a run."""
-    from jaxcross.harness.models.stateful.flat import FlatStateful, flatten
-    from jaxcross.harness.tasks.lossy import refuse_constant_example, with_summary
-    from jaxcross.harness.tasks.model import with_calibration
-    from jaxcross.harness.tasks.stateful import row as stateful
+    from jaxcross.harness.tasks.unchecked import convert_unchecked
 
-    started, converter, model = (
-        time.perf_counter(),
-        new_converter(column, settings),
-        flatten(harness),
-    )
-    refuse_constant_example(converter, model, data)
-    folder = scratch / NAME
-    folder.mkdir()
-    if isinstance(model, FlatStateful):
-        assert isinstance(converter, KnowsState)
-        converter.convert_stateful(stateful.with_calibration(model, row.name), folder)
-    elif converter.min_snr_db is None:
-        converter.convert(model.program(row), folder)
-    else:
-        converter.convert(with_calibration(model, model.program(row), data, scratch), folder)
-    result = CellResult(
-        row.name,
-        column,
-        Status.CONVERTED,
-        "It was written with check=False, and not run.",
-        convert_seconds=time.perf_counter() - started,
-        artifact_bytes=size_of(folder),
-        notes=converter.notes,
-    )
-    return with_summary(converter, result)
+    return convert_unchecked(harness, row, column, settings, data, scratch / NAME)

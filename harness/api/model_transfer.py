@@ -23,10 +23,10 @@ from jaxcross.converters.base import Arrays
 from jaxcross.harness.api.caller import Caller, answer
 from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.models import behaviour, settings, store
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.models.libraries import PARAMETERS, entry_parameters, input_parameters
 from jaxcross.harness.models.model import ModelHarness
-from jaxcross.harness.models.stateful.flat import Flat, flatten
 from jaxcross.harness.models.structure import digest_arrays
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.workers.child import MainProcessError, ask
@@ -78,7 +78,7 @@ def _copy(folder: Path, example: Example, by_value: bool) -> Harness | None:
     """A pickled copy, if it computes what the caller's model does."""
     given = _received(_ask(folder, Caller.copy, by_value))
     harness: Harness = replace(example, builder=given).build() if callable(given) else given
-    model = flatten(harness)
+    model = Model.of(harness)
     own = behaviour.behaviour_of(model, example.rows())
     if own != _ask(folder, Caller.behaviour) or (
         own.is_opaque and _difference(_ask(folder, Caller.outputs), model)
@@ -97,7 +97,7 @@ def _stand_in(folder: Path, example: Example, by_value: bool) -> Harness:
         raise UnusableModelError(str(error)) from error
     harness: Harness = _received(_ask(folder, _with_traced_functions, by_value))
     print("The caller traces the model for this run.")
-    if difference := _difference(expected, flatten(harness)):
+    if difference := _difference(expected, Model.of(harness)):
         raise UnusableModelError(
             "JAX does not agree with itself on this model, so no converter can. Look for random "
             f"numbers or state that are not among its variables or inputs. {difference}"
@@ -105,7 +105,7 @@ def _stand_in(folder: Path, example: Example, by_value: bool) -> Harness:
     return harness
 
 
-def _difference(expected: Sequence[Arrays], model: Flat) -> str | None:
+def _difference(expected: Sequence[Arrays], model: Model) -> str | None:
     return behaviour.output_difference(expected, behaviour.example_outputs(model))
 
 

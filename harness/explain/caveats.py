@@ -1,22 +1,18 @@
-"""What a search needs to follow a caveat, read from the caveat's own words."""
+"""What a search needs to follow a caveat."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxcross.harness.tasks.specs import RowSpec
-from jaxcross.reports.results import Caveat, CaveatKind, Culprit, Finding
-
-_LABEL = re.compile(r"(?:In|while running) ((?:trial|probe) \d+(?: \([^()]*\))?)")
-_BODY = re.compile(r"(?:the \w+ branch|branch \d+|the body) of the (\w+) at (.+?:\d+)")
+from jaxcross.reports.results import Caveat, CaveatKind, Finding
 
 
 def focused(row: RowSpec, caveat: Caveat) -> RowSpec:
     """The row on just the inputs, and with the weights, on which it differs."""
-    label = _LABEL.search(caveat.message)
-    return replace(row, generic=caveat.kind == CaveatKind.WEIGHTS, focus=label and label[1])
+    entry, call = (caveat.fault.entry, caveat.fault.call) if caveat.fault else ("", "")
+    return replace(row, generic=caveat.kind == CaveatKind.WEIGHTS, entry=entry, focus=call or None)
 
 
 def introduced(row: RowSpec, findings: Sequence[Finding]) -> list[Finding]:
@@ -32,6 +28,4 @@ def introduced(row: RowSpec, findings: Sequence[Finding]) -> list[Finding]:
 
 def untaken(caveat: Caveat) -> Finding:
     """Points to the branches and loops that did not run."""
-    places = dict.fromkeys(_BODY.findall(caveat.message))
-    culprits = (Culprit("while" if word == "loop" else "cond", "", at) for word, at in places)
-    return Finding(f"Nothing is known to be wrong. {caveat.message}", tuple(culprits))
+    return Finding(f"Nothing is known to be wrong. {caveat.message}", caveat.places)

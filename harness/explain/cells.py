@@ -22,7 +22,6 @@ from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
 from jaxcross.reports.files import slug
 from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
-from jaxcross.reports.words import GREW
 
 # The other caveats say all that there is to say.
 _EXPLAINED = (CaveatKind.PROBE, CaveatKind.WEIGHTS, CaveatKind.BRANCH)
@@ -51,11 +50,11 @@ def explain_failures(run: MatrixRun, budget: float) -> None:
         run.pool.call(task, log, model_limit(run.config), run.plan.columns[0].warmups[:1])
 
     calls: dict[tuple[str, str], list[RowSpec]] = {}
-    for number, (row, column, cell) in enumerate(failed):
-        if row.is_stateful and cell.status.blames_converter and GREW not in cell.message:
-            task = deferred.entry_rows(row, cell.message, f"call-{number}")
+    for row, column, cell in failed:
+        if cell.status.blames_converter and not cell.error_grows:
+            narrow = deferred.calls_of(row, cell.fault)
             log, limit = run.folder / "prepare.log", model_limit(run.config)
-            outcome = run.pool.call(task, log, limit, column.warmups[:1])
+            outcome = run.pool.call(narrow, log, limit, column.warmups[:1])
             calls[row.name, column.name] = outcome.value if isinstance(outcome, Done) else []
 
     async def hunt(row: RowSpec, column: Column, cell: CellResult, kind: str) -> Sequence[Finding]:
@@ -78,8 +77,8 @@ def explain_failures(run: MatrixRun, budget: float) -> None:
         # A piece of the model lacks the layers that a recipe names.
         options = tuple(item for item in column.spec.options if not isinstance(item[1], Recipes))
         column = replace(column, spec=replace(column.spec, options=options))
-        findings = [Finding(_ACROSS_CALLS)] if row.is_stateful and GREW in cell.message else []
-        for each in calls.get((row.name, column.name), [] if row.is_stateful else [row]):
+        findings = [Finding(_ACROSS_CALLS)] if cell.error_grows else []
+        for each in calls.get((row.name, column.name), []):
             if not cell.caveats and not any(finding.culprits for finding in findings):
                 findings = list(await hunt(each, column, cell, ""))
         for caveat in cell.caveats:

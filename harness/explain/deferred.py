@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxcross.harness.explain.records import Cut, JaxprScope, PieceResult, Recording, ScriptSpec
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers.protocol import task
-from jaxcross.reports.results import Status
+from jaxcross.reports.results import Fault, Status
 
 
 @task
@@ -19,11 +19,11 @@ def prepare(row: RowSpec) -> None:
 
 
 @task
-def entry_rows(row: RowSpec, message: str, name: str) -> list[RowSpec]:
-    """Makes rows of the calls that a cell with state may have failed in."""
-    from jaxcross.harness.tasks.stateful import entry_row
+def calls_of(row: RowSpec, fault: Fault | None) -> list[RowSpec]:
+    """Narrows a row to the entry points, or the call, in which to look for a fault."""
+    from jaxcross.harness.tasks import entry_row
 
-    return entry_row.entry_rows(row, message, name)
+    return entry_row.calls_of(row, fault)
 
 
 @task

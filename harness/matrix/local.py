@@ -180,7 +180,7 @@ class LocalMatrix:
         self, cell: _PendingCell, checked: CheckedCell
     ) -> tuple[_PendingCell, CheckedCell]:
         """Gets the second opinion. If that fails, the difference stands but is not cached."""
-        job = jax_job(self._config, deferred.review(cell.spec, checked.result), cell.spec.log)
+        job = jax_job(self._config, deferred.review(cell.spec, checked), cell.spec.log)
         reviewed = await outcome_of(replace(job, lane=_REVIEW_LANE, rank=URGENT))
         if isinstance(reviewed, Done):
             return cell, replace(checked, result=reviewed.value)

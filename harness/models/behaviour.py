@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,11 +13,11 @@ from jaxcross.converters import jax_compat
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.fingerprint import digest_arrays, exact_digest, printed_program
 from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.run import Original
-from jaxcross.harness.models.stateful.flat import Flat, FlatStateful
+from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 
@@ -37,9 +37,9 @@ class Behaviour:
     is_opaque: bool
 
 
-def behaviour_of(model: Flat, rows: Sequence[Row]) -> Behaviour:
+def behaviour_of(model: Model, rows: Sequence[Row]) -> Behaviour:
     """Traces a model at the example's shapes, and at the symbolic ones of these rows."""
-    parts = _functions(model)
+    parts = model.entries.values()
     arrays = digest_of(
         digest_arrays([*model.weights, *(x for part in parts for x in part.inputs)]),
         [(part.weight_paths, part.input_paths) for part in parts],
@@ -48,13 +48,15 @@ def behaviour_of(model: Flat, rows: Sequence[Row]) -> Behaviour:
     return Behaviour(arrays, tuple(digest for digest, _ in traces), any(x for _, x in traces))
 
 
-def example_outputs(model: Flat) -> list[Arrays]:
+def example_outputs(model: Model) -> list[Arrays]:
     """What each of its functions gives on the example's inputs, on the CPU."""
     # Under `jax.default_device`, a jitted function would be traced anew, maybe to other constants.
     place = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
     return [
-        [] if _writes_outside(part) else Original(part).run(place(part.inputs), place(part.weights))
-        for part in _functions(model)
+        []
+        if _writes_outside(part)
+        else JaxFunction(part).run(place(part.inputs), place(part.weights))
+        for part in model.entries.values()
     ]
 
 
@@ -64,28 +66,19 @@ def output_difference(own: Sequence[Arrays], other: Sequence[Arrays]) -> str | N
         reference = Reference.of(
             [f"output {index}" for index in range(len(expected))], [("the example", [], expected)]
         )
-        if fault := judge(reference, [found]).fault:
-            return fault.splitlines()[0].replace("the converted model", "a second run")
+        if fault := judge(replace(reference, subject="a second run"), [found]).fault:
+            return replace(fault, remarks=()).message
     return None
 
 
-def _functions(model: Flat) -> list[FlatModel]:
-    return list(model.entries.values()) if isinstance(model, FlatStateful) else [model]
-
-
 def _programs(
-    model: Flat, rows: Sequence[Row]
+    model: Model, rows: Sequence[Row]
 ) -> Iterator[tuple[FlatModel, Callable[[], Program]]]:
-    static = Row("", "")
-    if isinstance(model, FlatStateful):
-        pairs = [(part, model.row("", name)) for name, part in model.entries.items()]
-    else:
-        pairs = [(model, row) for row in rows]
-    for part in _functions(model):
-        yield part, functools.partial(part.program, static)
-    for part, row in pairs:
-        if row.shapes is not None:
-            yield part, functools.partial(part.program, row)
+    for name, part in model.entries.items():
+        yield part, functools.partial(part.program, Row("", ""))
+        for row in (model.entry_row(each, name) for each in rows):
+            if row.shapes is not None:
+                yield part, functools.partial(part.program, row)
 
 
 def _trace_digest(model: FlatModel, make_program: Callable[[], Program]) -> tuple[str, bool]:

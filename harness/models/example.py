@@ -38,13 +38,15 @@ class Example:
         name: The name of the static row.
         builder: A function that returns the model, or its address as `module:function`.
         polymorphic_shapes: The variants: for each, a shape spec (or None) per input.
-        default: Whether it runs when no filter is given.
+        default: Whether the example runs when no filter is given.
+        extra_shapes: Further variants, which run only when a filter selects them.
     """
 
     name: str
     builder: Callable[[], Harness] | str
     polymorphic_shapes: Sequence[Sequence[Any]] = ()
     default: bool = True
+    extra_shapes: Sequence[Sequence[Any]] = ()
 
     def build(self) -> Harness:
         """Builds the model."""
@@ -59,12 +61,16 @@ class Example:
 
     def rows(self) -> list[Row]:
         """The static row, then the variants."""
-        every = self.polymorphic_shapes
+        every = [*self.polymorphic_shapes, *self.extra_shapes]
         variants = [
             Row(f"{self.name}_{without_commas(str(list(shapes)))}", self.name, tuple(shapes), every)
             for shapes in every
         ]
         return [Row(self.name, self.name, None, every), *variants]
+
+    def default_rows(self) -> list[Row]:
+        """The rows that a run with no filter takes: all but the extra variants."""
+        return self.rows()[: 1 + len(self.polymorphic_shapes)]
 
 
 def without_commas(specs: str) -> str:

@@ -54,21 +54,30 @@ def leaf_paths(root: str, tree: Any) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class FlatModel:
-    """A model as a function of flat weights and flat inputs."""
+    """One function of flat weights and flat inputs: a plain model, or one entry point.
+
+    Attributes:
+        state_leaves: How many of the last inputs and outputs are the state.
+    """
 
     harness: ModelHarness
     weights: list[jax.Array]
     inputs: Arrays
     input_paths: list[str]
-    # Those of the last call, which saves tracing the model once more to name its outputs.
+    state_leaves: int = 0
+    # The names of the last call's outputs, which saves tracing the model once more.
     _result_names: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, harness: ModelHarness) -> FlatModel:
         """Flattens a model. Leaves of its variables that are no arrays stay as they are."""
-        weights = [_as_array(x) for x in jax.tree.leaves(harness.variables) if _is_weight(x)]
-        inputs = list(harness.inputs)
+        weights, inputs = flat_weights(harness.variables), list(harness.inputs)
         return cls(harness, weights, flat_inputs(inputs), leaf_paths("inputs", inputs))
+
+    @property
+    def own_inputs(self) -> Arrays:
+        """The example's inputs, without the state."""
+        return self.inputs[: len(self.inputs) - self.state_leaves]
 
     @property
     def weight_paths(self) -> list[str]:
@@ -120,12 +129,10 @@ class FlatModel:
         for spec, array in zip(specs, self.inputs, strict=True):
             shape = jax.export.symbolic_shape(spec, scope=scope, like=array.shape)
             input_specs.append(jax.ShapeDtypeStruct(shape, array.dtype))  # type: ignore[no-untyped-call]
-        given = Names(self.harness.input_names, self.harness.output_names)
         described = row.name, self.apply, self.weights, input_specs, self.input_paths, constraints
         return Program(
             *described,
             names=self.names,
-            given_names=given,
             weight_paths=self.weight_paths,
             example=self.inputs,
         )
@@ -152,6 +159,11 @@ class FlatModel:
             spread, list(row.shapes), list(self.harness.inputs), is_leaf=lambda x: x is None
         )
         return specs
+
+
+def flat_weights(variables: Any) -> list[jax.Array]:
+    """The arrays among a model's variables."""
+    return [_as_array(leaf) for leaf in jax.tree.leaves(variables) if _is_weight(leaf)]
 
 
 def flat_inputs(inputs: Sequence[Any]) -> Arrays:

@@ -38,6 +38,9 @@ class Metric:
         fit: Gets JAX's outputs on all the batches and the first batch's inputs, and returns the
             function to call in the place of `fn`. By it a ready metric tells logits from
             probabilities.
+        per_run: Whether `fn` scores a whole run of a model with state, and not each call. It then
+            gets what the scenario returns when the file answers its calls or, if that is None, the
+            list of the calls' outputs.
     """
 
     fn: Callable[..., Any]
@@ -50,6 +53,7 @@ class Metric:
     finish: Callable[[float], float] = float
     distance: Callable[..., Any] | None = None
     fit: Callable[[Sequence[Any], Any], Callable[..., Any]] | None = None
+    per_run: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -57,6 +61,8 @@ class Metric:
         given = [value for value in (self.max_drop, self.limit) if value is not None]
         if len(given) != 1 or not (isinstance(given[0], numbers.Real) and math.isfinite(given[0])):
             raise ValueError("A metric needs one finite number, as `max_drop` or as `limit`.")
+        if self.per_run and (self.distance or self.fit):
+            raise ValueError("A metric with `per_run` takes no `distance` and no `fit`.")
         if (self.max_drop or 0) < 0:
             raise ValueError(f"`max_drop` must be 0 or more, not {self.max_drop!r}.")
         if not (isinstance(self.samples, numbers.Integral) and self.samples > 0):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from jaxcross.harness.models.runs.scenario import play
 from jaxcross.harness.models.scoring import MetricError, Scorer, compare
 from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import Array, is_float
 from jaxcross.harness.verdicts.variation import is_one_for_each_row
 from jaxcross.reports.results import MetricResult
@@ -53,6 +56,31 @@ def unread_part(scorer: Scorer, batches: Sequence[Expectation], output: int) -> 
     ):
         return []
     return _unread_channels(is_read, first.outputs[output].shape[-1])
+
+
+def is_read_in_runs(scorer: Scorer, runs: Sequence[Run], entry: str, output: int) -> bool:
+    """Whether a metric of whole runs depends on one output of an entry point."""
+
+    def spoil(step: Expectation, sign: int) -> Expectation:
+        if step.entry != entry:
+            return step
+        values = _spoiled(step.outputs[output], slice(None), sign)
+        return replace(step, outputs=_with(step.outputs, output, values))
+
+    def scores(run: Run, replay: Run) -> list[list[float]]:
+        return [scorer.scores(*pair).values.tolist() for pair in scorer.samples(run, replay)]
+
+    def changes(run: Run, sign: int) -> bool:
+        replay = replace(run, steps=[spoil(step, sign) for step in run.steps])
+        answers = (list(step.outputs) for step in replay.steps)
+        try:
+            if run.result is not None:
+                replay.result = play(scorer.model, run.cue, lambda *_: next(answers))
+            return scores(run, replay) != scores(run, run)
+        except Exception:  # The run works on JAX's own values, so it has met the changed ones.
+            return True
+
+    return any(changes(run, sign) for run in runs[:_MOST_BATCHES] for sign in (1, -1))
 
 
 def _unread_channels(is_read: Callable[[slice], bool], count: int) -> list[int]:

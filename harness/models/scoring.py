@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,11 @@ import jax
 import numpy as np
 
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.metric import Metric, UnfitOutputError
-from jaxcross.harness.models.stateful.flat import FlatStateful
 from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 from jaxcross.reports.results import MetricResult
 
@@ -34,7 +35,7 @@ class UnfitMetricError(MetricError):
 
 @dataclass(frozen=True)
 class Scores:
-    """Those of one batch. A lone mean stands for `count` samples."""
+    """The scores of one batch. A lone mean stands for `count` samples."""
 
     values: Array
     count: int
@@ -43,37 +44,46 @@ class Scores:
 class Scorer:
     """Gives a metric the model's own pytrees."""
 
-    def __init__(self, metric: Metric, trees: Mapping[str, tuple[Any, Any]]) -> None:
-        """`trees` has each entry point's example arguments and result. A plain model's is ""."""
-        self.metric = metric
-        self._trees: dict[str, Any] = {
-            entry: [jax.tree.structure(tree) for tree in pair] for entry, pair in trees.items()
+    def __init__(self, model: Model, metric: Metric) -> None:
+        self.model, self.metric = model, metric
+        self._arguments: dict[str, Any] = {
+            name: jax.tree.structure(model.arguments(name)) for name in model.entries
+        }
+        self._results: dict[str, Any] = {
+            name: jax.tree.structure(tree) for name, tree in model.results.items()
         }
 
-    @staticmethod
-    def of(model: FlatModel, metric: Metric) -> Scorer:
-        """For a model with no state."""
-        result = jax.eval_shape(model.structured, model.weights, *model.inputs)
-        return Scorer(metric, {"": (list(model.harness.inputs), result)})
-
-    @staticmethod
-    def of_stateful(model: FlatStateful, metric: Metric) -> Scorer:
-        """For one with."""
-        entries = model.harness.entries.items()
-        return Scorer(metric, {n: (list(entry.inputs), model.results[n]) for n, entry in entries})
-
-    @property
+    @functools.cached_property
     def needs_labels(self) -> bool:
-        """Whether it cannot be called without."""
+        """Whether the metric cannot be called without labels."""
         return any(what == "labels" and needed for _, what, needed in _wants(self.metric.fn))
+
+    def takes(self, call: Expectation) -> bool:
+        """Whether the metric can score a call, which it cannot without labels that it needs."""
+        return call.labels is not None or not self.needs_labels
+
+    def samples(self, run: Run, replay: Run) -> list[tuple[Expectation, Sequence[Any]]]:
+        """What the metric scores in a run: JAX's side of each call, with the replay's outputs.
+
+        With `per_run` the whole run is one such call, and its result is the only output.
+        """
+        pairs = zip(run.steps, replay.steps, strict=True)
+        found: list[tuple[Expectation, Sequence[Any]]] = [(a, b.outputs) for a, b in pairs]
+        if self.metric.per_run:
+            whole = replace(run.steps[0], label=run.label, outputs=[self._result(run)])
+            if run.steps[0].step and not (run.cue and run.cue.inputs):
+                labels = [step.labels for step in run.steps if step.labels is not None]
+                whole = replace(whole, labels=np.concatenate(labels) if labels else None)
+            found = [(whole, whole.outputs if replay is run else [self._result(replay)])]
+        return [pair for pair in found if self.takes(pair[0])]
 
     def fitted(self, batches: Sequence[Expectation]) -> Scorer:
         """A scorer whose metric has seen JAX's outputs on all the batches that it will score."""
         batches = [batch for batch in batches if batch.outputs]
         if self.metric.fit is None or not batches:
             return self
-        outputs = [self._trees[batch.entry][1].unflatten(batch.outputs) for batch in batches]
-        inputs = self._trees[batches[0].entry][0].unflatten(batches[0].inputs)
+        outputs = [self._results[batch.entry].unflatten(batch.outputs) for batch in batches]
+        inputs = self._arguments[batches[0].entry].unflatten(batches[0].inputs)
         try:
             fn = self.metric.fit(outputs, inputs)
         except Exception as error:
@@ -86,8 +96,9 @@ class Scorer:
     def scores(self, trial: Expectation, outputs: Sequence[Array]) -> Scores:
         """Raises `MetricError`."""
         values = self._call(self.metric.fn, trial, outputs)
-        rows = next((len(y) for y in outputs if y.ndim), 1)
-        return Scores(values.ravel(), values.size if values.ndim else rows)
+        if values.ndim or self.metric.per_run:
+            return Scores(values.ravel(), values.size)
+        return Scores(values.ravel(), next((len(y) for y in outputs if y.ndim), 1))
 
     def distance(self, trial: Expectation, outputs: Sequence[Array]) -> float:
         """A smooth error against JAX, for a search to rank by."""
@@ -105,13 +116,22 @@ class Scorer:
         both = [(scores(t, t.outputs), scores(t, outputs)) for t, outputs in pairs]
         return compare(self.metric, both)
 
+    def _result(self, run: Run) -> Any:
+        if run.result is not None:
+            return run.result
+        return [self._results[s.entry].unflatten(s.outputs) for s in run.steps if s.outputs]
+
+    def _structured(self, entry: str, outputs: Sequence[Any]) -> Any:
+        if self.metric.per_run:
+            return copy.deepcopy(outputs[0])
+        return self._results[entry].unflatten(map(np.array, outputs))
+
     def _call(self, fn: Callable[..., Any], trial: Expectation, outputs: Sequence[Array]) -> Array:
         if not outputs:  # The call only changes the state.
             return np.zeros(0)
-        arguments, result = self._trees[trial.entry]
         given: dict[str, Callable[[], Any]] = {  # Copies, since a metric may change what it gets.
-            "reference": lambda: result.unflatten(map(np.array, trial.outputs)),
-            "inputs": lambda: arguments.unflatten(map(np.array, trial.inputs)),
+            "reference": lambda: self._structured(trial.entry, trial.outputs),
+            "inputs": lambda: self._arguments[trial.entry].unflatten(map(np.array, trial.inputs)),
             "labels": lambda: np.array(trial.labels),
         }
         wanted = (w for w in _wants(fn) if w[1] != "labels" or trial.labels is not None)
@@ -119,7 +139,7 @@ class Scorer:
         whose = "JAX's" if outputs is trial.outputs else "the file's"
         opening = f"On {whose} outputs in {trial.label}, the metric {self.metric.title}"
         try:
-            returned = fn(result.unflatten(map(np.array, outputs)), **named)
+            returned = fn(self._structured(trial.entry, outputs), **named)
         except UnfitOutputError as error:
             message = f"The metric {self.metric.title} does not suit this model. {error}"
             raise UnfitMetricError(message) from error

@@ -7,8 +7,8 @@ import enum
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,8 +29,9 @@ from jaxcross.harness.models.sizes import (
 )
 from jaxcross.harness.verdicts.tolerance import Array, is_float
 
-# Drawn for a model with no metric and for one with, and the most that are taken of real ones.
-_CALIBRATION_BATCHES, _WITH_METRIC, _MOST_BATCHES = 16, 32, 128
+# The calibration batches that are drawn: usually, with a metric, and with state.
+_CALIBRATION_BATCHES, _WITH_METRIC, _WITH_STATE = 16, 32, 64
+_MOST_BATCHES = 128  # Of the user's, for calibration.
 _MOST_ELEMENTS = 2**18
 # Enough for a position to take both its ends, and for three flags to flip one by one.
 MIN_DISCRETE_TRIALS = 6
@@ -44,11 +45,12 @@ class Purpose(enum.IntEnum):
     VERDICT = 11
     TUNING = 12
     LONG_RUN = 13
+    ROUNDS = 14
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One of the user's. The last of a file may overlap the one before."""
+    """A batch of `--inputs`. The last batch of a file may overlap the one before."""
 
     inputs: Arrays
     labels: Array | None = None
@@ -57,14 +59,16 @@ class Batch:
 
 @dataclass(frozen=True)
 class Trial:
-    """One set of flat inputs.
+    """One set of flat inputs to one function, followed by the initial state if there is one.
 
     Attributes:
         label: Names it in messages, with its sizes.
         after_calibration: Whether it also judges a model that was calibrated.
         drawn: Whether jaxcross made its values up.
         tunes: Whether a search may tune on it.
-        batch: The user's, if it is from `--inputs`.
+        batch: The batch of `--inputs` that the trial is, if any.
+        sizes: The values of the symbolic dimensions.
+        is_example: Whether the inputs are the example's own.
     """
 
     label: str
@@ -73,30 +77,16 @@ class Trial:
     drawn: bool = False
     tunes: bool = False
     batch: Batch | None = None
+    sizes: Sizes = field(default_factory=dict)
+    is_example: bool = False
 
 
 @dataclass(frozen=True)
-class Trials:
-    """A row's trials, and the other batches on which a quantiser may calibrate.
+class TrialPlan:
+    """A trial before JAX has run it.
 
     Attributes:
-        real_calibration: Whether those are the user's, from `--inputs` or `sample`.
-        judged_on_calibration: Whether no trial could be found that is not among them.
-    """
-
-    trials: Sequence[Trial]
-    calibration: Sequence[Arrays]
-    notes: tuple[str, ...] = ()
-    real_calibration: bool = True
-    judged_on_calibration: bool = False
-
-
-@dataclass(frozen=True)
-class Draft:
-    """What a trial may be.
-
-    Attributes:
-        inputs: The user's. None if they are still to be drawn.
+        inputs: The user's inputs. None if they are still to be drawn.
     """
 
     sizes: Sizes
@@ -106,11 +96,12 @@ class Draft:
     tunes: bool = False
     batch: Batch | None = None
 
-    def label(self, number: int) -> str:
-        """Its name, as the trial of this number."""
+    def label(self, number: int | None = None) -> str:
+        """Names the trial. Without a number, the name can open a sentence."""
         details = [f"{symbol}={size}" for symbol, size in sorted(self.sizes.items())]
         details += [self.origin] if self.origin else []
-        return f"trial {number} ({', '.join(details)})" if details else f"trial {number}"
+        name = "A trial" if number is None else f"trial {number}"
+        return f"{name} ({', '.join(details)})" if details else name
 
 
 @dataclass(frozen=True)
@@ -118,16 +109,16 @@ class Outline:
     """All that is settled before JAX runs a row.
 
     Attributes:
-        drafts: For each trial, what it should be, and then what may stand in for that.
+        plans: For each trial, what it should be, and then what may stand in for that.
         calibration: The user's batches. If there are none, they are still to be drawn.
         like: The inputs that draws start from.
-        freedom: How far they may go.
-        entropy: Seeds them.
-        calibration_sizes: Those of each batch that is to be drawn.
+        freedom: How far draws may go from those inputs.
+        entropy: Seeds the draws.
+        calibration_sizes: The sizes of each batch that is to be drawn.
         unchecked: For each size that cannot be tried, the message of its caveat.
     """
 
-    drafts: Sequence[Sequence[Draft]]
+    plans: Sequence[Sequence[TrialPlan]]
     calibration: Sequence[Arrays]
     like: Arrays
     freedom: Freedom
@@ -139,7 +130,12 @@ class Outline:
     @property
     def is_given(self) -> bool:
         """Whether the row has `--inputs`."""
-        return any(drafts[0].batch for drafts in self.drafts)
+        return any(plans[0].batch for plans in self.plans)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The trials' labels, as they are if JAX runs at every size that is wanted."""
+        return tuple(plans[0].label(number) for number, plans in enumerate(self.plans, 1))
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """Random numbers that no other purpose shares or shifts."""
@@ -147,8 +143,8 @@ class Outline:
 
     def given(self) -> list[Arrays]:
         """All the inputs that come from the user."""
-        drafts = itertools.chain(*self.drafts)
-        return [*(draft.inputs for draft in drafts if draft.inputs is not None), *self.calibration]
+        plans = itertools.chain(*self.plans)
+        return [*(plan.inputs for plan in plans if plan.inputs is not None), *self.calibration]
 
 
 def outline_trials(
@@ -169,82 +165,112 @@ def outline_trials(
     """
     own = _sizes(program, model.inputs, "The example's inputs", ValueError)
     entropy = hashlib.sha256(f"{seed}:{program.name}".encode()).digest()
-    (for_trials,) = np.random.default_rng(list(entropy)).spawn(1)
-    sample, unchecked = model.harness.sample, list[str]()
-
-    def ladder(all_sizes: Sequence[Sizes]) -> list[Draft]:
-        drafts = []
-        for sizes in all_sizes:
-            try:
-                drafts.append(Draft(sizes, sampled(model, program, for_trials, sizes)))
-            except Exception as error:  # A smaller size stands in.
-                if sizes == all_sizes[-1] and not drafts:
-                    raise
-                if sizes == all_sizes[0]:
-                    unchecked.append(
-                        f"A trial{Draft(sizes).label(0).removeprefix('trial 0')} is left out, as "
-                        f"`sample` raised {type(error).__name__}. Size its arrays from `dims` or, "
-                        "if that size is not valid, add `polymorphic_constraints`."
-                    )
-        return drafts
-
-    roles = _roles(batches, tunes=model.harness.metric is not None)
-    drafts = [[Draft(own, model.inputs, "the example's inputs", not batches)]]
-    for index, (batch, role) in enumerate(zip(batches, roles, strict=True)):
-        origin = f"batch {index + 1} of --inputs"
-        sizes = _sizes(program, batch.inputs, f"The arrays in {origin}", UsageError)
-        uses = role is Purpose.VERDICT, role is Purpose.TUNING
-        drafts.append([Draft(sizes, batch.inputs, origin, *uses, batch)])
+    (rng,) = np.random.default_rng(list(entropy)).spawn(1)
+    roles, unchecked = _roles(batches, tunes=model.harness.metric is not None), list[str]()
+    plans = [[TrialPlan(own, model.inputs, "the example's inputs", not batches)]]
+    plans += ([plan] for plan in _given_plans(program, batches, roles))
     wanted = max(1 if batches else count, MIN_SIZES if own else 1)
     ladders = trial_sizes(program, own, wanted, lambda s: bound(own, s)) if own else [[own]]
-    drafts += map(ladder, itertools.islice(itertools.cycle(ladders), 1, max(wanted, len(ladders))))
-    if count > 1 and not (sample or batches or all(is_float(x.dtype) for x in model.inputs)):
-        drafts += [[Draft(own)]] * (MIN_DISCRETE_TRIALS - len(drafts))
+    for ladder in itertools.islice(itertools.cycle(ladders), 1, max(wanted, len(ladders))):
+        plans.append(_sampled_plans(model, program, rng, ladder, unchecked))
+    draws_integers = not all(is_float(x.dtype) for x in model.own_inputs)
+    if count > 1 and draws_integers and not (model.harness.sample or batches):
+        plans += [[TrialPlan(own)]] * (MIN_DISCRETE_TRIALS - len(plans))
 
-    count = _WITH_METRIC if model.harness.metric else _CALIBRATION_BATCHES
-    real = [b.inputs for b, role in zip(batches, roles, strict=True) if role is Purpose.CALIBRATION]
-    turns = [own, own, own, _longer(program, own)] * (count // 4)
-    for_calibration = calibration_generator()
-
-    def batch_at(sizes: Sizes) -> Arrays | None:
-        with contextlib.suppress(Exception):  # `sample` need not know other sizes.
-            return sampled(model, program, for_calibration, sizes)
-        return sampled(model, program, for_calibration, own)
-
-    drawn = map(batch_at, turns)
-    calibration = real[:: math.ceil(len(real) / _MOST_BATCHES) or 1] or list(filter(None, drawn))
-    few = bool(own) and len(ladders) < MIN_SIZES
+    turns = _calibration_sizes(model, program, own)
+    calibration = _real_calibration(batches, roles) or _sampled_batches(model, program, turns, own)
     note = f"Weak check: the constraints allow only {len(ladders)} of {MIN_SIZES} sizes."
+    notes = (note,) if own and len(ladders) < MIN_SIZES else ()
     like, freedom = (
         (batches[0].inputs, Freedom.FLOATS) if batches else (model.inputs, Freedom.VALID)
     )
-    notes = (note,) if few else ()
-    return Outline(drafts, calibration, like, freedom, entropy, notes, turns, tuple(unchecked))
+    return Outline(plans, calibration, like, freedom, entropy, notes, turns, tuple(unchecked))
+
+
+def _given_plans(
+    program: Program, batches: Sequence[Batch], roles: Sequence[Purpose]
+) -> Iterator[TrialPlan]:
+    for number, (batch, role) in enumerate(zip(batches, roles, strict=True), 1):
+        origin = f"batch {number} of --inputs"
+        sizes = _sizes(program, batch.inputs, f"The arrays in {origin}", UsageError)
+        uses = role is Purpose.VERDICT, role is Purpose.TUNING
+        yield TrialPlan(sizes, batch.inputs, origin, *uses, batch)
+
+
+def _sampled_plans(
+    model: FlatModel,
+    program: Program,
+    rng: np.random.Generator,
+    ladder: Sequence[Sizes],
+    unchecked: list[str],
+) -> list[TrialPlan]:
+    """One trial at each of the sizes that `sample` takes. A size left out goes to `unchecked`."""
+    plans = []
+    for sizes in ladder:
+        try:
+            plans.append(TrialPlan(sizes, sampled(model, program, rng, sizes)))
+        except Exception as error:  # A smaller size stands in.
+            if sizes == ladder[-1] and not plans:
+                raise
+            if sizes == ladder[0]:
+                unchecked.append(
+                    f"{TrialPlan(sizes).label()} is left out, as `sample` raised "
+                    f"{type(error).__name__}. Size its arrays from `dims` or, if that size is not "
+                    "valid, add `polymorphic_constraints`."
+                )
+    return plans
+
+
+def _calibration_sizes(model: FlatModel, program: Program, own: Sizes) -> list[Sizes]:
+    count = _WITH_METRIC if model.harness.metric else _CALIBRATION_BATCHES
+    count = _WITH_STATE if model.state_leaves else count
+    return [own, own, own, _longer(program, own)] * (count // 4)
+
+
+def _real_calibration(batches: Sequence[Batch], roles: Sequence[Purpose]) -> list[Arrays]:
+    real = [b.inputs for b, role in zip(batches, roles, strict=True) if role is Purpose.CALIBRATION]
+    return real[:: math.ceil(len(real) / _MOST_BATCHES) or 1]
+
+
+def _sampled_batches(
+    model: FlatModel, program: Program, turns: Sequence[Sizes], own: Sizes
+) -> list[Arrays]:
+    """Calibration batches from the harness's `sample`. Empty if it has none."""
+    rng = calibration_generator()
+
+    def batch_at(sizes: Sizes) -> Arrays | None:
+        with contextlib.suppress(Exception):  # `sample` need not know other sizes.
+            return sampled(model, program, rng, sizes)
+        return sampled(model, program, rng, own)
+
+    return list(filter(None, map(batch_at, turns)))
 
 
 def calibration_generator(*purpose: int) -> np.random.Generator:
-    """It has no part of the seed or the row's name, so that every run writes the same file."""
+    """Random numbers that ignore the seed and the row's name, so every run writes the same file."""
     return np.random.default_rng([*b"calibration", *purpose])
 
 
-def checked_calibration(model: FlatModel, batches: Sequence[Arrays]) -> list[Arrays]:
+def check_calibration_batch(model: FlatModel, batch: Arrays, number: int) -> None:
     """Raises a UsageError for a NaN, unless the example has one there on purpose."""
-    for number, batch in enumerate(batches, 1):
-        for path, x, own in zip(model.input_paths, batch, model.inputs, strict=True):
-            if is_float(x.dtype) and np.isnan(x).any() and not np.isnan(own).any():
-                raise UsageError(
-                    f"Calibration batch {number} has NaN in {path}, and no range can be taken "
-                    "from that. Remove such rows from --inputs, or from what `sample` gives."
-                )
-    return list(batches)
+    for path, x, own in zip(model.input_paths, batch, model.inputs, strict=True):
+        if is_float(x.dtype) and np.isnan(x).any() and not np.isnan(own).any():
+            raise UsageError(
+                f"Calibration batch {number} has NaN in {path}, and no range can be taken "
+                "from that. Remove such rows from --inputs, or from what `sample` gives."
+            )
 
 
 def sampled(
     model: FlatModel, program: Program, rng: np.random.Generator, sizes: Sizes
 ) -> Arrays | None:
-    """What the harness's `sample` gives, if it has one."""
-    sample, shapes = model.harness.sample, shapes_at(program, sizes)
-    return sample and _checked(model, shapes, sample(rng, Dims(sizes, shapes)))
+    """What the harness's `sample` gives, followed by the initial state. None if it has none."""
+    if model.harness.sample is None:
+        return None
+    count = len(model.own_inputs)
+    shapes = shapes_at(program, sizes)[:count]
+    inputs = _checked(model, shapes, model.harness.sample(rng, Dims(sizes, shapes)))
+    return [*inputs, *model.inputs[count:]]
 
 
 def _longer(program: Program, own: Sizes) -> Sizes:
@@ -287,7 +313,7 @@ def _checked(model: FlatModel, shapes: Sequence[tuple[int, ...]], sampled: objec
     if len(inputs) != len(shapes):
         raise ValueError(f"`sample` returned {len(inputs)} arrays. The model takes {len(shapes)}.")
     for path, found, shape, own in zip(
-        model.input_paths, inputs, shapes, model.inputs, strict=True
+        model.input_paths, inputs, shapes, model.inputs, strict=False
     ):
         if (found.shape, found.dtype) != (shape, own.dtype):
             raise ValueError(

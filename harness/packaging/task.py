@@ -9,25 +9,21 @@ import jax
 
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
-from jaxcross.converters.stateful import KnowsState
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.converters.stateful import PLAIN, KnowsState
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.size_checks import size_checks
 from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
 from jaxcross.harness.packaging.templates import template_of
-from jaxcross.harness.tasks import loaded
-from jaxcross.harness.tasks.handover import load_any
 from jaxcross.harness.tasks.identity import tensors
+from jaxcross.harness.tasks.row_store import LoadedRow, load_row
 from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
 from jaxcross.harness.tasks.start import make_converter
-from jaxcross.harness.tasks.stateful.row import load_runs
 from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Accuracy, CellResult, CheckpointInfo
 from jaxcross.reports.words import lossy_lines
 
 _MOST_CALLS = 24  # Of a stateful model's first run, for its test.
-_Described = tuple[dict[str, EntrySignature], list[Sequence[Expectation]], Sequence[str]]
 
 
 def package_cell(
@@ -45,11 +41,8 @@ def package_cell(
     if (template := template_of(converter, cell.converter, artifact, backend)) is None:
         return "the converter has no package_template."
     stage("writing the package")
-    if not isinstance(model := load_any(spec.model), FlatStateful):
-        signatures, runs, constraints = _plain(spec, accuracy)
-    elif isinstance(converter, KnowsState):
-        signatures, runs, constraints = _stateful(spec, model)
-    else:
+    row = load_row(spec)
+    if not (row.model.is_plain or isinstance(converter, KnowsState)):
         return "a stateful model is packaged only from jaxcross's own columns."
     loader_note = template.note if isinstance(template, PythonLoader) else ""
     package = PackageSpec(
@@ -57,11 +50,11 @@ def package_cell(
         cell.converter,
         template,
         artifact,
-        signatures,
-        runs,
-        has_state=isinstance(model, FlatStateful),
+        _signatures(row),
+        _runs(row, accuracy.min_snr_db is not None),
+        has_state=not row.model.is_plain,
         accuracy=accuracy,
-        constraints=constraints,
+        constraints=row.program.entries[PLAIN].constraints if row.model.is_plain else (),
         checkpoint=checkpoint,
         versions=versions,
         notes=tuple(filter(None, (loader_note, *lossy_lines(cell), *cell.notes))),
@@ -71,23 +64,19 @@ def package_cell(
     return None
 
 
-def _plain(spec: RowSpec, accuracy: Accuracy) -> _Described:
-    row, trials = loaded.load_row(spec), loaded.load_reference(spec)
-    program = row.program
-    if accuracy.min_snr_db is not None:
-        trials = trials.only([i for i, t in enumerate(row.trials.trials) if t.after_calibration])
-    output_specs = jax.eval_shape(program.apply, program.weights, *program.input_specs)
-    signature = EntrySignature(
-        tensors(program.input_paths, program.input_specs),
-        tensors(trials.paths, output_specs),
-        size_checks(program),
-    )
-    return {SIGNATURE: signature}, [[trial] for trial in trials.trials], program.constraints
+def _signatures(row: LoadedRow) -> dict[str, EntrySignature]:
+    signatures, split = {}, row.model.split
+    for name, program in row.program.entries.items():
+        outputs = jax.eval_shape(program.apply, program.weights, *program.input_specs)
+        signatures[name or SIGNATURE] = EntrySignature(
+            tensors(split(program.input_paths)[0], split(program.input_specs)[0]),
+            tensors(row.reference.trials.outputs[name], split(outputs)[0]),
+            size_checks(program),
+        )
+    return signatures
 
 
-def _stateful(spec: RowSpec, model: FlatStateful) -> _Described:
-    signatures = {}
-    for name, program in model.program(spec.registered).entries.items():
-        inputs, outputs = (tensors(*side) for side in model.own_tensors(spec.registered, name))
-        signatures[name] = EntrySignature(inputs, outputs, size_checks(program))
-    return signatures, [load_runs(spec).trials[0].steps[:_MOST_CALLS]], ()
+def _runs(row: LoadedRow, is_lossy: bool) -> list[Sequence[Expectation]]:
+    """The calls that the package's test replays."""
+    runs = [run for run in row.reference.trials.runs if run.held_out or not is_lossy]
+    return [run.steps[:_MOST_CALLS] for run in runs[: None if row.model.is_plain else 1]]

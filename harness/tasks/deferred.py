@@ -87,11 +87,11 @@ def check(spec: CellSpec) -> CheckedCell:
 
 
 @task
-def review(spec: CellSpec, result: CellResult) -> CellResult:
+def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
     """Decides whether a cell's difference from JAX is only rounding."""
     from jaxcross.harness.tasks import review
 
-    return review.review(spec, result)
+    return review.review(spec, checked)
 
 
 @task

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcross.converters.program import Program
+from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness import storage
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.code import DIGITS, used_code
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.fingerprint import digest_arrays, printed_program
-from jaxcross.harness.models.stateful.flat import Flat
 from jaxcross.harness.tasks.specs import ModelIdentity, ModelSpec, RowIdentity, RowSpec
 from jaxcross.reports.results import ModelInfo, Signature, Tensor
 
@@ -25,7 +25,7 @@ _CHUNK = 1 << 16
 
 
 def identify_model(
-    spec: ModelSpec, model: Flat, weights_digest: str, traces: Sequence[Any] | None
+    spec: ModelSpec, model: Model, weights_digest: str, traces: Sequence[Any] | None
 ) -> ModelIdentity:
     """Digests a model that has just been built. All of its rows have these in common."""
     program, constants = _at_the_example(traces)
@@ -39,23 +39,30 @@ def identify_model(
     return ModelIdentity(info, _code(spec))
 
 
-def identify_row(
-    spec: RowSpec,
-    program: Program,
-    output_paths: Sequence[str],
-    outputs: Sequence[Any],
-    files: Iterable[str],
-) -> RowIdentity:
-    """Describes a row from its trace: the shapes of its `outputs`, and the user's `files` in it."""
-    signature = Signature(
-        tensors(program.input_paths, program.input_specs), tensors(output_paths, outputs)
-    )
-    return identify_row_by(spec, signature, files)
-
-
-def identify_row_by(spec: RowSpec, signature: Signature, files: Iterable[str]) -> RowIdentity:
-    """Likewise, from its signature."""
+def identify_row(spec: RowSpec, signature: Signature, files: Iterable[str]) -> RowIdentity:
+    """Describes a row by its signature and the user's `files` in its trace."""
     return RowIdentity(signature, _digest_of_inputs(spec.inputs), _code(spec.model, files))
+
+
+def signature_of(
+    model: Model,
+    program: StatefulProgram,
+    paths: Mapping[str, Sequence[str]],
+    traces: Mapping[str, Any],
+) -> Signature:
+    """Each entry point's own inputs and outputs, and then the state on both sides.
+
+    Args:
+        paths: The paths of each entry point's own outputs.
+    """
+    inputs, outputs = list[Tensor](), list[Tensor]()
+    for name, entry in program.entries.items():
+        inputs += tensors(
+            model.split(entry.input_paths)[0], model.split(entry.input_specs)[0], name
+        )
+        outputs += tensors(paths[name], model.split(traces[name].out_avals)[0], name)
+    state = tensors(model.state_paths, model.state)
+    return Signature((*inputs, *state), (*outputs, *state))
 
 
 def tensors(paths: Sequence[str], specs: Sequence[Any], prefix: str = "") -> tuple[Tensor, ...]:

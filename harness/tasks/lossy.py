@@ -1,29 +1,40 @@
-"""What a lossy cell gets beyond the trials: more batches, the model's metric, and its record."""
+"""What a lossy cell gets besides the trials: more runs, the model's metric, and its record."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.loaders.session import Session
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.metric import Metric
-from jaxcross.harness.models.scoring import Scorer
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.tasks import loaded
-from jaxcross.harness.tasks.attempt import Attempt, judged, run_trials
-from jaxcross.harness.tasks.lossy_verdict import Compared, is_coarse, lossy_result
+from jaxcross.harness.models.runs.reference import RowReference
+from jaxcross.harness.models.runs.scenario import play
+from jaxcross.harness.models.scoring import MetricError, Scorer
+from jaxcross.harness.tasks.attempt import Attempt, not_run
+from jaxcross.harness.tasks.conversion import PlacedError, call, replay
+from jaxcross.harness.tasks.lossy_verdict import is_coarse, lossy_result
+from jaxcross.harness.tasks.row_store import LoadedRow
 from jaxcross.harness.tasks.specs import CellSpec
-from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.tracebacks import summarize
+from jaxcross.harness.verdicts.growth import growth
+from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.harness.verdicts.runs import Run, Suite
 from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.workers.child import stage
 from jaxcross.reports import words
 from jaxcross.reports.results import (
     Caveat,
     CaveatKind,
     CellResult,
+    Fault,
+    FaultKind,
     KeptLayer,
     Quantisation,
     Status,
@@ -33,89 +44,129 @@ HARDLY_SHRANK = 0.8  # Of the float file's size.
 _GIVE_DATA = "Pass real batches with --inputs, or give the harness a `sample` or a `scenario`."
 
 
-@dataclass(frozen=True)
-class Calibrated:
-    """Whether a converter read the calibration batches, and what kind they were."""
-
-    was_read: bool
-    is_real: bool
-    has_the_trials: bool
-
-
-def metric_of(spec: CellSpec, metric: Metric | None) -> Metric | None:
-    """The model's, with the limit that a search was given."""
-    search = spec.column.search
+def metric_of(spec: CellSpec, model: Model) -> Metric | None:
+    """The model's metric, with the limit that a search was given."""
+    metric, search = model.harness.metric, spec.column.search
     if metric and search and search.max_drop is not None:
         return replace(metric, max_drop=search.max_drop, limit=None)
     return metric
 
 
-def refuse_constant_example(
-    converter: Converter, model: FlatModel | FlatStateful, inputs: str | None
-) -> None:
+def refuse_constant_example(converter: Converter, model: Model, inputs: str | None) -> None:
     """Raises a UsageError for int8 or int4 if nothing shows what real inputs are like.
 
     Args:
         inputs: The location of `--inputs`, if it was given.
     """
-    if isinstance(model, FlatStateful):
-        entries, remedy = model.entries.values(), "the harness a `scenario`"
-        arrays = [x for each in entries for x in each.inputs[: len(each.inputs) - len(model.state)]]
-        has_data = model.harness.scenario is not None
-    else:
-        arrays, remedy = list(model.inputs), "--inputs (`data=` in Python) or a `sample`"
-        has_data = inputs is not None or model.harness.sample is not None
+    if not is_coarse(converter) or inputs is not None or model.scenario:
+        return
+    entries = (entry for entry in model.entries.values() if entry.harness.sample is None)
+    arrays = [x for entry in entries for x in entry.own_inputs]
     largest = max((x.size for x in arrays), default=0)
     # Ids or a mask beside the features say nothing of the features' values.
     telling = [x for x in arrays if x.size == largest or is_float(x.dtype)]
-    is_constant = largest > 1 and all((x == x.ravel()[:1]).all() for x in telling)
-    if is_coarse(converter) and is_constant and not has_data:
+    if largest > 1 and all((x == x.ravel()[:1]).all() for x in telling):
+        more = " or a `sample`" if model.is_plain else ", a `sample` or a `scenario`"
         raise UsageError(
             "The example's inputs are constant, so they do not show the values that the model "
             "will meet, and a file in int8 or int4 can be neither calibrated nor judged. "
-            f"Use real inputs as the example, or give {remedy}."
+            f"Use real inputs as the example, or give --inputs (`data=` in Python){more}."
         )
 
 
-def held_out_verdict(
-    spec: CellSpec, converter: Converter, done: Attempt, reference: Reference
-) -> tuple[Attempt, Reference]:
-    """Judges a model that has run its trials on only what it has not seen, and on more of that."""
-    row, is_lossy = loaded.load_row(spec.row), converter.min_snr_db is not None
-    metric = metric_of(spec, row.model.harness.metric) if is_lossy else None
-    trials, outputs = row.trials.trials, list(done.outputs)
-    if row.calibration_reads or metric:
-        unseen = [index for index, trial in enumerate(trials) if trial.after_calibration]
-        reference, outputs = reference.only(unseen), [outputs[index] for index in unseen]
-        trials = [trials[index] for index in unseen]
-    if not is_lossy:
-        return judged(converter, replace(done, outputs=outputs), reference), reference
-    further = loaded.load_held_out(spec.row)[0] if done.runner else []
-    if further and done.runner:
-        more = run_trials(
-            converter, done.runner, replace(reference, trials=further), spec.artifact_dir
-        )
-        if not more.outputs:
-            failure = {
-                name: getattr(more.result, name) for name in ("status", "message", "traceback")
-            }
-            return Attempt(replace(done.result, accuracy=None, **failure)), reference
-        reference = replace(reference, trials=[*reference.trials, *further])
-        outputs += more.outputs
-    # The example may be a stand-in, such as zeros, if the user gives inputs in another way.
-    has_sample, is_given = row.model.harness.sample is not None, spec.row.inputs is not None
-    example = row.trials.trials[0] if has_sample else None
-    typical = [n for n, t in enumerate(trials) if (t.batch if is_given else t is not example)]
-    typical += range(len(trials), len(outputs))
-    compared = Compared(reference, outputs, typical or range(len(outputs)), len(further))
-    scorer = Scorer.of(row.model, metric) if metric else None
-    result = lossy_result(done.result, converter, [compared], scorer)
-    if not (has_sample or is_given):
-        result = on_drawn_inputs(converter, result)
-    return replace(done, result=result, outputs=outputs, may_be_rounding=False), reference
+def judged(spec: CellSpec, row: LoadedRow, converter: Converter, done: Attempt) -> Attempt:
+    """Judges a lossy file that has run its trials: on those, on further runs and on long ones."""
+    assert done.session
+    assert done.replayed
+    trials, reference, metric = done.replayed, row.reference, metric_of(spec, row.model)
+    scorer = Scorer(row.model, metric) if metric else None
+    runs = [*trials.suite.runs, *reference.further]
+    try:
+        replays = [*trials.replays, *(replay(done.session, r, False) for r in reference.further)]
+        long = [(run, replay(done.session, run, False)) for run in reference.long]
+        for run, found in zip(runs, replays, strict=True):
+            found.result = free_running_result(done.session, row.model, run)
+    except PlacedError as error:
+        return done.failed(not_run(converter, error, spec.artifact_dir))
+    except MetricError as error:
+        return done.failed(replace(done.result, status=Status.MISMATCH, message=str(error)))
+    replayed = Replayed(trials.suite.with_runs(runs), replays)
+    result = lossy_result(done.result, converter, replayed, len(reference.further), scorer)
+    for run, found in long:
+        if result.status is Status.PASS:
+            ending = _repeated_calls(trials.suite, run, found)
+            result = _with_long_run(result, done.result, converter, ending, scorer)
+    if not reference.real_inputs:
+        result = _on_drawn_inputs(converter, result)
+    return replace(done, result=result, replayed=replayed)
 
 
-def on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
+def free_running_result(session: Session, model: Model, run: Run) -> Any:
+    """What the scenario returns when the file answers its calls, if the metric scores that.
+
+    Raises:
+        MetricError: The scenario cannot work with the file's outputs.
+    """
+    if run.result is None:
+        return None
+    stage(f"running the scenario of {run.label} on the file")
+    try:
+        session.reset()
+        return play(model, run.cue, functools.partial(call, session))
+    except Exception as error:
+        opening = f"On the file's outputs, the scenario of {run.label}"
+        raise MetricError(f"{opening} raised {summarize(error)}") from error
+
+
+def _repeated_calls(suite: Suite, run: Run, found: Run) -> Replayed:
+    """The calls of a long run to the entry point that it repeats."""
+    entry = run.steps[-1].entry if run.steps else None
+    own, other = (
+        Run(each.label, steps=[step for step in each.steps if step.entry == entry])
+        for each in (run, found)
+    )
+    return Replayed(suite.with_runs([own]), [other])
+
+
+def _with_long_run(
+    result: CellResult,
+    unjudged: CellResult,
+    converter: Converter,
+    long: Replayed,
+    scorer: Scorer | None,
+) -> CellResult:
+    """Judges the second half of a long run, and whether its error was still growing."""
+    ((run, found),) = long.pairs()
+    calls = len(run.steps)
+    if not calls:
+        return result
+    own, other = (replace(each, steps=each.steps[calls // 2 :]) for each in (run, found))
+    late = Replayed(long.suite.with_runs([own]), [other])
+    ending = lossy_result(unjudged, converter, late, 1, scorer, varies=bool(run.steps[0].inputs))
+    if ending.status is not Status.PASS:
+        message = f"{ending.message}\nIt passes in short runs, but not after {calls:,} calls."
+        fault = replace(ending.fault or Fault(FaultKind.DRIFT), kind=FaultKind.DRIFT)
+        return replace(ending, message=message, fault=fault)
+    known = {caveat.kind for caveat in result.caveats} | {CaveatKind.SAMPLES}
+    caveats = (*ending.caveats, *_growing(long.suite.outputs[run.steps[0].entry], run, found))
+    return replace(result, caveats=(*result.caveats, *(c for c in caveats if c.kind not in known)))
+
+
+def _growing(paths: Sequence[str], run: Run, found: Run) -> Iterator[Caveat]:
+    for index, path in enumerate(paths):
+        own, other = ([step.outputs[index] for step in each.steps] for each in (run, found))
+        if ratios := growth(own, other):
+            yield Caveat(
+                CaveatKind.DRIFT,
+                f"The error in {path} was still growing after {len(own):,} calls of "
+                f"{run.steps[0].entry}: its signal-to-noise ratio fell from {ratios[0]:.1f} to "
+                f"{ratios[1]:.1f} dB as the run doubled in length. Give the harness a `scenario` "
+                "that runs for as long as the model will in use.",
+            )
+            return
+
+
+def _on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
     """Adds the caveat of an int8 or int4 file that has met none of the user's data."""
     summary = converter.summary if isinstance(converter, ColumnConverter) else None
     rounds = not summary or any(name.startswith("int") for name in summary.weights)
@@ -125,13 +176,15 @@ def on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
     return replace(result, caveats=(Caveat(CaveatKind.CALIBRATION, message), *result.caveats))
 
 
-def with_record(converter: Converter, result: CellResult, fit: Calibrated) -> CellResult:
+def with_record(converter: Converter, result: CellResult, row: LoadedRow) -> CellResult:
     """Adds what a quantiser did, and the caveats that follow from it."""
     summary = converter.summary if isinstance(converter, ColumnConverter) else None
     result = with_summary(converter, result)
-    calibrated = summary.calibration_batches if summary else fit.was_read
+    calibrated = summary.calibration_batches if summary else row.calibration.was_read
     caveats = list(result.caveats)
-    if calibrated and (found := list(_of_calibration(fit))):  # It says all that one before it did.
+    if calibrated and (
+        found := list(_of_calibration(row.reference))
+    ):  # It replaces an earlier one.
         caveats = [*found, *(each for each in caveats if each.kind != CaveatKind.CALIBRATION)]
     if (record := result.quantisation) and result.artifact_bytes:
         caveats += _of_file(record, result.artifact_bytes)
@@ -154,11 +207,11 @@ def with_summary(converter: Converter, result: CellResult) -> CellResult:
     return replace(result, quantisation=record)
 
 
-def _of_calibration(fit: Calibrated) -> Iterator[Caveat]:
-    if fit.has_the_trials:
+def _of_calibration(reference: RowReference) -> Iterator[Caveat]:
+    if reference.judged_on_calibration:
         message = "Every trial is among the calibration batches, so the verdict flatters the file."
         yield Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {_GIVE_DATA}")
-    elif not fit.is_real:
+    elif not reference.real_calibration:
         message = "It was calibrated on drawn inputs, and real ones may have other ranges."
         yield Caveat(CaveatKind.CALIBRATION, f"{message} {_GIVE_DATA}")
 

@@ -7,18 +7,27 @@ from dataclasses import dataclass, replace
 
 from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
-from jaxcross.harness.models.metric_reach import on_other_samples, unread_part
+from jaxcross.harness.models.metric_reach import is_read_in_runs, on_other_samples, unread_part
 from jaxcross.harness.models.scoring import MetricError, Scorer
 from jaxcross.harness.tasks.attempt import with_verdict
-from jaxcross.harness.verdicts import steps
-from jaxcross.harness.verdicts.floors import Scope
-from jaxcross.harness.verdicts.judge import Verdict, judge
+from jaxcross.harness.verdicts.floors import Sampling
+from jaxcross.harness.verdicts.judge import Verdict, combined, judge
 from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import Array, is_float
 from jaxcross.harness.verdicts.variation import Variation
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports import words
-from jaxcross.reports.results import Caveat, CaveatKind, CellResult, MetricResult, Status
+from jaxcross.reports.results import (
+    Caveat,
+    CaveatKind,
+    CellResult,
+    Fault,
+    FaultKind,
+    MetricResult,
+    Status,
+)
 
 # With noise of half the variation, a metric must show that it would notice a useless file.
 _SUSPECT_DB = 6.0
@@ -53,7 +62,7 @@ class Compared:
         return [(self.reference.trials[index], self.outputs[index]) for index in self.typical]
 
     def cut_to(self, parts: Mapping[int, slice | list[int]]) -> Compared:
-        """With only these outputs, and of each only these channels of its last axis."""
+        """The calls with only these outputs, and of each only these last-axis channels."""
 
         def cut(arrays: Sequence[Array]) -> Arrays:
             return [
@@ -73,16 +82,27 @@ class Compared:
 
 
 def is_coarse(converter: Converter) -> bool:
-    """Whether it is one of jaxcross's own int8 or int4 columns."""
+    """Whether the converter is one of jaxcross's own int8 or int4 columns."""
     precision = converter.column.precision if isinstance(converter, ColumnConverter) else None
     return precision is not None and precision.has_integers
 
 
 def lossy_result(
-    result: CellResult, converter: Converter, compared: Sequence[Compared], scorer: Scorer | None
+    result: CellResult,
+    converter: Converter,
+    replayed: Replayed,
+    further: int,
+    scorer: Scorer | None,
+    varies: bool = True,
 ) -> CellResult:
-    """The cell with its status, accuracy, metric and caveats. `compared` has each entry point."""
+    """The cell with its status, accuracy, metric and caveats.
+
+    Args:
+        further: How many of the last runs are further ones, and no trials.
+        varies: False for consecutive calls that take no inputs, whose outputs need not vary.
+    """
     stage("comparing")
+    compared = [replace(each, has_inputs=varies) for each in _by_entry(replayed, further)]
     verdicts = [_by_noise(converter, each, by_metric=bool(scorer)) for each in compared]
     result = _with_verdicts(result, verdicts)
     if is_coarse(converter) and _never_vary(verdicts):
@@ -90,10 +110,11 @@ def lossy_result(
     if not scorer or result.status is not Status.PASS:
         return result
     stage("computing the metric")
-    pairs = [pair for each in compared for pair in each.pairs]
+    samples = [pair for run, replay in replayed.pairs() for pair in scorer.samples(run, replay)]
+    samples = [pair for pair in samples if pair[0].typical] or samples
     try:
-        scorer = scorer.fitted([batch for batch, _ in pairs])
-        metric = scorer.result(pairs)
+        scorer = scorer.fitted([sample for sample, _ in samples])
+        metric = scorer.result(samples)
     except MetricError as error:
         return replace(result, status=Status.MISMATCH, message=str(error))
     result = replace(result, metric=metric)
@@ -103,10 +124,20 @@ def lossy_result(
     rest = [
         found
         for each, verdict in zip(compared, verdicts, strict=True)
-        for found in _beside_metric(converter, each, verdict, scorer)
+        for found in _beside_metric(converter, each, verdict, scorer, replayed.suite.runs)
     ]
     result = replace(result, caveats=(*result.caveats, *_few_samples(metric)))
     return replace(_with_verdicts(result, rest), accuracy=result.accuracy)
+
+
+def _by_entry(replayed: Replayed, further: int) -> Iterator[Compared]:
+    runs = replayed.suite.runs
+    for entry, reference in replayed.suite.references().items():
+        steps = (step for replay in replayed.replays for step in replay.steps)
+        outputs = [list(step.outputs) for step in steps if step.entry == entry]
+        typical = [index for index, call in enumerate(reference.trials) if call.typical]
+        more = sum(step.entry == entry for run in runs[len(runs) - further :] for step in run.steps)
+        yield Compared(reference, outputs, typical or range(len(outputs)), more)
 
 
 def _by_noise(converter: Converter, compared: Compared, by_metric: bool = False) -> Verdict:
@@ -117,7 +148,7 @@ def _by_noise(converter: Converter, compared: Compared, by_metric: bool = False)
         float(converter.min_snr_db or 0),
         min_agreement=getattr(converter, "min_agreement", MIN_AGREEMENT),
         by_metric=by_metric,
-        scope=Scope(varied, compared.further, is_coarse(converter)),
+        sampling=Sampling(varied, compared.further, is_coarse(converter)),
     )
 
 
@@ -129,34 +160,36 @@ def _never_vary(verdicts: Sequence[Verdict]) -> bool:
 
 
 def _with_verdicts(result: CellResult, verdicts: Sequence[Verdict]) -> CellResult:
-    fault = next((verdict.fault for verdict in verdicts if verdict.fault), None)
-    caveats = {caveat.kind: caveat for verdict in reversed(verdicts) for caveat in verdict.caveats}
-    result = with_verdict(result, steps.combined(fault, verdicts))
-    return replace(result, caveats=(*result.caveats, *caveats.values()))
+    verdict = combined(verdicts)
+    return replace(with_verdict(result, verdict), caveats=(*result.caveats, *verdict.caveats))
 
 
 def _beside_metric(
-    converter: Converter, compared: Compared, measured: Verdict, scorer: Scorer
+    converter: Converter, compared: Compared, measured: Verdict, scorer: Scorer, runs: Sequence[Run]
 ) -> Iterator[Verdict]:
     """Judges by their noise the outputs that the metric does not read, or cannot see into."""
-    batches, paths = [batch for batch, _ in compared.pairs], compared.reference.paths
+    batches, reference = [batch for batch, _ in compared.pairs], compared.reference
     lowest = measured.accuracy.varying_snr_db if measured.accuracy else None
-    for index, path in enumerate(paths):
-        can_differ = (
-            is_float(batches[0].outputs[index].dtype) or index in compared.reference.derived
-        )
-        if not can_differ or not batches[0].outputs[index].size:
+    scores_calls = not scorer.metric.per_run and scorer.takes(batches[0])
+    for index, (path, output) in enumerate(zip(reference.paths, batches[0].outputs, strict=True)):
+        if not (output.size and (is_float(output.dtype) or index in reference.derived)):
             continue
-        if part := unread_part(scorer, batches, index):
-            verdict = _by_noise(converter, compared.cut_to({index: part}))
-            unread = f"The metric {scorer.metric.title} does not read that."
-            yield replace(verdict, fault=verdict.fault and f"{verdict.fault} {unread}")
-        if isinstance(part, slice) or lowest is None or lowest >= _SUSPECT_DB:
-            continue
-        if not _is_mostly_noise(compared, index):
-            continue
-        if useless := on_other_samples(scorer, batches, index):
-            yield _unseen(path, useless)
+        if scores_calls:
+            part = unread_part(scorer, batches, index)
+        else:
+            part = [] if is_read_in_runs(scorer, runs, batches[0].entry, index) else slice(None)
+        if part:
+            yield _unread(_by_noise(converter, compared.cut_to({index: part})), scorer)
+        is_suspect = scores_calls and lowest is not None and lowest < _SUSPECT_DB
+        if is_suspect and not isinstance(part, slice):
+            yield from _unseen(scorer, compared, index, path)
+
+
+def _unread(verdict: Verdict, scorer: Scorer) -> Verdict:
+    if not verdict.fault:
+        return verdict
+    detail = f"{verdict.fault.detail} The metric {scorer.metric.title} does not read that."
+    return replace(verdict, fault=replace(verdict.fault, detail=detail))
 
 
 def _is_mostly_noise(compared: Compared, index: int) -> bool:
@@ -166,7 +199,12 @@ def _is_mostly_noise(compared: Compared, index: int) -> bool:
     return is_float(expected[0].dtype) and Variation(expected, found, inputs).snr_db < _SUSPECT_DB
 
 
-def _unseen(path: str, useless: MetricResult) -> Verdict:
+def _unseen(scorer: Scorer, compared: Compared, index: int, path: str) -> Iterator[Verdict]:
+    """Objects if an output is mostly noise, and the metric would pass a file that is useless."""
+    batches = [batch for batch, _ in compared.pairs]
+    useless = _is_mostly_noise(compared, index) and on_other_samples(scorer, batches, index)
+    if not useless:
+        return
     message = (
         f"The noise in {path} is over half of what varies with the input, and the {useless.name} "
         f"does not show that: even with the outputs of other samples it is "
@@ -174,8 +212,9 @@ def _unseen(path: str, useless: MetricResult) -> Verdict:
         "Choose a metric that suits this output, or a tighter limit."
     )
     if abs(useless.drop) < _BLIND * abs(useless.reference):
-        return Verdict(message)
-    return Verdict(caveats=(Caveat(CaveatKind.NOISE, message),))
+        yield Verdict(Fault(FaultKind.VALUES, message, output=path))
+    else:
+        yield Verdict(caveats=(Caveat(CaveatKind.NOISE, message),))
 
 
 def _few_samples(metric: MetricResult) -> Iterator[Caveat]:

@@ -2,48 +2,44 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import jax
-import numpy as np
 
-from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
+from jaxcross.converters.stateful import PLAIN, StatefulProgram
 from jaxcross.harness.digests import digest_of
+from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models import store
-from jaxcross.harness.models.beyond import look_beyond
-from jaxcross.harness.models.choice import Chooser
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.fingerprint import digest_arrays, fingerprint
-from jaxcross.harness.models.flatten import FlatModel, leaf_paths
-from jaxcross.harness.models.held_out import held_out
-from jaxcross.harness.models.run import Original
-from jaxcross.harness.models.scoring import takes_labels
-from jaxcross.harness.models.sizes import memory_bound
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.models.trials import Batch, checked_calibration, outline_trials
-from jaxcross.harness.tasks import executables, handover, loaded
-from jaxcross.harness.tasks.identity import identify_model, identify_row
+from jaxcross.harness.models.flatten import leaf_paths
+from jaxcross.harness.models.runs.extra_checks import extra_checks
+from jaxcross.harness.models.runs.held_out import with_held_out
+from jaxcross.harness.models.runs.recording import Recorder, digest_calls
+from jaxcross.harness.models.runs.reference import RecordedTrials, row_reference, trial_labels
+from jaxcross.harness.models.runs.scripts import Script, script_for
+from jaxcross.harness.models.trials import Outline
+from jaxcross.harness.tasks import executables, model_store, row_store
+from jaxcross.harness.tasks.identity import identify_model, identify_row, signature_of
+from jaxcross.harness.tasks.outlining import given_batches, outlines_of
 from jaxcross.harness.tasks.specs import BuiltModel, ModelSpec, RowSpec, TracedRow
-from jaxcross.harness.tasks.stateful import row as stateful
 from jaxcross.harness.tracebacks import is_users_file
-from jaxcross.harness.verdicts.judge import judge
-from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.harness.verdicts.tolerance import Array
 from jaxcross.harness.workers.child import provisional, stage
 
-_OUTLINE_FILE = "outline.pickle"
+_PLAN_FILE = "plan.pickle"
 
 
 def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
     """Builds a model, restores its checkpoint, and keeps it for the other workers."""
     stage("building the model")
     with executables.kept_in(cache_dir):
-        model, restored = handover.build_model(spec)
-    traces = handover.traces_of(model, spec)
-    handover.save_model(model, spec, traces)
+        model, restored = model_store.build_model(spec)
+    traces = model_store.traces_of(model, spec)
+    model_store.save_model(model, spec, traces)
     size = sum(weight.nbytes for weight in model.weights)
     digest = digest_arrays(model.weights)
     built = BuiltModel(size, digest, identity=identify_model(spec, model, digest, traces))
@@ -55,124 +51,109 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
 
 
 def trace(spec: RowSpec) -> TracedRow:
-    """Traces a row at its own, maybe symbolic, shapes and outlines its trials."""
+    """Traces a row's entry points at their own, maybe symbolic, shapes and outlines its trials."""
     stage("tracing the model")
-    if isinstance(model := handover.load_any(spec.model), FlatStateful):
-        return stateful.trace(spec, model)
-    program = model.program(loaded.registered_row(spec))
-    paths: list[str] = []
-
-    def traced(weights: list[jax.Array], *inputs: jax.Array) -> list[jax.Array]:
-        outputs = model.structured(weights, *inputs)
-        paths.extend(leaf_paths("output", outputs))
-        return model.flat_outputs(outputs)
-
-    jaxpr = jax.make_jaxpr(traced)(model.weights, *program.input_specs)
-    summary = fingerprint(jaxpr)
-    if not paths:
+    model = model_store.load_model(spec.model)
+    if not model.is_plain and spec.registered != spec.model.example:
+        raise UsageError(
+            f"{spec.model.example} is stateful, and takes no variants. Each entry point has its "
+            "own `polymorphic_shapes`."
+        )
+    program, traces, paths = model.program(row_store.registered_row(spec)), {}, {}
+    for name, entry in program.entries.items():
+        traces[name], paths[name] = _trace_entry(model, name, entry)
+    if not (model.state or any(paths.values())):
         raise ValueError("The model returns no array, so there is nothing to compare.")
-    shuffles = spec.lossy or spec.shuffles
-    batches = _users_batches(model, program, spec.inputs, spec.folder, shuffles)
-    outline = outline_trials(model, program, spec.seed, spec.trials, batches, memory_bound(jaxpr))
-    outline = replace(outline, notes=(*outline.notes, *_unused_labels(model, batches)))
-    store.save((outline, paths), spec.folder / _OUTLINE_FILE)
-    labels = tuple(drafts[0].label(n) for n, drafts in enumerate(outline.drafts, 1))
-    # What is still to be drawn follows from these, and from the weights.
-    digest = summary.digest and digest_of(
-        summary.digest,
-        (program.name, program.polymorphic_shapes, program.constraints, program.input_paths),
-        (paths, model.weight_paths, model.harness.rtol, model.harness.atol),
-        (model.names(), program.given_names),
-        (labels, outline.notes, outline.unchecked),
-        (outline.entropy.hex(), model.harness.sample is None),
-        digest_arrays(array for batch in outline.given() for array in batch),
+    batches = given_batches(model, program, spec.inputs, spec.folder, spec.lossy or spec.shuffles)
+    plan = _RowPlan(paths, outlines_of(model, program, spec.seed, spec.trials, batches, traces))
+    if model.scenario:
+        plan = replace(plan, recorded=RecordedTrials.of(_script(spec, model, program, plan)))
+    store.save(plan, spec.folder / _PLAN_FILE)
+
+    prints = list(map(fingerprint, traces.values()))
+    digests = [each.digest for each in prints]
+    files = tuple({file: None for each in prints for file in each.files if is_users_file(file)})
+    return TracedRow(
+        plan.labels(model, spec.trials),
+        digest_of(digests, _digest(spec, model, program, plan)) if all(digests) else None,
+        sum(each.operations for each in prints),
+        files,
+        sum(each.constant_bytes for each in prints),
+        identify_row(spec, signature_of(model, program, paths, traces), files),
+        caches_lossy=not (model.harness.metric or model.scenario),
     )
-    files = tuple(filter(is_users_file, summary.files))
-    identity = identify_row(spec, program, paths, jaxpr.out_avals, files)
-    sizes = summary.operations, files, summary.constant_bytes
-    return TracedRow(labels, digest, *sizes, identity, caches_lossy=not model.harness.metric)
 
 
 def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str, ...]:
     """Runs JAX on the trials and probes, keeps it all for the cells, and names the trials."""
-    if isinstance(model := handover.load_any(spec.model), FlatStateful):
-        return stateful.compute_reference(spec, model)
-    outline, paths = store.load(spec.folder / _OUTLINE_FILE)
-    chooser = Chooser(_original(model), model.program(loaded.registered_row(spec)), outline, stage)
+    model = model_store.load_model(spec.model)
+    plan: _RowPlan = store.load(spec.folder / _PLAN_FILE)
+    script = _script(spec, model, model.program(row_store.registered_row(spec)), plan)
     with executables.kept_in(cache_dir):
-        trials = chooser.choose()
-        reference = chooser.reference(paths)
-        labels = tuple(trial.label for trial in trials.trials)
+        recorded = plan.recorded or RecordedTrials.of(script)
+        calibration = script.calibration()
+        reference = row_reference(script, recorded, calibration, plan.paths)
         if spec.lossy:
-            loaded.keep_held_out(spec, *held_out(chooser, trials, reference, spec.tunes, stage))
+            reference = with_held_out(script, reference, calibration, spec.tunes)
+        row_store.save_reference(spec, reference, calibration)
         # The model is not to blame if it crashes or hangs on inputs so unlike its own.
-        loaded.keep(spec, trials, reference)
-        provisional(labels)
-        loaded.keep_beyond(spec, look_beyond(chooser, reference, stage))
+        provisional(labels := trial_labels(recorded.runs))
+        row_store.save_extra_checks(spec, extra_checks(script.recorder, reference))
     return labels
 
 
-@functools.lru_cache(maxsize=1)
-def _original(model: FlatModel) -> Original:
-    """One for all of a model's rows, which share the example's size at least."""
-    return Original(model)
+@dataclass(frozen=True)
+class _RowPlan:
+    """What tracing a row leaves for computing its reference.
+
+    Attributes:
+        paths: The paths of each entry point's own outputs.
+        recorded: A scenario's trials. No digest covers its code, so it is run when the row is
+            traced, and the cache is keyed on the calls that it made.
+    """
+
+    paths: Mapping[str, Sequence[str]]
+    outlines: Mapping[str, Outline]
+    recorded: RecordedTrials | None = None
+
+    def labels(self, model: Model, count: int) -> tuple[str, ...]:
+        """The trials' labels, as far as they are known before JAX has run."""
+        if self.recorded:
+            return trial_labels(self.recorded.runs)
+        if model.is_plain:
+            return self.outlines[PLAIN].labels
+        return tuple(f"trial {number}" for number in range(1, count + 1))
 
 
-def with_calibration(
-    model: FlatModel, program: Program, inputs: str | None, scratch: Path
-) -> Program:
-    """The program with the calibration batches that a run would give it, and no trial run."""
-    given = _users_batches(model, program, inputs, scratch, shuffles=True)
-    outline = outline_trials(model, program, 0, 1, given)
-    batches = functools.cache(Chooser(Original(model), program, outline, stage).calibration)
-    return replace(
-        program,
-        calibration=lambda: checked_calibration(model, batches()),
-        real_calibration=bool(outline.calibration),
-    )
+def _trace_entry(model: Model, name: str, program: Program) -> tuple[Any, list[str]]:
+    """An entry point's jaxpr, and the paths of its own outputs, from one trace."""
+    entry, paths = model.entries[name], list[str]()
+
+    def traced(weights: list[jax.Array], *inputs: jax.Array) -> list[jax.Array]:
+        returned = entry.structured(weights, *inputs)
+        paths.extend(leaf_paths("output", model.own_result(returned)))
+        return entry.flat_outputs(returned)
+
+    return jax.make_jaxpr(traced)(model.weights, *program.input_specs), paths
 
 
-def _users_batches(
-    model: FlatModel, program: Program, location: str | None, scratch: Path, shuffles: bool
-) -> list[Batch]:
-    """Those of `--inputs`. Large ones are mapped from files in `scratch`."""
-    if location is None:
-        return []
-    from jaxcross.harness.checkpoints.inputs import read_inputs
-
-    rows = next((len(x) for x in model.inputs if x.ndim), 0)
-    found = read_inputs(
-        location,
-        program.input_paths,
-        program.input_specs,
-        scratch,
-        rows,
-        model.names().inputs or (),
-        functools.partial(_rows_are_samples, model) if shuffles else None,
-    )
-    return [Batch(*batch) for batch in found]
+def _script(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan) -> Script:
+    return script_for(Recorder(model, program, plan.outlines, stage), spec.seed, spec.trials)
 
 
-def _rows_are_samples(model: FlatModel, batch: Arrays, cut: Sequence[int]) -> bool:
-    """Whether reordering a batch's rows at most reorders the model's outputs."""
-    stage("running a batch of --inputs in two orders")
-    count, run = len(batch[cut[0]]), _original(model).run
-    order = np.roll(np.r_[0:count:2, 1:count:2], 1)
-    before, after = run(batch), run([x[order] if i in cut else x for i, x in enumerate(batch)])
-
-    def follows(own: Array, other: Array) -> bool:
-        moved = [own.take(order, axis) for axis, size in enumerate(own.shape) if size == count]
-        orders = (Reference.of([""], [("", [], [each])]) for each in (own, *moved))
-        return any(not judge(each, [[other]]).fault for each in orders)
-
-    return all(map(follows, before, after))
-
-
-def _unused_labels(model: FlatModel, batches: Sequence[Batch]) -> Iterator[str]:
-    metric = model.harness.metric
-    if batches and batches[0].labels is not None and not (metric and takes_labels(metric)):
-        cause = f"the metric {metric.title} takes none" if metric else "the model has no metric"
-        yield (
-            f"The labels among the inputs are not used, since {cause}. A metric such as "
-            "jaxcross.metrics.top1_accuracy would judge lossy files by them."
+def _digest(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan) -> str:
+    """Covers the row but for its traces. What is still to be drawn follows from all this."""
+    entries = [
+        (
+            (name, each.name, each.polymorphic_shapes, each.constraints, each.input_paths),
+            (plan.paths[name], each.names(), model.entries[name].harness.sample is None),
+            (outline.labels, outline.notes, outline.unchecked, outline.entropy.hex()),
+            digest_arrays(array for batch in outline.given() for array in batch),
         )
+        for (name, each), outline in zip(
+            program.entries.items(), plan.outlines.values(), strict=True
+        )
+    ]
+    calls = [digest_calls(run.steps) for run in plan.recorded.runs] if plan.recorded else None
+    harness = model.harness
+    return digest_of(entries, calls, spec.trials, model.weight_paths, harness.rtol, harness.atol)

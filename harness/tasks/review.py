@@ -3,134 +3,127 @@
 from __future__ import annotations
 
 import functools
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 
-from jaxcross.converters.base import Arrays
-from jaxcross.harness.digests import digest_of
-from jaxcross.harness.models import store
-from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
-from jaxcross.harness.models.run import jitted
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.tasks import loaded, threads
+from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.tasks.attempt import with_verdict
-from jaxcross.harness.tasks.caveats import Doubts, caveat_of, doubts_file
-from jaxcross.harness.tasks.cell import OUTPUTS_FILE
-from jaxcross.harness.tasks.handover import load_any, load_model
-from jaxcross.harness.tasks.specs import MIN_MODEL_SECONDS, CellSpec, RowSpec
-from jaxcross.harness.tasks.stateful import review as stateful_review
-from jaxcross.harness.verdicts.judge import judge
-from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.harness.verdicts.rounding import DisturbedRuns
+from jaxcross.harness.tasks.doubts import load_evidence
+from jaxcross.harness.tasks.reruns import Disturbances, drifts_like_jax
+from jaxcross.harness.tasks.row_store import load_row
+from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Doubt, RowSpec
+from jaxcross.harness.verdicts.judge import Verdict, judge
+from jaxcross.harness.verdicts.replays import Replayed
 from jaxcross.harness.workers.child import stage
-from jaxcross.reports.files import write_atomically
-from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
+from jaxcross.reports.results import Caveat, CellResult, Fault, FaultKind, Status
+
+# An initial state of zeros may hide a random factor, so later calls are repeated too.
+_REPEATED_WITH_STATE = 4
 
 
-def review(spec: CellSpec, result: CellResult) -> CellResult:
-    """The final result of a cell that differs from JAX in a trial or in a probe."""
-    file = threads.doubts_file(spec)
-    repeats: threads.Doubts | None = pickle.loads(file.read_bytes()) if file.exists() else None
-    if repeats and repeats.trials_passed:
-        result = replace(result, status=Status.PASS, message="")
-    elif isinstance(model := load_any(spec.row.model), FlatStateful):
-        result = stateful_review.review(spec, model, result)
-    elif result.status is Status.MISMATCH:
-        result = _trials(spec, result)
-    if repeats and result.status is Status.PASS:
-        result = _repeats(spec, repeats, result)
+def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
+    """The final result of a cell that differs from JAX in a trial, on threads or in a probe."""
+    result = replace(checked.result, status=Status.PASS, message="", fault=None)
+    for doubt in checked.doubts:
+        if doubt.check is Check.TRIALS:
+            result = _trials(spec, checked.result, load_evidence(doubt))
+        elif doubt.check is Check.THREADS and result.status is Status.PASS:
+            result = _threads(spec, result, doubt)
     if result.status is not Status.PASS:
         return replace(result, caveats=())
-    caveats = [final for caveat in result.caveats for final in _caveat(spec, caveat)]
+    doubts = {str(doubt.check): doubt for doubt in checked.doubts}
+    caveats = [
+        kept
+        for caveat in result.caveats
+        for kept in (_caveat(spec, doubts[caveat.kind]) if caveat.kind in doubts else [caveat])
+    ]
     return replace(result, caveats=tuple(caveats))
 
 
-def _trials(spec: CellSpec, result: CellResult) -> CellResult:
-    if difference := _unrepeatable(spec.row):
+def _trials(spec: CellSpec, result: CellResult, evidence: Sequence[Replayed]) -> CellResult:
+    if fault := _unrepeatable(spec.row):
         message = (
             "JAX does not agree with itself on this model, so no converter can. Look for random "
-            f"numbers or state that are not among its variables or inputs. {difference}"
+            f"numbers or state that are not among its variables or inputs. {fault.message}"
         )
-        return replace(
-            result, status=Status.MODEL_ERROR, message=message, accuracy=None, worst_elements=()
-        )
-    if result.accuracy and result.accuracy.min_snr_db is not None:
-        return result
-    reference: Reference
-    outputs: Sequence[Arrays]
-    reference, outputs = store.load(spec.folder / OUTPUTS_FILE)
-    disturbed = functools.partial(_disturbed, spec.row, reference, spec.timeout)
-    return with_verdict(result, judge(reference, outputs, disturbed=disturbed))
+        result = replace(result, fault=None, accuracy=None, worst_elements=())
+        return replace(result, status=Status.MODEL_ERROR, message=message)
+    runs, *single_calls = evidence
+    is_by_noise = result.accuracy and result.accuracy.min_snr_db is not None
+    if is_by_noise or (runs.suite.runs[0].initial and not runs.suite.state):
+        return result  # A lossy file's differences are no rounding.
+    if single_calls:
+        return with_verdict(result, _with_state(spec, runs, single_calls[0]))
+    return with_verdict(result, runs.verdict(Disturbances(spec.row, spec.timeout)))
 
 
-def _repeats(spec: CellSpec, doubts: threads.Doubts, result: CellResult) -> CellResult:
+def _with_state(spec: CellSpec, runs: Replayed, single_calls: Replayed) -> Verdict:
+    """Judges each call from JAX's state, as a plain trial, and then the error that built up."""
+    disturb = Disturbances(spec.row, spec.timeout)
+    alone = single_calls.verdict(disturb)
+    if alone.fault:
+        remark = "This one step is wrong: it differs even when given JAX's state."
+        return replace(alone, fault=_remarked(alone.fault, remark))
+    left = runs.only(lambda run, replay: not drifts_like_jax(spec, runs.suite, run, replay))
+    if not left.replays:
+        accuracy = runs.verdict().accuracy
+        ratio = accuracy.error_ratio or 0 if accuracy else 0
+        size = f"up to {ratio:.3g} times the default tolerance"
+        return Verdict(
+            None, accuracy, (f"Rounding: {size}. JAX's own roundings move it about as far.",)
+        )
+    verdict = left.verdict(disturb)
+    if not verdict.fault:
+        return verdict
+    worst = alone.accuracy.error_ratio or 0 if alone.accuracy else 0
+    remark = (
+        "An error grew from call to call. Given JAX's state, no call up to this one is off by "
+        f"more than {worst:.2g} times the tolerance."
+    )
+    return replace(verdict, fault=replace(_remarked(verdict.fault, remark), kind=FaultKind.DRIFT))
+
+
+def _remarked(fault: Fault, remark: str) -> Fault:
+    return replace(fault, remarks=(*fault.remarks, remark))
+
+
+def _threads(spec: CellSpec, result: CellResult, doubt: Doubt) -> CellResult:
     """Other threads may sum in another order, and that is rounding. A race is not."""
-    for difference in doubts.differences:
-        assert difference.doubted is not None
-        reference, outputs = difference.doubted
-        model = replace(spec.row.model, entry=reference.trials[0].entry or spec.row.model.entry)
-        row = replace(spec.row, model=model)
-        disturbed = functools.partial(_disturbed, row, reference, spec.timeout)
-        verdict = judge(reference, [outputs], disturbed=disturbed)
-        if verdict.fault:
-            return with_verdict(result, replace(verdict, fault=difference.opening + verdict.fault))
-    return result
+    (replayed,) = load_evidence(doubt)
+    verdict = replayed.verdict(Disturbances(spec.row, spec.timeout))
+    if not verdict.fault:
+        return result
+    return replace(with_verdict(result, verdict), message=doubt.opening + verdict.message)
 
 
-def _caveat(spec: CellSpec, caveat: Caveat) -> Iterator[Caveat]:
-    """What is left of a caveat once rounding is allowed for."""
-    file = doubts_file(spec, caveat.kind)
-    if not file.exists():
-        yield caveat
-        return
-    doubts: Doubts = pickle.loads(file.read_bytes())
-    row = replace(spec.row, generic=caveat.kind == CaveatKind.WEIGHTS)
-    for index, outputs in doubts.outputs.items():
-        reference = loaded.load_beyond(spec.row).references[caveat.kind].only([index])
-        disturbed = functools.partial(_disturbed, row, reference, spec.timeout)
-        verdict = judge(reference, [outputs], disturbed=disturbed)
-        if verdict.fault:
-            yield caveat_of(caveat.kind, doubts.opening, "\n".join([verdict.fault, *verdict.notes]))
+def _caveat(spec: CellSpec, doubt: Doubt) -> Iterator[Caveat]:
+    """Yields what is left of a caveat once rounding is allowed for."""
+    disturb = Disturbances(replace(spec.row, generic=doubt.check is Check.WEIGHTS), spec.timeout)
+    for replayed in load_evidence(doubt):
+        if (verdict := replayed.verdict(disturb)).fault:
+            message = doubt.opening + "\n".join([verdict.message, *verdict.notes])
+            yield Caveat(doubt.check.value, message, verdict.fault)
             return
-    if doubts.otherwise:
-        yield caveat_of(caveat.kind, doubts.opening, doubts.otherwise)
-
-
-def _disturbed(row: RowSpec, reference: Reference, limit: float, index: int) -> DisturbedRuns:
-    """The runs on one trial, which are kept for the row's other cells."""
-    trial = reference.trials[index]
-    file = row.folder / f"disturbed-{digest_of(trial.label, row.generic)}.pickle"
-    if file.exists():
-        kept: DisturbedRuns = pickle.loads(file.read_bytes())
-        return kept
-    stage(f"running {trial.label} with its roundings disturbed", max(limit, MIN_MODEL_SECONDS))
-    own = load_model(row.model)
-    model = loaded.load_row(row).model if row.generic else own
-    # Weights are arguments of what is compiled, and constants are part of it.
-    program = model if row.generic and loaded.load_beyond(row).constants else own
-    runs = _compiled(program)([*model.weights, *trial.inputs])
-    write_atomically(file, pickle.dumps(runs))
-    return runs
-
-
-@functools.lru_cache(maxsize=1)
-def _compiled(model: FlatModel) -> Callable[[Sequence[Any]], DisturbedRuns]:
-    split = len(model.weights)
-    return disturbed_runs(lambda *flat: model.apply(flat[:split], *flat[split:]))
+    if doubt.otherwise:
+        yield doubt.otherwise
 
 
 @functools.cache
-def _unrepeatable(row: RowSpec) -> str | None:
+def _unrepeatable(spec: RowSpec) -> Fault | None:
     """How JAX in this process, which is not the reference's, differs from the reference."""
     stage("running the model again")
-    reference = loaded.load_reference(row).only([0])
-    model = load_model(row.model)
-    # Traced twice, as by a converter that follows the reference in one worker.
-    jax.eval_shape(lambda *inputs: model.apply(model.weights, *inputs), *model.inputs)
-    fault = judge(reference, [jitted(model)(reference.trials[0].inputs)]).fault
-    return fault and fault.splitlines()[0].replace("the converted model", "a second run")
+    row = load_row(spec)
+    trials, count = row.reference.trials, _REPEATED_WITH_STATE if row.model.state else 1
+    for entry, model in row.model.entries.items():
+        # Traced twice, as by a converter that follows the reference in one worker.
+        jax.eval_shape(functools.partial(model.apply, model.weights), *model.inputs)
+        function = JaxFunction(model)
+        for run, index in list(trials.calls(entry))[:count]:
+            reference = replace(
+                trials.flat_reference(run.single_call(index)), subject="a second run"
+            )
+            if fault := judge(reference, [function.run(reference.trials[0].inputs)]).fault:
+                return replace(fault, remarks=())
+    return None

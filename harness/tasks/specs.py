@@ -1,7 +1,8 @@
-"""The things that tasks are about. They pass from the main process to workers, and back."""
+"""The records that pass between the main process and the workers' tasks."""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,6 @@ class ModelSpec:
     Attributes:
         folder: Where workers keep it for each other.
         checkpoint: The location of one step.
-        entry: If set, the model is this entry point of a stateful one, with the state as inputs.
     """
 
     sources: Sources
@@ -30,7 +30,6 @@ class ModelSpec:
     checkpoint: str | None = None
     checkpoint_step: int | float | None = None
     checkpoint_key: str | None = None
-    entry: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,12 @@ class RowSpec:
     """A row with its trials.
 
     Attributes:
-        name: Its name in the results.
-        registered: Its name in the registry, which lacks the step under `--checkpoint_step=all`.
+        name: The row's name in the results.
+        registered: The name in the registry, which lacks the step under `--checkpoint_step=all`.
         folder: Where workers keep its trials and its reference.
         generic: Whether generic weights stand in for those that look untrained.
-        focus: The label of a probe or trial that stands in for all its trials.
+        entry: The entry point that `explain` takes apart. Empty for a plain model.
+        focus: The label of the one call that `explain` looks at, in a trial or a probe.
         lossy: Whether the run has a lossy column, which is judged on further batches.
         tunes: Whether it has a search, which needs batches of its own.
         shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
@@ -61,16 +61,7 @@ class RowSpec:
     lossy: bool = False
     tunes: bool = False
     shuffles: bool = False
-
-    @property
-    def runs_file(self) -> Path:
-        """Holds the trials of a stateful row."""
-        return self.folder / "runs.pickle"
-
-    @property
-    def is_stateful(self) -> bool:
-        """Known once the row has been traced."""
-        return self.runs_file.exists()
+    entry: str = ""
 
 
 @dataclass(frozen=True)
@@ -148,7 +139,7 @@ class TracedRow:
     """What tracing a row tells the main process.
 
     Attributes:
-        trials: Their labels, as they are if JAX runs the row at every size that is wanted.
+        trials: The trials' labels, as they are if JAX runs the row at every size that is wanted.
         digest: Covers the program, the trials and the tolerances. None if it cannot be cached.
         files: The user's source files that the program was traced from.
         constant_bytes: The size of the arrays that the program closes over.
@@ -164,18 +155,50 @@ class TracedRow:
     caches_lossy: bool = True
 
 
+class Check(enum.StrEnum):
+    """The parts of a cell's check. The last two are named as their caveats are."""
+
+    TRIALS = "trials"
+    THREADS = "threads"
+    PROBE = "probe"
+    WEIGHTS = "weights"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A difference from JAX that awaits the review.
+
+    Attributes:
+        file: Holds the replays that differ.
+        opening: Stands before the words on the difference.
+        otherwise: The caveat that is left if the difference is only rounding.
+    """
+
+    check: Check
+    file: Path
+    opening: str = ""
+    otherwise: Caveat | None = None
+
+
 @dataclass(frozen=True)
 class CheckedCell:
     """What checking a cell tells the main process.
 
     Attributes:
-        needs_review: Whether JAX must look at a mismatch or a caveat before it stands.
+        error: The exception behind a `convert_error`, pickled, since the main process must not
+            import its class.
         imported: The digest of each of the user's files that the worker had imported.
     """
 
     result: CellResult
-    needs_review: bool = False
+    doubts: tuple[Doubt, ...] = ()
+    error: bytes | None = None
     imported: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether JAX must look at a mismatch or a caveat before it stands."""
+        return bool(self.doubts)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def start_worker(sources: Sources) -> None:
     with heap.lasting():
         importlib.import_module("jax").devices()
         importlib.import_module("jaxcross.harness.tasks.cell")
-        importlib.import_module("jaxcross.harness.tasks.handover").initial_settings()
+        importlib.import_module("jaxcross.harness.tasks.model_store").initial_settings()
 
 
 def start_converter(column: ColumnSpec) -> None:

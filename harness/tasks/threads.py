@@ -1,4 +1,4 @@
-"""Repeating a trial on several threads, as a runtime runs a file by default.
+"""Repeating each entry point's largest call on several threads, as a runtime runs by default.
 
 The trials run on one thread, where no kernel can race.
 """
@@ -7,22 +7,25 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from jaxcross.converters.base import Arrays, Converter, Runner
-from jaxcross.harness.tasks import loaded
-from jaxcross.harness.tasks.attempt import raised
-from jaxcross.harness.tasks.specs import CellSpec, CheckedCell
+from jaxcross.converters.base import Arrays
+from jaxcross.converters.loaders.session import Session
+from jaxcross.harness.tasks.attempt import raised, with_failure
+from jaxcross.harness.tasks.conversion import Conversion, call
+from jaxcross.harness.tasks.doubts import save_doubt
+from jaxcross.harness.tasks.row_store import LoadedRow
+from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell
 from jaxcross.harness.verdicts import repeats
-from jaxcross.harness.verdicts.judge import judge
+from jaxcross.harness.verdicts.judge import Verdict, judge
 from jaxcross.harness.verdicts.reference import Expectation, Reference
+from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.harness.verdicts.runs import Run, Suite
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Caveat, CaveatKind, Status
 from jaxcross.reports.words import count
@@ -30,154 +33,106 @@ from jaxcross.reports.words import count
 # A runtime's default is a thread for each core. A fixed number gives one verdict on every machine.
 THREADS = 4
 _LEAST_CALLS, _MOST_CALLS = 2, 200
+_MOST_FAULTS = 8  # Enough to know how far a race goes.
 # Of the calling thread's own time. Races are mostly in scatters, so those get longer.
 _SECONDS, _SECONDS_WITH_SCATTERS = 0.05, 0.5
 _LEAST_SHARED = 2**12  # No runtime shares a trial of fewer elements among threads for long.
 _WAITING = 4  # How many times as long it may take by the clock, as when the runtime is remote.
 
-Call = Callable[[Expectation], Arrays]
-
 
 @dataclass(frozen=True)
-class Repeat:
-    """A trial to repeat.
+class _Repeat:
+    """A call to repeat, from JAX's state.
 
     Attributes:
-        reference: Holds that one trial.
-        first: What the file gave on it before. None for a trial that JAX has not run, whose calls
+        run: Holds that one call.
+        reference: The same call, with the state among its inputs and outputs.
+        first: What the file gave on it before. None for a call that JAX has not run, whose repeats
             are only compared with each other.
-        scatters: Whether the program has a scatter whose updates may collide.
+        scatters: Whether the entry point has a scatter whose updates may collide.
     """
 
+    run: Run
     reference: Reference
     first: Arrays | None
     scatters: bool
 
 
 @dataclass(frozen=True)
-class Difference:
-    """The worst call of a repeated trial.
-
-    Attributes:
-        opening: Says how often it differed, and on how many threads.
-        doubted: The trial and the call's outputs, if JAX's second opinion could clear them.
-    """
+class _WorstCall:
+    """The worst call of a repeat. `opening` says how often it differed, and on how many threads."""
 
     opening: str
-    fault: str
-    doubted: tuple[Reference, Arrays] | None = None
+    verdict: Verdict
+    run: Run
+    results: Arrays
 
 
-@dataclass(frozen=True)
-class Doubts:
-    """The differences that wait for the review, and whether the trials themselves passed."""
-
-    differences: Sequence[Difference]
-    trials_passed: bool
-
-
-def doubts_file(spec: CellSpec) -> Path:
-    """Where a cell's `Doubts` wait for the review."""
-    return spec.folder / "doubts-threads.pickle"
-
-
-def repeat_trial(
-    spec: CellSpec, converter: Converter, runner: Runner, checked: CheckedCell
+def repeat_calls(
+    spec: CellSpec, row: LoadedRow, conversion: Conversion, session: Session, checked: CheckedCell
 ) -> CheckedCell:
-    """Repeats the largest trial of a row with no state. The runner may be closed afterwards."""
-    reference, beyond = loaded.load_reference(spec.row), loaded.load_beyond(spec.row)
-    largest = reference.only([largest_of(reference.trials)])
+    """The cell once the calls have been repeated. The session may be closed afterwards."""
+    converter, folder = conversion.converter, spec.artifact_dir
+    threads = max(THREADS, spec.column.threads) if converter.takes_threads else None
+    how, is_lossy = (
+        f"on {threads} threads" if threads else "repeatedly",
+        converter.min_snr_db is not None,
+    )
+    try:
+        stage(f"running a trial {how}", spec.timeout)
+        planned = list(_planned(row, session, converter.takes_threads))
+        try:
+            session = conversion.load_again(folder, threads) if threads else session
+        except Exception as error:
+            cause = raised(converter, Status.RUN_ERROR, error, folder).message
+            return _unchecked(checked, f"The file was not run {how}, as it did not load. {cause}")
+        found = [worst for each in planned if (worst := _worst_call(each, session, how, is_lossy))]
+    except Exception as error:
+        failed = raised(converter, Status.RUN_ERROR, error, folder, f"When a trial is run {how}: ")
+        return CheckedCell(with_failure(checked.result, failed))
+    return _with_differences(spec, row.reference.trials, checked, found)
 
-    def calling(run: Runner) -> Call:
-        return lambda trial: [np.asarray(y).copy() for y in run([x.copy() for x in trial.inputs])]
 
-    def reopen(threads: int) -> Call:
-        reset_threads(converter, threads)
-        return calling(converter.load(spec.artifact_dir))
-
-    trials = [(largest, beyond.scatters)]
-    if beyond.crowded and converter.takes_threads:
-        crowded = Expectation(beyond.crowded.label, beyond.crowded.inputs, (), ())
-        trials.append((replace(reference, trials=[crowded]), True))
-    return repeated(spec, converter, checked, trials, calling(runner), reopen)
-
-
-def largest_of(trials: Sequence[Expectation]) -> int:
-    """The index of the trial with the most elements. Of equals the last, which was drawn."""
-    return max(reversed(range(len(trials))), key=lambda index: _size(trials[index]))
+def _planned(row: LoadedRow, session: Session, with_large: bool) -> Iterator[_Repeat]:
+    trials = row.reference.trials
+    for entry in trials.references():
+        # Of equally large calls the last, which was drawn.
+        run, index = max(list(trials.calls(entry))[::-1], key=lambda at: _size(at[0].steps[at[1]]))
+        single = run.single_call(index)
+        first = _results(session, single)
+        yield _Repeat(single, trials.flat_reference(single), first, entry in row.extra.scatters)
+    for step in row.extra.large_calls if with_large else ():
+        single = Run(step.label, row.model.state, [step], [[]])
+        yield _Repeat(single, trials.flat_reference(single), None, scatters=True)
 
 
 def _size(trial: Expectation) -> int:
     return sum(x.size for x in (*trial.inputs, *trial.outputs))
 
 
-def reset_threads(converter: Converter, threads: int) -> None:
-    """Frees what a converter has loaded, so that it can load its files on other threads."""
-    converter.close()
-    object.__setattr__(converter, "threads", threads)  # It may be a frozen dataclass.
-
-
-def repeated(
-    spec: CellSpec,
-    converter: Converter,
-    checked: CheckedCell,
-    trials: Sequence[tuple[Reference, bool]],
-    call: Call,
-    reopen: Callable[[int], Call],
-) -> CheckedCell:
-    """The cell once each trial has been repeated.
-
-    Args:
-        trials: Each in a reference of its own, with whether its program has colliding scatters.
-        call: Runs the file as it is loaded now.
-        reopen: Loads it again, on that many threads.
-    """
-    threads = max(THREADS, spec.column.threads) if converter.takes_threads else None
-    how = f"on {threads} threads" if threads else "repeatedly"
-    differences = []
-    try:
-        stage(f"running a trial {how}", spec.timeout)
-        planned = [
-            Repeat(each, call(each.trials[0]) if each.trials[0].outputs else None, scatters)
-            for each, scatters in trials
-        ]
-        try:
-            call = reopen(threads) if threads else call
-        except Exception as error:
-            cause = raised(converter, Status.RUN_ERROR, error, spec.artifact_dir).message
-            return _unchecked(checked, f"The file was not run {how}, as it did not load. {cause}")
-        for repeat in planned:
-            stage(f"running {repeat.reference.trials[0].label} {how}")
-            if found := _difference(repeat, call, how, converter.min_snr_db is not None):
-                differences.append(found)
-    except Exception as error:
-        context = f"When a trial is run {how}: "
-        failed = raised(converter, Status.RUN_ERROR, error, spec.artifact_dir, context)
-        return _failed(checked, failed.status, failed.message, failed.traceback)
-    finally:
-        object.__setattr__(converter, "threads", spec.column.threads)
-    return _with_differences(spec, checked, differences)
+def _results(session: Session, single: Run) -> Arrays:
+    """Makes a run's one call, and returns its outputs followed by the state."""
+    session.set_state([leaf.copy() for leaf in single.initial])
+    return [*call(session, single.steps[0].entry, single.steps[0].inputs), *session.get_state()]
 
 
 def _with_differences(
-    spec: CellSpec, checked: CheckedCell, differences: Sequence[Difference]
+    spec: CellSpec, trials: Suite, checked: CheckedCell, found: Sequence[_WorstCall]
 ) -> CheckedCell:
-    for each in differences:
-        if each.doubted is None:
-            return _failed(checked, Status.MISMATCH, each.opening + each.fault)
-    if not differences:
+    """Fails the cell, for good or, if every difference may be rounding, until the review."""
+    if not found:
         return checked
-    result, passed = checked.result, checked.result.status is Status.PASS
-    doubts_file(spec).write_bytes(pickle.dumps(Doubts(differences, passed)))
-    if passed:
-        message = differences[0].opening + differences[0].fault
-        result = replace(result, status=Status.MISMATCH, message=message)
-    return replace(checked, result=result, needs_review=True)
-
-
-def _failed(checked: CheckedCell, status: Status, message: str, trace: str = "") -> CheckedCell:
-    result = replace(checked.result, status=status, message=message, traceback=trace, caveats=())
-    return CheckedCell(replace(result, accuracy=None, metric=None, worst_elements=()))
+    worst = next((each for each in found if not each.verdict.may_be_rounding), found[0])
+    message, fault = worst.opening + worst.verdict.message, worst.verdict.fault
+    failed = replace(checked.result, status=Status.MISMATCH, message=message, fault=fault)
+    if not worst.verdict.may_be_rounding:
+        return CheckedCell(with_failure(checked.result, failed))
+    doubts = list(checked.doubts)
+    for each in found:
+        evidence = Replayed(trials.with_runs([each.run]), [each.run.answered(each.results)])
+        doubts.append(save_doubt(spec, Check.THREADS, [evidence], each.opening))
+    result = failed if checked.result.status is Status.PASS else checked.result
+    return replace(checked, result=result, doubts=tuple(doubts))
 
 
 def _unchecked(checked: CheckedCell, message: str) -> CheckedCell:
@@ -186,40 +141,44 @@ def _unchecked(checked: CheckedCell, message: str) -> CheckedCell:
     return replace(checked, result=replace(checked.result, caveats=caveats))
 
 
-def _difference(repeat: Repeat, call: Call, how: str, is_lossy: bool) -> Difference | None:
+def _worst_call(repeat: _Repeat, session: Session, how: str, is_lossy: bool) -> _WorstCall | None:
     """Calls the file many times. Most calls repeat the bits of an earlier one, and cost little."""
-    reference, trial = repeat.reference, repeat.reference.trials[0]
-    against_jax = repeat.first is not None and not is_lossy
-    cleared, settled = repeat.first, None
-    faults: list[tuple[float, str, Arrays | None]] = []
-    calls = 0
-    may_race = repeat.scatters and _size(trial) >= _LEAST_SHARED
+    stage(f"running {repeat.run.label} {how}")
+    cleared, earliest, calls = repeat.first, None, 0
+    faults: list[tuple[Verdict, Arrays]] = []
+    may_race = repeat.scatters and _size(repeat.reference.trials[0]) >= _LEAST_SHARED
     with _preempting() if may_race else contextlib.nullcontext():
         for _ in _turns(_SECONDS_WITH_SCATTERS if may_race else _SECONDS):
-            outputs, calls = call(trial), calls + 1
-            settled = settled or outputs
-            if cleared is not None and repeats.same_bits(outputs, cleared):
+            results, calls = _results(session, repeat.run), calls + 1
+            earliest = earliest or results
+            if cleared is not None and repeats.same_bits(results, cleared):
                 continue
-            if against_jax:
-                verdict = judge(reference, [outputs])
-                ratio = (verdict.accuracy and verdict.accuracy.error_ratio) or np.inf
-                fault, doubted = verdict.fault, outputs if verdict.may_be_rounding else None
-            else:
-                fault = repeats.unlike(reference, settled, outputs)
-                if repeat.first is not None:
-                    fault = fault or repeats.noisier(reference, repeat.first, outputs)
-                ratio, doubted = np.inf, None
-            if not fault:
-                cleared = outputs
+            if not (verdict := _judged(repeat, earliest, results, is_lossy)).fault:
+                cleared = results
                 continue
-            faults.append((ratio, fault, doubted))
-            if doubted is None or len(faults) == 8:  # Enough to know how far it goes.
+            faults.append((verdict, results))
+            if not verdict.may_be_rounding or len(faults) == _MOST_FAULTS:
                 break
     if not faults:
         return None
-    _, fault, doubted = max(faults, key=lambda each: (each[2] is None, each[0]))
+    verdict, results = max(faults, key=lambda each: _gravity(each[0]))
     opening = f"Run {how}, the file went wrong in {len(faults)} of {count(calls, 'call')}. "
-    return Difference(opening, fault, None if doubted is None else (reference, doubted))
+    return _WorstCall(opening, verdict, repeat.run, results)
+
+
+def _judged(repeat: _Repeat, earliest: Arrays, results: Arrays, is_lossy: bool) -> Verdict:
+    """Compares a call with JAX or, where JAX cannot decide, with the file's own earlier calls."""
+    if repeat.first is not None and not is_lossy:
+        return judge(repeat.reference, [results])
+    fault = repeats.unlike(repeat.reference, earliest, results)
+    if repeat.first is not None:
+        fault = fault or repeats.noisier(repeat.reference, repeat.first, results)
+    return Verdict(fault)
+
+
+def _gravity(verdict: Verdict) -> tuple[bool, float]:
+    ratio = verdict.accuracy.error_ratio if verdict.accuracy else None
+    return not verdict.may_be_rounding, ratio or np.inf
 
 
 def _turns(seconds: float) -> Iterator[int]:

@@ -1,6 +1,6 @@
-"""Is a stateful model's run no further from JAX's than JAX's own is from the exact one?
+"""Compares a run's drift from JAX with JAX's own drift from the same run in float64.
 
-That takes one run in float64, where the disturbed runs take dozens. It only ever clears a cell.
+This test needs one run where the disturbed runs need dozens. It can only clear a run.
 """
 
 from __future__ import annotations
@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxcross.harness.verdicts.history import History
 from jaxcross.harness.verdicts.pairs import Pair, pairs_of, rms
-from jaxcross.harness.verdicts.steps import Rules, compared
-from jaxcross.harness.verdicts.wording import wrong_form
+from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.harness.verdicts.rounding import leans
 
 # A runtime that adds a row's products one by one errs about three times as much as XLA.
 _TIMES = 5.0
@@ -25,23 +24,23 @@ class Drift:
 
     Attributes:
         spread: In RMS. `largest` is for one element, and `size` the RMS of JAX's values.
-        beyond: Whether it is ever outside the tolerance.
+        outside: Whether the output is ever outside the tolerance.
         measurable: Whether no integer differs, and no NaN or infinity is out of place.
     """
 
     spread: float = 0.0
     largest: float = 0.0
     size: float = 0.0
-    beyond: bool = False
+    outside: bool = False
     measurable: bool = True
 
     def including(self, pair: Pair) -> Drift:
-        """With one more call."""
+        """The drift with one more call counted."""
         return Drift(
             max(self.spread, rms(pair.error)),
             max(self.largest, float(pair.error.max())),
             max(self.size, rms(pair.values(pair.expected))),
-            self.beyond or bool(pair.wrong.any()),
+            self.outside or bool(pair.wrong.any()) or leans(pair),
             self.measurable and not pair.unequal.any(),
         )
 
@@ -49,14 +48,12 @@ class Drift:
 Drifts = Mapping[tuple[str, int], Drift]
 
 
-def drifts(rules: Rules, own: History, found: History) -> Drifts | None:
-    """By entry point and place. None if the runs differ in form."""
+def drifts(replayed: Replayed) -> Drifts:
+    """Measures a replay whose shapes and dtypes are right, by entry point and output."""
     result: dict[tuple[str, int], Drift] = {}
-    for step, (reference, arrays, _) in zip(own.steps, compared(rules, own, found), strict=False):
-        if wrong_form(reference.paths, reference.trials[0], arrays):
-            return None
-        for pair in pairs_of(reference, [arrays]):
-            key = step.entry, pair.output
+    for reference, calls in replayed.by_entry():
+        for pair in pairs_of(reference, [call.found for call in calls]):
+            key = reference.trials[0].entry, pair.output
             result[key] = result.get(key, Drift()).including(pair)
     return result
 
@@ -69,4 +66,4 @@ def is_like_jax(found: Drifts, own: Drifts) -> bool:
         near = other.spread <= _TIMES * jax.spread and other.largest <= _TIMES * jax.largest
         return is_stable and other.measurable and near
 
-    return all(explains(own.get(key, Drift()), x) for key, x in found.items() if x.beyond)
+    return all(explains(own.get(key, Drift()), x) for key, x in found.items() if x.outside)

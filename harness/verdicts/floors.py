@@ -36,7 +36,7 @@ _GIVE_A_METRIC = (
 
 
 @dataclass(frozen=True)
-class Scope:
+class Sampling:
     """How a lossy cell's trials are to be read.
 
     Attributes:

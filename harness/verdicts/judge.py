@@ -1,10 +1,11 @@
-"""The verdict on a cell's outputs."""
+"""The verdict on the outputs of one function: a plain model, or one entry point."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from jaxcross.harness.verdicts.rounding import (
 )
 from jaxcross.harness.verdicts.tolerance import Array, is_float
 from jaxcross.harness.verdicts.variation import Variation, variation_of
-from jaxcross.reports.results import Accuracy, Caveat, Element
+from jaxcross.reports.results import Accuracy, Caveat, Element, Fault, FaultKind
 from jaxcross.reports.words import count
 
 _UNSTABLE = (
@@ -40,16 +41,23 @@ class Verdict:
         caveats: Why a lossy file that reaches its floors may still not do. One of each kind.
     """
 
-    fault: str | None = None
+    fault: Fault | None = None
     accuracy: Accuracy | None = None
     notes: tuple[str, ...] = ()
     may_be_rounding: bool = False
     worst: tuple[Element, ...] = ()
     caveats: tuple[Caveat, ...] = ()
 
+    @property
+    def message(self) -> str:
+        """The fault in words. Empty if the outputs agree."""
+        return self.fault.message if self.fault else ""
+
 
 @dataclass(frozen=True)
-class _Fault:
+class _Suspect:
+    """An output of one trial, with its elements that are wrong."""
+
     pair: Pair
     wrong: Array
     remark: str | None = None
@@ -62,7 +70,7 @@ def judge(
     disturbed: Callable[[int], DisturbedRuns] | None = None,
     min_agreement: float = MIN_AGREEMENT,
     by_metric: bool = False,
-    scope: floors.Scope | None = None,
+    sampling: floors.Sampling | None = None,
 ) -> Verdict:
     """Holds a converted model's outputs on every trial against JAX's.
 
@@ -74,49 +82,100 @@ def judge(
             `NoSecondOpinionError`. Without it no second opinion is asked.
         min_agreement: A lossy converter's floor for the integers that come from floats.
         by_metric: Whether a metric will decide, in the place of both floors.
-        scope: How a lossy converter's trials are to be read.
+        sampling: How a lossy converter's trials are to be read.
     """
     for trial, outputs in zip(reference.trials, actual, strict=True):
-        if form := wording.wrong_form(reference.paths, trial, outputs):
+        if form := wording.wrong_form(reference, trial, outputs):
             order = wording.misplaced(reference.paths, trial, outputs)
-            return Verdict("\n".join(filter(None, [f"In {trial.label}, {form}", order])))
+            return Verdict(replace(form, remarks=(order,) if order else ()))
     pairs = pairs_of(reference, actual)
+    if min_snr_db is None:
+        return _judge_exact(reference, actual, pairs, disturbed)
+    if unequal := [p for p in pairs if p.unequal.any() and p.output not in reference.derived]:
+        return _failed(reference, actual, _Suspect(unequal[0], unequal[0].unequal), unequal, [])
+    sampling = sampling or floors.Sampling()
+    return _judge_lossy(reference, pairs, min_snr_db, min_agreement, by_metric, sampling)
+
+
+def combined(verdicts: Sequence[Verdict]) -> Verdict:
+    """One verdict on several entry points: the first fault, and the worst of each measure."""
+    failed = [verdict for verdict in verdicts if verdict.fault]
+    first = failed[0] if failed else Verdict()
+    is_measured = not failed or first.accuracy is not None
+    caveats: dict[str, Caveat] = {}
+    for caveat in (caveat for verdict in verdicts for caveat in verdict.caveats):
+        caveats.setdefault(caveat.kind, caveat)
+    return replace(
+        first,
+        accuracy=_worst_accuracy(verdicts) if is_measured else None,
+        notes=tuple(dict.fromkeys(note for each in failed or verdicts for note in each.notes)),
+        may_be_rounding=bool(failed) and all(verdict.may_be_rounding for verdict in failed),
+        caveats=tuple(caveats.values()),
+    )
+
+
+def _worst_accuracy(verdicts: Sequence[Verdict]) -> Accuracy | None:
+    found = [vars(verdict.accuracy) for verdict in verdicts if verdict.accuracy]
+
+    def worst(name: str) -> Any:
+        choose = max if name in ("max_abs_error", "error_ratio", "near_ties") else min
+        return choose((each[name] for each in found if each[name] is not None), default=None)
+
+    return Accuracy(**{name: worst(name) for name in found[0]}) if found else None
+
+
+def _judge_exact(
+    reference: Reference,
+    actual: Sequence[Sequence[Array]],
+    pairs: Sequence[Pair],
+    disturbed: Callable[[int], DisturbedRuns] | None,
+) -> Verdict:
     floats = [pair for pair in pairs if is_float(pair.expected.dtype)]
-    unequal = [pair for pair in pairs if pair.unequal.any()]
-    if min_snr_db is not None:
-        if unequal := [pair for pair in unequal if pair.output not in reference.derived]:
-            return _failed(reference, actual, _Fault(unequal[0], unequal[0].unequal), unequal, [])
-        limits = min_snr_db, min_agreement
-        return _judge_lossy(reference, pairs, *limits, by_metric, scope or floors.Scope())
-    beyond = [
-        pair
-        for pair in floats
-        if not pair.unequal.any() and (pair.wrong.any() or (not reference.final and leans(pair)))
-    ]
-    suspects = [*unequal, *sorted(beyond, key=lambda pair: -pair.ratio.max())]
-    if not suspects:
+    if not (suspects := _suspects(reference, pairs)):
         return Verdict(accuracy=_accuracy(floats))
     # The user's tolerance is final, but says nothing of integers.
     settled = [p for p in suspects if reference.final and is_float(p.expected.dtype)]
-    first = (settled or suspects)[0]
-    fault: _Fault | None = _Fault(first, first.wrong if first.wrong.any() else first.error > 0)
+    first = _earliest_first(reference, settled or suspects)[0]
+    wrong: _Suspect | None = _Suspect(first, first.blamed)
     notes: tuple[str, ...] = ()
     if disturbed and not settled:
         try:
-            fault = _beyond_rounding(reference, suspects, disturbed)
+            wrong = _beyond_rounding(reference, _earliest_first(reference, suspects), disturbed)
         except NoSecondOpinionError as error:
             notes = (f"No second opinion on rounding: {error}",)
-    if fault is None:
-        ties = max((int(pair.unequal.sum()) for pair in unequal), default=None)
+    if wrong is None:
+        ties = max(int(pair.unequal.sum()) for pair in suspects) or None
         accuracy = replace(_accuracy(floats), near_ties=ties)
         return Verdict(accuracy=accuracy, notes=(_cleared(suspects),))
-    verdict = _failed(reference, actual, fault, suspects, floats)
+    verdict = _failed(reference, actual, wrong, suspects, floats)
     return replace(verdict, notes=notes, may_be_rounding=not (disturbed or settled))
+
+
+def _suspects(reference: Reference, pairs: Sequence[Pair]) -> list[Pair]:
+    """The outputs that do not agree: first the unequal ones, and then the furthest out."""
+    unequal = [pair for pair in pairs if pair.unequal.any()]
+    outside = [
+        pair
+        for pair in pairs
+        if not pair.unequal.any() and (pair.wrong.any() or (not reference.final and leans(pair)))
+    ]
+    return [*unequal, *sorted(outside, key=lambda pair: -pair.ratio.max())]
+
+
+def _earliest_first(reference: Reference, suspects: Sequence[Pair]) -> list[Pair]:
+    """Puts the calls of each run in their order, since a wrong call spoils those after it."""
+    ranks: dict[str, int] = {}
+
+    def position(pair: Pair) -> tuple[int, int]:
+        call = reference.trials[pair.trial]
+        return ranks.setdefault(call.trial or call.label, len(ranks)), call.step or 0
+
+    return sorted(suspects, key=position)
 
 
 def _beyond_rounding(
     reference: Reference, suspects: Sequence[Pair], disturbed: Callable[[int], DisturbedRuns]
-) -> _Fault | None:
+) -> _Suspect | None:
     """The first difference that rounding does not explain, trial by trial."""
     totals: dict[int, Totals] = {}
     for trial in dict.fromkeys(pair.trial for pair in suspects):
@@ -124,40 +183,47 @@ def _beyond_rounding(
         for pair in (pair for pair in suspects if pair.trial == trial):
             opinion = second_opinion(pair, runs, reference.trials[trial].lenient)
             if opinion.wrong.any():
-                return _Fault(pair, opinion.wrong, _UNSTABLE if opinion.unstable else None)
+                return _Suspect(pair, opinion.wrong, _UNSTABLE if opinion.unstable else None)
             if (own := opinion.totals) is None:
                 continue
             totals[pair.output] = totals[pair.output] + own if pair.output in totals else own
             if excess := own.excess() or totals[pair.output].excess():
-                return _Fault(pair, pair.wrong if pair.wrong.any() else pair.error > 0, excess)
+                return _Suspect(pair, pair.blamed, excess)
     return None
 
 
 def _failed(
     reference: Reference,
     actual: Sequence[Sequence[Array]],
-    fault: _Fault,
+    blamed: _Suspect,
     suspects: Sequence[Pair],
     floats: Sequence[Pair],
 ) -> Verdict:
-    pair = fault.pair
-    trial, measured = reference.trials[pair.trial], not (fault.wrong & pair.unequal).any()
-    doubted = {each.trial for each in suspects}
-    right = [t.label for index, t in enumerate(reference.trials) if index not in doubted]
-    more = " and more" if len(right) > 5 else ""
-    lines = [
-        f"In {trial.label}, {reference.paths[pair.output]} "
-        f"{wording.wrong_elements(pair, fault.wrong)}",
-        fault.remark,
-        wording.tolerance_needed(pair, floats) if measured else None,
+    pair, wrong = blamed.pair, blamed.wrong
+    trial, measured = reference.trials[pair.trial], not (wrong & pair.unequal).any()
+    name = reference.describe(pair.output)
+    detail = f"{name} {wording.wrong_elements(pair, wrong, reference.subject)}"
+    suggests = measured and reference.suggests_tolerance
+    remarks = [
+        blamed.remark,
+        wording.tolerance_needed(pair, floats) if suggests else None,
         wording.misplaced(reference.paths, trial, actual[pair.trial]),
-        f"It agrees in {', '.join(right[:5])}{more}." if right else None,
+        _agreeing(reference, suspects),
     ]
+    fault = trial.fault(FaultKind.VALUES, detail, reference.paths[pair.output])
     return Verdict(
-        "\n".join(filter(None, lines)),
+        replace(fault, remarks=tuple(filter(None, remarks))),
         _accuracy(floats) if measured else None,
-        worst=wording.worst_elements(reference.paths[pair.output], pair, fault.wrong),
+        worst=wording.worst_elements(name, pair, wrong),
     )
+
+
+def _agreeing(reference: Reference, suspects: Sequence[Pair]) -> str | None:
+    """Names the trials that agree. The steps of a longer run are not listed."""
+    doubted = {pair.trial for pair in suspects}
+    right = [t.label for n, t in enumerate(reference.trials) if n not in doubted and not t.step]
+    more = " and more" if len(right) > 5 else ""
+    return f"It agrees in {', '.join(right[:5])}{more}." if right else None
 
 
 def _accuracy(pairs: Sequence[Pair], ratios: Sequence[float] | None = None) -> Accuracy:
@@ -177,14 +243,16 @@ def _judge_lossy(
     floor: float,
     min_agreement: float,
     by_metric: bool,
-    scope: floors.Scope,
+    sampling: floors.Sampling,
 ) -> Verdict:
     pairs = [pair for pair in outputs if is_float(pair.expected.dtype)]
     integers = [pair for pair in outputs if pair.output in reference.derived]
     worst_integers = lossy.least_agreement(integers)
     ratios = lossy.signal_to_noise(pairs)
-    ratios = lossy.pooled(pairs, ratios, len(reference.trials) - scope.further)
-    floats, classes = (variation_of(reference, each, scope.typical) for each in (pairs, integers))
+    ratios = lossy.pooled(pairs, ratios, len(reference.trials) - sampling.further)
+    floats, classes = (
+        variation_of(reference, each, sampling.typical) for each in (pairs, integers)
+    )
     accuracy = replace(
         _accuracy(pairs, ratios),
         cosine=min(map(lossy.cosine, pairs), default=None),
@@ -198,30 +266,37 @@ def _judge_lossy(
         return Verdict(accuracy=accuracy)
     if worst_integers and worst_integers[0] < min_agreement:
         share, total, output = worst_integers
-        return Verdict(
-            f"{reference.paths[output]} equals JAX's in {share:.1%} of {count(total, 'element')}, "
-            f"below the floor of {min_agreement:.1%}.",
-            accuracy,
+        path = reference.paths[output]
+        detail = (
+            f"{path} equals JAX's in {share:.1%} of {count(total, 'element')}, "
+            f"below the floor of {min_agreement:.1%}."
         )
+        return Verdict(_fault_throughout(reference, output, detail), accuracy)
     if ratios and min(ratios) < floor:
-        worst = pairs[int(np.argmin(ratios))]
-        label = reference.trials[worst.trial].label
-        if scope.further > 1 and worst.trial >= len(reference.trials) - scope.further:
-            label += f" and the {scope.further - 1:,} after it"
-        return Verdict(
-            f"In {label}, {reference.paths[worst.output]} has a "
-            f"signal-to-noise ratio of {accuracy.snr_db:.1f} dB, below the floor of {floor:g} dB.",
-            accuracy,
-            worst=wording.worst_elements(reference.paths[worst.output], worst, worst.error > 0),
-        )
-    if fault := next(_ruins(reference.paths, floats, classes, floor, min_agreement), None):
-        return Verdict(fault, accuracy)
-    doubts: dict[str, Caveat] = {}
-    for caveat in _doubts(reference.paths, floats, classes, floor, scope.is_coarse):
-        doubts.setdefault(caveat.kind, caveat)
-    beyond = reference.final and any(pair.ratio.max() > 1 for pair in pairs)
-    note = "Above the noise floor, but not within the model's own `rtol` and `atol`."
-    return Verdict(None, accuracy, (note,) if beyond else (), caveats=tuple(doubts.values()))
+        return _too_noisy(reference, pairs[int(np.argmin(ratios))], accuracy, sampling.further)
+    if ruin := next(_ruins(reference.paths, floats, classes, floor, min_agreement), None):
+        return Verdict(_fault_throughout(reference, *ruin), accuracy)
+    doubts = _doubts(reference.paths, floats, classes, floor, sampling.is_coarse)
+    return combined([Verdict(accuracy=accuracy, caveats=tuple(doubts))])
+
+
+def _too_noisy(reference: Reference, worst: Pair, accuracy: Accuracy, further: int) -> Verdict:
+    trial, path = reference.trials[worst.trial], reference.paths[worst.output]
+    detail = (
+        f"{path} has a signal-to-noise ratio of {accuracy.snr_db:.1f} dB, "
+        f"below the floor of {accuracy.min_snr_db:g} dB."
+    )
+    fault = trial.fault(FaultKind.VALUES, detail, path)
+    if further > 1 and worst.trial >= len(reference.trials) - further:
+        detail = f"In {trial.label} and the {further - 1:,} after it, {detail}"
+        fault = _fault_throughout(reference, worst.output, detail)
+    return Verdict(fault, accuracy, worst=wording.worst_elements(path, worst, worst.error > 0))
+
+
+def _fault_throughout(reference: Reference, output: int, detail: str) -> Fault:
+    """A fault of many calls together."""
+    entry, path = reference.trials[0].entry, reference.paths[output]
+    return Fault(FaultKind.VALUES, detail, entry=entry, output=path)
 
 
 def _ruins(
@@ -230,11 +305,12 @@ def _ruins(
     integers: Mapping[int, Variation],
     floor: float,
     min_agreement: float,
-) -> Iterator[str]:
+) -> Iterator[tuple[int, str]]:
+    """Yields the place of each output that is below a floor, with the reason."""
     for index, output in floats.items():
-        yield from floors.float_faults(paths[index], output, floor)
+        yield from ((index, x) for x in floors.float_faults(paths[index], output, floor))
     for index, output in integers.items():
-        yield from floors.integer_faults(paths[index], output, min_agreement)
+        yield from ((index, x) for x in floors.integer_faults(paths[index], output, min_agreement))
 
 
 def _doubts(

@@ -71,6 +71,11 @@ class Pair:
         """Marks the elements that are `unequal`, or outside the tolerance."""
         return np.asarray(self.unequal | (self.ratio > 1))
 
+    @property
+    def blamed(self) -> Array:
+        """Marks the `wrong` elements or, if the fault shows only in their sum, all that differ."""
+        return self.wrong if self.wrong.any() else np.asarray(self.error > 0)
+
     def near(self, one: Array, other: Array) -> Array:
         """Marks where two arrays of this shape are equal, or within this output's tolerance."""
         if not is_float(self.expected.dtype):

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from jaxcross.harness.verdicts.tolerance import Array, Tolerance, is_float, tolerances, widen
+from jaxcross.reports.results import Fault, FaultKind
+
+CONVERTED_MODEL = "the converted model"
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One trial, with JAX's outputs and the tolerance of each.
+    """One call, with JAX's outputs and the tolerance of each.
 
     Attributes:
-        label: Names the trial in messages, such as `trial 2 (b=1)`.
+        label: Names the call in messages, such as `trial 2 (b=1)`.
         lenient: Whether jaxcross drew the inputs. An element on which JAX then overflows, or is
             mostly rounding, says nothing.
         labels: What `--inputs` gives for a metric.
-        entry: The entry point that is called, if the model is stateful.
+        entry: The entry point that is called. Empty for a plain model.
+        trial: The label of the run that the call is a step of. Empty for a plain model.
+        step: The call's number in that run, from 1.
+        state_tolerances: The tolerance of what the call writes to each leaf of the state.
+        typical: Whether the inputs are like the model's real ones. A metric sees only such calls.
     """
 
     label: str
@@ -29,24 +36,36 @@ class Expectation:
     lenient: bool = False
     labels: Array | None = None
     entry: str = ""
+    trial: str = ""
+    step: int | None = None
+    state_tolerances: Sequence[Tolerance] = ()
+    typical: bool = True
+
+    def fault(self, kind: FaultKind, detail: str = "", output: str = "") -> Fault:
+        """A fault in this call."""
+        return Fault(kind, detail, self.trial or self.label, self.step, self.entry, output)
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Everything that JAX computed for one row.
+    """JAX's outputs on some calls of one function.
 
     Attributes:
         paths: The pytree path of each output.
         final: Whether the user set a tolerance, so that no second opinion is asked.
         derived: The places of the integer outputs that come from floats.
-        unchecked: For each check that these trials could not make, the message of its caveat.
+        partial: The places of the state's leaves of which only the written elements are given.
+        subject: What messages call the model that is compared with JAX.
+        suggests_tolerance: Whether a mismatch says which tolerance would pass.
     """
 
     paths: Sequence[str]
     trials: Sequence[Expectation]
     final: bool = False
     derived: frozenset[int] = frozenset()
-    unchecked: tuple[str, ...] = ()
+    partial: frozenset[int] = frozenset()
+    subject: str = CONVERTED_MODEL
+    suggests_tolerance: bool = True
 
     @classmethod
     def of(
@@ -57,7 +76,7 @@ class Reference:
         atol: float | None = None,
         lenient: Container[str] = (),
     ) -> Reference:
-        """Builds it from each trial's label, inputs and outputs. `lenient` holds labels."""
+        """Builds one from each trial's label, inputs and outputs. `lenient` holds labels."""
         by_output = [
             tolerances([outputs[index] for _, _, outputs in runs], rtol, atol)
             for index in range(len(paths))
@@ -68,9 +87,10 @@ class Reference:
         ]
         return cls(paths, trials, final=rtol is not None or atol is not None)
 
-    def only(self, indices: Sequence[int]) -> Reference:
-        """The same reference with some of its trials."""
-        return replace(self, trials=[self.trials[index] for index in indices])
+    def describe(self, output: int) -> str:
+        """Names an output in a message."""
+        path = self.paths[output]
+        return f"what the call wrote to {path}" if output in self.partial else path
 
     @property
     def all_nan(self) -> list[str]:
@@ -85,15 +105,17 @@ class Reference:
         several = len(self.trials) > 1
         return several and all(map(_unchanging, columns)) and len(self.all_nan) < len(self.paths)
 
-    def weaknesses(self) -> Iterator[str]:
-        """Says why agreeing with this reference would prove little."""
-        if nan := self.all_nan:
-            yield f"Weak check: JAX's {', '.join(nan)} is all NaN."
-        if self.is_unchanging:
-            yield (
-                "Weak check: JAX's outputs are the same on every trial. "
-                "If other inputs would change them, give the harness a `sample` function."
-            )
+
+def weaknesses(references: Collection[Reference]) -> Iterator[str]:
+    """Says why agreeing with these references, one for each entry point, would prove little."""
+    if nan := [path for each in references for path in each.all_nan]:
+        yield f"Weak check: JAX's {', '.join(nan)} is all NaN."
+    answering = [each for each in references if each.paths]
+    if answering and all(each.is_unchanging for each in answering):
+        yield (
+            "Weak check: JAX's outputs are the same on every trial. "
+            "If other inputs would change them, give the harness a `sample` function."
+        )
 
 
 def _all_nan(runs: Sequence[Array]) -> bool:

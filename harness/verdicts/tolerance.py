@@ -41,6 +41,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return True
 
 
+def not_finite(arrays: Sequence[Array]) -> set[int]:
+    """The places of the arrays that hold a NaN or an infinity."""
+    return {n for n, y in enumerate(arrays) if is_float(y.dtype) and not np.isfinite(y).all()}
+
+
 def widen(array: Array) -> Array:
     """The array in double precision, where differences are exact enough and cannot overflow."""
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)

@@ -9,22 +9,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcross.harness.verdicts.pairs import Pair
-from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.tolerance import Array, is_float
-from jaxcross.reports.results import Element
+from jaxcross.reports.results import Element, Fault, FaultKind
 
 _MOST_ELEMENTS = 5
 
 
-def wrong_form(paths: Sequence[str], trial: Expectation, actual: Sequence[Array]) -> str | None:
+def wrong_form(reference: Reference, trial: Expectation, actual: Sequence[Array]) -> Fault | None:
     """The first difference in the count, the shapes or the dtypes of the outputs."""
-    if len(actual) != len(paths):
-        return f"the converted model gives {len(actual)} outputs, and JAX gives {len(paths)}."
+    if len(actual) != len(paths := reference.paths):
+        detail = f"{reference.subject} gives {len(actual)} outputs, and JAX gives {len(paths)}."
+        return trial.fault(FaultKind.COUNT, detail)
     for path, expected, found in zip(paths, trial.outputs, actual, strict=True):
         if found.shape != expected.shape:
-            return f"{path} has shape {found.shape}, and JAX's has shape {expected.shape}."
+            detail = f"{path} has shape {found.shape}, and JAX's has shape {expected.shape}."
+            return trial.fault(FaultKind.SHAPE, detail, path)
         if found.dtype != expected.dtype:
-            return f"{path} has dtype {found.dtype}, and JAX's has dtype {expected.dtype}."
+            detail = f"{path} has dtype {found.dtype}, and JAX's has dtype {expected.dtype}."
+            return trial.fault(FaultKind.DTYPE, detail, path)
     return None
 
 
@@ -49,20 +52,20 @@ def misplaced(paths: Sequence[str], trial: Expectation, actual: Sequence[Array])
     return None
 
 
-def wrong_elements(pair: Pair, wrong: Array) -> str:
+def wrong_elements(pair: Pair, wrong: Array, subject: str) -> str:
     """Counts the wrong elements, and shows the worst with both values."""
     rule, badness = _badness(pair, wrong)
     worst = int(badness.argmax())
     index = [int(axis) for axis in np.unravel_index(worst, wrong.shape)]
     return (
         f"differs in {int(wrong.sum())} of {wrong.size} elements. The worst is at {index}: JAX "
-        f"gives {pair.expected.flat[worst]!s}, the converted model {pair.found.flat[worst]!s}."
+        f"gives {pair.expected.flat[worst]!s}, {subject} {pair.found.flat[worst]!s}."
         f"{rule}"
     )
 
 
 def worst_elements(path: str, pair: Pair, wrong: Array) -> tuple[Element, ...]:
-    """The few wrong elements that are furthest out. The first is that of `wrong_elements`."""
+    """The few wrong elements that are furthest out. `wrong_elements` shows the first."""
     badness, found = _badness(pair, wrong)[1].ravel(), []
     for _ in range(min(_MOST_ELEMENTS, int(wrong.sum()))):
         at = int(badness.argmax())

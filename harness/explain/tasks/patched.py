@@ -18,8 +18,8 @@ from jaxcross.harness.explain.records import Cut, JaxprScope, PieceResult, Trace
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.explain.tasks.pieces import keep_for_review, reference_of, try_program
 from jaxcross.harness.models.jaxprs.sources import call_site, lines_behind, located
-from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import judged
+from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tracebacks import PACKAGE, is_users_file
@@ -35,7 +35,7 @@ def try_patched(cell: CellSpec, whole: Cut, count: int | None, compares: bool) -
         compares: Whether to output only the values that JAX's own trace has too, and judge them.
     """
     stage("cutting the program")
-    row, converter = loaded.load_row(cell.row).program, make_converter(cell.column)
+    row, converter = load_entry(cell.row).program, make_converter(cell.column)
     own = scopes.load_graph(whole.scope)
     samples = scopes.load_values(whole.scope, whole.values).samples
     piece = scopes.load_piece(whole) if compares else None

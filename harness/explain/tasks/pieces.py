@@ -18,9 +18,8 @@ from jaxcross.harness.explain.records import Cut, PieceResult
 from jaxcross.harness.explain.search.symptoms import error_ratio
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
-from jaxcross.harness.tasks import loaded
 from jaxcross.harness.tasks.attempt import Attempt, attempt, with_verdict
-from jaxcross.harness.tasks.cell import OUTPUTS_FILE
+from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.judge import judge
@@ -28,6 +27,8 @@ from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.tolerance import is_float, tolerances
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Status
+
+_OUTPUTS_FILE = "outputs.pickle"
 
 
 def try_piece(cell: CellSpec, cut: Cut) -> PieceResult:
@@ -66,14 +67,14 @@ def keep_for_review(cell: CellSpec, piece: Piece, reference: Reference, done: At
     if not done.may_be_rounding:
         return False
     kept = (numbered(piece.outputs), reference, done.outputs)
-    (cell.folder / OUTPUTS_FILE).write_bytes(pickle.dumps(kept))
+    (cell.folder / _OUTPUTS_FILE).write_bytes(pickle.dumps(kept))
     return True
 
 
 def review(cell: CellSpec, cut: Cut, tried: PieceResult) -> PieceResult:
     """JAX's second opinion on a piece that mismatched."""
     stage("running the piece with its roundings disturbed")
-    compared, reference, outputs = pickle.loads((cell.folder / OUTPUTS_FILE).read_bytes())
+    compared, reference, outputs = pickle.loads((cell.folder / _OUTPUTS_FILE).read_bytes())
     piece = replace(load_piece(cut), inside=())
     if compared != numbered(piece.outputs):
         piece = replace(piece, outputs=compared)
@@ -87,8 +88,8 @@ def review(cell: CellSpec, cut: Cut, tried: PieceResult) -> PieceResult:
 
 def reference_of(piece: Piece, cut: Cut) -> Reference:
     """JAX's outputs. The user's `atol` is in the units of the model's outputs, and for those."""
-    row = loaded.load_row(cut.scope.row)
-    harness, drawn = row.model.harness, {t.label for t in row.trials.trials if t.drawn}
+    row = load_entry(cut.scope.row)
+    harness, drawn = row.model.harness, {t.label for t in row.trials if t.drawn}
     own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
     outputs = [piece.outputs_in(sample) for sample in piece.samples]
     atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]

@@ -19,7 +19,8 @@ from jaxcross.harness.explain.records import Cut, JaxprScope, Operation, Recordi
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.models import store
 from jaxcross.harness.models.sizes import sizes_of
-from jaxcross.harness.tasks import loaded, model
+from jaxcross.harness.tasks import model, row_store
+from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.verdicts.tolerance import Array, is_float, widen
 from jaxcross.harness.workers.child import stage
@@ -30,7 +31,7 @@ _KEPT_STEPS = 32
 
 def prepare(row: RowSpec) -> None:
     """Runs JAX on a row whose cells came from the cache, or were checked on other machines."""
-    if loaded.is_kept(row):
+    if row_store.has_reference(row):
         return
     row.folder.mkdir(parents=True, exist_ok=True)
     if not row.model.folder.exists():
@@ -49,19 +50,19 @@ def record_row(scope: JaxprScope, file: Path, message: str, lossy: bool, runs: b
         runs: False if the converter refused the row, so that one trial will do.
     """
     stage("computing intermediate values")
-    row = loaded.load_row(scope.row)
+    row = load_entry(scope.row)
 
     def entry(label: str, inputs: Sequence[Array]) -> GraphArguments:
         sizes = sizes_of(row.program, [x.shape for x in inputs]) or {}
         return GraphArguments(label, sizes, [*row.program.weights, *inputs])
 
-    named = [trial for trial in row.trials.trials if trial.label in message.partition("\n")[0]]
-    judged = (trial for trial in row.trials.trials if trial.after_calibration or not lossy)
+    named = [trial for trial in row.trials if trial.label in message.partition("\n")[0]]
+    judged = (trial for trial in row.trials if trial.after_calibration or not lossy)
     trials = list({trial.label: trial for trial in (*named, *judged)}.values())
     found = record(
         scopes.load_graph(scope),
         (entry(trial.label, trial.inputs) for trial in trials[: None if runs else 1]),
-        (entry("", batch) for batch in (row.trials.calibration if lossy else ())),
+        (entry("", batch) for batch in (row.calibration if lossy else ())),
     )
     # The weights come first among the values, and every worker has them already.
     others = {n: x for n, x in found.fixed.items() if n >= len(row.program.weights)}

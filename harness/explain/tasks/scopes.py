@@ -18,7 +18,7 @@ from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin, graph_of
 from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
 from jaxcross.harness.explain.pieces.piece import Piece, cut_out
 from jaxcross.harness.explain.records import Cut, JaxprScope, View
-from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import RowSpec
 
 
@@ -30,7 +30,7 @@ class OtherProgramError(Exception):
 def load_graph(scope: JaxprScope) -> JaxprGraph:
     """A scope's operations. A jaxpr cannot be pickled, so each worker traces its own."""
     if not scope.path:
-        weights = len(loaded.load_row(scope.row).program.weights)
+        weights = len(load_entry(scope.row).program.weights)
         return graph_of(
             _traced(scope.row, scope.view is View.API_CALLS),
             scope.inlined,
@@ -54,7 +54,7 @@ def load_values(scope: JaxprScope, file: Path) -> values.Values:
     found = values.load(file)
     if scope.path:
         return found
-    weights = dict(enumerate(map(np.asarray, loaded.load_row(scope.row).program.weights)))
+    weights = dict(enumerate(map(np.asarray, load_entry(scope.row).program.weights)))
     return replace(found, fixed={**weights, **found.fixed})
 
 
@@ -63,13 +63,13 @@ def load_piece(cut: Cut) -> Piece:
     graph = load_graph(cut.scope)
     if digest(graph) != cut.digest:
         raise OtherProgramError("The converter changes what JAX traces.")
-    row = loaded.load_row(cut.scope.row).program
+    row = load_entry(cut.scope.row).program
     return cut_out(graph, load_values(cut.scope, cut.values), cut, row)
 
 
 @functools.lru_cache(maxsize=2)
 def _traced(row: RowSpec, by_call: bool) -> object:
-    program = loaded.load_row(row).program
+    program = load_entry(row).program
     with named_nnx_modules(), recording_api_calls() if by_call else contextlib.nullcontext():
         return jax.make_jaxpr(lambda weights, *inputs: program.apply(weights, *inputs))(
             program.weights, *program.input_specs

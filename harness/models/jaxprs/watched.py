@@ -27,7 +27,7 @@ _SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """An operation or a body, by where it was written. Unlike a site, that holds at every size.
 
     Attributes:
@@ -52,8 +52,8 @@ class Sighting:
         steps: Those of all while loops together.
     """
 
-    hazards: frozenset[Place] = frozenset()
-    taken: frozenset[Place] = frozenset()
+    hazards: frozenset[Location] = frozenset()
+    taken: frozenset[Location] = frozenset()
     steps: int = 0
 
 
@@ -71,8 +71,8 @@ class Watcher:
         self._traced = traced
         equations = dict(structure.sites(traced))
         varying = steered(traced, [n >= fixed for n in range(len(traced.in_avals))])
-        self._places: dict[Site, Place] = {}
-        self.branches: list[Place] = []
+        self._places: dict[Site, Location] = {}
+        self.branches: list[Location] = []
         seen = Counter[tuple[str, str]]()
         for site, equation in equations.items():
             name = equation.primitive.name
@@ -82,7 +82,7 @@ class Watcher:
             source = source_line(chain)
             for number, words in (_parts(equation) or {None: name}).items():
                 seen[words, source] += 1
-                place = Place(name, words, source, seen[words, source])
+                place = Location(name, words, source, seen[words, source])
                 self._places[site if number is None else (*site, number)] = place
                 if number is not None and site in varying and not _reports(equation, number):
                     self.branches.append(place)

@@ -1,1 +1,1 @@
-"""Models with state and several entry points."""
+"""`StatefulHarness`, and its constructors for each library."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.harness.models.metric import Metric
-from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.model import Dims, ModelHarness
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,13 +22,15 @@ class EntryPoint:
         fn: `fn(variables, state, *inputs)` returns `(state, outputs)`. For the constructors of
             `StatefulHarness`, a method of the module, or its name.
         inputs: Example arguments, each any pytree of arrays.
-        polymorphic_shapes: A `jax.export` shape spec, or None, for each.
+        polymorphic_shapes: A `jax.export` shape spec, or None, for each argument.
+        sample: `sample(rng, dims)` returns valid inputs for one call, as for `ModelHarness`.
     """
 
     fn: Callable[..., Any] | str
     inputs: Sequence[Any] = ()
     polymorphic_shapes: Sequence[Any] | None = None
     polymorphic_constraints: Sequence[str] = ()
+    sample: Callable[[np.random.Generator, Dims], Sequence[Any]] | None = None
 
     def __post_init__(self) -> None:
         if not (callable(self.fn) or isinstance(self.fn, str)):
@@ -43,6 +45,9 @@ class EntryPoint:
                 f'{len(self.inputs)} inputs, such as ["(t,)"].'
             )
 
+
+# Called as `scenario(model, rng)`, and with `purpose` and `inputs` if it has such parameters.
+Scenario = Callable[..., Any]
 
 # For the constructors. A list stands for the example inputs of the method of that name.
 Methods = Mapping[str, EntryPoint | Sequence[Any]]
@@ -64,8 +69,10 @@ class StatefulHarness:
     Attributes:
         state: The initial state: any pytree of arrays. No call may change a shape or a dtype.
         scenario: `scenario(model, rng)` makes one trial's calls, as `model.decode(token)`, and
-            gets their outputs. Without it, each entry point is called on drawn inputs.
-        metric: Is computed on the outputs of each call that has any.
+            gets their outputs. A further parameter `purpose` gets "verdict", "calibration" or
+            "tuning", and one named `inputs` gets the arguments to start from. Without a scenario,
+            each entry point is called in turn.
+        metric: Scores the outputs of each call that has any or, with `per_run`, each whole run.
 
     The other attributes are as for `ModelHarness`.
     """
@@ -73,7 +80,7 @@ class StatefulHarness:
     variables: Any = None
     state: Any = None
     entries: Mapping[str, EntryPoint] = field(default_factory=dict)
-    scenario: Callable[[Any, np.random.Generator], Any] | None = None
+    scenario: Scenario | None = None
     rtol: float | None = None
     atol: float | None = None
     metric: Metric | None = None

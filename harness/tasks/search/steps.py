@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.quantiser import Quantiser
 from jaxcross.converters.quantising.recipe import Precision, Recipe
-from jaxcross.harness.tasks.search.bench import Bench, OutOfTimeError, Tried
+from jaxcross.harness.tasks.search.bench import Bench, SearchTimeoutError, TriedRecipe
 from jaxcross.harness.workers.child import say
 from jaxcross.reports.words import count
 
@@ -36,7 +36,7 @@ class Search:
 
     bench: Bench
     quantiser: Quantiser
-    fits: Callable[[Tried], bool]
+    fits: Callable[[TriedRecipe], bool]
     errors: dict[Layer, float] = field(default_factory=dict)
     cut_short: bool = False
 
@@ -53,10 +53,10 @@ class Search:
             self._rank(best.recipe, free)
             if not self.bench.meets(best) and self.fits(best):
                 self._raise(best.recipe)
-        except OutOfTimeError:
+        except SearchTimeoutError:
             self.cut_short = True
 
-    def best(self) -> Tried:
+    def best(self) -> TriedRecipe:
         """The smallest that meets the limit, with the fewest layers kept, or else the closest."""
         fitting = list(filter(self.fits, self.bench.tried))
         if good := list(filter(self.bench.meets, fitting)):
@@ -67,7 +67,7 @@ class Search:
             return min(fitting, key=lambda each: each.distance)
         return min(self.bench.tried, key=lambda each: each.size)
 
-    def _rounded(self, start: Recipe) -> Tried:
+    def _rounded(self, start: Recipe) -> TriedRecipe:
         best = self.bench.run("as it is", start)
         for way in vars(start.rounding) if self.quantiser.rounds else ():
             on = not getattr(best.recipe.rounding, way)
@@ -105,7 +105,9 @@ class Search:
                 self._thin(found, recipe, levels)
                 return
 
-    def _fewest(self, recipe: Recipe, order: Sequence[Layer], level: Precision) -> Tried | None:
+    def _fewest(
+        self, recipe: Recipe, order: Sequence[Layer], level: Precision
+    ) -> TriedRecipe | None:
         """The shortest start of the order that meets the limit in this precision, if one does."""
         low, high, found, size = 0, len(order) + 1, None, 1
         while low + 1 < high:
@@ -119,12 +121,12 @@ class Search:
             size = min(3 * low, len(order)) if high > len(order) else (low + high) // 2
         return found
 
-    def _thin(self, best: Tried, start: Recipe, levels: Sequence[Precision]) -> None:
+    def _thin(self, best: TriedRecipe, start: Recipe, levels: Sequence[Precision]) -> None:
         """Lets each layer that was kept go down again, the largest first, while there is time."""
         kept = [
             x for x in self.errors if x.name in best.recipe.layers and x.name not in start.layers
         ]
-        with contextlib.suppress(OutOfTimeError):
+        with contextlib.suppress(SearchTimeoutError):
             for layer in sorted(kept, key=lambda x: -x.weights.size):
                 others = {n: p for n, p in best.recipe.layers.items() if n != layer.name}
                 lower = levels[: levels.index(best.recipe.layers[layer.name])]

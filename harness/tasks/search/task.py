@@ -4,54 +4,36 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
-
-from jaxcross.converters.base import Arrays
 from jaxcross.converters.columns.adapter import ColumnConverter
-from jaxcross.converters.program import Program
-from jaxcross.converters.stateful import StatefulProgram
+from jaxcross.converters.stateful import PLAIN
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.scoring import Scorer
-from jaxcross.harness.tasks import loaded
+from jaxcross.harness.tasks.conversion import Conversion
 from jaxcross.harness.tasks.lossy import HARDLY_SHRANK, metric_of
-from jaxcross.harness.tasks.search.bench import Bench, Tried, Tuning
+from jaxcross.harness.tasks.row_store import LoadedRow
+from jaxcross.harness.tasks.search.bench import Bench, TriedRecipe
 from jaxcross.harness.tasks.search.steps import Search
-from jaxcross.harness.tasks.specs import CellSpec, SearchSpec
-from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Candidate, CellResult, SearchResult, Sensitivity, Status
 
 _MOST_LISTED = 10
 
 
-def search(
-    spec: CellSpec,
-    asked: SearchSpec,
-    column: ColumnConverter,
-    program: Program | StatefulProgram,
-    tuning: Tuning,
-) -> SearchResult:
-    """Leaves the best recipe with the column, for its `convert`."""
-    started, scorer = time.monotonic(), tuning.scorer
-    if scorer is None:
-        raise UsageError(
-            f"A search needs a metric, and {spec.row.name} has none. Give its harness one, such as "
-            "metric=jaxcross.metrics.top1_agreement(max_drop=0.02)."
-        )
-    if not tuning.batches:
-        raise UsageError(
-            "No batch is left to tune on. A search needs --inputs of at least four batches, or "
-            "inputs that vary when they are drawn."
-        )
+def search(spec: CellSpec, row: LoadedRow, conversion: Conversion) -> SearchResult | None:
+    """Finds the best recipe, if the cell asks for a search, and leaves it with the converter."""
+    started, asked, column = time.monotonic(), spec.column.search, conversion.converter
+    if not (asked and isinstance(column, ColumnConverter) and column.column.precision):
+        return None
+    scorer, whole = _scorer(spec, row), conversion.program
+    program = whole.entries[PLAIN] if whole.is_plain else whole
     stage("searching", asked.seconds + spec.timeout)
     draft, folder = column.quantisable(program), spec.folder / "candidate"
-    bench = Bench(column, draft, scorer, tuning, folder, started + asked.seconds)
+    bench = Bench(conversion, draft, scorer, row.reference.tuning, folder, started + asked.seconds)
 
-    def fits(tried: Tried) -> bool:
+    def fits(tried: TriedRecipe) -> bool:
         usual = max(HARDLY_SHRANK * tried.float_size, 1.01 * bench.tried[0].size)
         return tried.size <= (asked.max_bytes or usual)
 
@@ -83,18 +65,19 @@ def search(
     )
 
 
-def plain_tuning(spec: CellSpec, column: ColumnConverter) -> Tuning:
-    """For a row with no state."""
-    model = loaded.load_row(spec.row).model
-    metric = metric_of(spec, model.harness.metric)
-
-    def load(folder: Path) -> Callable[[Expectation], Arrays]:
-        runner = column.load(folder)
-        return lambda batch: [np.array(y) for y in runner([x.copy() for x in batch.inputs])]
-
-    return Tuning(
-        Scorer.of(model, metric) if metric else None, loaded.load_held_out(spec.row)[1], load
-    )
+def _scorer(spec: CellSpec, row: LoadedRow) -> Scorer:
+    """Raises a UsageError if the row has no metric, or nothing to tune on."""
+    if (metric := metric_of(spec, row.model)) is None:
+        raise UsageError(
+            f"A search needs a metric, and {spec.row.name} has none. Give its harness one, such as "
+            "metric=jaxcross.metrics.top1_agreement(max_drop=0.02)."
+        )
+    if not row.reference.tuning:
+        raise UsageError(
+            "No batch is left to tune on. A search needs --inputs of at least four batches, or "
+            "inputs that vary when they are drawn."
+        )
+    return Scorer(row.model, metric)
 
 
 def within_size(spec: CellSpec, result: CellResult) -> CellResult:

@@ -8,7 +8,8 @@ from jax import lax
 
 from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.program import Program
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
 from tests.converters.programs import assert_agrees, floats, loaded, started
 
 
@@ -76,7 +77,7 @@ def test_a_call_that_does_not_fit_leaves_the_state_as_it_was(column, tmp_path):
     entry = EntryPoint(write, [floats(2, 3)], ["(t, _)"], ["t >= 2", "t <= 4"])
     harness = StatefulHarness(None, np.zeros((4096, 3), np.float32), {"write": entry})
     converter = started(column)
-    converter.convert_stateful(FlatStateful.of(harness).program("row"), tmp_path)
+    converter.convert_stateful(Model.of(harness).program(Row("row", "row")), tmp_path)
     session = converter.load_stateful(tmp_path)
     with pytest.raises(Exception, match="t <= 4" if column == "onnx" else "."):
         session.call("write", [floats(5, 3)])

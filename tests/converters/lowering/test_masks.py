@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from jaxcross import EntryPoint, StatefulHarness
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
 from tests.converters.lowering.support import COLUMNS, assert_agree, case, floats
 from tests.converters.programs import assert_agrees, loaded, program_of, started
 
@@ -63,7 +64,7 @@ def test_masked_keys_of_a_cache_stay_hidden(column, tmp_path):
 
     state = np.full((1, 128, 2, 3), np.nan, np.float32), np.zeros((1, 128, 2, 3), np.float32)
     entry = EntryPoint(step, [floats(1, 1, 2, 3), np.int32(2)])
-    program = FlatStateful.of(StatefulHarness(None, state, {"step": entry})).program("cache")
+    program = Model.of(StatefulHarness(None, state, {"step": entry})).program(Row("cache", "cache"))
     converter = started(column)
     converter.convert_stateful(program, tmp_path)
     session = converter.load_stateful(tmp_path)

@@ -7,7 +7,8 @@ import pytest
 from jax import lax
 
 from jaxcross import EntryPoint, StatefulHarness
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
 from jaxcross.harness.tasks.placement import with_placement
 from jaxcross.reports.results import CellResult, Status
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
@@ -97,6 +98,6 @@ def test_a_model_with_state_gets_its_caveat(tmp_path):
     entry = EntryPoint(lambda _, phase, x: (phase + x, jnp.cos(phase)), [floats(2)])
     harness = StatefulHarness(None, np.float32([0, 1e8]), {"step": entry})
     converter = started("litert")
-    converter.convert_stateful(FlatStateful.of(harness).program("row"), tmp_path)
+    converter.convert_stateful(Model.of(harness).program(Row("row", "row")), tmp_path)
     (caveat,) = caveats(converter, tmp_path)
     assert "cos at test_hazards.py:" in caveat.message

@@ -3,7 +3,6 @@ import subprocess
 import sys
 import textwrap
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -130,33 +129,10 @@ def test_bad_arguments_are_named_and_nothing_is_written(arguments, words, tmp_pa
     assert [entry.name for entry in tmp_path.iterdir()] == ["taken"]
 
 
-def test_data_for_a_model_with_state_is_refused_and_not_dropped(tmp_path):
+def test_data_that_fits_no_entry_point_is_refused_and_not_dropped(tmp_path):
     harness = jaxcross.StatefulHarness(None, W, {"step": jaxcross.EntryPoint(lambda _, s: (s, s))})
-    with pytest.raises(jaxcross.UsageError, match="data from its scenario"):
-        jaxcross.export(harness, tmp_path / "m.tflite", data=W, check=False)
-
-
-class Net(nn.Module):
-    @nn.compact
-    def __call__(self, pixels):
-        return nn.Dense(40, name="head")(pixels)
-
-
-@pytest.mark.parametrize("constructor", ["from_linen", "plain", "named"])
-def test_a_harness_is_named_by_its_module_unless_it_gives_names(constructor, tmp_path):
-    variables = Net().init(jax.random.key(0), IMAGES)
-    harness = {
-        "from_linen": jaxcross.ModelHarness.from_linen(Net(), variables, [IMAGES]),
-        "plain": jaxcross.ModelHarness(Net().apply, variables, [IMAGES]),
-        "named": jaxcross.ModelHarness.from_linen(
-            Net(), variables, [IMAGES], input_names=["x"], output_names=["x"]
-        ),
-    }[constructor]
-    jaxcross.export(harness, tmp_path / "m.onnx", check=False)
-    names = [name for name, _ in tensors(tmp_path / "m.onnx")]
-    assert names == (["x", "x_"] if constructor == "named" else ["pixels", "output"])
-    (gemm,) = (n for n in onnx.load(tmp_path / "m.onnx").graph.node if n.op_type == "Gemm")
-    assert (gemm.name[:13], gemm.doc_string[:15]) == ("Net/head/Gemm", "test_export.py:")
+    with pytest.raises(jaxcross.UsageError, match="takes no inputs"):
+        jaxcross.export(harness, tmp_path / "m.tflite", precision="int8", data=W, check=False)
 
 
 def test_external_weights_follow_the_file_under_its_name(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from scipy.special import expit, log_softmax, softmax
 
 import jaxcross
 from jaxcross import Metric, metrics
-from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.scoring import MetricError, Scorer
 from jaxcross.harness.verdicts.reference import Expectation
 
@@ -16,9 +16,9 @@ LABELS = np.array([0, 1, 0, -1])
 
 
 def result(metric, found=FOUND, own=OWN, labels=LABELS, batches=1, wrap=lambda y: y, x=None):
-    model = FlatModel.of(jaxcross.ModelHarness.from_function(wrap, [own]))
+    model = Model.of(jaxcross.ModelHarness.from_function(wrap, [own]))
     trial = Expectation("trial 1", [own if x is None else x], [own], [], labels=labels)
-    return Scorer.of(model, metric).result([(trial, [found])] * batches)
+    return Scorer(model, metric).result([(trial, [found])] * batches)
 
 
 @pytest.mark.quick
@@ -127,10 +127,10 @@ def test_one_logit_decides_between_two_classes(spell):
 
 
 def test_a_batch_of_logits_from_0_to_1_is_not_taken_for_probabilities():
-    model = FlatModel.of(jaxcross.ModelHarness.from_function(lambda y: y, [OWN[:1, :1]]))
+    model = Model.of(jaxcross.ModelHarness.from_function(lambda y: y, [OWN[:1, :1]]))
     logits = np.float32([0.3, -2]).reshape(2, 1, 1)
     trials = [Expectation("", [y], [y], [], labels=y[0] > 0) for y in logits]
-    scorer = Scorer.of(model, metrics.top1_accuracy(0.1))
+    scorer = Scorer(model, metrics.top1_accuracy(0.1))
     assert scorer.result((trial, trial.outputs) for trial in trials).value == 1
 
 

@@ -7,11 +7,11 @@ import pytest
 from jax import lax
 
 from jaxcross import ModelHarness
-from jaxcross.harness.models.choice import Chooser
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.input_chooser import InputChooser
+from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
-from jaxcross.harness.models.run import Original
 from jaxcross.harness.models.trials import outline_trials
 
 pytestmark = pytest.mark.quick
@@ -71,8 +71,8 @@ def test_indices_are_drawn_over_their_whole_axis(name):
     fn, ids = PROGRAMS[name]
     model = FlatModel.of(ModelHarness.from_function(fn, [X, ids]))
     program = model.program(Row(name, name, None))
-    chooser = Chooser(Original(model), program, outline_trials(model, program, 0, 3), print)
-    drawn = np.stack([trial.inputs[1] for trial in chooser.choose().trials])
+    chooser = InputChooser(JaxFunction(model), program, outline_trials(model, program, 0, 3), print)
+    drawn = np.stack([trial.inputs[1] for trial in chooser.choose()])
     assert len(np.unique(drawn, axis=0)) == len(drawn) >= 6
     assert (drawn.min(), drawn.max()) == (0, 10 if name in ("slice", "update") else 11)
     if name == "index":  # One index in each batch is sorted whatever its value.

@@ -5,14 +5,10 @@ import pytest
 from jax import lax
 
 from jaxcross import ModelHarness
-from jaxcross.harness.models.beyond import look_beyond
-from jaxcross.harness.models.choice import Chooser
-from jaxcross.harness.models.example import Row
-from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.run import Original
-from jaxcross.harness.models.sizes import MAX_VALUE_BYTES, memory_bound
-from jaxcross.harness.models.trials import Batch, outline_trials
+from jaxcross.harness.models.runs.extra_checks import extra_checks
+from jaxcross.harness.models.sizes import MAX_VALUE_BYTES
 from jaxcross.harness.models.untrained import untrained
+from tests.harness.models.recorded import reference_of, script_of
 
 pytestmark = pytest.mark.quick
 
@@ -20,33 +16,41 @@ X = np.random.default_rng(0).normal(size=(3, 7)).astype(np.float32)
 TABLE = jnp.arange(1000.0)
 
 
-def chooser(inputs, shapes=None, fn=None, seed=0, count=3, name="m", batches=(), **options):
+def script(inputs, shapes=None, fn=None, seed=0, count=3, name="m", batches=(), **options):
     weights = options.pop("weights", ())
     apply = (lambda w, *x: fn(*w, *x)) if fn else (lambda _, *x: x)
-    model = FlatModel.of(ModelHarness(apply, weights, inputs, **options))
-    program = model.program(Row(name, name, shapes))
-    bound = memory_bound(jax.make_jaxpr(program.fn)(*program.input_specs))
-    outline = outline_trials(model, program, seed, count, [*map(Batch, batches)], bound)
-    return Chooser(Original(model), program, outline, lambda _: None)
+    harness = ModelHarness(apply, weights, inputs, **options)
+    return script_of(harness, shapes, seed, count, name, batches)
 
 
 def trials(*args, **options):
-    return chooser(*args, **options).choose()
+    return script(*args, **options).recorder.choosers[""].choose()
 
 
 def shapes_of(drawn):
-    return [trial.inputs[0].shape for trial in drawn.trials]
+    return [trial.inputs[0].shape for trial in drawn]
 
 
 def drawn_for(fn, *inputs):
     """The first input of each trial but the example's."""
-    return np.stack([trial.inputs[0] for trial in trials(list(inputs), fn=fn).trials[1:]])
+    return np.stack([trial.inputs[0] for trial in trials(list(inputs), fn=fn)[1:]])
 
 
-def beyond(fn, *inputs, **options):
-    found = chooser(list(inputs), fn=fn, **options)
-    found.choose()
-    return look_beyond(found, found.reference(["output"]), lambda _: None)
+def extra_for(fn, *inputs, **options):
+    found = script(list(inputs), fn=fn, **options)
+    return extra_checks(found.recorder, reference_of(found))
+
+
+def untaken(fn, *inputs):
+    """The bodies that no trial ran, each with whether a probe did."""
+    found = script(list(inputs), fn=fn)
+    reference = reference_of(found)
+    probed = extra_checks(found.recorder, reference).probed
+    return {body: (entry, body) in probed for entry, body in reference.untaken}
+
+
+def probes_of(fn, x):
+    return [run.steps[0] for run in extra_for(fn, x).suites["probe"].runs]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,8 @@ def test_sizes_keep_to_a_bound_on_memory_and_to_what_the_model_takes():
 def test_too_few_sizes_are_a_weak_check():
     drawn = trials([np.zeros(2)], ("(b,)",), polymorphic_constraints=["b <= 2"])
     assert shapes_of(drawn) == [(2,), (1,), (2,)]
-    assert "only 2 of 3 sizes" in drawn.notes[0]
+    few = script([np.zeros(2)], ("(b,)",), polymorphic_constraints=["b <= 2"])
+    assert "only 2 of 3 sizes" in reference_of(few).notes[0]
 
 
 def test_an_example_that_does_not_fit_its_variant_is_refused():
@@ -94,7 +99,7 @@ def test_an_example_that_does_not_fit_its_variant_is_refused():
 
 def test_floats_are_drawn_in_range_and_rows_differ():
     floats, ids = np.float32([[2, 3], [2.5, -np.inf]]), np.int32([[7, 90, 8], [7, 90, 8]])
-    first, _, large, *_ = trials([floats, ids, np.ones(50)], ("(b, _)", "(b, _)", None)).trials
+    first, _, large, *_ = trials([floats, ids, np.ones(50)], ("(b, _)", "(b, _)", None))
     np.testing.assert_array_equal(first.inputs[0], floats)
     finite = large.inputs[0][np.isfinite(large.inputs[0])]
     assert len(set(finite)) == 50
@@ -149,40 +154,38 @@ def test_a_trip_count_stays_small_and_no_draw_hangs():
 
 
 def test_a_branch_that_the_inputs_steer_is_taken_or_reported():
-    assert not beyond(lambda n: lax.cond(n == 77, jnp.sin, jnp.cos, X), np.int32(0)).untaken
-    assert not beyond(lambda x: lax.cond(TABLE[3] > 0, jnp.sin, jnp.cos, x), X).untaken
-    probed = beyond(lambda x: lax.cond(x.max() > 50, jnp.sin, jnp.cos, x), X).untaken
+    assert not untaken(lambda n: lax.cond(n == 77, jnp.sin, jnp.cos, X), np.int32(0))
+    assert not untaken(lambda x: lax.cond(TABLE[3] > 0, jnp.sin, jnp.cos, x), X)
+    probed = untaken(lambda x: lax.cond(x.max() > 50, jnp.sin, jnp.cos, x), X)
     ((place, by_a_probe),) = probed.items()
     assert (place.words, by_a_probe) == ("the true branch of the cond", True)
-    never = beyond(lambda x: lax.cond(x.sum() == 1234.5, jnp.sin, jnp.cos, x), X).untaken
+    never = untaken(lambda x: lax.cond(x.sum() == 1234.5, jnp.sin, jnp.cos, x), X)
     assert list(never.values()) == [False]
 
 
 def test_probes_go_beyond_the_example_where_jax_has_an_answer():
-    probes = [t.inputs[0] for t in beyond(jnp.tanh, abs(X)).references["probe"].trials]
+    probes = [t.inputs[0] for t in probes_of(jnp.tanh, abs(X))]
     assert any((x < 0).all() for x in probes)
     assert any(not x.any() for x in probes)
     assert any(x.min() > 10 for x in probes)
     assert any(0 < x.max() < 1e-5 for x in probes)
-    assert all(
-        np.isfinite(t.outputs[0]).any() for t in beyond(jnp.log, abs(X)).references["probe"].trials
-    )
+    assert all(np.isfinite(t.outputs[0]).any() for t in probes_of(jnp.log, abs(X)))
 
 
 def test_only_weights_that_look_untrained_are_replaced():
     weights = [X, np.zeros(7), np.ones(7), X * 1e-6, np.eye(3), np.float32(0.7), np.zeros(7, int)]
     assert untrained(weights) == [1, 2, 3, 4]
-    found = beyond(
+    found = extra_for(
         lambda w, v, x: w * x / jnp.sqrt(v), X, weights=[X, np.zeros(7, np.float32) + 1e-9]
     )
-    assert list(found.weights) == [1]
-    assert len(set(found.weights[1])) == 7
-    assert found.weights[1].min() > 0.01
+    assert list(found.generic.weights) == [1]
+    assert len(set(found.generic.weights[1])) == 7
+    assert found.generic.weights[1].min() > 0.01
 
 
 def test_trials_depend_on_the_seed_and_the_name_alone():
     def drawn(**settings):
-        return trials([np.zeros(4)], **settings).trials[1].inputs[0].tolist()
+        return trials([np.zeros(4)], **settings)[1].inputs[0].tolist()
 
     assert drawn() == drawn() == drawn(count=5)
     assert drawn() != drawn(seed=1)
@@ -195,7 +198,7 @@ def test_sample_gives_the_inputs_and_is_held_to_the_shapes():
 
     drawn = trials([np.int32([1, 2])], ("(b,)",), sample=sample)
     assert shapes_of(drawn) == [(2,), (1,), (33,)]
-    assert drawn.trials[2].inputs[0].min() >= 100
+    assert drawn[2].inputs[0].min() >= 100
     with pytest.raises(ValueError, match=r"returned int32\[9\] for inputs\[0\].*needs int32\[1\]"):
         trials([np.int32([1, 2])], ("(b,)",), sample=lambda rng, dims: [np.arange(9)])
 
@@ -203,9 +206,11 @@ def test_sample_gives_the_inputs_and_is_held_to_the_shapes():
 @pytest.mark.parametrize("real_batches", [0, 1, 5])
 def test_a_calibrated_model_is_never_judged_on_its_calibration_data(real_batches):
     batches = [[np.float32([n, n + 1])] for n in range(real_batches)]
-    drawn = trials([np.float32([-5, 5])], batches=batches)
-    judged = {t.inputs[0].tobytes() for t in drawn.trials if t.after_calibration}
+    found = script([np.float32([-5, 5])], batches=batches)
+    calibration = found.calibration()
+    runs = reference_of(found, calibration).trials.runs
+    judged = {run.steps[0].inputs[0].tobytes() for run in runs if run.held_out}
     assert judged
-    assert drawn.calibration
-    assert not judged & {batch[0].tobytes() for batch in drawn.calibration}
-    assert {b[0].tobytes() for b in batches} <= {t.inputs[0].tobytes() for t in drawn.trials}
+    assert calibration
+    assert not judged & {run.steps[0].inputs[0].tobytes() for run in calibration}
+    assert {b[0].tobytes() for b in batches} <= {run.steps[0].inputs[0].tobytes() for run in runs}

@@ -7,12 +7,11 @@ import pytest
 from jax import lax
 
 from jaxcross import EntryPoint, StatefulHarness
-from jaxcross.harness.models import run
-from jaxcross.harness.models.beyond import look_beyond
+from jaxcross.harness.models import jax_function
 from jaxcross.harness.models.constants import untrained_constants
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.models.stateful.recording import Recorder
-from tests.harness.models.test_trials import TABLE, X, beyond, chooser
+from jaxcross.harness.models.runs.extra_checks import extra_checks
+from tests.harness.models.recorded import reference_of, script_of
+from tests.harness.models.test_trials import TABLE, X, extra_for, script
 
 pytestmark = pytest.mark.quick
 
@@ -20,9 +19,7 @@ IDS, ZEROS, ONES = np.int32([1, 2, 3]), np.zeros(7, np.float32), np.ones(7, np.f
 
 
 def unchecked(*args, **options):
-    found = chooser(*args, **options)
-    found.choose()
-    return found.reference(["output"]).unchecked
+    return reference_of(script(*args, **options)).unchecked
 
 
 def guarded(test):
@@ -36,7 +33,7 @@ def guarded(test):
 @pytest.mark.parametrize("broken", ["Watcher", "uses_of"])
 def test_a_failure_of_the_analysis_names_the_inputs_that_it_keeps(monkeypatch, broken):
     assert not unchecked([IDS], fn=lambda i: TABLE[i])
-    monkeypatch.setattr(run, broken, lambda *_: 1 / 0)
+    monkeypatch.setattr(jax_function, broken, lambda *_: 1 / 0)
     (message,) = unchecked([IDS], fn=lambda i: TABLE[i])
     assert "ZeroDivisionError" in message
     assert "inputs[0] kept the example's values" in message
@@ -57,27 +54,27 @@ def test_a_size_at_which_jax_raises_is_named():
 
 
 def test_a_guard_may_refuse_some_probes_but_not_all():
-    assert not beyond(guarded(lambda x: (x > 0).all()), abs(X)).unchecked
+    assert not extra_for(guarded(lambda x: (x > 0).all()), abs(X)).unchecked
     narrow = guarded(lambda x: (x > 0).all() and x.min() >= 0.99 and 3 < x.max() < 9 < x.sum())
     x = np.linspace(1, 4, 7, dtype=np.float32)
-    (message,) = beyond(lambda x: narrow(x * (x.std() > 0.1)), x).unchecked
+    (message,) = extra_for(lambda x: narrow(x * (x.std() > 0.1)), x).unchecked
     assert message.startswith("No probe was tried")
 
 
 def test_outputs_that_never_change_are_named_if_they_depend_on_the_inputs():
-    (message,) = beyond(lambda x: x > 1e30, X).unchecked
+    (message,) = extra_for(lambda x: x > 1e30, X).unchecked
     assert "the same on every trial and probe" in message
-    assert not beyond(lambda x: x > 100, X).unchecked
-    assert not beyond(lambda x: jnp.full(2, x.shape[0]), X).unchecked
+    assert not extra_for(lambda x: x > 100, X).unchecked
+    assert not extra_for(lambda x: jnp.full(2, x.shape[0]), X).unchecked
 
 
 def test_a_weight_that_cannot_take_generic_values_does_not_keep_the_others_from_it():
-    found = beyond(lambda a, b, x: x + a + jnp.sqrt(-b), X, weights=[ZEROS, ZEROS])
-    assert list(found.weights) == [0]
+    found = extra_for(lambda a, b, x: x + a + jnp.sqrt(-b), X, weights=[ZEROS, ZEROS])
+    assert list(found.generic.weights) == [0]
     assert "No generic values were tried for variables[1]" in found.unchecked[0]
     other = ZEROS.copy()
-    found = beyond(lambda x: x + ZEROS + jnp.sqrt(-jnp.asarray(other)), X)
-    assert (len(found.constants), found.unchecked) == (1, ())
+    found = extra_for(lambda x: x + ZEROS + jnp.sqrt(-jnp.asarray(other)), X)
+    assert (len(found.generic.constants), found.unchecked) == (1, ())
 
 
 @pytest.mark.parametrize(
@@ -92,13 +89,12 @@ def test_a_weight_that_cannot_take_generic_values_does_not_keep_the_others_from_
 )
 def test_closed_over_weights_are_replaced_at_any_depth(wrap):
     bias = jnp.zeros(7)
-    found = chooser([X], ("(b, _)",), wrap(lambda x: x * ONES + bias))
-    found.choose()
-    generic = look_beyond(found, found.reference(["output"]), print)
-    scale, shift = sorted(generic.constants.values(), key=lambda values: -values.sum())
-    expected = generic.references["weights"].trials[0].outputs[0]
+    found = script([X], ("(b, _)",), wrap(lambda x: x * ONES + bias))
+    extra = extra_checks(found.recorder, reference_of(found))
+    scale, shift = sorted(extra.generic.constants.values(), key=lambda values: -values.sum())
+    expected = extra.suites["weights"].runs[0].steps[0].outputs[0]
     np.testing.assert_allclose(expected, X * scale + shift, atol=1e-6)
-    model = generic.generic_model(found.original.model)
+    model = extra.generic.applied_to(found.model).entries[""]
     np.testing.assert_allclose(model.apply([], X[:1])[0], expected[:1], atol=1e-6)
 
 
@@ -123,8 +119,6 @@ def test_an_entry_point_names_only_its_own_inputs():
             np.negative, ids, ids
         )
 
-    model = FlatStateful.of(StatefulHarness((), np.int32(0), {"step": EntryPoint(step, [IDS])}))
-    recorder = Recorder(model, model.program("m"), print)
-    recorder.record("trial 1", np.random.default_rng(0))
-    (message,) = recorder.unchecked()
+    harness = StatefulHarness((), np.int32(0), {"step": EntryPoint(step, [IDS])})
+    (message,) = reference_of(script_of(harness)).unchecked
     assert "step: No values but the example's were tried for inputs[0], as" in message

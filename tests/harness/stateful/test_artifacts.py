@@ -11,11 +11,13 @@ from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.backends import ONNX
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.loaders.layout import Layout
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.models.stateful.recording import Recorder
-from jaxcross.harness.tasks.stateful import row, sessions
-from jaxcross.harness.verdicts.steps import Rules, step_verdicts
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
+from jaxcross.harness.models.runs.reference import with_calibration
+from jaxcross.harness.tasks.conversion import Conversion, replay
+from jaxcross.harness.verdicts.replays import Replayed
 from tests.converters.programs import floats, started
+from tests.harness.models.recorded import reference_of, script_of
 
 LENGTH, WIDTH = 160, 256
 
@@ -52,17 +54,19 @@ def recorded():
         "forget": EntryPoint(lambda _, state: (state | {"seen": 0}, None)),
     }
     weights = floats(WIDTH, WIDTH) / 16
-    model = FlatStateful.of(
-        StatefulHarness(weights, state | {"gain": 1 + floats(WIDTH) / 9}, entries, chat)
-    )
-    return model, Recorder(model, model.program("m"), print).record("t", np.random.default_rng(0))
+    harness = StatefulHarness(weights, state | {"gain": 1 + floats(WIDTH) / 9}, entries, chat)
+    script = script_of(harness, count=1)
+    return script.model, reference_of(script).trials
 
 
 def converted(name, folder):
-    model, run = recorded()
-    column = sessions.Column(lambda: started(name), row.calibrated(model, "m", lambda: [run]))
-    column.convert(folder)
-    return column
+    model, trials = recorded()
+    program = with_calibration(
+        model, model.program(Row("m", "m")), lambda: trials.runs, is_real=True
+    )
+    conversion = Conversion(started(name), program)
+    conversion.convert(folder)
+    return conversion
 
 
 @pytest.mark.parametrize(
@@ -73,12 +77,12 @@ def converted(name, folder):
     ],
 )
 def test_agrees_with_jax_call_by_call_and_has_the_weights_once(name, tmp_path):
-    (model, run), column = recorded(), converted(name, tmp_path)
-    rules = Rules({entry: model.output_paths(entry) for entry in model.entries}, model.state_paths)
-    session = column.load(tmp_path)
-    for alone in (False, True, False):
-        found = sessions.replay(session, run, True, alone)
-        assert [verdict.fault for verdict in step_verdicts(rules, run, found)] == [None] * 7
+    (model, trials), column = recorded(), converted(name, tmp_path)
+    session, (run,) = column.load(tmp_path), trials.runs
+    assert len(run.steps) == 7
+    for runs in ([run], list(run.single_calls()), [run]):
+        replays = [replay(session, each) for each in runs]
+        assert Replayed(trials.with_runs(runs), replays).verdict().fault is None
     column.close()
     assert size_of(tmp_path) < 1.5 * model.weights[0].nbytes
 
@@ -93,8 +97,9 @@ def test_agrees_with_jax_call_by_call_and_has_the_weights_once(name, tmp_path):
     ],
 )
 def test_quantised_weights_stand_once_too(name, share, decibels, tmp_path):
-    (model, run), column = recorded(), converted(name, tmp_path)
-    found = sessions.replay(column.load(tmp_path), run, False)
+    (model, trials), column = recorded(), converted(name, tmp_path)
+    (run,) = trials.runs
+    found = replay(column.load(tmp_path), run, with_state=False)
     own, ours = (
         np.concatenate([y for step in h.steps for y in step.outputs]) for h in (run, found)
     )
@@ -125,9 +130,9 @@ def test_a_tied_table_that_one_token_is_looked_up_in_is_a_dense_layer(name, tmp_
         return state + 1, jnp.tanh(jnp.asarray(table)[tokens]) @ table.T
 
     entries = {"decode": EntryPoint(extend, [np.array([3], np.int32)])}
-    model = FlatStateful.of(StatefulHarness(floats(200, 64), 0, entries))
+    model = Model.of(StatefulHarness(floats(200, 64), 0, entries))
     converter = started(name)
-    converter.convert_stateful(model.program("m"), tmp_path)
+    converter.convert_stateful(model.program(Row("m", "m")), tmp_path)
     assert converter.summary.multiply_adds == {"int4": 1}
 
 
@@ -141,8 +146,8 @@ def test_a_rotary_embedding_is_one_gather_of_each_step(interleaved, tmp_path):
         return seen + 3, join([a * cos - b * sin, b * cos + a * sin], -1).reshape(x.shape)
 
     x, converter = floats(1, 3, 2, 8), started("onnx")
-    model = FlatStateful.of(StatefulHarness(None, 5, {"step": EntryPoint(rotate, [x])}))
-    converter.convert_stateful(model.program("m"), tmp_path)
+    model = Model.of(StatefulHarness(None, 5, {"step": EntryPoint(rotate, [x])}))
+    converter.convert_stateful(model.program(Row("m", "m")), tmp_path)
     (found,) = converter.load_stateful(tmp_path).call("step", [x])
     np.testing.assert_allclose(found, rotate(None, 5, x)[1], atol=1e-5)
     graph = ONNX.load().load(tmp_path / "step.onnx").graph

@@ -10,7 +10,8 @@ import pytest
 
 from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.loaders.litert import MIN_BUFFERED_BYTES, BufferedArray
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
 from tests.converters.programs import floats, quick_jit, started
 from tests.support import jaxcross, write
 
@@ -20,7 +21,7 @@ COLUMNS = ("onnx", "litert")
 
 def opened(columns, state, entry, folder):
     """Yields each column's converter and session. They share the model, and JAX's compilation."""
-    program = FlatStateful.of(StatefulHarness((), state, {"step": entry})).program("m")
+    program = Model.of(StatefulHarness((), state, {"step": entry})).program(Row("m", "m"))
     for column in columns:
         converter = started(column)
         (folder / column).mkdir()

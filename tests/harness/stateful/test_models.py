@@ -9,16 +9,16 @@ import pytest
 from flax import nnx
 
 from jaxcross import EntryPoint, StatefulHarness
-from jaxcross.harness.models.stateful import recording
-from jaxcross.harness.models.stateful.flat import FlatStateful
+from jaxcross.harness.models.example import Row
+from jaxcross.harness.models.runs import scenario
+from tests.harness.models.recorded import script_of
 
 X = np.ones(3, np.float32)
 
 
 def recorded(harness):
-    model = FlatStateful.of(harness)
-    recorder = recording.Recorder(model, model.program("m"), lambda text: None)
-    return model, recorder.record("trial 1", np.random.default_rng(0))
+    script = script_of(harness, count=1)
+    return script.model, script.trials()[0]
 
 
 def twice(model, rng):
@@ -85,7 +85,7 @@ def test_each_librarys_state_is_found_and_carried(make):
     assert [leaf.tolist() for leaf in model.state] == [[0, 0, 0]]
     assert [step.outputs[0][0] for step in run.steps] == [1, 3]
     assert [state[0][0] for state in run.states()] == [0, 1, 3]
-    assert model.program("m").entries["add"].names().inputs[0] == "x"
+    assert model.program(Row("m", "m")).entries["add"].names().inputs[0] == "x"
 
 
 def test_without_a_scenario_each_method_is_called_on_drawn_inputs_of_several_sizes():
@@ -100,7 +100,7 @@ def test_without_a_scenario_each_method_is_called_on_drawn_inputs_of_several_siz
     model, run = recorded(StatefulHarness.from_linen(Coder(), {}, entries))
     assert not model.state
     assert [step.entry for step in run.steps] == ["encode", "decode"] * 4
-    assert len({step.inputs[0].tobytes() for step in run.steps}) == 8
+    assert len({(step.entry, step.inputs[0].tobytes()) for step in run.steps}) == 8
     assert len({step.inputs[0].shape for step in run.steps}) > 2
 
 
@@ -137,7 +137,7 @@ def endless(model, rng):
     ],
 )
 def test_bad_input_names_the_leaf_or_the_call(changes, cause, monkeypatch):
-    monkeypatch.setattr(recording, "MOST_CALLS", 50)
+    monkeypatch.setattr(scenario, "MOST_CALLS", 50)
     with pytest.raises(Exception, match=cause):
         recorded(adding(**changes))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_softmax, softmax
 
-from jaxcross.harness.verdicts.floors import Scope
+from jaxcross.harness.verdicts.floors import Sampling
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 
@@ -47,8 +47,8 @@ def verdict(head, noise, floor=11, is_coarse=True, more=0.0, trials=12):
     reference = Reference.of(["output"], runs)
     if own.dtype.kind in "bi":
         reference = Reference(reference.paths, reference.trials, derived=frozenset({0}))
-    scope = Scope(further=trials, is_coarse=is_coarse)
-    return judge(reference, [[np.asarray(y)] for y in found], floor, scope=scope)
+    sampling = Sampling(further=trials, is_coarse=is_coarse)
+    return judge(reference, [[np.asarray(y)] for y in found], floor, sampling=sampling)
 
 
 def kinds(found):
@@ -67,8 +67,8 @@ def test_no_head_hides_ruin_and_none_makes_low_noise_look_high(name):
 
 
 def test_the_message_names_the_channel():
-    assert "output[..., 32] has" in verdict(HEADS["small channel"], 1.2).fault
-    assert "output[..., 1, :] has" in verdict(HEADS["channels first"], 1.2).fault
+    assert "output[..., 32] has" in verdict(HEADS["small channel"], 1.2).message
+    assert "output[..., 1, :] has" in verdict(HEADS["channels first"], 1.2).message
 
 
 def test_an_output_that_only_rounding_moves_is_judged_by_its_size():
@@ -110,5 +110,5 @@ def test_a_sparse_mask_is_not_passed_for_its_zeros():
 
     ruined = verdict(head, 2)
     assert ruined.accuracy.agreement > 0.95
-    assert "JAX's values for other inputs" in ruined.fault
+    assert "JAX's values for other inputs" in ruined.message
     assert kinds(verdict(head, 0.01)) == []

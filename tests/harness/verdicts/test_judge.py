@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxcross.harness.verdicts.judge import judge
-from jaxcross.harness.verdicts.reference import Reference
+from jaxcross.harness.verdicts.reference import Reference, weaknesses
 
 pytestmark = pytest.mark.quick
 
@@ -22,7 +22,7 @@ def reference(*trials, **tolerance):
 
 
 def fault(expected, found, floor=None, **tolerance):
-    return judge(reference([expected], **tolerance), [[found]], floor).fault
+    return judge(reference([expected], **tolerance), [[found]], floor).message or None
 
 
 def with_value(array, index, value):
@@ -43,7 +43,7 @@ def with_value(array, index, value):
     ],
 )
 def test_nothing_is_broadcast_cast_or_overlooked(found, words):
-    assert words in judge(reference([X]), [found]).fault
+    assert words in judge(reference([X]), [found]).message
 
 
 def test_nans_and_infinities_in_their_places_agree():
@@ -61,7 +61,7 @@ def test_integers_must_be_equal_whatever_the_tolerance():
 
 def test_swapped_outputs_are_named():
     verdict = judge(reference([X, NOISE]), [[NOISE, X]])
-    assert "in the place of output[0] stand the values of output[1]" in verdict.fault
+    assert "in the place of output[0] stand the values of output[1]" in verdict.message
 
 
 @given(st.integers(-25, 25))
@@ -115,7 +115,7 @@ def test_a_mismatch_keeps_its_worst_elements(floor):
 
 def test_a_mismatch_says_where_and_what_would_pass():
     wrong = with_value(X, (3, 5), X[3, 5] + 0.25)
-    message = judge(reference([X], [X]), [[X], [wrong]]).fault
+    message = judge(reference([X], [X]), [[X], [wrong]]).message
     assert "In trial 2, output[0] differs in 1 of 128 elements. The worst is at [3, 5]" in message
     assert f"JAX gives {X[3, 5]!s}, the converted model {wrong[3, 5]!s}" in message
     rtol, atol = map(float, re.search(r"pass with rtol=(\S+), atol=(\S+)\.", message).groups())
@@ -130,13 +130,13 @@ def test_a_lossy_converter_is_judged_by_its_floor():
     assert 0.9999 < accuracy.cosine < 1
     assert accuracy.top1 == np.mean(X.argmax(-1) == noisy[0][0].argmax(-1))
     assert judge(reference([X]), noisy, min_snr_db=30).fault is None
-    assert "below the floor of 50 dB" in judge(reference([X]), noisy, min_snr_db=50).fault
+    assert "below the floor of 50 dB" in judge(reference([X]), noisy, min_snr_db=50).message
     assert judge(reference([X]), [[-X]], min_snr_db=30).accuracy.top1 == 0
 
 
 def test_weak_references_are_flagged():
     nan = np.full(3, np.nan, np.float32)
-    assert "all NaN" in next(reference([nan], [nan]).weaknesses())
-    assert "same on every trial" in next(reference([X], [X]).weaknesses())
-    assert "same on every trial" in next(reference([np.ones(2)], [np.ones(5)]).weaknesses())
-    assert not list(reference([X], [NOISE]).weaknesses())
+    assert "all NaN" in next(weaknesses([reference([nan], [nan])]))
+    assert "same on every trial" in next(weaknesses([reference([X], [X])]))
+    assert "same on every trial" in next(weaknesses([reference([np.ones(2)], [np.ones(5)])]))
+    assert not list(weaknesses([reference([X], [NOISE])]))

@@ -139,7 +139,7 @@ def test_chaos_vouches_for_nothing_on_the_users_inputs_and_says_nothing_on_ours(
     def chaos(x):
         return lax.fori_loop(0, 200, lambda _, y: 3.9 * y * (1 - y), jax.nn.sigmoid(x))
 
-    assert "mostly rounding" in verdict(chaos, lambda y: y[::-1]).fault
+    assert "mostly rounding" in verdict(chaos, lambda y: y[::-1]).message
     assert verdict(chaos, lambda y: y[::-1], lenient=True).fault is None
 
 

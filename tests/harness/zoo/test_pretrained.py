@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jaxcross import UnavailableError
-from jaxcross.harness.models.stateful.flat import FlatStateful
-from jaxcross.harness.tasks.stateful.timing import JaxSession
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.tasks.timing import JaxSession
 from jaxcross.harness.zoo.pretrained import distilgpt2, hub, minilm, resnet18, smollm2, whisper_tiny
 
 
@@ -58,7 +58,7 @@ def test_resnet18_sees_what_the_portrait_shows():
 
 def assert_as_published(port, calls, tokens, logits):
     """The figures are the likeliest token and its logit at each place, in transformers 5.27."""
-    session = JaxSession(FlatStateful.of(built(port)[0]))
+    session = JaxSession(Model.of(built(port)[0]))
     found = np.concatenate([y for entry, x in calls for y in session.call(entry, [x])])
     assert found.argmax(1).tolist() == tokens
     np.testing.assert_allclose(found.max(1), logits, atol=5e-4)

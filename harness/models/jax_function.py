@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.jax_compat.plain_values import low_level, without_references
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs.uses import Use, uses_of
-from jaxcross.harness.models.jaxprs.watched import Place, Sighting, Watcher
+from jaxcross.harness.models.jaxprs.watched import Location, Sighting, Watcher
 from jaxcross.harness.tracebacks import describe
 
 _ENDLESS = 2**31 - 1
@@ -23,13 +23,8 @@ class AnalysisError(Exception):
     """jaxcross failed to read or to watch a trace, which is no fault of the model's."""
 
 
-def jitted(model: FlatModel) -> Callable[[Sequence[Any]], Arrays]:
-    """The model under `jax.jit`, traced afresh, from flat inputs to finished flat outputs."""
-    return Original(model).run
-
-
-class Original:
-    """A model in JAX, with what its trace tells at each size. JAX has no trace of it yet."""
+class JaxFunction:
+    """One function under `jax.jit`, traced afresh, with what its trace tells at each size."""
 
     def __init__(self, model: FlatModel) -> None:
         self.model = model
@@ -54,7 +49,7 @@ class Original:
         except Exception as error:
             raise AnalysisError(describe(error)) from error
 
-    def branches(self) -> list[Place]:
+    def branches(self) -> list[Location]:
         """The bodies that run or not, as the inputs decide. May raise `AnalysisError`."""
         return self._watcher(self.model.inputs).branches
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import jax
 
-from jaxcross.harness.models.choice import Chooser
+from jaxcross.harness.models.input_chooser import InputChooser
 from jaxcross.harness.models.jaxprs.structure import colliding_scatters
 from jaxcross.harness.models.sizes import Sizes, memory_bound, shapes_at, sizes_of, symbols_in
 from jaxcross.harness.models.trials import Purpose, Trial
@@ -17,16 +17,16 @@ _INDICES, _UPDATES = 2**15, 2**20
 _TURN = 3
 
 
-def crowded_trial(chooser: Chooser) -> Trial | None:
+def large_trial(chooser: InputChooser) -> Trial | None:
     """Drawn inputs for a symbolic row, if its scatters can grow beyond those of the example."""
-    program, own = chooser.program, chooser.outline.drafts[0][0].sizes
+    program, own = chooser.program, chooser.outline.plans[0][0].sizes
     if not program.is_symbolic:
         return None
     traced = jax.make_jaxpr(program.apply)(program.weights, *program.input_specs)
     scatters, fits = colliding_scatters(traced), memory_bound(traced)
     indices, updates = ([each.invars[n].aval for each in scatters] for n in (1, 2))
 
-    def is_crowded(sizes: Sizes) -> bool:
+    def is_large(sizes: Sizes) -> bool:
         return any(
             math.prod(shape) >= limit
             for avals, limit in ((indices, _INDICES), (updates, _UPDATES))
@@ -34,7 +34,7 @@ def crowded_trial(chooser: Chooser) -> Trial | None:
         )
 
     sizes, growing = own, symbols_in(", ".join(str(aval.shape) for aval in indices))
-    while growing and not is_crowded(sizes):
+    while growing and not is_large(sizes):
         symbol = growing.pop(0)
         larger = {**sizes, symbol: 2 * sizes[symbol] or 1}
         bounded = larger[symbol] <= _INDICES  # A scatter need not grow with its symbol for ever.

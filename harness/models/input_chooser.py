@@ -7,7 +7,7 @@ import functools
 import itertools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,23 +16,20 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.draws import Freedom, draw, holds_indices
 from jaxcross.harness.models.fingerprint import digest_arrays
-from jaxcross.harness.models.jaxprs.derived import derived_outputs
+from jaxcross.harness.models.jax_function import AnalysisError, JaxFunction
 from jaxcross.harness.models.jaxprs.uses import Use
-from jaxcross.harness.models.jaxprs.watched import Place, Sighting
-from jaxcross.harness.models.run import AnalysisError, Original
+from jaxcross.harness.models.jaxprs.watched import Location, Sighting
 from jaxcross.harness.models.sizes import Sizes, shapes_at
 from jaxcross.harness.models.trials import (
-    Draft,
     Outline,
     Purpose,
     Trial,
-    Trials,
+    TrialPlan,
     calibration_generator,
     sampled,
 )
 from jaxcross.harness.tracebacks import describe
-from jaxcross.harness.verdicts.reference import Reference
-from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.verdicts.tolerance import is_float, not_finite
 from jaxcross.reports.words import some
 
 # A loop may take this many times the example's steps, and in any case that many.
@@ -42,38 +39,43 @@ _SUPPLY = "Give the harness a `sample` or a `scenario`, or pass --inputs."
 
 
 @dataclass(frozen=True)
-class Run:
+class Evaluation:
     """JAX's outputs on some inputs, and the bodies that ran."""
 
     inputs: Arrays
     outputs: Arrays
-    taken: frozenset[Place] = frozenset()
+    taken: frozenset[Location] = frozenset()
 
     @property
     def broken(self) -> set[int]:
         """The outputs that hold a NaN or an infinity."""
-        floats = ((n, y) for n, y in enumerate(self.outputs) if is_float(y.dtype))
-        return {n for n, y in floats if not np.isfinite(y).all()}
+        return not_finite(self.outputs)
+
+    @functools.cached_property
+    def finite_share(self) -> float:
+        """The share of the outputs' elements that are finite, averaged over the outputs."""
+        shares = [np.isfinite(y).mean() if y.size else 1 for y in self.outputs]
+        return float(np.mean(shares or 1))
 
 
-class Chooser:
-    """Chooses a row's trials.
+class InputChooser:
+    """Chooses valid inputs for one function. A state among its inputs stays the initial one.
 
     Args:
         say: Hears what is about to run.
 
     Attributes:
-        runs: JAX's run on each trial that has been chosen.
+        evaluations: JAX's outputs on each trial that has been chosen.
     """
 
     def __init__(
-        self, original: Original, program: Program, outline: Outline, say: Callable[[str], None]
+        self, function: JaxFunction, program: Program, outline: Outline, say: Callable[[str], None]
     ) -> None:
-        self.original, self.outline = original, outline
-        self.runs: list[Run] = []
+        self.function, self.outline = function, outline
+        self.evaluations: list[Evaluation] = []
         self._program, self._say = program, say
         self._trials: list[Trial] = []
-        self._own = outline.drafts[0][0].sizes
+        self._own = outline.plans[0][0].sizes
         self._uses: dict[object, list[Use]] = {}
         self._gaps: list[str] = []
         self._analysis_error = ""
@@ -84,33 +86,19 @@ class Chooser:
         """The row's program, which may be symbolic."""
         return self._program
 
-    def choose(self) -> Trials:
+    def choose(self) -> list[Trial]:
         """Runs JAX on every trial. Raises what JAX raises on the last stand-in for one."""
-        for turn, drafts in enumerate(self.outline.drafts, -1):
-            if not self._fill(drafts, turn):
-                self._gaps.append(_left_out(drafts[-1]))
-        if self.outline.drafts[-1][0].inputs is None:
+        for turn, plans in enumerate(self.outline.plans, -1):
+            if not self._fill(plans, turn):
+                self._gaps.append(_left_out(plans[-1]))
+        if self.outline.plans[-1][0].inputs is None:
             self._reach_branches()
-        calibration = self.calibration()
-        seen = set(map(digest_arrays, calibration))
-        apart = [
-            replace(
-                t, after_calibration=t.after_calibration and digest_arrays(t.inputs) not in seen
-            )
-            for t in self._trials
-        ]
-        flatters = not any(trial.after_calibration for trial in apart)
-        trials, real = self._trials if flatters else apart, bool(self.outline.calibration)
-        return Trials(trials, calibration, self.outline.notes, real, flatters)
+        return self._trials
 
-    def unchecked(self, own_inputs: int | None = None) -> tuple[str, ...]:
-        """For each check that the inputs chosen so far could not make, its caveat's message.
-
-        Args:
-            own_inputs: How many of the inputs are not state, in a model that has state.
-        """
-        gaps = [*self.outline.unchecked, *self._gaps]
-        kept = self._never_drawn(own_inputs)
+    def unchecked(self) -> tuple[str, ...]:
+        """For each check that the inputs chosen so far could not make, its caveat's message."""
+        gaps = [*(self.outline.unchecked if self._trials else ()), *self._gaps]
+        kept = self._never_drawn()
         if self._analysis_error:
             lost = f", and {some(kept)} kept the example's values" if kept else ""
             gaps.append(
@@ -129,14 +117,14 @@ class Chooser:
             )
         return tuple(dict.fromkeys(gap.strip() for gap in gaps))
 
-    def _never_drawn(self, count: int | None) -> list[str]:
+    def _never_drawn(self) -> list[str]:
         """The paths of the integers, flags and keys that should have varied, and have not."""
         if self._freest is None or self.outline.freedom >= Freedom.FLOATS:
             return []
-        inputs = zip(self.original.model.input_paths, self.outline.like, self.uses(), strict=True)
+        inputs = zip(self.function.model.input_paths, self.outline.like, self.uses(), strict=True)
         return [
             path
-            for path, x, use in itertools.islice(inputs, count)
+            for path, x, use in itertools.islice(inputs, len(self.function.model.own_inputs))
             if x.size and holds_indices(x, use) and (use.opaque or self._freest >= Freedom.FLOATS)
         ]
 
@@ -148,32 +136,11 @@ class Chooser:
         drawn = [self.batch(Purpose.CALIBRATION, turn, sizes) for turn, sizes in turns]
         return [batch for batch in drawn if digest_arrays(batch) != like] or drawn
 
-    def batches(self, purpose: Purpose) -> Iterator[Arrays]:
-        """Of the example's sizes, without end."""
-        model, rng = self.original.model, self.outline.generator(purpose)
-        for turn in itertools.count():
-            given = sampled(model, self._program, rng, self._own)
-            yield given or self.batch(purpose, turn, self._own)
-
-    def reference(self, paths: Sequence[str]) -> Reference:
-        """The chosen trials, with JAX's outputs at these paths."""
-        harness, pairs = self.original.model.harness, zip(self._trials, self.runs, strict=True)
-        runs = [(trial.label, run.inputs, run.outputs) for trial, run in pairs]
-        drawn = {trial.label for trial in self._trials if trial.drawn}
-        reference = Reference.of(paths, runs, harness.rtol, harness.atol, drawn)
-        labelled = [
-            replace(expected, labels=trial.batch.labels) if trial.batch else expected
-            for trial, expected in zip(self._trials, reference.trials, strict=True)
-        ]
-        traced = self.original.traced([x.shape for x in self.runs[0].inputs])
-        gaps = list(self.unchecked())
-        if nan := reference.all_nan:
-            gaps.append(
-                f"No number of {some(nan)} was compared, as JAX gives only NaN there. Give example "
-                "inputs on which it is finite."
-            )
-        derived = derived_outputs(traced)
-        return replace(reference, trials=labelled, derived=derived, unchecked=tuple(gaps))
+    def batches(self, purpose: Purpose, sizes: Sequence[Sizes] = ()) -> Iterator[Arrays]:
+        """Yields inputs without end, at each of these sizes in turn, or else at the example's."""
+        model, rng = self.function.model, self.outline.generator(purpose)
+        for turn, each in enumerate(itertools.cycle(sizes or [self._own])):
+            yield sampled(model, self._program, rng, each) or self.batch(purpose, turn, each)
 
     def uses(self, sizes: Sizes | None = None) -> list[Use]:
         """What the program does with each input, at the example's sizes or at others."""
@@ -181,26 +148,48 @@ class Chooser:
         if shapes not in self._uses:
             found = [Use(opaque=True) for _ in shapes]
             with self._analysing():
-                found = self.original.uses(shapes, self.outline.like)
+                found = self.function.uses(shapes, self.outline.like)
             self._uses[shapes] = found
         return self._uses[shapes]
 
     def attempt(
-        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: Original | None = None
-    ) -> Run | None:
+        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: JaxFunction | None = None
+    ) -> Evaluation | None:
         """JAX's run, unless the inputs are such that runtimes may honestly differ, or hang.
 
         Args:
             other: The same model with other constants, to be run in its place.
         """
-        original = other or self.original
-        seen = self._watched(inputs, weights, original)
-        return Run(inputs, original.run(inputs, weights), seen.taken) if seen else None
+        function = other or self.function
+        seen = self._watched(inputs, weights, function)
+        return Evaluation(inputs, function.run(inputs, weights), seen.taken) if seen else None
 
-    def untaken(self) -> list[Place]:
-        """The bodies that the inputs steer, and that no trial so far has run."""
-        taken = {place for run in self.runs for place in run.taken}
-        return [place for place in self._branches if place not in taken]
+    def is_valid(self, inputs: Arrays) -> bool:
+        """Whether the inputs keep indices in range and loops short, as the example's do."""
+        return self._watched(inputs) is not None
+
+    def hazards(self, inputs: Arrays) -> frozenset[Location]:
+        """The operations that meet an index out of range, or the like, on these inputs."""
+        return self._sighting(inputs).hazards
+
+    def taken(self, inputs: Arrays) -> frozenset[Location]:
+        """The branches and loop bodies that run on these inputs."""
+        return self._sighting(inputs).taken
+
+    @functools.cached_property
+    def branches(self) -> list[Location]:
+        """The bodies that run or not, as the inputs and the state decide."""
+        with self._analysing():
+            return self.function.branches()
+        return []
+
+    def _sighting(self, inputs: Arrays) -> Sighting:
+        with self._analysing():
+            return self.function.watch(inputs)
+        return Sighting()
+
+    def _untaken(self) -> set[Location]:
+        return set(self.branches).difference(*(each.taken for each in self.evaluations))
 
     @contextlib.contextmanager
     def _analysing(self) -> Iterator[None]:
@@ -212,65 +201,54 @@ class Chooser:
                 traceback.print_exception(error)
                 self._analysis_error = str(error).partition("\n")[0]
 
-    @functools.cached_property
-    def _branches(self) -> list[Place]:
-        with self._analysing():
-            return self.original.branches()
-        return []
-
-    def _fill(self, drafts: Sequence[Draft], turn: int) -> bool:
-        for draft in drafts:
-            label = draft.label(len(self._trials) + 1)
+    def _fill(self, plans: Sequence[TrialPlan], turn: int) -> bool:
+        for plan in plans:
+            label = plan.label(len(self._trials) + 1)
             self._say(f"running {label}")
             try:
-                run = (
-                    self._drawn(draft, turn) if draft.inputs is None else self._given(draft.inputs)
-                )
+                run = self._drawn(plan, turn) if plan.inputs is None else self._given(plan.inputs)
             except Exception as error:
-                if draft is not drafts[-1]:
-                    self._gaps.append(_refused(draft, error))
+                if plan is not plans[-1]:
+                    self._gaps.append(_refused(plan, error))
                     continue
-                if self.runs and self._program.is_symbolic:
+                if self.evaluations and self._program.is_symbolic:
                     error.add_note("If that size is not valid, add `polymorphic_constraints`.")
                 error.add_note(f"This was in {label}.")
                 raise
             if run:
-                self._keep(draft, run)
+                self._keep(plan, run)
                 return True
         return False
 
-    def _keep(self, draft: Draft, run: Run) -> None:
-        label = draft.label(len(self._trials) + 1)
-        self._trials.append(
-            Trial(
-                label,
-                run.inputs,
-                draft.after_calibration,
-                draft.inputs is None,
-                draft.tunes,
-                draft.batch,
-            )
+    def _keep(self, plan: TrialPlan, evaluation: Evaluation) -> None:
+        trial = Trial(
+            plan.label(len(self._trials) + 1),
+            evaluation.inputs,
+            plan.after_calibration,
+            drawn=plan.inputs is None,
+            tunes=plan.tunes,
+            batch=plan.batch,
+            sizes=plan.sizes,
+            is_example=not self._trials,
         )
-        self.runs.append(run)
+        self._trials.append(trial)
+        self.evaluations.append(evaluation)
 
-    def _given(self, inputs: Arrays) -> Run:
-        outputs = self.original.run(inputs)
-        with self._analysing():
-            if self._branches:
-                return Run(inputs, outputs, self.original.watch(inputs).taken)
-        return Run(inputs, outputs)
+    def _given(self, inputs: Arrays) -> Evaluation:
+        outputs = self.function.run(inputs)
+        return Evaluation(inputs, outputs, self.taken(inputs) if self.branches else frozenset())
 
-    def _drawn(self, draft: Draft, turn: int) -> Run | None:
+    def _drawn(self, plan: TrialPlan, turn: int) -> Evaluation | None:
         """The freest draw that runs. One that gives no new NaN or infinity is preferred."""
-        best: tuple[Freedom, Run] | None = None
+        best: tuple[Freedom, Evaluation] | None = None
         errors = []
-        for freedom, inputs in self._draws(draft.sizes, Purpose.TRIALS, turn):
+        for freedom, inputs in self._draws(plan.sizes, Purpose.TRIALS, turn):
             try:
                 run = self.attempt(inputs)
             except Exception as error:
                 errors.append(error)
                 continue
-            if run and run.broken <= self.runs[0].broken:
+            if run and run.broken <= self.evaluations[0].broken:
                 best = freedom, run
                 break
             if run and not best:
@@ -278,7 +256,7 @@ class Chooser:
         if best:
             self._took(best[0])
             return best[1]
-        if errors and draft.sizes != self._own:
+        if errors and plan.sizes != self._own:
             raise errors[-1]
         return None
 
@@ -287,42 +265,47 @@ class Chooser:
 
     def _draws(self, sizes: Sizes, purpose: Purpose, turn: int) -> Iterator[tuple[Freedom, Arrays]]:
         like, shapes, uses = self.outline.like, shapes_at(self._program, sizes), self.uses(sizes)
+        own = len(self.function.model.own_inputs)
         first = Freedom.FLOATS if self._example is None else self.outline.freedom
         for freedom in (each for each in Freedom if each >= first):
             fixed = purpose is Purpose.CALIBRATION
             rng = (calibration_generator if fixed else self.outline.generator)(
                 purpose, turn, freedom
             )
-            yield freedom, draw(rng, like, shapes, uses, freedom, turn)
+            drawn = draw(rng, like[:own], shapes[:own], uses[:own], freedom, turn)
+            yield freedom, [*drawn, *like[own:]]
 
     def _watched(
-        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: Original | None = None
+        self, inputs: Arrays, weights: Sequence[Any] | None = None, other: JaxFunction | None = None
     ) -> Sighting | None:
         if (example := self._example) is None:
             return Sighting()
         most = min(max(_STEPS_FACTOR * example.steps, _LEAST_STEPS), 2**30)
         seen = Sighting()
         with self._analysing():
-            seen = (other or self.original).watch(inputs, most, weights)
+            seen = (other or self.function).watch(inputs, most, weights)
         return seen if seen.hazards <= example.hazards and seen.steps < most else None
 
     @functools.cached_property
     def _example(self) -> Sighting | None:
         with self._analysing():
-            return self.original.watch(self.original.model.inputs)
+            return self.function.watch(self.function.model.inputs)
         return None
 
     def _reach_branches(self) -> None:
         """Adds trials that run bodies which the others have not."""
-        start, limit = len(self.outline.drafts), len(self._trials) + _TRIALS_FOR_BRANCHES
+        start, limit = len(self.outline.plans), len(self._trials) + _TRIALS_FOR_BRANCHES
         for turn in range(start, start + _DRAWS_FOR_BRANCHES):
-            if not (wanted := set(self.untaken())) or len(self._trials) == limit:
+            if not (wanted := self._untaken()) or len(self._trials) == limit:
                 return
             _, inputs = next(self._draws(self._own, Purpose.TRIALS, turn))
             with contextlib.suppress(Exception):  # A body that stays untaken gets its caveat.
                 seen = self._watched(inputs)
                 if seen and seen.taken & wanted:
-                    self._keep(Draft(self._own), Run(inputs, self.original.run(inputs), seen.taken))
+                    self._keep(
+                        TrialPlan(self._own),
+                        Evaluation(inputs, self.function.run(inputs), seen.taken),
+                    )
 
     def batch(self, purpose: Purpose, turn: int, sizes: Sizes) -> Arrays:
         """Drawn as the trials are. If the inputs are all floats, they need no watching."""
@@ -336,20 +319,20 @@ class Chooser:
                             self._took(freedom)
                         return inputs
         if judges:
-            self._gaps.append(_left_out(Draft(sizes)))
+            self._gaps.append(_left_out(TrialPlan(sizes)))
         return self.outline.like if sizes == self._own else self.batch(purpose, turn, self._own)
 
 
-def _left_out(draft: Draft) -> str:
+def _left_out(plan: TrialPlan) -> str:
     return (
-        f"A trial{draft.label(0).removeprefix('trial 0')} is left out, as all that was drawn for "
+        f"{plan.label()} is left out, as all that was drawn for "
         f"it raises, takes an index out of range or does not end. {_SUPPLY}"
     )
 
 
-def _refused(draft: Draft, error: Exception) -> str:
+def _refused(plan: TrialPlan, error: Exception) -> str:
     cause = describe(error).partition("\n")[0]
     return (
-        f"A trial{draft.label(0).removeprefix('trial 0')} is left out, as JAX raised on it "
+        f"{plan.label()} is left out, as JAX raised on it "
         f"({cause}). If that size is not valid, add `polymorphic_constraints`."
     )

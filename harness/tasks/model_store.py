@@ -1,6 +1,6 @@
 """Building a model once, and giving the same model to every other worker.
 
-It travels as a pickle. That leaves out whatever its function did to globals, so a worker checks
+A pickle leaves out whatever the model's function did to globals. So a worker checks
 that the copy traces to the same program, and else calls the function itself.
 """
 
@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any
 from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models import settings, store
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.fingerprint import fingerprint
-from jaxcross.harness.models.flatten import FlatModel
-from jaxcross.harness.models.stateful.flat import Flat, FlatStateful, example_traces, flatten
 from jaxcross.harness.tasks.specs import ModelSpec
 from jaxcross.harness.workers.child import stage
 
@@ -36,35 +35,34 @@ def initial_settings() -> dict[str, Any]:
     return settings.current()
 
 
-def build_model(spec: ModelSpec) -> tuple[Flat, Restored | None]:
+def build_model(spec: ModelSpec) -> tuple[Model, Restored | None]:
     """Calls the example's function, and restores its checkpoint."""
-    _load.cache_clear()  # Its settings, and the globals that it reads, may change now.
+    load_model.cache_clear()  # Its settings, and the globals that it reads, may change now.
     settings.apply(initial_settings())
     loading.enter_home(spec.sources, spec.example)
     loading.seed_globals()
     with contextlib.chdir(loading.load(spec.sources).directory):
         harness = examples()[spec.example].build()
     if not spec.checkpoint:
-        return flatten(harness), None
+        return Model.of(harness), None
     from jaxcross.harness.checkpoints.restore import restore
 
     stage("restoring the checkpoint")
     restored = restore(harness.variables, spec.checkpoint, spec.checkpoint_key)
-    return flatten(replace(harness, variables=restored.variables)), restored
+    return Model.of(replace(harness, variables=restored.variables)), restored
 
 
-def traces_of(model: Flat, spec: ModelSpec) -> list[Any] | None:
-    """At the example's shapes. None for a built-in model, and for one that cannot be traced."""
+def traces_of(model: Model, spec: ModelSpec) -> list[Any] | None:
+    """The model's jaxprs at the example's shapes. None if it is built in, or cannot be traced."""
     try:
-        return None if _is_built_in(spec) else example_traces(model)
+        return None if _is_built_in(spec) else model.example_traces()
     except Exception:  # Tracing the row will say what is wrong.
         return None
 
 
-def save_model(model: Flat, spec: ModelSpec, traces: list[Any] | None) -> None:
+def save_model(model: Model, spec: ModelSpec, traces: list[Any] | None) -> None:
     """Keeps a model for every worker: whole if it can be pickled, and else its weights."""
-    facts = (settings.current(), _digest(traces))
-    (spec.folder / _FACTS_FILE).write_bytes(pickle.dumps(facts))
+    facts, is_whole = (settings.current(), _digest(traces)), True
     try:
         store.save(model.harness, spec.folder / _MODEL_FILE)
         store.load(spec.folder / _MODEL_FILE)
@@ -73,37 +71,26 @@ def save_model(model: Flat, spec: ModelSpec, traces: list[Any] | None) -> None:
     except Exception:
         print("Each worker builds this model again, since it cannot be pickled:")
         traceback.print_exc(limit=-1)
-        (spec.folder / _MODEL_FILE).unlink(missing_ok=True)
+        is_whole = False
         store.save(model.weights, spec.folder / _WEIGHTS_FILE)
-
-
-def load_any(spec: ModelSpec) -> Flat:
-    """The model that `save_model` kept, with its JAX settings in force."""
-    model = _load(replace(spec, entry=None))
-    return model.entries[spec.entry] if spec.entry and isinstance(model, FlatStateful) else model
-
-
-def load_model(spec: ModelSpec) -> FlatModel:
-    """Likewise, where it is known to have no state or to be one entry point."""
-    model = load_any(spec)
-    assert isinstance(model, FlatModel)
-    return model
+    (spec.folder / _FACTS_FILE).write_bytes(pickle.dumps((*facts, is_whole)))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(spec: ModelSpec) -> Flat:
-    _load.cache_clear()  # Even if this fails, the last model's settings are gone.
-    its_settings, digest = pickle.loads((spec.folder / _FACTS_FILE).read_bytes())
+def load_model(spec: ModelSpec) -> Model:
+    """The model that `save_model` kept, with its JAX settings in force."""
+    load_model.cache_clear()  # Even if this fails, the last model's settings are gone.
+    its_settings, digest, is_whole = pickle.loads((spec.folder / _FACTS_FILE).read_bytes())
     settings.apply(its_settings)
-    if (spec.folder / _MODEL_FILE).exists():
+    if is_whole:
         loading.enter_home(spec.sources, spec.example)
-        copy = flatten(store.load(spec.folder / _MODEL_FILE))
+        copy = Model.of(store.load(spec.folder / _MODEL_FILE))
         if _is_built_in(spec) or (digest and _digest(traces_of(copy, spec)) == digest):
             return copy
         weights = copy.weights
     else:
         weights = store.load(spec.folder / _WEIGHTS_FILE)
-    return replace(build_model(spec)[0], weights=weights)
+    return build_model(spec)[0].with_weights(weights)
 
 
 def _is_built_in(spec: ModelSpec) -> bool:

@@ -1,0 +1,1 @@
+"""RunBuilder a model's runs on JAX: its trials, calibration, probes and further runs."""
