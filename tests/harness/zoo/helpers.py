@@ -6,6 +6,12 @@ from jaxcross.harness.models.flatten import flat_inputs
 from jaxcross.harness.models.model import Dims
 
 
+def quick_jit(fn):
+    """Compiles without optimising, which takes a fraction of the time."""
+    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    return jax.jit(fn, compiler_options=options)
+
+
 def outputs_of_two_trials(model):
     """For each output of a FlatModel, its value on the example's inputs and on others."""
     rng = np.random.default_rng(7)
@@ -14,7 +20,7 @@ def outputs_of_two_trials(model):
         assert [(x.shape, x.dtype) for x in others] == [(x.shape, x.dtype) for x in model.inputs]
     else:
         others = [_redrawn(rng, x) for x in model.inputs]
-    run = jax.jit(model.apply)
+    run = quick_jit(model.apply)
     both = jax.device_get([run(model.weights, *inputs) for inputs in (model.inputs, others)])
     return list(zip(*both, strict=True))
 

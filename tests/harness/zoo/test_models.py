@@ -8,7 +8,7 @@ from jaxcross.harness import zoo
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.zoo import linen
 from jaxcross.harness.zoo.linen import lm1b, seq2seq_lstm
-from tests.harness.zoo.helpers import outputs_of_two_trials
+from tests.harness.zoo.helpers import outputs_of_two_trials, quick_jit
 
 EXAMPLES = {example.name.partition("/")[2]: example for example in zoo.EXAMPLES if example.default}
 CONTRADICTORY = {"flax/bilstm_[(b _) (_)]", "flax/bilstm_[(_ _) (b)]"}
@@ -17,6 +17,11 @@ CONTRADICTORY = {"flax/bilstm_[(b _) (_)]", "flax/bilstm_[(_ _) (b)]"}
 @functools.cache
 def built(name):
     return FlatModel.of(EXAMPLES[name].build())
+
+
+@functools.cache
+def outputs(name):
+    return outputs_of_two_trials(built(name))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -60,7 +65,7 @@ def test_every_variant_traces(name):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_outputs_are_well_scaled_and_follow_the_inputs(name):
-    for first, second in outputs_of_two_trials(built(name)):
+    for first, second in outputs(name):
         scale = np.abs(first).max()
         assert 0.01 < scale < 100
         assert np.abs(first - second).max() > 0.01 * scale
@@ -80,18 +85,16 @@ def test_resnet50_has_the_published_number_of_parameters():
 @pytest.mark.quick
 def test_decoding_with_the_cache_equals_reading_all_tokens_at_once():
     model = built("lm1b").harness
-    cached = jax.jit(model.apply)(model.variables, *model.inputs)
-    at_once = jax.jit(lm1b.LanguageModel().apply)(model.variables, *model.inputs)
+    ((cached, _),) = outputs("lm1b")
+    at_once = quick_jit(lm1b.LanguageModel().apply)(model.variables, *model.inputs)
     np.testing.assert_allclose(cached, at_once, atol=1e-5)
 
 
 @pytest.mark.quick
 def test_the_seq2seq_decoder_draws_its_tokens():
     model = built("seq2seq_lstm").harness
-    first, second = (
-        jax.jit(seq2seq_lstm.Seq2Seq(seed=seed).apply)(model.variables, *model.inputs)
-        for seed in (0, 1)
-    )
+    first = dict(zip(("logits", "tokens"), (y for y, _ in outputs("seq2seq_lstm")), strict=True))
+    second = quick_jit(seq2seq_lstm.Seq2Seq(seed=1).apply)(model.variables, *model.inputs)
     np.testing.assert_array_equal(first["logits"][:, 0], second["logits"][:, 0])
     assert (first["tokens"] != second["tokens"]).any()
     assert (first["logits"][:, 1:] != second["logits"][:, 1:]).any()
