@@ -29,6 +29,7 @@ class RowMatcher:
             if entry.default
             and entry.harness_file in self._whole
             and entry.example not in self._present
+            and not self._is_only_on_request(entry)
         ]
 
     def stale(self) -> list[RowEntry]:
@@ -81,6 +82,11 @@ class RowMatcher:
                 )
             entries[entry.example] = entry
         return list(entries.values())
+
+    def _is_only_on_request(self, entry: RowEntry) -> bool:
+        """Whether a built-in row that was never traced, so never checked, has left the defaults."""
+        is_registered = entry.example in self._results.run.registered_examples
+        return is_registered and not entry.harness_file and entry.inputs is None
 
     def _entry(self, row: ExampleInfo) -> RowEntry | None:
         return self._entries.get(sources.registered_name(row))

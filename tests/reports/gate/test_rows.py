@@ -6,7 +6,7 @@ from jaxcross.reports.gate.baseline import Baseline
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.update import update_baseline
 from jaxcross.reports.gate.verdict import judge
-from jaxcross.reports.results import Tensor
+from jaxcross.reports.results import RunInfo, SourceInfo, Tensor
 from tests.reports.samples import IDS, LOGITS, cell, harness_run, run_of, shards_of, with_rows
 
 pytestmark = pytest.mark.quick
@@ -38,6 +38,15 @@ def changes(results, text=KNOWN):
 def test_a_row_that_vanishes_fails(results):
     assert changes(results) == [("vanished row", "b")]
     assert changes(results, recorded(results, KNOWN)) == []
+
+
+def test_a_built_in_row_that_leaves_the_default_set_fails_unless_it_was_never_traced():
+    defaults = (SourceInfo(rows=("m",), whole=True),)
+    results = run_of(cell(), run=RunInfo(registered_examples=("m", "n"), sources=defaults))
+    row = '[[row]]\nexample = "n"\n'
+    assert changes(results, row) == []
+    assert changes(results, f'{row}inputs = ["x: float32[2]"]') == [("vanished row", "n")]
+    assert changes(results, row.replace('"n"', '"gone"')) == [("vanished row", "gone")]
 
 
 @pytest.mark.parametrize(
