@@ -24,16 +24,17 @@ from jaxcross.converters.registry import (
 from jaxcross.harness.catalog.code import harness_code
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.models.example import Example
 from jaxcross.reports.results import SourceInfo
 
 
 @dataclass(frozen=True)
 class ExampleEntry:
-    """An example, with the names of its rows. `default` says if it runs without a filter."""
+    """An example, with the names of its rows, and of those that run without a filter."""
 
     name: str
     rows: tuple[str, ...]
-    default: bool
+    default_rows: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def built_in_catalog(versions: bool) -> Catalog:
     """Returns the catalog of a run with no plugin or harness file. `versions` takes longer."""
     built_in = [e for e in examples().values() if isinstance(e.builder, str)]
     return Catalog(
-        [ExampleEntry(e.name, tuple(row.name for row in e.rows()), e.default) for e in built_in],
+        [_describe_example(example, example.default) for example in built_in],
         {name: describe_converter(name, versions) for name in built_in_names()},
         {},
         [SourceInfo(rows=_rows_of(e.name for e in built_in if e.default), whole=True)],
@@ -132,11 +133,7 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
     ]
     return Catalog(
         [
-            ExampleEntry(
-                name,
-                tuple(row.name for row in example.rows()),
-                name in loaded.own if loaded.own else example.default,
-            )
+            _describe_example(example, name in loaded.own if loaded.own else example.default)
             for name, example in examples().items()
         ],
         {name: describe_converter(name, versions) for name in converter_names()},
@@ -147,7 +144,12 @@ def load_catalog(sources: Sources, versions: bool) -> Catalog:
 
 def _rows_of(names: Iterable[str]) -> tuple[str, ...]:
     known = examples()
-    return tuple(row.name for name in names for row in known[name].rows())
+    return tuple(row.name for name in names for row in known[name].default_rows())
+
+
+def _describe_example(example: Example, is_default: bool) -> ExampleEntry:
+    rows = tuple(row.name for row in example.rows())
+    return ExampleEntry(example.name, rows, _rows_of([example.name] if is_default else []))
 
 
 def describe_converter(name: str, versions: bool) -> ConverterEntry:

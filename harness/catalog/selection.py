@@ -32,7 +32,7 @@ def select_rows(catalog: Catalog, patterns: Sequence[str] | None, prefix: str = 
     elif prefix:
         rows = catalog.rows
     else:
-        rows = [row for example in catalog.examples if example.default for row in example.rows]
+        rows = [row for example in catalog.examples for row in example.default_rows]
     chosen = [row for row in rows if row.startswith((prefix, _as_row_name(prefix)))]
     if chosen:
         return chosen

@@ -1,17 +1,19 @@
 """The `flax/*` rows: well-known architectures in Flax Linen, at small sizes."""
 
+from collections.abc import Sequence
+
 from jaxcross.harness.models.example import Example
 
 
-def _example(name: str, *variants: list[str]) -> Example:
-    return Example(f"flax/{name}", f"{__name__}.{name}:build", variants)
+def _example(name: str, *variants: list[str], extra: Sequence[list[str]] = ()) -> Example:
+    return Example(f"flax/{name}", f"{__name__}.{name}:build", variants, extra_shapes=extra)
 
 
 EXAMPLES = (
     _example("actor_critic", ["(b, ...)"], ["(_, 4*b, 4*b, _)"]),
-    # The first two variants give ids and lengths different batch sizes, so JAX cannot trace
-    # them. They stay because scripts select them by name.
-    _example("bilstm", ["(b, _)", "(_,)"], ["(_, _)", "(b,)"], ["(b, t)", "(b,)"]),
+    # The extra variants give ids and lengths different batch sizes, so JAX cannot trace them.
+    # They show what a `model_error` looks like.
+    _example("bilstm", ["(b, t)", "(b,)"], extra=[["(b, _)", "(_,)"], ["(_, _)", "(b,)"]]),
     _example("cnn", ["(b, ...)"], ["(_, b, b, _)"]),
     _example("gnn"),
     _example("gnn_conv"),

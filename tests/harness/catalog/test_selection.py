@@ -29,7 +29,7 @@ def test_rows_are_selected_by_name_glob_and_prefix(patterns, prefix, rows):
 
 
 def test_an_exact_name_wins_over_a_glob_and_over_its_commas():
-    catalog = Catalog([ExampleEntry(n, (n,), True) for n in ("a*", "ab", "x,y")], {}, {})
+    catalog = Catalog([ExampleEntry(n, (n,), (n,)) for n in ("a*", "ab", "x,y")], {}, {})
     assert select_rows(catalog, ["a*", "x,y"]) == ["a*", "x,y"]
 
 

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from jaxcross.harness import zoo
+from jaxcross.harness.catalog.entries import built_in_catalog
+from jaxcross.harness.catalog.selection import select_rows
 from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.zoo import linen
 from jaxcross.harness.zoo.linen import lm1b, seq2seq_lstm
@@ -49,6 +51,13 @@ def test_the_rows_have_the_names_that_scripts_use():
     expected += [f"flax/{name}_{spec}" for name, specs in variants.items() for spec in specs]
     assert len(expected) == 29
     assert sorted(row.name for e in linen.EXAMPLES for row in e.rows()) == sorted(expected)
+
+
+def test_the_rows_that_cannot_be_traced_run_only_when_selected():
+    catalog = built_in_catalog(versions=False)
+    default = select_rows(catalog, None)
+    assert set(select_rows(catalog, ["flax/*"])) - set(default) == CONTRADICTORY
+    assert list(catalog.sources[0].rows) == default
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
