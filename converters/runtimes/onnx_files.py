@@ -71,24 +71,35 @@ def left_to_cpu(models: Sequence[Any], log: Iterable[str]) -> tuple[float | None
     """
     nodes = {node.name: node for model in models for node in nodes_of(model.graph) if node.name}
     of_sizes = {name for model in models for name in _of_sizes(model.graph)}
-    on_gpu, on_cpu, provider = 0, list[FileOp](), ""
+    on_gpu, listed = _read_placements(log, [(node.op_type, name) for name, node in nodes.items()])
+    on_cpu = [_op(kind, nodes.get(name)) for kind, name in listed if name not in of_sizes]
+    return (None if on_gpu is None else on_gpu / max(1, on_gpu + len(on_cpu))), on_cpu
+
+
+def _read_placements(
+    log: Iterable[str], all_nodes: Sequence[tuple[str, str]]
+) -> tuple[int | None, list[tuple[str, str]]]:
+    """The count of nodes on the GPU, if the log gives it, and the kind and name of the others."""
+    on_gpu, on_cpu, provider = 0, list[tuple[str, str]](), ""
     for line in log:
         if found := re.search(r"(All nodes|Node\(s\)) placed on \[(\w+)\].*: (\d+)", line):
             provider = found[2]
-            on_gpu += 0 if provider.startswith("CPU") else int(found[3])
-            if provider.startswith("CPU") and found[1] == "All nodes":
-                on_cpu += [_op(x.op_type, x) for x in nodes.values() if x.name not in of_sizes]
+            if not provider.startswith("CPU"):
+                on_gpu += int(found[3])
+            elif found[1] == "All nodes":
+                on_cpu += all_nodes
         elif provider.startswith("CPU") and (found := re.search(r"\]   (\w+) \((.*)\)", line)):
-            on_cpu += [] if found[2] in of_sizes else [_op(found[1], nodes.get(found[2]))]
-    return (on_gpu / max(1, on_gpu + len(on_cpu)) if provider else None), on_cpu
+            on_cpu.append((found[1], found[2]))
+    return (on_gpu if provider else None), on_cpu
 
 
 def _op(kind: str, node: Any) -> FileOp:
-    """The runtime's own fused nodes are not in the file."""
+    """Describes a node. `node` is None for one that the runtime fused, which no file has."""
     return FileOp(kind, node.doc_string, node.name.rpartition("/")[0]) if node else FileOp(kind)
 
 
 def _of_sizes(graph: Any) -> Iterator[str]:
+    """The names of the nodes that only compute sizes."""
     known, sizes = {x.name for x in graph.initializer}, set[str]()
     for node in nodes_of(graph):
         given = set(node.input) - known

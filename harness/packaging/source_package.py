@@ -52,7 +52,7 @@ class SourceSpec:
 
 
 @dataclass(frozen=True)
-class Contents:
+class SourceContents:
     """What a source package takes from the user.
 
     Attributes:
@@ -68,7 +68,7 @@ class Contents:
     libraries: set[str]
 
 
-def write_source_package(spec: SourceSpec, destination: Path) -> Contents:
+def write_source_package(spec: SourceSpec, destination: Path) -> SourceContents:
     """Writes the package, in place of an earlier one."""
     contents = collect(spec)
     stores = (storage.library_for(flag.partition("=")[2]) for flag in contents.outside)
@@ -101,7 +101,7 @@ def write_source_package(spec: SourceSpec, destination: Path) -> Contents:
     return contents
 
 
-def collect(spec: SourceSpec) -> Contents:
+def collect(spec: SourceSpec) -> SourceContents:
     """Gathers the user's files and applies `--replace`. Writes nothing."""
     found = [find_sources(file.path) for file in spec.harness_files]
     roots = list(dict.fromkeys(sources.root for sources in found)) or [Path.cwd()]
@@ -121,7 +121,7 @@ def collect(spec: SourceSpec) -> Contents:
     all_flags = [*harness_flags, *flags]
     _check_usable(code, texts, all_flags)
     libraries = {name for sources in found for name in sources.libraries}
-    return Contents(texts, data, all_flags, [flags[index] for index in outside], libraries)
+    return SourceContents(texts, data, all_flags, [flags[index] for index in outside], libraries)
 
 
 def _texts_and_data(
