@@ -35,7 +35,7 @@ class SessionService:
         """Carries out one command."""
         command, number = request["command"], request.get("id", 0)
         if command == "start":
-            self._loader.import_runtime(Settings(**request["settings"]))
+            importlib.import_module(request["settings"]["pinned_module"])
         elif command == "load":
             settings = Settings(**request["settings"])
             self._sessions[number] = self._loader.load(Path(request["folder"]), settings)

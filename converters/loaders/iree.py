@@ -12,13 +12,6 @@ MODEL_FILE = "model.vmfb"
 REQUIREMENTS = {"iree-base-runtime": "=="}
 
 
-def import_runtime(settings: Settings) -> Any:
-    """Imports IREE's runtime."""
-    from iree import runtime
-
-    return runtime
-
-
 def load(folder: Path, settings: Settings) -> FileSession:
     """Opens model.vmfb."""
     return IreeSession(folder, settings)
@@ -28,8 +21,9 @@ class IreeSession(FileSession):
     """The module's `main` is the one entry point."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
+        from iree import runtime
+
         super().__init__(folder)
-        runtime = import_runtime(settings)
         if settings.threads:  # The driver reads this flag when it is first used, once in a process.
             runtime.flags.parse_flags(f"--task_topology_group_count={settings.threads}")
         config = runtime.Config("local-sync" if settings.threads == 1 else "local-task")

@@ -14,13 +14,9 @@ from .session import Facts, FileSession, Settings
 
 MODEL_FILE = "model.tflite"
 REQUIREMENTS = {"ai-edge-litert": ">="}
+_INTERPRETER = "ai_edge_litert.interpreter"
 # Copying a smaller state costs little, and the interpreter takes more models and prints less.
 MIN_BUFFERED_BYTES = 2**20
-
-
-def import_runtime(settings: Settings) -> Any:
-    """Imports the module of the `Interpreter`."""
-    return importlib.import_module(f"{settings.pinned_module or 'ai_edge_litert'}.interpreter")
 
 
 def load(folder: Path, settings: Settings) -> FileSession:
@@ -65,7 +61,7 @@ class LiteRtSession(FileSession):
         return Facts("XNNPACK", delegated=_delegated_share(interpreter))
 
     def _new_interpreter(self) -> Any:
-        module = import_runtime(self._settings)
+        module = importlib.import_module(self._settings.pinned_module or _INTERPRETER)
         return module.Interpreter(self._path, num_threads=self._settings.threads)
 
     def _tensor_names(self, entry: str) -> tuple[Sequence[str], Sequence[str]]:

@@ -14,13 +14,6 @@ MODEL_FILE = "model.tflite"
 REQUIREMENTS = {"ai-edge-litert": ">="}
 
 
-def import_runtime(settings: Settings) -> Any:
-    """Imports the module of the `CompiledModel`."""
-    from ai_edge_litert import compiled_model
-
-    return compiled_model
-
-
 def load(folder: Path, settings: Settings) -> FileSession:
     """Opens model.tflite, whose signatures are the entry points."""
     return GpuDelegateSession(folder, settings)
@@ -30,8 +23,9 @@ class GpuDelegateSession(FileSession):
     """The delegate has no dynamic sizes, so each tensor keeps one buffer."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
+        from ai_edge_litert import compiled_model as api
+
         super().__init__(folder)
-        api = import_runtime(settings)
         options = api.Options(
             api.HardwareAccelerator.GPU | api.HardwareAccelerator.CPU,
             api.CpuOptions(num_threads=settings.threads or 1),

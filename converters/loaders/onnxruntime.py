@@ -13,14 +13,6 @@ MODEL_FILE = "model.onnx"
 REQUIREMENTS = {"onnxruntime": ">="}
 
 
-def import_runtime(settings: Settings) -> Any:
-    """Imports ONNX Runtime, with its telemetry off."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return onnxruntime
-
-
 def load(folder: Path, settings: Settings) -> FileSession:
     """Opens model.onnx, or the graph of each entry point."""
     return OnnxRuntimeSession(folder, settings)
@@ -77,7 +69,9 @@ class OnnxRuntimeSession(FileSession):
 
 
 def _open(path: Path, settings: Settings) -> Any:
-    onnxruntime = import_runtime(settings)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads or 0
     options.log_severity_level = 4  # Errors are raised too.

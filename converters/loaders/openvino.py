@@ -14,14 +14,6 @@ REQUIREMENTS = {"openvino": ">="}
 _IR_FILE = "model.xml"
 
 
-def import_runtime(settings: Settings) -> Any:
-    """Imports OpenVINO, with its telemetry off."""
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-    import openvino
-
-    return openvino
-
-
 def load(folder: Path, settings: Settings) -> FileSession:
     """Opens model.onnx or model.xml, or the ONNX graph of each entry point."""
     return OpenVinoSession(folder, settings)
@@ -31,13 +23,15 @@ class OpenVinoSession(FileSession):
     """Holds an inference request for each entry point."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
+        os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+        import openvino
+
         super().__init__(folder)
-        core = import_runtime(settings).Core()
         # Left to itself, OpenVINO computes in bfloat16 or float16 on the CPUs that have them.
         config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": settings.threads or 0}
         plain = MODEL_FILE if (folder / MODEL_FILE).exists() else _IR_FILE
         self._requests = {
-            name: core.compile_model(folder / file, "CPU", config).create_infer_request()
+            name: openvino.Core().compile_model(folder / file, "CPU", config).create_infer_request()
             for name, file in self.layout.files(plain, "{}.onnx").items()
         }
 

@@ -25,7 +25,7 @@ class Settings:
             order. Other projects' converters reorder tensors, and drop unused inputs.
         float16: Whether a GPU computes in 16 bits.
         backend: The back end of TensorFlow.js in Node.
-        pinned_module: The runtime's module, if that is a chosen older release.
+        pinned_module: The module to import, if the runtime is a chosen older release.
     """
 
     threads: int | None = None
@@ -160,9 +160,6 @@ class Loader(Protocol):
     __file__: str | None
     MODEL_FILE: str
     REQUIREMENTS: dict[str, str]
-
-    def import_runtime(self, settings: Settings) -> Any:
-        """Imports the runtime's library, with its telemetry off."""
 
     def load(self, folder: Path, settings: Settings) -> FileSession:
         """Opens an artifact's folder, with state or without."""

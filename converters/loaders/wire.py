@@ -10,13 +10,13 @@ import struct
 from collections.abc import Sequence
 from typing import IO, Any
 
-import numpy as np
-
 _LENGTH = struct.Struct("<I")
 
 
 def send(stream: IO[bytes], header: dict[str, Any], tensors: Sequence[Any]) -> None:
     """Writes a message."""
+    import numpy as np
+
     arrays = [np.asarray(x) for x in tensors]
     listed = [{"dtype": x.dtype.name, "shape": x.shape, "bytes": x.nbytes} for x in arrays]
     text = json.dumps({**header, "tensors": listed}).encode()
@@ -27,6 +27,7 @@ def send(stream: IO[bytes], header: dict[str, Any], tensors: Sequence[Any]) -> N
 
 def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
     """Reads a message, or raises EOFError."""
+    import numpy as np
 
     def read(count: int) -> bytes:
         data = stream.read(count)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from jaxcross.converters.messages import few
+from jaxcross.converters.runtimes.remote.server import RemoteError
 
 
 def onnxruntime_cause(error: BaseException) -> str | None:
@@ -53,6 +54,4 @@ def openvino_cause(error: BaseException) -> str | None:
 
 def remote_cause(error: BaseException) -> str | None:
     """The first lines of any error that a runtime in another process sent."""
-    from jaxcross.converters.runtimes.remote.server import RemoteError
-
     return few(str(error).splitlines()) if isinstance(error, RemoteError) else None

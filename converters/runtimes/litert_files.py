@@ -26,13 +26,21 @@ def where(folder: Path, facts: Facts) -> Where:
 
 def script_entries(folder: Path) -> dict[str, Any]:
     """For `web/litert.js`: the file, and the names of each signature's tensors."""
-    listed = signatures(opened(folder / MODEL_FILE))
-    return {name: {"file": MODEL_FILE, **names} for name, names in listed.items()}
+    model = opened(folder / MODEL_FILE)
+    return {
+        each.SignatureKey().decode(): {
+            "file": MODEL_FILE,
+            "inputs": [each.Inputs(i).Name().decode() for i in range(each.InputsLength())],
+            "outputs": [each.Outputs(i).Name().decode() for i in range(each.OutputsLength())],
+        }
+        for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    }
 
 
 def refuse_flex(folder: Path) -> None:
     """Raises `NoRuntimeError` if the file needs the Flex delegate."""
-    if ops := flex_ops(opened(folder / MODEL_FILE)):
+    codes = (code.CustomCode() or b"" for code in _codes(opened(folder / MODEL_FILE)))
+    if ops := sorted({code[4:].decode() for code in codes if code.startswith(b"Flex")}):
         raise NoRuntimeError(
             "The model needs the Flex delegate, which ai-edge-litert does not have, for: "
             + ", ".join(ops)
@@ -45,23 +53,6 @@ def opened(path: Path) -> Any:
 
     with path.open("rb") as file:
         return schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def signatures(model: Any) -> dict[str, dict[str, list[str]]]:
-    """The names of each signature's `inputs` and `outputs`, in the file's order."""
-    return {
-        each.SignatureKey().decode(): {
-            "inputs": [each.Inputs(i).Name().decode() for i in range(each.InputsLength())],
-            "outputs": [each.Outputs(i).Name().decode() for i in range(each.OutputsLength())],
-        }
-        for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
-    }
-
-
-def flex_ops(model: Any) -> list[str]:
-    """The TensorFlow ops that a model leaves to the Flex delegate."""
-    codes = (code.CustomCode() for code in _codes(model))
-    return sorted({code[4:].decode() for code in codes if code and code.startswith(b"Flex")})
 
 
 def oldest_runtime(model: Any) -> str:

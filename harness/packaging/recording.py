@@ -47,35 +47,25 @@ def write_trials(spec: PackageSpec, folder: Path) -> None:
 def _write_call(
     spec: PackageSpec, call: Expectation, dtypes: Dtypes, folder: Path, number: int
 ) -> dict[str, Any]:
-    """Writes each array in the dtype that carries it, which every language can read."""
-    grids = {}
-    if isinstance(spec.template, ScriptLoader):  # JavaScript takes and gives the file's tensors.
+    """Writes a call's arrays, as the package takes and gives them."""
+    inputs, outputs, grids = call.inputs, call.outputs, {}
+    if isinstance(spec.template, ScriptLoader):  # JavaScript has the file's own tensors.
         # An output of integer levels is compared with JAX's floats.
         of_outputs = replace(dtypes, first_inputs=dtypes.first_outputs, input_grids=())
-        stored = dtypes.carry(call.inputs), of_outputs.carry(call.outputs)
+        inputs, outputs = dtypes.carry(inputs), of_outputs.carry(outputs)
         grids = {index: {"grid": grid} for index, *grid, _ in dtypes.output_grids}
-    else:
-        stored = [_cast(x, dtypes) for x in call.inputs], [_cast(y, dtypes) for y in call.outputs]
 
-    def write(side: str, index: int, real: Array, array: Array) -> dict[str, Any]:
-        name = f"{number}-{side}_{index}.bin"
+    def write(name: str, array: Array) -> dict[str, Any]:
         (folder / name).write_bytes(array.tobytes())
-        described = {"shape": array.shape, "dtype": array.dtype.name, "real_dtype": real.dtype.name}
-        return {"file": name, **described}
+        return {"file": name, "shape": array.shape, "dtype": array.dtype.name}
 
     return {
-        "inputs": [write("input", i, call.inputs[i], x) for i, x in enumerate(stored[0])],
+        "inputs": [write(f"{number}-input_{i}.bin", x) for i, x in enumerate(inputs)],
         "outputs": [
-            write("output", i, call.outputs[i], y) | _criterion(spec, call, i) | grids.get(i, {})
-            for i, y in enumerate(stored[1])
+            write(f"{number}-output_{i}.bin", y) | _criterion(spec, call, i) | grids.get(i, {})
+            for i, y in enumerate(outputs)
         ],
     }
-
-
-def _cast(array: Array, dtypes: Dtypes) -> Array:
-    """The array in its carrier, with its shape kept."""
-    carrier = None if array.dtype.kind == "c" else dtypes.carriers.get(array.dtype.name)
-    return array.astype(carrier or array.dtype)
 
 
 def _criterion(spec: PackageSpec, call: Expectation, output: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import jax
 
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
-from jaxcross.converters.stateful import PLAIN, KnowsState
+from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.packaging.package import write_package
 from jaxcross.harness.packaging.size_checks import size_checks
 from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
@@ -54,7 +54,7 @@ def package_cell(
         _runs(row, accuracy.min_snr_db is not None),
         has_state=not row.model.is_plain,
         accuracy=accuracy,
-        constraints=row.program.entries[PLAIN].constraints if row.model.is_plain else (),
+        constraints=[x for entry in row.program.entries.values() for x in entry.constraints],
         checkpoint=checkpoint,
         versions=versions,
         notes=tuple(filter(None, (loader_note, *lossy_lines(cell), *cell.notes))),

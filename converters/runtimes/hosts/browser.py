@@ -6,17 +6,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jaxcross.converters.loaders.session import Facts, FileSession, Settings
 from jaxcross.converters.runtimes import litert_files, onnx_files, tfjs_files
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
 from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.remote.server import Server
 from jaxcross.converters.runtimes.web import servers
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
 
 
 class _WebLibrary(NamedTuple):

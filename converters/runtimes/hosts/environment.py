@@ -9,16 +9,14 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
 from jaxcross.converters.cache_folder import default_cache_dir, install_once
 from jaxcross.converters.loaders.session import Loader, Settings
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
+from jaxcross.converters.runtimes.remote.server import Server, warm
 
 _FOLDER = "runtimes"
 _OLDEST_PYTHON = (3, 9)
@@ -29,22 +27,19 @@ class PinnedRelease:
     """One release of a runtime, and the environment that uv makes for it.
 
     Attributes:
+        module: What the loader imports.
         old_numpy: Whether the release was built against NumPy 1, and does not say so.
     """
 
     distribution: str
     version: str
+    module: str
     old_numpy: bool
 
     @property
     def title(self) -> str:
         """Such as `onnxruntime 1.17.3`."""
         return f"{self.distribution} {self.version}"
-
-    @property
-    def module(self) -> str:
-        """The name to import."""
-        return self.distribution.replace("-", "_")
 
     @property
     def requirements(self) -> list[str]:
@@ -92,13 +87,14 @@ class PinnedRelease:
 
 def onnxruntime_release(version: str) -> PinnedRelease:
     """The release of ONNX Runtime with that version."""
-    return PinnedRelease("onnxruntime", version, _numbers(version) < (1, 19))
+    return PinnedRelease("onnxruntime", version, "onnxruntime", _numbers(version) < (1, 19))
 
 
 def litert_release(version: str) -> PinnedRelease:
     """The release of tflite-runtime from 2.7 to 2.14, and otherwise of ai-edge-litert."""
-    is_tflite = (2, 7) <= _numbers(version) < (2, 15)
-    return PinnedRelease("tflite-runtime" if is_tflite else "ai-edge-litert", version, is_tflite)
+    if (2, 7) <= _numbers(version) < (2, 15):
+        return PinnedRelease("tflite-runtime", version, "tflite_runtime.interpreter", True)
+    return PinnedRelease("ai-edge-litert", version, "ai_edge_litert.interpreter", False)
 
 
 @dataclass(frozen=True)
@@ -109,8 +105,6 @@ class InEnvironment(RemoteHost):
     release: PinnedRelease
 
     def server(self) -> Server:
-        from jaxcross.converters.runtimes.remote.server import warm
-
         def launch() -> Server:
             env = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
             return python_server(self.release.title, self.release.python(), env, self.loader)

@@ -12,17 +12,15 @@ import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.loaders import litert, litert_gpu
 from jaxcross.converters.loaders.session import Facts, FileSession, Settings
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
+from jaxcross.converters.runtimes.remote.server import RemoteError, Server, warm
+from jaxcross.converters.runtimes.remote.session import RemoteSession
 from jaxcross.converters.runtimes.web.servers import chromium
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
 
 _DRIVER = "vk_swiftshader_icd.json"
 
@@ -71,9 +69,6 @@ def _find_adapter(probe: Callable[[Path], None]) -> _GpuAdapter:
     """Runs the probe with the machine's own drivers, and if that fails with SwiftShader."""
     import numpy as np
 
-    from jaxcross.converters.runtimes.remote.server import RemoteError
-    from jaxcross.converters.runtimes.remote.session import RemoteSession
-
     settings = dataclasses.asdict(Settings(float16=True))
     with tempfile.TemporaryDirectory() as folder:
         probe(Path(folder))
@@ -94,7 +89,6 @@ def _find_adapter(probe: Callable[[Path], None]) -> _GpuAdapter:
 
 def _server(software: bool) -> Server:
     """The warm process that has the machine's own drivers, or SwiftShader alone."""
-    from jaxcross.converters.runtimes.remote.server import warm
 
     def launch() -> Server:
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxcross.converters.loaders.session import Settings
 from jaxcross.converters.runtimes import tfjs_files
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
 from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.remote.server import Server
+from jaxcross.converters.runtimes.remote.session import NodeSession, RemoteSession
 from jaxcross.converters.runtimes.web import servers
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
-    from jaxcross.converters.runtimes.remote.session import RemoteSession
 
 
 @dataclass(frozen=True)
@@ -31,10 +29,8 @@ class InNode(RemoteHost):
         return {"backend": "cpu" if settings.backend == "cpu" else "wasm"}
 
     def open(self, folder: Path, settings: Settings) -> RemoteSession:
-        from jaxcross.converters.runtimes.remote.session import NodeSession
-
-        told, entries = self.server_settings(settings), tfjs_files.script_entries(folder)
-        return NodeSession(folder, self.server, told, entries, settings.backend == "auto")
+        backend = self.server_settings(settings)["backend"]
+        return NodeSession(folder, self.server, backend, may_fall_back=settings.backend == "auto")
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
         backend, packages = self.server_settings(settings)["backend"], servers.NODE_PACKAGES

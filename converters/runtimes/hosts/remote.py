@@ -6,16 +6,14 @@ import abc
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxcross.converters import loaders
 from jaxcross.converters.backends import NO_TELEMETRY, UnavailableError
 from jaxcross.converters.loaders.session import Loader, Settings
 from jaxcross.converters.runtimes.hosts.host import Host
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
-    from jaxcross.converters.runtimes.remote.session import RemoteSession
+from jaxcross.converters.runtimes.remote.server import RemoteError, Server
+from jaxcross.converters.runtimes.remote.session import RemoteSession
 
 
 class RemoteHost(Host):
@@ -41,8 +39,6 @@ class RemoteHost(Host):
         self.server()
 
     def start(self, settings: Settings) -> str:
-        from jaxcross.converters.runtimes.remote.server import RemoteError
-
         try:
             reply, _ = self.server().request("start", settings=self.server_settings(settings))
         except RemoteError as error:
@@ -52,15 +48,11 @@ class RemoteHost(Host):
         return str(reply.get("adapter", ""))
 
     def open(self, folder: Path, settings: Settings) -> RemoteSession:
-        from jaxcross.converters.runtimes.remote.session import RemoteSession
-
         told = self.server_settings(settings)
         return RemoteSession(folder, self.server, told, self.entries(folder))
 
 
 def python_server(title: str, python: str | Path, env: Mapping[str, str], loader: Loader) -> Server:
     """Launches `python -m loaders` in that Python, which need not have jaxcross."""
-    from jaxcross.converters.runtimes.remote.server import Server
-
     command = [python, "-sBm", "loaders", loader.__name__.rpartition(".")[2]]
     return Server(title, command, {**env, **NO_TELEMETRY}, cwd=Path(loaders.__file__).parents[1])

@@ -12,8 +12,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.loaders import wire
 
@@ -87,6 +85,8 @@ class Server:
 
     def stop(self) -> None:
         """Ends the process, with those that it started."""
+        import psutil
+
         with contextlib.suppress(psutil.Error):
             for child in psutil.Process(self.process.pid).children(True) if self.alive else ():
                 with contextlib.suppress(psutil.Error):

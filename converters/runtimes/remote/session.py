@@ -12,6 +12,7 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.loaders.session import Facts, FileSession
 from jaxcross.converters.messages import few
+from jaxcross.converters.runtimes import tfjs_files
 from jaxcross.converters.runtimes.remote.server import RemoteError, Server
 
 _ids = itertools.count()
@@ -40,8 +41,7 @@ class RemoteSession(FileSession):
         outputs, (self.own_seconds,) = self._run(entry, tensors, 1)
         return outputs
 
-    def step(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
-        return self.execute(entry, tensors)
+    step = execute
 
     def time_calls(self, inputs: Arrays, count: int) -> list[float]:
         """The seconds that each of `count` calls of a plain model takes, without the transport."""
@@ -95,17 +95,12 @@ class NodeSession(RemoteSession):
     """TensorFlow.js in Node, which may move to the cpu back end if wasm fails."""
 
     def __init__(
-        self,
-        folder: Path,
-        server: Callable[[], Server],
-        settings: Mapping[str, Any],
-        entries: Mapping[str, Any],
-        may_fall_back: bool,
+        self, folder: Path, server: Callable[[], Server], backend: str, may_fall_back: bool
     ) -> None:
-        super().__init__(folder, server, settings, entries)
-        self.note = f"Ran on the {settings['backend']} back end."
+        super().__init__(folder, server, {"backend": backend}, tfjs_files.script_entries(folder))
+        self.note = f"Ran on the {backend} back end."
         # One back end must run every trial, so only an entry point's first call may change it.
-        self._may_fall_back = set(entries if may_fall_back else ())
+        self._may_fall_back = set(self.layout.entries if may_fall_back else ())
 
     def _run(self, entry: str, tensors: list[Any], count: int) -> tuple[Arrays, list[float]]:
         if entry not in self._may_fall_back:

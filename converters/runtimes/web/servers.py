@@ -6,13 +6,10 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.runtimes.remote.npm import NpmPackages
-
-if TYPE_CHECKING:
-    from jaxcross.converters.runtimes.remote.server import Server
+from jaxcross.converters.runtimes.remote.server import Server, warm
 
 FOLDER = Path(__file__).parent
 NODE_PACKAGES = NpmPackages(FOLDER / "tfjs", "TensorFlow.js", "90 MB", 18)
@@ -59,15 +56,12 @@ def import_map(modules: str, *libraries: str) -> dict[str, dict[str, str]]:
 
 def node() -> Server:
     """The warm Node process."""
-    from jaxcross.converters.runtimes.remote.server import Server, warm
-
     script = FOLDER / "node_server.js"
     return warm(script, lambda: Server("Node", ["node", script, NODE_PACKAGES.installed()]))
 
 
 def browser() -> Server:
     """The warm process that drives the browser."""
-    from jaxcross.converters.runtimes.remote.server import Server, warm
 
     def start() -> Server:
         if not program:
