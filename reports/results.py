@@ -400,6 +400,7 @@ class CellResult:
         metric: The model's own, where that decided a lossy cell.
         worst_elements: Of a mismatch, in the trial and the output that its message names.
         fault: Where a failed cell went wrong, if it is known. The message holds its words.
+        exit_code: How the worker of a `crash` ended, if it is known. It is negative for a signal.
     """
 
     example: str
@@ -424,6 +425,7 @@ class CellResult:
     placement: Placement | None = None
     worst_elements: tuple[Element, ...] = ()
     fault: Fault | None = None
+    exit_code: int | None = None
 
     @property
     def cause(self) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+import pickle
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -120,8 +120,10 @@ def export(
     values = {setting.key: option_value(setting, plan.column.options) for setting in settings}
     with location_of(data, "data") as location:
         if not check:
+            from jaxcross.harness.tasks.unchecked import convert_unchecked
+
             with scratch_folder() as folder:
-                cell = _convert(harness, row, name, values, location, folder)
+                cell = convert_unchecked(harness, row, name, values, location, folder / NAME)
                 return plan.deliver(cell, folder / NAME)
         config = Config(
             examples=(row.name,),
@@ -136,14 +138,16 @@ def export(
         )
         with open_callers_run(config, NAME, harness, variants, {}) as run:
             run.execute()
-            if run.results().cells[0].status is Status.CONVERT_ERROR:
-                _convert(harness, row, name, values, location, run.folder)
             return _deliver_checked(plan, run, fail_on_caveat)
 
 
 def _deliver_checked(plan: Export, run: MatrixRun, fail_on_caveat: bool) -> CellResult:
     """Writes the file of a run's one cell, or raises why it must not ship."""
     (cell,) = run.ledger.cells.values()
+    if pickled := run.ledger.errors.get((cell.example, cell.converter)):
+        error = pickle.loads(pickled)
+        error.add_note(f"In the worker that converted the model:\n{cell.traceback}")
+        raise error
     if cell.status is not Status.PASS or not cell.artifact or (fail_on_caveat and cell.caveats):
         raise ExportError(replace(cell, artifact=None, log=None))
     if cell.caveats:
@@ -197,17 +201,3 @@ def _harness(
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(inputs)):
         raise UsageError("export draws its trials near the example inputs, so give real arrays.")
     return replace(ModelHarness.from_function(model, inputs), **given)
-
-
-def _convert(
-    harness: Harness,
-    row: Row,
-    column: str,
-    settings: dict[str, Any],
-    data: str | None,
-    scratch: Path,
-) -> CellResult:
-    """Converts in this process. A quantiser is calibrated as it is in a run."""
-    from jaxcross.harness.tasks.unchecked import convert_unchecked
-
-    return convert_unchecked(harness, row, column, settings, data, scratch / NAME)

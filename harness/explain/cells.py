@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxcross.converters.quantising.recipe import Recipes
-from jaxcross.harness.explain import caveats, deferred
+from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.search.causes import CauseSearch
 from jaxcross.harness.explain.search.findings import FindingWriter
 from jaxcross.harness.explain.search.runner import PieceRunner
 from jaxcross.harness.explain.search.symptoms import Symptom
-from jaxcross.harness.matrix.jobs import model_limit
+from jaxcross.harness.matrix.jobs import jax_job
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
+from jaxcross.harness.workers.scheduling import at_most, outcome_of
 from jaxcross.reports.files import slug
-from jaxcross.reports.results import CaveatKind, CellResult, Finding, Status
+from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Finding, Status
 
 # The other caveats say all that there is to say.
 _EXPLAINED = (CaveatKind.PROBE, CaveatKind.WEIGHTS, CaveatKind.BRANCH)
@@ -33,63 +33,96 @@ _BY_METRIC = "No one operation is at fault. `jaxcross search` ranks the layers b
 
 def explain_failures(run: MatrixRun, budget: float) -> None:
     """Gives each NO and each caveat of an executed run its findings. A search has `budget` s."""
-    ledger, suspects = run.ledger, dict[Symptom, set[str]]()
     failed = [
         (row, column, cell)
+        for column in sorted(run.plan.columns, key=lambda column: column.lane)  # Fewer new workers.
         for row in run.plan.rows
-        for column in run.plan.columns
-        if (cell := ledger.cells.get((row.name, column.name)))
+        if (cell := run.ledger.cells.get((row.name, column.name)))
         and (cell.status.blames_converter or any(c.kind in _EXPLAINED for c in cell.caveats))
     ]
     if not failed:
         return
-    failed.sort(key=lambda each: each[1].lane)  # A change of lane starts new workers.
-    ledger.progress.begin("Explaining", len(failed))
-    for row in dict.fromkeys(row for row, _, cell in failed if cell.cached or run.config.scheduler):
-        task, log = deferred.prepare(row), run.folder / "prepare.log"
-        run.pool.call(task, log, model_limit(run.config), run.plan.columns[0].warmups[:1])
+    run.ledger.progress.begin("Explaining", len(failed))
+    explainer = _Explainer(run, budget)
+    unprepared = [row for row, _, cell in failed if cell.cached or run.config.scheduler]
 
-    calls: dict[tuple[str, str], list[RowSpec]] = {}
-    for row, column, cell in failed:
-        if cell.status.blames_converter and not cell.error_grows:
-            narrow = deferred.calls_of(row, cell.fault)
-            log, limit = run.folder / "prepare.log", model_limit(run.config)
-            outcome = run.pool.call(narrow, log, limit, column.warmups[:1])
-            calls[row.name, column.name] = outcome.value if isinstance(outcome, Done) else []
+    async def explain_all() -> None:
+        for row in dict.fromkeys(unprepared):  # One by one, since rows share their model.
+            await outcome_of(jax_job(run.config, deferred.prepare(row), explainer.log))
+        # No more than there are workers, so that no search spends its budget waiting.
+        await at_most(run.pool.size, (explainer.explain(*each) for each in failed))
 
-    async def hunt(row: RowSpec, column: Column, cell: CellResult, kind: str) -> Sequence[Finding]:
+    scheduling.run(run.pool, explain_all())
+
+
+@dataclass(frozen=True)
+class _Explainer:
+    """What the searches of one run share. See `CauseSearch` for `suspects`."""
+
+    run: MatrixRun
+    budget: float
+    suspects: dict[Symptom, set[str]] = field(default_factory=dict)
+
+    @property
+    def log(self) -> Path:
+        return self.run.folder / "prepare.log"
+
+    async def explain(self, row: RowSpec, column: Column, cell: CellResult) -> None:
+        """Adds a cell's findings to the ledger."""
+        findings = [] if cell.caveats else await self._of_failure(row, column, cell)
+        for caveat in cell.caveats:
+            findings += await self._of_caveat(row, column, cell, caveat)
+        self.run.ledger.update(replace(cell, findings=tuple(findings)))
+
+    async def _of_failure(self, row: RowSpec, column: Column, cell: CellResult) -> list[Finding]:
+        if cell.metric and cell.status is Status.MISMATCH:
+            return [Finding(_BY_METRIC)]
+        if cell.error_grows:
+            return [Finding(_ACROSS_CALLS)]
+        task = deferred.calls_of(row, cell.fault)
+        calls = await outcome_of(jax_job(self.run.config, task, self.log))
+        if not isinstance(calls, Done):
+            return [Finding(f"The search could not start. {calls.message}")]
+        findings: list[Finding] = []
+        for call in calls.value:
+            findings = await self._search(call, column, cell, "")
+            if any(finding.culprits for finding in findings):
+                break
+        return findings
+
+    async def _of_caveat(
+        self, row: RowSpec, column: Column, cell: CellResult, caveat: Caveat
+    ) -> list[Finding]:
+        """Searches on just the inputs, and with the weights, that made the cell differ."""
+        if caveat.kind == CaveatKind.BRANCH:
+            return [Finding(f"Nothing is known to be wrong. {caveat.message}", caveat.places)]
+        if caveat.kind not in _EXPLAINED:
+            return []
+        entry, call = (caveat.fault.entry, caveat.fault.call) if caveat.fault else ("", "")
+        generic = caveat.kind == CaveatKind.WEIGHTS
+        focused = replace(row, generic=generic, entry=entry, focus=call or None)
+        cell = replace(cell, message=caveat.message, fault=caveat.fault)
+        opening = f"{'With generic weights: ' if generic else ''}In {call or 'a probe'}: "
+        findings = await self._search(focused, column, cell, f"-{slug(caveat.kind)}")
+        return [replace(finding, summary=opening + finding.summary) for finding in findings]
+
+    async def _search(
+        self, row: RowSpec, column: Column, cell: CellResult, suffix: str
+    ) -> list[Finding]:
+        """Runs one search. `suffix` ends the name of its reproducers' folder."""
+        ledger = self.run.ledger
+
         def say(text: str) -> None:
             ledger.progress.say(f"  {cell.example} with {cell.converter}: {text}")
 
-        folder = Path(tempfile.mkdtemp(prefix="explain-", dir=run.folder))
-        spec = CellSpec(row, column.spec, folder, run.config.timeout)
-        runner = PieceRunner(spec, column, budget, cell.status is Status.TIMEOUT, say)
-        name = f"repro/{slug(cell.example)}/{slug(cell.converter)}" + (kind and f"-{slug(kind)}")
-        writer = FindingWriter(cell, runner, ledger.files, name)
-        findings = await CauseSearch(cell, runner, writer, suspects).findings()
-        shutil.rmtree(folder, ignore_errors=True)
-        return findings
-
-    async def explain(row: RowSpec, column: Column, cell: CellResult) -> None:
-        if cell.metric and cell.status is Status.MISMATCH:
-            ledger.update(replace(cell, findings=(Finding(_BY_METRIC),)))
-            return
         # A piece of the model lacks the layers that a recipe names.
         options = tuple(item for item in column.spec.options if not isinstance(item[1], Recipes))
         column = replace(column, spec=replace(column.spec, options=options))
-        findings = [Finding(_ACROSS_CALLS)] if cell.error_grows else []
-        for each in calls.get((row.name, column.name), []):
-            if not cell.caveats and not any(finding.culprits for finding in findings):
-                findings = list(await hunt(each, column, cell, ""))
-        for caveat in cell.caveats:
-            if caveat.kind == CaveatKind.BRANCH:
-                findings.append(caveats.untaken(caveat))
-            elif caveat.kind in _EXPLAINED:
-                focused = caveats.focused(row, caveat)
-                found = await hunt(
-                    focused, column, replace(cell, message=caveat.message), caveat.kind
-                )
-                findings += caveats.introduced(focused, found)
-        ledger.update(replace(cell, findings=tuple(findings)))
-
-    scheduling.run(run.pool, scheduling.at_most(run.pool.size, (explain(*each) for each in failed)))
+        folder = Path(tempfile.mkdtemp(prefix="explain-", dir=self.run.folder))
+        spec = CellSpec(row, column.spec, folder, self.run.config.timeout)
+        runner = PieceRunner(spec, column, self.budget, cell.status is Status.TIMEOUT, say)
+        repro = f"repro/{slug(cell.example)}/{slug(cell.converter)}{suffix}"
+        writer = FindingWriter(cell, runner, ledger.files, repro)
+        findings = await CauseSearch(cell, runner, writer, self.suspects).findings()
+        shutil.rmtree(folder, ignore_errors=True)
+        return findings

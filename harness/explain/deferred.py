@@ -27,11 +27,11 @@ def calls_of(row: RowSpec, fault: Fault | None) -> list[RowSpec]:
 
 
 @task
-def record_row(scope: JaxprScope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
+def record_row(scope: JaxprScope, file: Path, first: str, lossy: bool, runs: bool) -> Recording:
     """Records the operations and values of a row's whole program."""
     from jaxcross.harness.explain.tasks import recording
 
-    return recording.record_row(scope, file, message, lossy, runs)
+    return recording.record_row(scope, file, first, lossy, runs)
 
 
 @task

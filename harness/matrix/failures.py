@@ -32,8 +32,8 @@ def _lost_worker(cell: CellSpec, column: Column, failure: Failure) -> CellResult
     """The cell whose worker died, hung or could not start the back end."""
     message = failure.message
     match failure:
-        case Died():
-            status = Status.CRASH
+        case Died(exit_code=code):
+            return CellResult(cell.row.name, column.name, Status.CRASH, message, exit_code=code)
         case TimedOut():
             status = Status.TIMEOUT
         case NotStarted(warmup, cause) if warmup == column.warmups[-1]:

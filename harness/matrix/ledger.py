@@ -34,6 +34,7 @@ class Ledger:
 
     Attributes:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
+        errors: The pickled exception behind each `convert_error` that has one.
         code: For each row, the digests of the user's files that its workers used.
         remote: The first machine of a cluster that cells ran on, if any did.
         mixed: The libraries and the code that were not the same on all of a cluster's machines.
@@ -45,6 +46,7 @@ class Ledger:
         self.files = files
         self.progress = progress
         self.cells: dict[tuple[str, str], CellResult] = {}
+        self.errors: dict[tuple[str, str], bytes] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
         self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
         self.remote: Environment | None = None

@@ -254,6 +254,8 @@ class LocalMatrix:
                 trials=self._ledger.rows[spec.row.name].trials,
             )
             self._cache.put(cell.key, entry)
+        if checked.error:
+            self._ledger.errors[spec.row.name, cell.column.name] = checked.error
         keep = self._keeps_artifacts and any(spec.artifact_dir.glob("*"))
         self._ledger.add(result, log, spec.artifact_dir if keep else None)
         shutil.rmtree(spec.folder, ignore_errors=True)

@@ -25,11 +25,13 @@ class Sample:
 
     Attributes:
         sizes: The value of each symbol.
+        drawn: Whether the trial's inputs are random ones, which are judged more leniently.
     """
 
     label: str
     sizes: Mapping[str, int]
     arrays: Mapping[int, Array]
+    drawn: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class GraphArguments:
     label: str
     sizes: Mapping[str, int]
     arguments: Sequence[Any]
+    drawn: bool = False
 
 
 def record(
@@ -74,7 +77,7 @@ def record(
                 if hasattr(graph.avals[number], "dtype"):
                     kept = varying if graph.origins[number] is Origin.INPUT else fixed
                     kept[number] = np.asarray(to_plain(value))
-            taken.append(Sample(entry.label, entry.sizes, varying))
+            taken.append(Sample(entry.label, entry.sizes, varying, entry.drawn))
             size += sum(array.nbytes for array in varying.values())
             if size > MAX_BYTES:
                 break

@@ -30,7 +30,7 @@ class CauseSearch:
     """Finds the operations at fault in one cell.
 
     Args:
-        cell: The failing cell, or a passing one with the message of the caveat to explain.
+        cell: The failing cell, or a passing one with the message and fault of one of its caveats.
         suspects: The primitives that other cells' failures were traced to. They are only tried
             first, so nothing is blamed here that has not failed here. This search adds its own.
     """
@@ -86,7 +86,7 @@ class CauseSearch:
         task = deferred.record_row(
             JaxprScope(runner.cell.row, view),
             runner.new_file(),
-            cell.message,
+            cell.fault.call if cell.fault else "",
             lossy=column.entry.lossy,
             runs=cell.status is not Status.CONVERT_ERROR,
         )

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Cut, PieceResult, Recording
-from jaxcross.harness.explain.search.symptoms import Symptom, failing_trial
+from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.harness.matrix.plan import Column
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.protocol import Died, Done, NotStarted, Outcome, Task, TimedOut
@@ -86,9 +86,8 @@ class TriedPiece:
     @property
     def sample(self) -> int:
         """The index of the sample that the piece failed on, or else of the first."""
-        labels = self.scope.recording.labels
-        label = failing_trial(self.result, labels)
-        return labels.index(label) if label in labels else 0
+        labels, fault = self.scope.recording.labels, self.result.fault
+        return labels.index(fault.trial) if fault and fault.trial in labels else 0
 
 
 class PieceRunner:
@@ -186,9 +185,11 @@ class PieceRunner:
             case TimedOut() if time.monotonic() >= self._deadline:
                 raise BudgetSpentError
             case TimedOut():
-                result = CellResult("", "", Status.TIMEOUT, outcome.message)
+                result = CellResult("", "", Status.TIMEOUT, outcome.summary)
             case Died():
-                result = CellResult("", "", Status.CRASH, outcome.message)
+                result = CellResult(
+                    "", "", Status.CRASH, outcome.summary, exit_code=outcome.exit_code
+                )
             case _:
                 result = CellResult("", "", Status.MODEL_ERROR, outcome.message)
         return PieceResult(result, traced=outcome.provisional)

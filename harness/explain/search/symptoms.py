@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxcross.reports.results import Accuracy, CellResult, Status
+from jaxcross.reports.results import Accuracy, CellResult, FaultKind, Status
 
 # Stands for an error that no tolerance measures, such as a wrong integer or a NaN.
 UNMEASURED = 1e9
 
-# The harness's own opening words, and what changes when a program is cut: shapes, paths and
-# generated names.
-_INCIDENTAL = re.compile(
-    r"^In (?:trial|probe) \d+(?: \(.*?\))?(?: step \d+)*: |^Loading failed\. "
-    r"|\[[^\[\]]*\]|<[^<>]*>|\([^()]*,[^()]*\)|\S*/\S*|\bARTIFACT\b"
-)
-_MISMATCHES = {
-    "shape": " has shape ",
-    "dtype": " has dtype ",
-    "count": " outputs, and JAX gives ",
-    "type": "not a list of arrays",
-}
+# What changes in a converter's error when a program is cut: shapes, paths and generated names.
+_INCIDENTAL = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\([^()]*,[^()]*\)|\S*/\S*|\bARTIFACT\b")
+_STRUCTURAL = (FaultKind.SHAPE, FaultKind.DTYPE, FaultKind.COUNT, FaultKind.TYPE)
 
 
 @dataclass(frozen=True)
@@ -30,26 +20,28 @@ class Symptom:
     """A failure, less the details that differ between a model and a piece of it.
 
     Attributes:
-        causes: The words of each line of the message that tell one cause from another.
+        kind: The `FaultKind` of a mismatch, or the exit code of a crash. None if it is not known.
+        causes: For each line of a converter's or a runtime's error, the words that tell one cause
+            from another.
     """
 
     status: Status
-    causes: tuple[frozenset[str], ...]
+    kind: str | int | None = None
+    causes: tuple[frozenset[str], ...] = (frozenset(),)
 
     @classmethod
     def of(cls, result: CellResult) -> Symptom | None:
-        """None unless the result blames the converter."""
+        """The symptom of a result, or None unless the result blames the converter."""
         if not result.status.blames_converter:
             return None
-        lines = result.message.splitlines() or [""]
         if result.status is Status.MISMATCH:
-            lines = [next((k for k, sign in _MISMATCHES.items() if sign in lines[0]), "values")]
-        elif result.status in (Status.CRASH, Status.TIMEOUT):  # The rest is a stage and a log.
-            lines = [re.split(r" while |\. Its log ends", lines[0])[0]]
-            # On a busy machine a worker may be slow to die, and its signal is then not known.
-            lines = ["The worker"] if "closed its connection" in lines[0] else lines
+            kind = result.fault.kind if result.fault else FaultKind.VALUES
+            return cls(result.status, kind if kind in _STRUCTURAL else FaultKind.VALUES)
+        if result.status in (Status.CRASH, Status.TIMEOUT):
+            return cls(result.status, result.exit_code)
+        lines = (result.cause or result.message).splitlines()
         words = (frozenset(re.findall(r"[A-Za-z]+", _INCIDENTAL.sub(" ", line))) for line in lines)
-        return cls(result.status, tuple(filter(None, words)) or (frozenset(),))
+        return cls(result.status, None, tuple(filter(None, words)) or cls.causes)
 
     def shows_in(self, result: CellResult) -> bool:
         """Whether a result is this failure."""
@@ -57,23 +49,18 @@ class Symptom:
         return other is not None and self.is_like(other)
 
     def is_like(self, other: Symptom) -> bool:
-        """A message may list several causes, in a line or in many, of which a piece has fewer."""
+        """Whether two failures are one. An error may list causes of which a piece has fewer."""
+        kinds = (self.kind, other.kind)
+        if self.status is not other.status or (self.kind != other.kind and None not in kinds):
+            return False
         pairs = [(self.causes[0], cause) for cause in other.causes]
         pairs += [(other.causes[0], cause) for cause in self.causes]
-        return self.status is other.status and any(
-            a == b or (a and b and (a < b or b < a)) for a, b in pairs
-        )
+        return any(a == b or (a and b and (a < b or b < a)) for a, b in pairs)
 
     def mentions(self, primitive: str) -> bool:
         """Whether the message holds the words of a primitive's name."""
         words = set(re.findall(r"[a-z]+", primitive.lower()))
         return any(words <= {word.lower() for word in cause} for cause in self.causes)
-
-
-def failing_trial(result: CellResult, labels: Sequence[str]) -> str | None:
-    """The label of the trial that a result failed on."""
-    line = result.message.partition("\n")[0]
-    return next((label for label in labels if any(label + end in line for end in ",:.")), None)
 
 
 def error_ratio(accuracy: Accuracy | None) -> float:

@@ -38,7 +38,7 @@ def failure(result: CellResult, patience: float) -> str:
 
 def quoted(result: CellResult) -> str:
     """The start of a failure's message, as a sentence."""
-    first = result.message.partition("\n")[0].removesuffix(" Its log ends:")
+    first = result.message.partition("\n")[0]
     return f"{brief(first, 200).rstrip('.')}."
 
 

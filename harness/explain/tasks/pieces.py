@@ -88,8 +88,7 @@ def review(cell: CellSpec, cut: Cut, tried: PieceResult) -> PieceResult:
 
 def reference_of(piece: Piece, cut: Cut) -> Reference:
     """JAX's outputs. The user's `atol` is in the units of the model's outputs, and for those."""
-    row = load_entry(cut.scope.row)
-    harness, drawn = row.model.harness, {t.label for t in row.trials if t.drawn}
+    harness = load_entry(cut.scope.row).model.harness
     own = set() if cut.scope.path else set(numbered(piece.graph.outputs))
     outputs = [piece.outputs_in(sample) for sample in piece.samples]
     atols = [harness.atol if isinstance(y, int) and y in own else None for y in piece.outputs]
@@ -104,7 +103,7 @@ def reference_of(piece: Piece, cut: Cut) -> Reference:
             piece.inputs_in(sample),
             outputs[i],
             [a[i] for a in allowed],
-            lenient=sample.label.partition(" step ")[0] in drawn,
+            lenient=sample.drawn,
         )
         for i, sample in enumerate(piece.samples)
     ]

@@ -41,27 +41,27 @@ def prepare(row: RowSpec) -> None:
     model.compute_reference(row)
 
 
-def record_row(scope: JaxprScope, file: Path, message: str, lossy: bool, runs: bool) -> Recording:
+def record_row(scope: JaxprScope, file: Path, first: str, lossy: bool, runs: bool) -> Recording:
     """Records a row's whole program.
 
     Args:
-        message: The cell's. The trial that it names is recorded first.
+        first: The label of the trial that failed, which is recorded first.
         lossy: Whether the converter calibrates.
         runs: False if the converter refused the row, so that one trial will do.
     """
     stage("computing intermediate values")
     row = load_entry(scope.row)
 
-    def entry(label: str, inputs: Sequence[Array]) -> GraphArguments:
+    def entry(label: str, inputs: Sequence[Array], drawn: bool = False) -> GraphArguments:
         sizes = sizes_of(row.program, [x.shape for x in inputs]) or {}
-        return GraphArguments(label, sizes, [*row.program.weights, *inputs])
+        return GraphArguments(label, sizes, [*row.program.weights, *inputs], drawn)
 
-    named = [trial for trial in row.trials if trial.label in message.partition("\n")[0]]
+    named = [trial for trial in row.trials if trial.label == first]
     judged = (trial for trial in row.trials if trial.after_calibration or not lossy)
     trials = list({trial.label: trial for trial in (*named, *judged)}.values())
     found = record(
         scopes.load_graph(scope),
-        (entry(trial.label, trial.inputs) for trial in trials[: None if runs else 1]),
+        (entry(trial.label, trial.inputs, trial.drawn) for trial in trials[: None if runs else 1]),
         (entry("", batch) for batch in (row.calibration if lossy else ())),
     )
     # The weights come first among the values, and every worker has them already.
@@ -86,11 +86,13 @@ def record_body(scope: JaxprScope, outer_file: Path, file: Path) -> Recording:
             kept = range(len(steps) - 1, -1, -math.ceil(len(steps) / _KEPT_STEPS) or -1)
             for step in sorted({0, *kept} if steps else ()):
                 label = f"{sample.label} step {step + 1}" if len(steps) > 1 else sample.label
-                yield GraphArguments(label, sample.sizes, steps[step])
+                yield GraphArguments(label, sample.sizes, steps[step], sample.drawn)
 
     real, first = list(entries(known.samples)), known.samples[0]
     taken = real or [
-        GraphArguments(first.label, first.sizes, bodies.first_entry(node, body, operands(first)))
+        GraphArguments(
+            first.label, first.sizes, bodies.first_entry(node, body, operands(first)), first.drawn
+        )
     ]
     found = record(scopes.load_graph(scope), taken, entries(known.calibration))
     return replace(_saved(scope, found, file), reached=bool(real))

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+from dataclasses import replace
 
 import pytest
 
 from jaxcross.harness.explain.search.narrowing import narrow
 from jaxcross.harness.explain.search.symptoms import Symptom
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports.results import CellResult, Fault, FaultKind, Status
 
 pytestmark = pytest.mark.quick
 
@@ -53,28 +54,44 @@ def test_a_failure_of_size_alone_is_not_pinned_on_a_few():
     assert (len(part.operations), part.minimal) == (121, False)
 
 
-def failure(message, status=Status.CONVERT_ERROR):
-    return CellResult("", "", status, message)
+def refused(message):
+    return CellResult("", "", Status.CONVERT_ERROR, message)
+
+
+def faulty(status, *fields):
+    return CellResult("", "", status, Fault(*fields).message, fault=Fault(*fields))
+
+
+def not_run(detail, trial):
+    return faulty(Status.RUN_ERROR, FaultKind.ERROR, detail, trial)
+
+
+def differs(kind, trial):
+    return faulty(Status.MISMATCH, kind, f"an output is wrong in {trial}", trial)
+
+
+def crashed(exit_code, message=""):
+    return CellResult("", "", Status.CRASH, message, exit_code=exit_code)
 
 
 @pytest.mark.parametrize(
-    ("status", "first", "second", "same"),
+    ("first", "second", "same"),
     [
-        ("convert_error", "No rule for sort of shape (b, 4)", "No rule for sort of shape (2,)", 1),
-        ("convert_error", "No rule for sort", "No rule for cumsum", 0),
-        ("convert_error", "no built-in op for: Erf, Sort", "no built-in op for: Sort", 1),
-        ("convert_error", "bad gather\nbad scatter", "bad scatter", 1),
-        ("convert_error", "Error: a\nSee the manual", "Error: b\nSee the manual", 0),
-        ("run_error", "In trial 2 (b=1): Add_12 failed", "In trial 1 step 3: Add_0 failed", 1),
-        ("mismatch", "In trial 1, y differs in 2", "In trial 3, output[0] differs in 9", 1),
-        ("mismatch", "In trial 1, y differs in 2", "In trial 1, y has dtype int8, and", 0),
-        ("crash", "killed by SIGSEGV while running trial 1.", "killed by SIGSEGV while x.", 1),
-        ("crash", "The worker exited with code 1.", "The worker closed its connection.", 1),
-        ("crash", "killed by SIGSEGV while converting.", "killed by SIGABRT while converting.", 0),
+        (refused("No sort of shape (b, 4)"), refused("No sort of shape (2,)"), True),
+        (refused("No rule for sort"), refused("No rule for cumsum"), False),
+        (refused("no built-in op for: Erf, Sort"), refused("no built-in op for: Sort"), True),
+        (refused("bad gather\nbad scatter"), refused("bad scatter"), True),
+        (refused("Error: a\nSee the manual"), refused("Error: b\nSee the manual"), False),
+        (not_run("Add_12 failed", "trial 2 (b=1)"), not_run("Add_0 failed", "probe 1"), True),
+        (differs(FaultKind.VALUES, "trial 1"), differs(FaultKind.VALUES, "trial 3"), True),
+        (differs(FaultKind.VALUES, "trial 1"), differs(FaultKind.DTYPE, "trial 1"), False),
+        (crashed(-11, "while running"), crashed(-11, "while converting"), True),
+        (crashed(1), crashed(None), True),  # On a busy machine a worker may be slow to die.
+        (crashed(-11), crashed(-6), False),
     ],
 )
-def test_which_failures_are_the_same(status, first, second, same):
-    symptom = Symptom.of(failure(first, Status(status)))
-    assert symptom.shows_in(failure(second, Status(status))) == bool(same)
-    assert not symptom.shows_in(failure(first, Status.TIMEOUT))
-    assert not symptom.shows_in(failure("", Status.PASS))
+def test_which_failures_are_the_same(first, second, same):
+    symptom = Symptom.of(first)
+    assert symptom.shows_in(second) == same
+    assert not symptom.shows_in(replace(first, status=Status.TIMEOUT))
+    assert not symptom.shows_in(replace(first, status=Status.PASS))
