@@ -33,13 +33,13 @@ _LAZY = {
     "check": "harness.api.check",
     "export": "harness.api.export",
     "search": "harness.api.search",
-    "to_tensorflow": "converters.exporters.tensorflow.convert",
+    "to_tensorflow": "converters.exporters.tensorflow.api",
     "to_tfjs": "harness.api.to_tfjs",
 }
 
 if TYPE_CHECKING:
     from jaxcross import metrics
-    from jaxcross.converters.exporters.tensorflow.convert import to_tensorflow
+    from jaxcross.converters.exporters.tensorflow.api import to_tensorflow
     from jaxcross.converters.lowering.errors import UnsupportedError
     from jaxcross.harness.api.check import assert_converts, check
     from jaxcross.harness.api.checked import Checked

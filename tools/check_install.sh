@@ -14,7 +14,7 @@ export VIRTUAL_ENV=$PWD/env
 
 # A plain install has no TensorFlow, and needs none for ONNX, LiteRT and TF.js.
 uv pip install --quiet --constraints locked.txt dist/*.whl
-env/bin/python -c 'import importlib.util, sys; sys.exit(bool(importlib.util.find_spec("tensorflow")))'
+env/bin/python -c 'from jaxcross import *; import importlib.util as u; assert not u.find_spec("tensorflow")'
 env/bin/jaxcross --examples=flax/cnn --nocache --fail_on_error --jobs=1
 grep --quiet '\[tensorflow\]' jaxcross-report/results.json # Left out, with the remedy.
 env/bin/jaxcross package --examples=flax/cnn --converters=onnx+int8,litert+int8,tfjs+fp16 --jobs=1

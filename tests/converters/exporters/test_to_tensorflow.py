@@ -1,12 +1,14 @@
 """`to_tensorflow`, the stand-in for `jax2tf.convert`."""
 
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from jaxcross.converters.exporters.tensorflow.convert import to_tensorflow
+from jaxcross import UnavailableError, to_tensorflow
 from tests.converters.lowering.support import floats
 
 pytestmark = pytest.mark.quick
@@ -87,6 +89,12 @@ def test_wrong_use_names_the_remedy():
         to_tensorflow(jnp.sin, ["b", "b"])(floats(2))
     with pytest.raises(ValueError, match="name its unknown dimensions in polymorphic_shapes"):
         tf.function(to_tensorflow(jnp.sin)).get_concrete_function(tf.TensorSpec([None]))
+
+
+def test_without_tensorflow_the_call_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(UnavailableError, match=r"pip install .*\[tensorflow\]"):
+        to_tensorflow(jnp.sin)
 
 
 def test_a_scatter_of_any_length_adds_up_repeated_indices():
