@@ -73,16 +73,37 @@ def listing(outcomes: Sequence[Outcome], verdict: str) -> str:
     return tabulate(rows, ["Model", "Fault", "Operation"], "github")
 
 
-def page(outcomes: Sequence[Outcome], seed: int) -> str:
-    twins, mutants = [o for o in outcomes if not o.kind], [o for o in outcomes if o.kind]
-    kinds = sorted({outcome.kind for outcome in mutants})
-    rows = [score(kind, [o for o in mutants if o.kind == kind]) for kind in kinds]
-    rows.append(score("All, in the zoo", [o for o in mutants if not o.model.endswith(" init")]))
-    rows.append(score("All, fresh from `init`", [o for o in mutants if o.model.endswith(" init")]))
-    rows.append(score("**All**", mutants))
+def differences(mutants: Sequence[Outcome]) -> str:
+    """Says how many mutants get another verdict with state, and lists them."""
+    rows = [
+        (o.model, o.kind, o.words, o.verdict, o.verdict_with_state)
+        for o in mutants
+        if o.verdict != o.verdict_with_state
+    ]
+    same = (
+        f"{len(mutants) - len(rows)} of {len(mutants)} mutants get the same verdict in both kinds."
+    )
+    heads = ["Model", "Fault", "Operation", "Plain", "With state"]
+    return f"{same}\n\n{tabulate(rows, heads, 'github')}" if rows else same
+
+
+def scores(mutants: Sequence[Outcome]) -> str:
+    """The table of verdicts by kind of fault, and in all."""
+    groups = {k: [o for o in mutants if o.kind == k] for k in sorted({o.kind for o in mutants})}
+    groups["All, in the zoo"] = [o for o in mutants if not o.model.endswith(" init")]
+    groups["All, fresh from `init`"] = [o for o in mutants if o.model.endswith(" init")]
+    groups["**All**"] = list(mutants)
+    groups["**All, with state**"] = [
+        dataclasses.replace(o, verdict=o.verdict_with_state) for o in mutants
+    ]
     heads = ["Fault", "Mutants", *(v[0].upper() + v[1:] for v in VERDICTS)]
     heads += ["Found", "Found, strictly", "By one comparison"]
-    accused = [twin.model for twin in twins if twin.verdict != "survived"]
+    return tabulate([score(*group) for group in groups.items()], heads, "github")
+
+
+def page(outcomes: Sequence[Outcome], seed: int) -> str:
+    twins, mutants = [o for o in outcomes if not o.kind], [o for o in outcomes if o.kind]
+    accused = [o.model for o in twins if {o.verdict, o.verdict_with_state} != {"survived"}]
     return f"""# Planted faults
 
 Written by `python -m benchmarks.mutation --seed={seed}`, with JAX {jax.__version__}.
@@ -104,10 +125,17 @@ count as survivors, however small their effect.
 
 "One comparison" is `numpy.allclose` with rtol={RTOL:g} and atol={ATOL:g} on the example's inputs.
 
-{tabulate(rows, heads, "github")}
+{scores(mutants)}
 
-Of {len(twins)} faithful twins, {len(accused)} got a NO or a caveat for a difference\
+Of {len(twins)} faithful twins, {len(accused)} got a NO or a caveat for a difference, in either kind\
 {"".join(f", {name}" for name in accused)}.
+
+## With state
+
+Each mutant is judged again as the one entry point of a model whose state counts its calls. That row
+draws other inputs, and more of them.
+
+{differences(mutants)}
 
 ## Survivors
 

@@ -8,8 +8,7 @@ import functools
 import hashlib
 import itertools
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,15 @@ from flax import nnx
 import jaxcross
 from benchmarks.mutation_equivalence import same_bits, same_program
 from benchmarks.mutation_faults import Fault, Mutant, faults_of, traces
+from benchmarks.mutation_rows import final_result, prepared_row, with_state
 from jaxcross.converters.base import Arrays, Runner
+from jaxcross.converters.stateful import PLAIN
 from jaxcross.harness.catalog.registry import examples, replace_example
-from jaxcross.harness.catalog.sources import Sources
+from jaxcross.harness.models.flatten import FlatModel
 from jaxcross.harness.models.jaxprs.sources import source_line
 from jaxcross.harness.models.jaxprs.structure import sites
-from jaxcross.harness.tasks import cell, model, model_store, review, start
-from jaxcross.harness.tasks.specs import CellSpec, ColumnSpec, ModelSpec, RowSpec
+from jaxcross.harness.tasks.model_store import load_model
+from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.zoo import convnext, weights
 from jaxcross.reports.results import CellResult, Status
 
@@ -37,27 +38,35 @@ VERDICTS = ("NO", "caveat", "same program", "same bits", "survived")
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """`verdict` is one of `VERDICTS`. A twin has no `kind`."""
+    """One program's verdicts, from `VERDICTS`, as a plain row and with state. A twin has no kind."""
 
     model: str
     kind: str
     words: str
     verdict: str
-    found_at_once: bool = False
-    message: str = ""
+    verdict_with_state: str
+    found_at_once: bool
+    message: str
+    message_with_state: str
 
 
 @jaxcross.converter("mutant")
 class Compiled(jaxcross.Converter):
-    """Runs `compiled` on the weights that it is given."""
+    """Runs `compiled` on the weights that it is given, and counts the calls if `has_state`."""
 
     compiled: Any
+    has_state: bool
 
     def convert(self, program: jaxcross.Program, artifact_dir: Path) -> None:
         self._weights = list(program.weights)
 
     def load(self, artifact_dir: Path) -> Runner:
-        return lambda inputs: jax.device_get(Compiled.compiled(self._weights, inputs))
+        def run(inputs: Arrays) -> Arrays:
+            own = len(inputs) - self.has_state
+            outputs = jax.device_get(Compiled.compiled(self._weights, inputs[:own]))
+            return [*outputs, *(count + 1 for count in inputs[own:])]
+
+        return run
 
 
 def use_fresh_weights() -> None:
@@ -75,66 +84,82 @@ def use_fresh_weights() -> None:
 
 
 def judge_mutants(name: str, label: str, count: int, seed: int) -> list[Outcome]:
-    """The outcome of the model's faithful twin, and those of up to `count` mutants."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        sources = Sources()
-        start.start_worker(sources)
-        row = RowSpec(name, name, ModelSpec(sources, name, Path(folder)), Path(folder), seed, 3)
-        model.build(row.model)
-        model.trace(row)
-        model.compute_reference(row)
-        rng = np.random.default_rng([seed, *hashlib.sha256(label.encode()).digest()])
-        outcomes = list(_Bench(row, label).outcomes(count, rng))
+    """The outcomes of the model's faithful twin and of up to `count` mutants, in both kinds."""
+    rng = np.random.default_rng([seed, *hashlib.sha256(label.encode()).digest()])
+    with contextlib.redirect_stdout(sys.stderr):
+        with prepared_row(name, seed=seed) as row:
+            mutants = _Mutants(load_model(row.model).entries[PLAIN])
+            planted = mutants.planted(count, rng)
+            plain = [_result(row, compiled, False) for _, compiled in planted]
+        build = functools.partial(with_state, mutants.model.harness)
+        with prepared_row("with_state", build, seed) as row:
+            stateful = [_result(row, compiled, True) for _, compiled in planted]
+        twin = planted[0][1]
+        outcomes = [
+            mutants.outcome(label, *each, twin, results)
+            for each, results in zip(planted, zip(plain, stateful, strict=True), strict=True)
+        ]
     jax.clear_caches()
     return outcomes
 
 
-class _Bench:
-    def __init__(self, row: RowSpec, label: str) -> None:
-        self._row, self._label, self._model = (
-            row,
-            label,
-            model_store.load_model(row.model).entries[""],
-        )
-        self._arguments = list(self._model.weights), list(self._model.inputs)
-        self._traced = jax.make_jaxpr(lambda w, x: self._model.apply(w, *x))(*self._arguments)
+class _Mutants:
+    """Plants faults in one model's jaxpr."""
 
-    def outcomes(self, count: int, rng: np.random.Generator) -> Iterator[Outcome]:
-        twin, result = self._check(None)
-        yield Outcome(self._label, "", "", _verdict(result), message=_message(result))
-        by_kind = list(faults_of(self._traced, len(self._model.inputs), rng).values())
+    def __init__(self, model: FlatModel) -> None:
+        self.model, self._arguments = model, (list(model.weights), list(model.inputs))
+        self._traced = jax.make_jaxpr(lambda w, x: model.apply(w, *x))(*self._arguments)
+
+    def planted(self, count: int, rng: np.random.Generator) -> list[tuple[Fault | None, Any]]:
+        """The faithful twin and then the mutants, each with its compiled program."""
+        by_kind = list(faults_of(self._traced, len(self.model.inputs), rng).values())
         valid = functools.partial(traces, traced=self._traced)
         queues = [filter(valid, by_kind[index]) for index in rng.permutation(len(by_kind))]
         in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
-        for fault in itertools.islice(in_turn, count):
-            compiled, result = self._check(fault)
-            verdict = _verdict(result)
-            if verdict == "survived" and same_program(compiled, twin):
-                verdict = "same program"
-            elif verdict == "survived" and same_bits(compiled, twin, *self._arguments):
-                verdict = "same bits"
-            at_once = _differs(twin(*self._arguments), compiled(*self._arguments))
-            words = f"{fault.words} at {self._source(fault)}" if fault.site else fault.words
-            yield Outcome(self._label, fault.kind, words, verdict, at_once, _message(result))
+        return [
+            (fault, self._compiled(fault)) for fault in (None, *itertools.islice(in_turn, count))
+        ]
 
-    def _check(self, fault: Fault | None) -> tuple[Any, CellResult]:
+    def outcome(
+        self,
+        label: str,
+        fault: Fault | None,
+        compiled: Any,
+        twin: Any,
+        results: Sequence[CellResult],
+    ) -> Outcome:
+        """The record of one program, from its plain result and its result with state."""
+        verdicts, messages = list(map(_verdict, results)), list(map(_message, results))
+        if fault is None:
+            return Outcome(label, "", "", *verdicts, False, *messages)
+        if "survived" in verdicts and (proof := self._equivalence(compiled, twin)):
+            verdicts = [proof if verdict == "survived" else verdict for verdict in verdicts]
+        at_once = _differs(twin(*self._arguments), compiled(*self._arguments))
+        words = f"{fault.words} at {self._source(fault)}" if fault.site else fault.words
+        return Outcome(label, fault.kind, words, *verdicts, at_once, *messages)
+
+    def _equivalence(self, compiled: Any, twin: Any) -> str | None:
+        if same_program(compiled, twin):
+            return "same program"
+        return "same bits" if same_bits(compiled, twin, *self._arguments) else None
+
+    def _compiled(self, fault: Fault | None) -> Any:
         def mutant(weights: Arrays, inputs: Arrays) -> list[Any]:
             if fault and fault.baked is not None:
                 inputs = [*inputs]
-                inputs[fault.baked] = self._model.inputs[fault.baked]
+                inputs[fault.baked] = self.model.inputs[fault.baked]
             return Mutant(fault).run(self._traced, [*weights, *inputs])
 
-        Compiled.compiled = jax.jit(mutant, keep_unused=True).lower(*self._arguments).compile()
-        with tempfile.TemporaryDirectory() as folder:
-            column = ColumnSpec(self._row.model.sources, "mutant")
-            spec = CellSpec(self._row, column, Path(folder), timeout=600)
-            checked = cell.check(spec)
-            result = review.review(spec, checked) if checked.needs_review else checked.result
-        return Compiled.compiled, result
+        return jax.jit(mutant, keep_unused=True).lower(*self._arguments).compile()
 
     def _source(self, fault: Fault) -> str:
         equations, site = dict(sites(self._traced)), fault.site
         return source_line([equations[site[:end]] for end in range(1, len(site) + 1, 2)])
+
+
+def _result(row: RowSpec, compiled: Any, has_state: bool) -> CellResult:
+    Compiled.compiled, Compiled.has_state = compiled, has_state
+    return final_result(row, "mutant")
 
 
 def _verdict(result: CellResult) -> str:

@@ -10,7 +10,6 @@ import fnmatch
 import functools
 import itertools
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -22,12 +21,8 @@ from tabulate import tabulate
 
 import jaxcross
 from benchmarks.mutation_lossy_models import HEADS, harness
+from benchmarks.mutation_rows import final_result, prepared_row
 from jaxcross.converters.base import Runner
-from jaxcross.harness.catalog.registry import replace_example
-from jaxcross.harness.catalog.sources import Sources
-from jaxcross.harness.models.example import Example
-from jaxcross.harness.tasks import cell, model, start
-from jaxcross.harness.tasks.specs import CellSpec, ColumnSpec, ModelSpec, RowSpec
 from jaxcross.reports.results import CaveatKind, CellResult, Status
 
 COLUMNS = ("onnx+fp16", "onnx+int8", "onnx+int4", "litert+int8", "bfloat16_weights")
@@ -65,20 +60,8 @@ def cells(
     build: Callable[[], Any], columns: Sequence[str], seed: int = 0, inputs: str | None = None
 ) -> Iterator[CellResult]:
     """Checks one model in this process, by the tasks that workers run."""
-    sources = Sources()
-    start.start_worker(sources)
-    replace_example(Example("lossy", build))
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        spec = ModelSpec(sources, "lossy", folder)
-        row = RowSpec("lossy", "lossy", spec, folder, seed, 3, inputs, lossy=True)
-        model.build(row.model)
-        model.trace(row)
-        model.compute_reference(row)
-        for column in columns:
-            checked = CellSpec(row, ColumnSpec(sources, column), folder / column, timeout=600)
-            checked.artifact_dir.mkdir(parents=True)
-            yield cell.check(checked).result
+    with prepared_row("lossy", build, seed, inputs=inputs, lossy=True) as row:
+        yield from (final_result(row, column) for column in columns)
 
 
 def verdict_of(result: CellResult) -> tuple[str, str]:

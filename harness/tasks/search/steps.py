@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.quantiser import Quantiser
-from jaxcross.converters.quantising.recipe import Precision, Recipe
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe
 from jaxcross.harness.tasks.search.bench import Bench, SearchTimeoutError, TriedRecipe
 from jaxcross.harness.workers.child import say
 from jaxcross.reports.words import count
@@ -19,10 +19,10 @@ _PAYS = 0.95  # What a way of rounding must bring the error down to.
 _RANKING_BATCHES, _RANKING_SHARE = 8, 0.5  # The share is of the time that is left.
 # The precisions above each column's, the cheapest first.
 _ABOVE = {
-    Precision.INT4: (Precision.INT8, Precision.FP16),
-    Precision.FP16: (Precision.FLOAT32,),
+    LayerPrecision.INT4: (LayerPrecision.INT8, LayerPrecision.FP16),
+    LayerPrecision.FP16: (LayerPrecision.FLOAT32,),
 }
-_ABOVE_INT8 = (Precision.WEIGHTS, Precision.FP16)
+_ABOVE_INT8 = (LayerPrecision.WEIGHTS, LayerPrecision.FP16)
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Search:
             free = [
                 layer
                 for layer, choice in self.quantiser.choices(start).items()
-                if layer.name not in named and choice.precision is not Precision.FLOAT32
+                if layer.name not in named and choice.precision is not LayerPrecision.FLOAT32
             ]
             self._rank(best.recipe, free)
             if not self.bench.meets(best) and self.fits(best):
@@ -81,10 +81,12 @@ class Search:
         end = time.monotonic() + _RANKING_SHARE * self.bench.seconds_left
         # Arrays that no layer multiplies by are kept in float16, which costs next to nothing.
         left = [
-            x for x in layers if x.kind != "array" or self.quantiser.precision is Precision.FP16
+            x
+            for x in layers
+            if x.kind != "array" or self.quantiser.precision is LayerPrecision.FP16
         ]
         say(f"Search: measuring the error of {count(len(left), 'layer')}, one at a time.")
-        floats, size = {layer.name: Precision.FLOAT32 for layer in self.quantiser.layers}, 1
+        floats, size = {layer.name: LayerPrecision.FLOAT32 for layer in self.quantiser.layers}, 1
         while left:
             started, group, left = time.monotonic(), left[:size], left[size:]
             others = {n: p for n, p in floats.items() if all(n != x.name for x in group)}
@@ -94,7 +96,7 @@ class Search:
             size = math.ceil(len(left) / max(1, (end - now) / (now - started)))
 
     def _raise(self, recipe: Recipe) -> None:
-        by_bytes = self.quantiser.precision is Precision.INT4
+        by_bytes = self.quantiser.precision is LayerPrecision.INT4
         order = sorted(
             self.errors, key=lambda x: -self.errors[x] / (x.weights.size if by_bytes else 1)
         )
@@ -106,7 +108,7 @@ class Search:
                 return
 
     def _fewest(
-        self, recipe: Recipe, order: Sequence[Layer], level: Precision
+        self, recipe: Recipe, order: Sequence[Layer], level: LayerPrecision
     ) -> TriedRecipe | None:
         """The shortest start of the order that meets the limit in this precision, if one does."""
         low, high, found, size = 0, len(order) + 1, None, 1
@@ -121,7 +123,7 @@ class Search:
             size = min(3 * low, len(order)) if high > len(order) else (low + high) // 2
         return found
 
-    def _thin(self, best: TriedRecipe, start: Recipe, levels: Sequence[Precision]) -> None:
+    def _thin(self, best: TriedRecipe, start: Recipe, levels: Sequence[LayerPrecision]) -> None:
         """Lets each layer that was kept go down again, the largest first, while there is time."""
         kept = [
             x for x in self.errors if x.name in best.recipe.layers and x.name not in start.layers

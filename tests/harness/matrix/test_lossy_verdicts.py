@@ -10,16 +10,11 @@ import jaxcross
 from benchmarks.mutation_lossy import cells, verdict_of
 from benchmarks.mutation_lossy_models import HEADS, harness
 from jaxcross import metrics
-from jaxcross.harness.catalog import registry
 
 W = (np.random.default_rng(0).normal(size=(64, 64)) / 8).astype(np.float32)
 X = np.random.default_rng(1).normal(size=(400, 64)).astype(np.float32)
 
-
-@pytest.fixture(autouse=True)
-def _own_registry(monkeypatch):
-    for name in ("_examples", "_row_owners"):
-        monkeypatch.setattr(registry, name, dict(getattr(registry, name)))
+pytestmark = pytest.mark.usefixtures("own_registry")
 
 
 def check(model, column, **more):
