@@ -127,7 +127,7 @@ count as survivors, however small their effect.
 
 {scores(mutants)}
 
-Of {len(twins)} faithful twins, {len(accused)} got a NO or a caveat for a difference, in either kind\
+Of {len(twins)} faithful twins, {len(accused)} got a NO or a caveat in either kind\
 {"".join(f", {name}" for name in accused)}.
 
 ## With state

@@ -38,7 +38,7 @@ VERDICTS = ("NO", "caveat", "same program", "same bits", "survived")
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One program's verdicts, from `VERDICTS`, as a plain row and with state. A twin has no kind."""
+    """A program's two `VERDICTS`, as a plain row and with state. A twin has no `kind`."""
 
     model: str
     kind: str

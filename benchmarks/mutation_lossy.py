@@ -46,7 +46,7 @@ class Bfloat16Weights(jaxcross.Converter):
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One file. `verdict` is one of `VERDICTS`."""
+    """The verdict on one lossy file, from `VERDICTS`."""
 
     head: str
     has_state: bool

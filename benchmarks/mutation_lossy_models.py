@@ -98,7 +98,7 @@ def _rows(rng: np.random.Generator) -> Any:
 
 
 def harness(head: Head, is_fragile: bool, has_state: bool) -> Any:
-    """One model, with inputs of its own. With state, the layer reads a running mean of them."""
+    """A model with inputs of its own. With state, the layer reads a running mean of them."""
     cancelling = np.concatenate([1e4 * _HUGE + _LAYER, -1e4 * _HUGE])
     weights = {"y": cancelling if is_fragile else _LAYER, "z": _OTHER}
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Program:
-    """One row of the matrix, with its pytrees flattened.
+    """A plain row of the matrix, or one entry point, with its pytrees flattened.
 
     Random keys appear as their uint32 data, so every array has a NumPy dtype.
 

@@ -1,4 +1,4 @@
-"""A model with state and several entry points, as converters see it, and a loaded one."""
+"""A model with state and several entry points, as converters see it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ PLAIN = ""
 
 @dataclass(frozen=True)
 class StatefulProgram:
-    """One row: its entry points and their state. A converter gets a plain row as one `Program`.
+    """A row's entry points and their state. A converter gets a plain row as one `Program`.
 
     Attributes:
         entries: Each takes its own inputs and then the whole state, and returns its own outputs
@@ -49,8 +49,8 @@ class KnowsState(abc.ABC):
 
     @abc.abstractmethod
     def convert_stateful(self, program: StatefulProgram, artifact_dir: Path) -> None:
-        """As `convert`."""
+        """Writes the files that would ship, for all entry points, into an empty folder."""
 
     @abc.abstractmethod
     def load_stateful(self, artifact_dir: Path) -> Session:
-        """As `load`."""
+        """Loads the files, and returns the model in its initial state."""

@@ -22,7 +22,7 @@ class ScoreForm:
         is_single: Whether each sample has one score, which decides between two classes.
         is_class: Whether it holds the classes themselves.
         is_bounded: Whether all its values are from 0 to 1, and so are probabilities.
-        axis: The one along which its probabilities, or their exponentials, sum to one.
+        axis: The axis along which the probabilities, or their exponentials, sum to one.
     """
 
     is_single: bool
@@ -32,7 +32,7 @@ class ScoreForm:
 
     @staticmethod
     def of(outputs: Sequence[Array], inputs: Sequence[Array]) -> ScoreForm:
-        """From JAX's output on each batch, and the first batch's inputs."""
+        """Infers the form from JAX's output on each batch, and the first batch's inputs."""
         first = outputs[0]
         is_single = first.shape[-1:] in ((), (1,)) or is_one_for_each_row(first, inputs)
         if not is_float(first.dtype):
@@ -50,7 +50,7 @@ class ScoreForm:
 
     @property
     def is_independent(self) -> bool:
-        """Whether it holds a probability for each of several labels, as sigmoids give."""
+        """Whether the output holds a probability for each of several labels, as sigmoids give."""
         return self.is_bounded and self.axis is None and not self.is_single
 
     def logits(self, values: Array) -> Array:
@@ -66,7 +66,7 @@ class ScoreForm:
         return _log(values) if self.is_bounded and self.axis else values
 
     def two_classes(self, values: Array) -> Array:
-        """Each value as the logits of "no" and "yes", along a new last axis."""
+        """Turns each value into the logits of "no" and "yes", along a new last axis."""
         values = values.astype(np.float32)
         if self.is_bounded:  # Float32 cannot tell how far from 1 a probability of 1 is.
             return np.stack([_log(np.maximum(1 - values, 2.0**-25)), _log(values)], -1)

@@ -25,9 +25,9 @@ class Constant:
     """Names a closed-over array in every trace of its model.
 
     Attributes:
-        digest: That of its shape, dtype and values.
-        ordinal: Tells it from the equal arrays before it, as one bias of zeros from another.
-        words: Describes it in messages.
+        digest: Covers the array's shape, dtype and values.
+        ordinal: Tells the array from the equal arrays before it, as one bias of zeros from another.
+        words: Describes the array in messages.
     """
 
     digest: str
@@ -46,7 +46,7 @@ def untrained_constants(traced: Any) -> dict[Constant, Array]:
 
 
 def replaceable_constants(program: Program, traces: Iterator[Any]) -> dict[Constant, Array]:
-    """Those that a program has alike at every size, so that all its traces replace the same.
+    """The untrained constants that are alike at every size, so that all traces replace the same.
 
     Args:
         traces: At each size that is tried, the example's first.

@@ -33,7 +33,7 @@ def draw(
     freedom: Freedom,
     turn: int,
 ) -> Arrays:
-    """One set of inputs.
+    """Draws one set of inputs.
 
     Args:
         turn: Counts a row's draws from 0. Flags, masks and the ends of ranges go by it.
@@ -89,7 +89,7 @@ def _is_binary(example: Array, use: Use) -> bool:
 
 
 def _is_byte(example: Array, use: Use) -> bool:
-    """Whether it is an image or quantised, and no mask that is kept in bytes."""
+    """Whether an input is an image or quantised, and no mask that is kept in bytes."""
     is_mask = np.isin(example, (0, 1)).all() and (use.marks or example.ndim < 3)
     return example.dtype in (np.uint8, np.int8) and example.size > 1 and not is_mask
 
@@ -145,13 +145,8 @@ def _integers(
         return rng.integers(0, 2**32, kept.shape, np.uint32)
     low, high = _range(example, use, freedom)
     wide = np.uint64 if high >= 2**63 else np.int64
-    if use.unique and kept.size > 1:
-        length = next((n for n in (kept.size, kept.shape[-1]) if n <= high - low + 1), 0)
-        if length:
-            rows = [rng.choice(high - low + 1, length, False) for _ in range(kept.size // length)]
-            if (end := (high - low) * (turn % 2)) not in rows[0]:  # The two ends take turns.
-                rows[0][rng.integers(length)] = end
-            return np.reshape(rows, kept.shape) + low
+    if use.unique and (distinct := _distinct(rng, kept, high - low + 1, turn)) is not None:
+        return distinct + low
     values = rng.integers(low, high, kept.size, wide, endpoint=True)
     special = [high, low, *(_marks(example, use, low, high) if freedom is Freedom.VALID else ())]
     if kept.size == 1:
@@ -163,6 +158,18 @@ def _integers(
         places = rng.permutation(kept.size)[: min(len(special), kept.size // 2)]
         values[places] = np.roll(np.array(special, wide), -turn * len(places))[: len(places)]
     return values.reshape(kept.shape)
+
+
+def _distinct(rng: np.random.Generator, kept: Array, choices: int, turn: int) -> Array | None:
+    """Integers below `choices` that repeat nowhere or, failing that, in no row. Otherwise None."""
+    if kept.size < 2 or not (
+        length := next((n for n in (kept.size, kept.shape[-1]) if n <= choices), 0)
+    ):
+        return None
+    rows = [rng.choice(choices, length, False) for _ in range(kept.size // length)]
+    if (end := (choices - 1) * (turn % 2)) not in rows[0]:  # The two ends take turns.
+        rows[0][rng.integers(length)] = end
+    return np.reshape(rows, kept.shape)
 
 
 def _range(example: Array, use: Use, freedom: Freedom) -> tuple[int, int]:

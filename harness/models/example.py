@@ -15,7 +15,7 @@ Harness = ModelHarness | StatefulHarness
 
 @dataclass(frozen=True)
 class Row:
-    """One row of the matrix.
+    """A row of the matrix.
 
     Attributes:
         name: The example's name, with the shape specs if there are any.

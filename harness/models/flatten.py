@@ -54,7 +54,7 @@ def leaf_paths(root: str, tree: Any) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class FlatModel:
-    """One function of flat weights and flat inputs: a plain model, or one entry point.
+    """A function of flat weights and flat inputs: a plain model, or one entry point.
 
     Attributes:
         state_leaves: How many of the last inputs and outputs are the state.

@@ -24,7 +24,7 @@ class AnalysisError(Exception):
 
 
 class JaxFunction:
-    """One function under `jax.jit`, traced afresh, with what its trace tells at each size."""
+    """A function under `jax.jit`, traced afresh, with what its trace tells at each size."""
 
     def __init__(self, model: FlatModel) -> None:
         self.model = model

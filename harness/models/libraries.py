@@ -121,7 +121,7 @@ def from_nnx(
 def nnx_call(
     graph: Any, state: Any, method: Method, inputs: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Call:
-    """One call of an NNX module, made on a copy of its state."""
+    """Returns a function that calls an NNX module on a copy of its state."""
     from flax import nnx
 
     def call(values: Variables) -> tuple[Any, Variables]:
@@ -223,7 +223,7 @@ def from_keras(
 
 
 def keras_method(model: Any, method: Method) -> Any:
-    """As `bound_method`. `call` stands for the model itself, which adds casts and masks to it."""
+    """A Keras model's method. `call` stands for the model itself, which adds casts and masks."""
     is_call = getattr(method, "__name__", method) in ("call", "__call__")
     return model if is_call else bound_method(model, method)
 

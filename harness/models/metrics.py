@@ -73,7 +73,7 @@ def cosine(max_drop: float, output: Output = None, **more: Any) -> Metric:
 
 
 def kl_divergence(max_drop: float, output: Output = None, **more: Any) -> Metric:
-    """From JAX's distribution to the file's, in nats. Those of sigmoids are summed."""
+    """The KL divergence from JAX's distribution to the file's, in nats, summed over sigmoids."""
 
     def score(form: ScoreForm, found: Array, own: Array, inputs: Any) -> Array:
         return _divergence(form, found, own)
@@ -83,7 +83,7 @@ def kl_divergence(max_drop: float, output: Output = None, **more: Any) -> Metric
 
 
 def perplexity(max_drop: float, output: Output = None, **more: Any) -> Metric:
-    """Of the labels or, with none, of each next token of the first input.
+    """The perplexity of the labels or, with none, of each next token of the first input.
 
     `max_drop` is the share by which it may rise: 0.02 is 2%. A label below 0 is left out.
     """
@@ -119,7 +119,7 @@ def psnr(
     limit: float | None = None,
     **more: Any,
 ) -> Metric:
-    """Of each image, in dB: against the labels with `max_drop`, or against JAX's with `limit`."""
+    """Each image's PSNR in dB: against the labels with `max_drop`, or JAX's with `limit`."""
 
     def of_labels(outputs: Any, labels: Array) -> Array:
         images = _chosen(outputs, output).astype(np.float64)

@@ -56,7 +56,7 @@ class ModelHarness:
             the rows that have its symbols. One whose symbols no variant has is an error.
         sample: `sample(rng, dims)` returns valid inputs for one trial.
         input_names: What files call the inputs: a name for each array, in flat order.
-        output_names: Likewise.
+        output_names: What files call the outputs, in the same way.
         metric: Decides the model's lossy cells, in the place of their signal-to-noise ratio.
     """
 

@@ -20,7 +20,7 @@ Registration: TypeAlias = tuple[type, FunctionNode | DataclassNode]
 
 
 def registrations(classes: Iterable[type]) -> list[Registration]:
-    """Those of the classes that are pytree nodes, each with how it was registered."""
+    """Lists the classes that are pytree nodes, each with how it was registered."""
     return [(cls, node) for cls in classes if (node := pytree_node(cls))]
 
 

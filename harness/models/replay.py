@@ -14,7 +14,7 @@ from jaxcross.harness.models.flatten import FlatModel
 
 
 def replaying(program: Program) -> Program:
-    """The same program, which at its own shapes repeats a trace instead of calling the model.
+    """Makes a program repeat one trace at its own shapes, instead of calling the model.
 
     Each operation keeps its source line, which an inlined `jax.jit` would lose. It is not for a
     converter that patches JAX, which must see the model's own calls.

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -181,24 +181,14 @@ def _noise(own: Array, found: Array) -> float:
 
 
 def compare(metric: Metric, batches: Sequence[tuple[Scores, Scores]]) -> MetricResult:
-    """From JAX's scores and the file's. The margin is that of their paired differences."""
+    """Compares JAX's scores with the file's. The margin comes from their paired differences."""
     batches = [(a, b) for a, b in batches if a.values.size and b.values.size]
     if not batches:
         raise MetricError(f"The metric {metric.title} gave no score on any batch.")
     counts = np.array([own.count for own, _ in batches])
     means = np.array([[side.values.mean() for side in batch] for batch in batches])
     own, found = np.average(means, 0, counts)
-    spreads = []
-    if len(batches) > 1:  # The samples of a batch, such as a text's tokens, may go together.
-        deviations = (means[:, 1] - means[:, 0] - (found - own)) * counts / counts.sum()
-        spreads.append(
-            _Z * math.sqrt(np.square(deviations).sum() * len(counts) / (len(counts) - 1))
-        )
-    if all(a.values.size == b.values.size == a.count for a, b in batches) and counts.sum() > 1:
-        pairs = np.concatenate([[a.values, b.values] for a, b in batches], 1)
-        spreads.append(_Z * (pairs[1] - pairs[0]).std(ddof=1) / math.sqrt(counts.sum()))
-        if np.isin(pairs, (0, 1)).all():  # That no sample flipped does not show that none will.
-            spreads.append(min(1.0, 3 / counts.sum()))
+    spreads = list(_spreads(batches, (means[:, 1] - means[:, 0] - (found - own)) * counts))
     try:
         reference, value = float(metric.finish(own)), float(metric.finish(found))
         margin = float(metric.finish(found + max(spreads))) - value if spreads else None
@@ -208,3 +198,17 @@ def compare(metric: Metric, batches: Sequence[tuple[Scores, Scores]]) -> MetricR
     return MetricResult(
         metric.title, reference, value, limit, int(counts.sum()), margin, metric.higher_is_better
     )
+
+
+def _spreads(batches: Sequence[tuple[Scores, Scores]], deviations: Array) -> Iterator[float]:
+    """Yields estimates of the margin, given each batch's total deviation from the mean drop."""
+    total = sum(own.count for own, _ in batches)
+    if len(batches) > 1:  # The samples of a batch, such as a text's tokens, may go together.
+        yield _Z * math.sqrt(
+            np.square(deviations / total).sum() * len(batches) / (len(batches) - 1)
+        )
+    if all(a.values.size == b.values.size == a.count for a, b in batches) and total > 1:
+        pairs = np.concatenate([[a.values, b.values] for a, b in batches], 1)
+        yield _Z * (pairs[1] - pairs[0]).std(ddof=1) / math.sqrt(total)
+        if np.isin(pairs, (0, 1)).all():  # That no sample flipped does not show that none will.
+            yield min(1.0, 3 / total)

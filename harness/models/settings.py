@@ -19,7 +19,7 @@ _NOT_OF_THE_MODEL = re.compile(
 
 
 def current() -> dict[str, Any]:
-    """Their values now."""
+    """The present values of the settings that can change what a model computes."""
     return {
         name: value
         for name, value in sorted(jax.config.values.items())

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -71,53 +71,63 @@ def trial_sizes(
 ) -> list[list[Sizes]]:
     """The sizes of `count` trials or more, if the constraints allow so many.
 
-    They are the example's, the smallest, large ones, and odd ones just above the example's. Each
-    trial has a list, in which later sizes stand in for those at which the model does not run.
+    The sizes are the example's, the smallest, large ones, and odd ones just above the example's.
+    Each trial has a list, whose later sizes stand in for those at which the model does not run.
     """
-    dims = [dim for spec in program.input_specs for dim in spec.shape if not isinstance(dim, int)]
-    rules = [*(f"{dim} >= 1" for dim in dims), *program.constraints]
-    windows = window_conditions(jax.make_jaxpr(program.fn)(*program.input_specs))
-    rules += [f"{each.left} >= {each.right}" for each in windows]
-    distinct = [f"{a} != {b}" for a in example for b in example if a < b]
+    solver = _SizeSolver(program, example)
+    chosen = [[example], *([] if solver.smallest == example else [[solver.smallest]])]
 
-    def rising(symbol: str) -> Sequence[int]:
-        return range(1, 2 * example[symbol] + 64)
+    def new(candidates: Iterable[Sizes]) -> Iterator[Sizes]:
+        return (sizes for sizes in candidates if all(sizes != ladder[0] for ladder in chosen))
 
-    def nearest(targets: Mapping[str, int], parity: Mapping[str, int]) -> Iterator[Sizes]:
-        def values(symbol: str) -> Sequence[int]:
-            target, odd = targets[symbol], parity[symbol]
-            return sorted(rising(symbol), key=lambda n: (n < target, n % 2 != odd, abs(n - target)))
-
-        return itertools.chain(*(_solutions([*rules, *more], values) for more in (distinct, [])))
-
-    just_above = {symbol: own + 1 for symbol, own in example.items()}
-    other_parity = {symbol: size % 2 for symbol, size in just_above.items()}
-    smallest = next(_solutions(rules, rising), example)
-    chosen = [[example]] if smallest == example else [[example], [smallest]]
-
-    def is_new(sizes: Sizes) -> bool:
-        return all(sizes != ladder[0] for ladder in chosen)
-
-    def odd_ones() -> Iterator[Sizes]:
-        return filter(is_new, nearest(just_above, dict.fromkeys(example, 1)))
-
-    def ladder_for(symbols: Sequence[str]) -> list[Sizes]:
-        rungs = [{s: max(LARGE_SIZES[0], 2 * example[s] + 1) for s in symbols}]
-        rungs += [{s: max(size, just_above[s]) for s in symbols} for size in (*LARGE_SIZES[1:], 0)]
-        found = (next(nearest(just_above | rung, other_parity), example) for rung in rungs)
-        return list(filter(is_new, found))
-
-    together = ladder_for(list(example))
-    apart = len(example) > 1 and together and not fits(together[0])
-    for symbols in ([symbol] for symbol in example) if apart else [list(example)]:
-        ladder = [*filter(fits, ladder_for(symbols)), *itertools.islice(odd_ones(), 1)]
+    together = next(new(solver.large(example)), None)
+    grows_apart = len(example) > 1 and together and not fits(together)
+    for symbols in ([symbol] for symbol in example) if grows_apart else [list(example)]:
+        ladder = [
+            *filter(fits, new(solver.large(symbols))),
+            *itertools.islice(new(solver.odd()), 1),
+        ]
         if ladder:
             chosen.append([s for index, s in enumerate(ladder) if s not in ladder[:index]])
-    for sizes in odd_ones():
-        if len(chosen) >= count:
-            break
+    for sizes in itertools.islice(new(solver.odd()), max(count - len(chosen), 0)):
         chosen.append([sizes])
     return chosen
+
+
+class _SizeSolver:
+    """Finds sizes that a symbolic program allows, near some that are wanted."""
+
+    def __init__(self, program: Program, example: Sizes) -> None:
+        dims = [d for spec in program.input_specs for d in spec.shape if not isinstance(d, int)]
+        windows = window_conditions(jax.make_jaxpr(program.fn)(*program.input_specs))
+        self._rules = [*(f"{dim} >= 1" for dim in dims), *program.constraints]
+        self._rules += [f"{each.left} >= {each.right}" for each in windows]
+        self._example, self._above = example, {symbol: n + 1 for symbol, n in example.items()}
+        self.smallest = next(_solutions(self._rules, self._rising), example)
+
+    def odd(self) -> Iterator[Sizes]:
+        """Yields odd sizes, from just above the example's."""
+        return self._nearest(self._above, dict.fromkeys(self._example, 1))
+
+    def large(self, symbols: Collection[str]) -> Iterator[Sizes]:
+        """Yields sizes at which these symbols are large, the largest first."""
+        rungs = [{s: max(LARGE_SIZES[0], 2 * self._example[s] + 1) for s in symbols}]
+        rungs += [{s: max(size, self._above[s]) for s in symbols} for size in (*LARGE_SIZES[1:], 0)]
+        other_parity = {symbol: size % 2 for symbol, size in self._above.items()}
+        for rung in rungs:
+            yield next(self._nearest(self._above | rung, other_parity), self._example)
+
+    def _rising(self, symbol: str) -> Sequence[int]:
+        return range(1, 2 * self._example[symbol] + 64)
+
+    def _nearest(self, targets: Sizes, parity: Sizes) -> Iterator[Sizes]:
+        def values(symbol: str) -> Sequence[int]:
+            to, odd = targets[symbol], parity[symbol]
+            return sorted(self._rising(symbol), key=lambda n: (n < to, n % 2 != odd, abs(n - to)))
+
+        distinct = [f"{a} != {b}" for a in self._example for b in self._example if a < b]
+        yield from _solutions([*self._rules, *distinct], values)
+        yield from _solutions(self._rules, values)
 
 
 def memory_bound(traced: Any) -> Callable[[Sizes, Sizes], bool]:

@@ -59,11 +59,11 @@ class Batch:
 
 @dataclass(frozen=True)
 class Trial:
-    """One set of flat inputs to one function, followed by the initial state if there is one.
+    """A set of flat inputs to one function, followed by the initial state if there is one.
 
     Attributes:
-        label: Names it in messages, with its sizes.
-        after_calibration: Whether it also judges a model that was calibrated.
+        label: Names the trial in messages, with its sizes.
+        after_calibration: Whether the trial also judges a model that was calibrated.
         drawn: Whether jaxcross made its values up.
         tunes: Whether a search may tune on it.
         batch: The batch of `--inputs` that the trial is, if any.
@@ -204,7 +204,7 @@ def _sampled_plans(
     ladder: Sequence[Sizes],
     unchecked: list[str],
 ) -> list[TrialPlan]:
-    """One trial at each of the sizes that `sample` takes. A size left out goes to `unchecked`."""
+    """Plans a trial at each size that `sample` takes. A size left out goes to `unchecked`."""
     plans = []
     for sizes in ladder:
         try:

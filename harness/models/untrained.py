@@ -27,7 +27,7 @@ def untrained(weights: Sequence[Any]) -> list[int]:
 
 
 def is_untrained_constant(constant: Array) -> bool:
-    """As `untrained`, for an array that `apply` closes over, and that may be no weight at all.
+    """Whether an array that `apply` closes over, and that may be no weight, looks untrained.
 
     Zeros beside other values make a mask, an identity matrix or an iota, and one large value
     throughout is a fill. An initialiser gives neither.

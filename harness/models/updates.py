@@ -72,7 +72,7 @@ def with_leaves(tree: Any, values: Variables) -> Any:
 
 
 def _touched(before: Variables, after: Variables) -> Variables:
-    """These may still be unchanged: `nnx.scan` and its like hand back all that they are given."""
+    """The variables that a call assigned to. `nnx.scan` and its like also assign unchanged ones."""
     return {name: value for name, value in before.items() if after.get(name, value) is not value}
 
 

@@ -29,9 +29,9 @@ class Attempt:
     """How far a conversion has got.
 
     Attributes:
-        result: Its status is final, unless it is a mismatch that JAX has yet to review.
+        result: The cell so far. The status is final, unless it is a mismatch awaiting review.
         session: The converted model, if it has loaded, for as long as its converter is open.
-        replayed: Its replays of the trials, if it ran them all.
+        replayed: The converted model's replays of the trials, if it ran them all.
         may_be_rounding: Whether the review could clear a mismatch.
         error: What the converter raised, if it could not convert.
     """

@@ -1,4 +1,4 @@
-"""One cell: convert, load, replay every trial, compare, and then look for caveats."""
+"""Checking a cell: convert, load, replay every trial, compare, and then look for caveats."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class NotArraysError(TypeError):
 
 
 class Conversion:
-    """One converter's work on one row.
+    """A converter's work on one row.
 
     A converter that knows nothing of state gets an instance and a folder for each entry point.
 

@@ -1,4 +1,4 @@
-"""One entry point of a row as a plain function, for `explain` to take apart."""
+"""An entry point of a row as a plain function, for `explain` to take apart."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def folder_in(cache_dir: Path) -> Path:
-    """One for each user, since these entries are run."""
+    """The folder of executables in a cache. Each user has their own, since the entries are run."""
     return cache_dir / f"compiled-{os.getuid()}"
 
 

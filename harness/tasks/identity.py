@@ -50,7 +50,7 @@ def signature_of(
     paths: Mapping[str, Sequence[str]],
     traces: Mapping[str, Any],
 ) -> Signature:
-    """Each entry point's own inputs and outputs, and then the state on both sides.
+    """Lists each entry point's own inputs and outputs, and then the state on both sides.
 
     Args:
         paths: The paths of each entry point's own outputs.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from jaxcross.harness.tracebacks import summarize
 from jaxcross.harness.verdicts.growth import growth
 from jaxcross.harness.verdicts.replays import Replayed
 from jaxcross.harness.verdicts.runs import Run, Suite
-from jaxcross.harness.verdicts.tolerance import is_float
+from jaxcross.harness.verdicts.tolerance import Array, is_float
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports import words
 from jaxcross.reports.results import (
@@ -61,17 +61,20 @@ def refuse_constant_example(converter: Converter, model: Model, inputs: str | No
     if not is_coarse(converter) or inputs is not None or model.scenario:
         return
     entries = (entry for entry in model.entries.values() if entry.harness.sample is None)
-    arrays = [x for entry in entries for x in entry.own_inputs]
-    largest = max((x.size for x in arrays), default=0)
-    # Ids or a mask beside the features say nothing of the features' values.
-    telling = [x for x in arrays if x.size == largest or is_float(x.dtype)]
-    if largest > 1 and all((x == x.ravel()[:1]).all() for x in telling):
+    if _are_constant([x for entry in entries for x in entry.own_inputs]):
         more = " or a `sample`" if model.is_plain else ", a `sample` or a `scenario`"
         raise UsageError(
             "The example's inputs are constant, so they do not show the values that the model "
             "will meet, and a file in int8 or int4 can be neither calibrated nor judged. "
             f"Use real inputs as the example, or give --inputs (`data=` in Python){more}."
         )
+
+
+def _are_constant(arrays: Sequence[Array]) -> bool:
+    largest = max((x.size for x in arrays), default=0)
+    # Ids or a mask beside the features say nothing of the features' values.
+    telling = [x for x in arrays if x.size == largest or is_float(x.dtype)]
+    return largest > 1 and all((x == x.ravel()[:1]).all() for x in telling)
 
 
 def judged(spec: CellSpec, row: LoadedRow, converter: Converter, done: Attempt) -> Attempt:
@@ -91,11 +94,11 @@ def judged(spec: CellSpec, row: LoadedRow, converter: Converter, done: Attempt) 
     except MetricError as error:
         return done.failed(replace(done.result, status=Status.MISMATCH, message=str(error)))
     replayed = Replayed(trials.suite.with_runs(runs), replays)
-    result = lossy_result(done.result, converter, replayed, len(reference.further), scorer)
-    for run, found in long:
+    judge = functools.partial(lossy_result, done.result, converter, scorer=scorer)
+    result = judge(replayed, len(reference.further))
+    for pair in long:
         if result.status is Status.PASS:
-            ending = _repeated_calls(trials.suite, run, found)
-            result = _with_long_run(result, done.result, converter, ending, scorer)
+            result = _with_long_run(result, judge, trials.suite, pair)
     if not reference.real_inputs:
         result = _on_drawn_inputs(converter, result)
     return replace(done, result=result, replayed=replayed)
@@ -118,37 +121,24 @@ def free_running_result(session: Session, model: Model, run: Run) -> Any:
         raise MetricError(f"{opening} raised {summarize(error)}") from error
 
 
-def _repeated_calls(suite: Suite, run: Run, found: Run) -> Replayed:
-    """The calls of a long run to the entry point that it repeats."""
-    entry = run.steps[-1].entry if run.steps else None
-    own, other = (
-        Run(each.label, steps=[step for step in each.steps if step.entry == entry])
-        for each in (run, found)
-    )
-    return Replayed(suite.with_runs([own]), [other])
-
-
 def _with_long_run(
     result: CellResult,
-    unjudged: CellResult,
-    converter: Converter,
-    long: Replayed,
-    scorer: Scorer | None,
+    judge: Callable[..., CellResult],
+    suite: Suite,
+    replayed: tuple[Run, Run],
 ) -> CellResult:
     """Judges the second half of a long run, and whether its error was still growing."""
-    ((run, found),) = long.pairs()
+    entry = replayed[0].steps[-1].entry
+    run, found = (replace(r, steps=[s for s in r.steps if s.entry == entry]) for r in replayed)
     calls = len(run.steps)
-    if not calls:
-        return result
     own, other = (replace(each, steps=each.steps[calls // 2 :]) for each in (run, found))
-    late = Replayed(long.suite.with_runs([own]), [other])
-    ending = lossy_result(unjudged, converter, late, 1, scorer, varies=bool(run.steps[0].inputs))
+    ending = judge(Replayed(suite.with_runs([own]), [other]), 1, varies=bool(run.steps[0].inputs))
     if ending.status is not Status.PASS:
         message = f"{ending.message}\nIt passes in short runs, but not after {calls:,} calls."
         fault = replace(ending.fault or Fault(FaultKind.DRIFT), kind=FaultKind.DRIFT)
         return replace(ending, message=message, fault=fault)
     known = {caveat.kind for caveat in result.caveats} | {CaveatKind.SAMPLES}
-    caveats = (*ending.caveats, *_growing(long.suite.outputs[run.steps[0].entry], run, found))
+    caveats = (*ending.caveats, *_growing(suite.outputs[entry], run, found))
     return replace(result, caveats=(*result.caveats, *(c for c in caveats if c.kind not in known)))
 
 

@@ -109,6 +109,21 @@ def lossy_result(
         result = replace(result, caveats=(*result.caveats, _UNVARIED))
     if not scorer or result.status is not Status.PASS:
         return result
+    result, scorer = _by_metric(result, replayed, scorer)
+    if result.metric is None or result.status is not Status.PASS:
+        return result
+    stage("finding the outputs that the metric reads")
+    rest = [
+        found
+        for each, verdict in zip(compared, verdicts, strict=True)
+        for found in _beside_metric(converter, each, verdict, scorer, replayed.suite.runs)
+    ]
+    result = replace(result, caveats=(*result.caveats, *_few_samples(result.metric)))
+    return replace(_with_verdicts(result, rest), accuracy=result.accuracy)
+
+
+def _by_metric(result: CellResult, replayed: Replayed, scorer: Scorer) -> tuple[CellResult, Scorer]:
+    """The cell with its metric, and the scorer once it is fitted to JAX's outputs."""
     stage("computing the metric")
     samples = [pair for run, replay in replayed.pairs() for pair in scorer.samples(run, replay)]
     samples = [pair for pair in samples if pair[0].typical] or samples
@@ -116,18 +131,10 @@ def lossy_result(
         scorer = scorer.fitted([sample for sample, _ in samples])
         metric = scorer.result(samples)
     except MetricError as error:
-        return replace(result, status=Status.MISMATCH, message=str(error))
-    result = replace(result, metric=metric)
+        return replace(result, status=Status.MISMATCH, message=str(error)), scorer
     if metric.room < 0:
-        return replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
-    stage("finding the outputs that the metric reads")
-    rest = [
-        found
-        for each, verdict in zip(compared, verdicts, strict=True)
-        for found in _beside_metric(converter, each, verdict, scorer, replayed.suite.runs)
-    ]
-    result = replace(result, caveats=(*result.caveats, *_few_samples(metric)))
-    return replace(_with_verdicts(result, rest), accuracy=result.accuracy)
+        result = replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
+    return replace(result, metric=metric), scorer
 
 
 def _by_entry(replayed: Replayed, further: int) -> Iterator[Compared]:

@@ -69,7 +69,12 @@ def trace(spec: RowSpec) -> TracedRow:
     if model.scenario:
         plan = replace(plan, recorded=RecordedTrials.of(_script(spec, model, program, plan)))
     store.save(plan, spec.folder / _PLAN_FILE)
+    return _summary(spec, model, program, plan, traces)
 
+
+def _summary(
+    spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan, traces: Mapping[str, Any]
+) -> TracedRow:
     prints = list(map(fingerprint, traces.values()))
     digests = [each.digest for each in prints]
     files = tuple({file: None for each in prints for file in each.files if is_users_file(file)})
@@ -79,7 +84,7 @@ def trace(spec: RowSpec) -> TracedRow:
         sum(each.operations for each in prints),
         files,
         sum(each.constant_bytes for each in prints),
-        identify_row(spec, signature_of(model, program, paths, traces), files),
+        identify_row(spec, signature_of(model, program, plan.paths, traces), files),
         caches_lossy=not (model.harness.metric or model.scenario),
     )
 

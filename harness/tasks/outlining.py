@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.entries import Model
@@ -52,31 +53,36 @@ def given_batches(
     """
     if location is None:
         return {}
-    from jaxcross.harness.checkpoints.inputs import read_inputs
-
     shuffles &= model.is_plain or asks_for(model, "inputs")  # Consecutive calls keep their order.
     found, errors = dict[str, list[Batch]](), dict[str, UsageError]()
     for name in [n for n, entry in model.entries.items() if entry.own_inputs] or model.entries:
-        entry, own = program.entries[name], model.entries[name].own_inputs
         try:
-            batches = read_inputs(
-                location,
-                entry.input_paths[: len(own)],
-                entry.input_specs[: len(own)],
-                scratch,
-                next((len(x) for x in own if x.ndim), 0),
-                (entry.names().inputs or ())[: len(own)],
-                functools.partial(_rows_are_samples, model, name) if shuffles else None,
-            )
+            found[name] = _read(model, name, program.entries[name], location, scratch, shuffles)
         except UsageError as error:
             errors[name] = error
-            continue
-        found[name] = [Batch([*xs, *model.state], labels, again) for xs, labels, again in batches]
     if found:
         return found
     if len({str(error) for error in errors.values()}) == 1:
         raise next(iter(errors.values()))
     raise UsageError("\n".join(f"For the entry point {n}: {error}" for n, error in errors.items()))
+
+
+def _read(
+    model: Model, name: str, program: Program, location: str, scratch: Path, shuffles: bool
+) -> list[Batch]:
+    from jaxcross.harness.checkpoints.inputs import read_inputs
+
+    own = model.entries[name].own_inputs
+    batches = read_inputs(
+        location,
+        program.input_paths[: len(own)],
+        program.input_specs[: len(own)],
+        scratch,
+        next((len(x) for x in own if x.ndim), 0),
+        (program.names().inputs or ())[: len(own)],
+        functools.partial(_rows_are_samples, model, name) if shuffles else None,
+    )
+    return [Batch([*xs, *model.state], labels, overlaps) for xs, labels, overlaps in batches]
 
 
 def _rows_are_samples(model: Model, entry: str, batch: Arrays, cut: Sequence[int]) -> bool:

@@ -106,7 +106,7 @@ def integer_faults(path: str, output: Variation, min_agreement: float) -> Iterat
 
 
 def integer_doubts(path: str, output: Variation, is_coarse: bool) -> Iterator[Caveat]:
-    """As `float_doubts`, for classes, tokens and other integers that come from floats."""
+    """The reasons why classes, tokens or other integers that come from floats may not do."""
     flips, by_chance = integer_flips(output)
     if is_coarse and flips.exceed(_QUIET * min(1, 2 * by_chance or 1)):
         found = f"{path} differs from JAX's in {flips.count:,} of {count(flips.total, 'element')}"

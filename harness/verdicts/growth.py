@@ -17,7 +17,7 @@ _NEGLIGIBLE_DB = 100.0
 
 
 def growth(expected: Sequence[Array], found: Sequence[Array]) -> tuple[float, float] | None:
-    """One output's signal-to-noise ratio in a run's second quarter and in its second half.
+    """An output's signal-to-noise ratio in a run's second quarter and in its second half.
 
     Returns:
         None unless the error grew, both in itself and against the output's size.

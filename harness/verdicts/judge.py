@@ -98,7 +98,7 @@ def judge(
 
 
 def combined(verdicts: Sequence[Verdict]) -> Verdict:
-    """One verdict on several entry points: the first fault, and the worst of each measure."""
+    """Merges the entry points' verdicts: the first fault, and the worst of each measure."""
     failed = [verdict for verdict in verdicts if verdict.fault]
     first = failed[0] if failed else Verdict()
     is_measured = not failed or first.accuracy is not None
@@ -247,25 +247,16 @@ def _judge_lossy(
 ) -> Verdict:
     pairs = [pair for pair in outputs if is_float(pair.expected.dtype)]
     integers = [pair for pair in outputs if pair.output in reference.derived]
-    worst_integers = lossy.least_agreement(integers)
     ratios = lossy.signal_to_noise(pairs)
     ratios = lossy.pooled(pairs, ratios, len(reference.trials) - sampling.further)
     floats, classes = (
         variation_of(reference, each, sampling.typical) for each in (pairs, integers)
     )
-    accuracy = replace(
-        _accuracy(pairs, ratios),
-        cosine=min(map(lossy.cosine, pairs), default=None),
-        top1=lossy.top1(pairs),
-        min_snr_db=floor,
-        near_ties=max((int(pair.unequal.sum()) for pair in integers), default=0) or None,
-        agreement=worst_integers[0] if worst_integers else None,
-        varying_snr_db=min((each.snr_db for each in floats.values() if each.varies), default=None),
-    )
+    accuracy = _lossy_accuracy(pairs, ratios, integers, floats, floor)
     if by_metric:
         return Verdict(accuracy=accuracy)
-    if worst_integers and worst_integers[0] < min_agreement:
-        share, total, output = worst_integers
+    if (worst := lossy.least_agreement(integers)) and worst[0] < min_agreement:
+        share, total, output = worst
         path = reference.paths[output]
         detail = (
             f"{path} equals JAX's in {share:.1%} of {count(total, 'element')}, "
@@ -278,6 +269,25 @@ def _judge_lossy(
         return Verdict(_fault_throughout(reference, *ruin), accuracy)
     doubts = _doubts(reference.paths, floats, classes, floor, sampling.is_coarse)
     return combined([Verdict(accuracy=accuracy, caveats=tuple(doubts))])
+
+
+def _lossy_accuracy(
+    pairs: Sequence[Pair],
+    ratios: Sequence[float],
+    integers: Sequence[Pair],
+    floats: Mapping[int, Variation],
+    floor: float,
+) -> Accuracy:
+    worst_integers = lossy.least_agreement(integers)
+    return replace(
+        _accuracy(pairs, ratios),
+        cosine=min(map(lossy.cosine, pairs), default=None),
+        top1=lossy.top1(pairs),
+        min_snr_db=floor,
+        near_ties=max((int(pair.unequal.sum()) for pair in integers), default=0) or None,
+        agreement=worst_integers[0] if worst_integers else None,
+        varying_snr_db=min((each.snr_db for each in floats.values() if each.varies), default=None),
+    )
 
 
 def _too_noisy(reference: Reference, worst: Pair, accuracy: Accuracy, further: int) -> Verdict:

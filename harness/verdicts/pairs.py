@@ -14,7 +14,7 @@ from jaxcross.harness.verdicts.tolerance import Array, Tolerance, is_float, wide
 
 @dataclass(frozen=True)
 class Pair:
-    """One output in one trial. Its shape and dtype are known to match."""
+    """An output in one trial, as JAX and the converted model gave it, in one shape and dtype."""
 
     trial: int
     output: int
@@ -24,7 +24,7 @@ class Pair:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it is a float of fewer than 32 bits."""
+        """Whether the output is a float of fewer than 32 bits."""
         return is_float(self.expected.dtype) and self.expected.itemsize < 4
 
     @property

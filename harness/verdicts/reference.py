@@ -15,7 +15,7 @@ CONVERTED_MODEL = "the converted model"
 
 @dataclass(frozen=True)
 class Expectation:
-    """One call, with JAX's outputs and the tolerance of each.
+    """A call, with JAX's outputs and the tolerance of each.
 
     Attributes:
         label: Names the call in messages, such as `trial 2 (b=1)`.

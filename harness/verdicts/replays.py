@@ -21,7 +21,7 @@ Disturb = Callable[[Run, int], DisturbedRuns]
 
 @dataclass(frozen=True)
 class ComparedCall:
-    """One call of a run, with the converted model's answer to it.
+    """A call of a run, with the converted model's answer to it.
 
     Attributes:
         places: For each leaf of the state, the flat places that either side wrote. None stands for

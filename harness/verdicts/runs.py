@@ -95,7 +95,7 @@ class Run:
                 yield Run(step.label, before, [step], [writes], bool(before), self.held_out)
 
     def single_call(self, index: int) -> Run:
-        """One call as a run that resumes from the state before it."""
+        """The call at `index`, as a run that resumes from the state before it."""
         return next(self.single_calls([index]))
 
     def answered(self, results: Sequence[Array]) -> Run:
@@ -137,7 +137,7 @@ class Suite:
         return cls({"": reference.paths}, runs, (), reference.final, {"": reference.derived})
 
     def with_runs(self, runs: Iterable[Run]) -> Suite:
-        """The same rules, for other runs."""
+        """A suite of other runs, with the same rules."""
         return replace(self, runs=list(runs))
 
     def calls(self, entry: str) -> Iterator[tuple[Run, int]]:

@@ -33,7 +33,7 @@ class Tolerance:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """Whether it is a real or complex floating type, bfloat16 and its kin included."""
+    """Whether a dtype is a real or complex floating type, bfloat16 and its kin included."""
     try:
         ml_dtypes.finfo(dtype)
     except (TypeError, ValueError):

@@ -62,7 +62,7 @@ class Flips:
 
 @dataclass(frozen=True)
 class Channel:
-    """One index along one of an output's axes, which counts from the end, with its ratio in dB."""
+    """An index along one of an output's axes, which counts from the end, with its ratio in dB."""
 
     axis: int
     index: int
@@ -73,13 +73,13 @@ class Channel:
 
 
 class Variation:
-    """One output over several trials, as arrays whose first axis counts the samples.
+    """An output over several trials, as arrays whose first axis counts the samples.
 
     The samples are the trials of the commonest shape. If too few trials have one shape, or JAX
     gives the same on all of them, the samples are the rows of the output.
 
     Args:
-        inputs: Those of each trial.
+        inputs: The inputs of each trial.
     """
 
     def __init__(
@@ -124,7 +124,7 @@ class Variation:
 
     @cached_property
     def is_distribution(self) -> bool:
-        """Whether it holds probabilities of classes along its last axis, or their logarithms."""
+        """Whether the output's last axis holds probabilities of classes, or their logarithms."""
         if self.expected.dtype.kind == "c":
             return False
         is_log = (self.expected <= 0).all() and sums_to_one(np.exp(widen(self.expected)))
@@ -132,7 +132,7 @@ class Variation:
 
     @property
     def has_ranks(self) -> bool:
-        """Whether its last axis could hold the scores of classes."""
+        """Whether the output's last axis could hold the scores of classes."""
         return self.expected.shape[-1] > 1 and self.expected.dtype.kind != "c"
 
     @cached_property

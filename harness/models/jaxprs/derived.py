@@ -13,7 +13,7 @@ _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "c
 
 
 def derived_outputs(traced: Any) -> frozenset[int]:
-    """Their places. Whatever comes out of a loop or a branch that reads a float counts."""
+    """The places of the integer outputs that depend on a float, or on a body that reads one."""
     body, _ = jax_compat.opened(traced)
     touched = _touched(traced, [False] * len(body.invars))
     pairs = enumerate(zip(body.outvars, touched, strict=True))

@@ -73,9 +73,9 @@ _STEPS_FACTOR, _SPARE_STEPS, _MOST_STEPS = 10, 200, 1_000_000
 def disturbed_runs(
     function: Callable[..., Sequence[Any]],
 ) -> Callable[..., DisturbedRuns]:
-    """From a function of flat arrays, one that gives its disturbed results on such arrays.
+    """Wraps a function of flat arrays, so that it returns its results in every disturbed run.
 
-    That may also be given `tails`: for each run in turn, further arrays of its own.
+    The wrapper also takes `tails`: for each run in turn, further arrays of its own.
     """
 
     @jax.jit
@@ -115,7 +115,7 @@ def disturbed_runs(
 
 
 class _Disturber(Interpreter):
-    """Its state is the steps of the innermost running loop, and those of the longest so far.
+    """Runs a jaxpr disturbed. `state` counts the steps of the innermost and the longest loop.
 
     Args:
         stand_in: Unless it is zero, takes the place of each overflow and each invalid result.
@@ -263,7 +263,7 @@ def _noise(bits: jax.Array, seed: jax.Array) -> jax.Array:
 
 @jax.jit
 def _bits(x: jax.Array) -> jax.Array:
-    """The same for a number and its negative, which round alike."""
+    """Hashes floats to 32 bits. A number and its negative round alike, and get the same."""
     size = abs(x).astype(_real(x.dtype))
     words = lax.bitcast_convert_type(size, jnp.uint32)
     return words if words.ndim == x.ndim else words[..., 0] ^ words[..., 1]
@@ -336,7 +336,7 @@ def _real(dtype: Any) -> Any:
 
 
 def _operand_epsilon(equation: Any) -> float | None:
-    """That of the narrow type to which a named dot algorithm rounds its operands."""
+    """The rounding unit of the narrow type to which a named dot algorithm rounds its operands."""
     algorithm = equation.params.get("precision")
     if isinstance(algorithm, lax.DotAlgorithm):
         narrow, passes = algorithm.lhs_precision_type, algorithm.num_primitive_operations

@@ -36,7 +36,7 @@ class Interpreter:
         return read(body.outvars)
 
     def step(self, site: Site, equation: Any, operands: list[Any]) -> Sequence[Any]:
-        """One equation's results."""
+        """Computes an equation's results."""
         name = equation.primitive.name
         if name in CALLS:
             return self.run(bodies(equation)[0], operands, (*site, 0))

@@ -48,7 +48,7 @@ def sites(jaxpr: Any, within: Site = ()) -> Iterator[tuple[Site, Any]]:
 
 
 def leading_to(body: Any, indices: Container[int], atoms: Sequence[Any]) -> dict[int, Any]:
-    """By index and in order, the equations of an open jaxpr that these ones and the atoms need."""
+    """The equations of an open jaxpr, by index, that the given equations and atoms depend on."""
     wanted, needed = {atom for atom in atoms if not is_literal(atom)}, []
     for index, equation in reversed(list(enumerate(body.eqns))):
         if index in indices or equation.effects or wanted.intersection(equation.outvars):

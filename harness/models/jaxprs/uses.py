@@ -21,7 +21,7 @@ from jaxcross.harness.verdicts.tolerance import Array, is_float
 
 Span: TypeAlias = tuple[float, float]
 
-# They give values of their first operand.
+# Primitives whose results are values of their first operand.
 _MOVES = set(
     """
     broadcast_in_dim reshape squeeze expand_dims transpose rev slice dynamic_slice gather split
@@ -29,7 +29,7 @@ _MOVES = set(
     sharding_constraint reshard device_put pvary
     """.split()  # noqa: SIM905
 )
-# They give values of any operand.
+# Primitives whose results are values of any operand.
 _JOINS = {"concatenate", "stack", "pad", "max", "min", "clamp", "select_n", "dynamic_update_slice"}
 _ORDERS = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}  # Mirrored.
 _SEEDED = {"random_wrap", "random_seed", "random_fold_in", "threefry2x32", "rng_bit_generator"}
@@ -45,11 +45,11 @@ class Use:
 
     Attributes:
         limits: The values that keep every index in range.
-        reach: The values that it is compared with, such as the positions along an axis.
-        marks: The single values that it is compared with, or clipped at.
+        reach: The values that the input is compared with, such as the positions along an axis.
+        marks: The single values that the input is compared with, or clipped at.
         seeds: Whether random numbers are made from it.
         unique: Whether its values may not repeat.
-        ordered: Whether they must rise.
+        ordered: Whether its values must rise.
         opaque: Whether code that cannot be read gets it.
     """
 
@@ -79,7 +79,7 @@ class _Link:
 
 @dataclass(frozen=True)
 class _Value:
-    """`span` is its range on the example, if that is known."""
+    """A value in the program. `span` is its range on the example, if that is known."""
 
     span: Span | None = None
     links: tuple[_Link, ...] = ()
@@ -97,14 +97,14 @@ def uses_of(traced: Any, inputs: Sequence[Array]) -> list[Use]:
     Args:
         inputs: Show the range of each. Their shapes do not matter.
     """
-    reader = _Reader([Use() for _ in inputs])
+    reader = _UseFinder([Use() for _ in inputs])
     weights = [_Value()] * (len(traced.in_avals) - len(inputs))
     reader.run(traced, [*weights, *(_Value(_span(x), (_Link(n),)) for n, x in enumerate(inputs))])
     return reader.uses
 
 
 @dataclass
-class _Reader:
+class _UseFinder:
     uses: list[Use]
 
     def run(self, jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
@@ -162,14 +162,8 @@ class _Reader:
             return _Value() if params["new_dtype"] == np.bool_ else operands[0]
         if name in _MOVES:
             return operands[0]
-        if name == "neg":
-            return _scaled(operands[0], -1)
-        if name in ("add", "sub"):
-            return _added(operands[0], _scaled(operands[1], -1 if name == "sub" else 1))
-        if name in ("mul", "div") and (factor := operands[1].constant):
-            return _scaled(operands[0], factor if name == "mul" else 1 / factor)
-        if name == "mul" and (factor := operands[0].constant):
-            return _scaled(operands[1], factor)
+        if name in ("neg", "add", "sub", "mul", "div"):
+            return _arithmetic(name, operands)
         if name == "select_n":
             return _joined(operands[1:], wraps=True)
         if name == "concatenate" and params["dimension"] == equation.outvars[0].aval.ndim - 1:
@@ -179,7 +173,6 @@ class _Reader:
     def _take_note(self, equation: Any, operands: list[_Value]) -> None:
         if not any(x.links for x in operands):
             return
-        name, params = equation.primitive.name, equation.params
         limits = structure.index_limits(equation)
         for position, tops in limits.items():
             for link in operands[position].links if tops else ():
@@ -191,23 +184,39 @@ class _Reader:
         for position, x in enumerate(operands):
             other = operands[1 - position] if len(operands) == 2 else _Value()
             for link in x.links if position not in limits else ():
-                use = self.uses[link.input]
-                if name in _ORDERS or name in ("max", "min"):
-                    _compared(use, link, _ORDERS.get(name, name) if position else name, other)
-                elif name == "convert_element_type" and params["new_dtype"] == np.bool_:
-                    _compared(use, link, "ne", _Value((0, 0)))
-                elif name == "rem" and other.constant and not position:
-                    _widen(use, link.inputs_for(0, 2 * abs(other.constant)))
-                elif name in ("mul", "div") and _scales_a_byte(name, other.constant):
-                    _widen(use, (0, 255))
-                use.seeds |= name in _SEEDED
-                use.opaque |= name.startswith(_OPAQUE)
+                _note_operand(self.uses[link.input], link, equation, position, other)
 
     def _limit(self, links: Iterable[_Link], low: float, high: float) -> None:
         for link in links:
             use, (first, last) = self.uses[link.input], link.inputs_for(low, high)
             old = use.limits or (first, last)
             use.limits = max(old[0], first), min(old[1], last)
+
+
+def _arithmetic(name: str, operands: list[_Value]) -> _Value:
+    if name == "neg":
+        return _scaled(operands[0], -1)
+    left, right = operands
+    if name in ("add", "sub"):
+        return _added(left, _scaled(right, -1 if name == "sub" else 1))
+    if right.constant:
+        return _scaled(left, right.constant if name == "mul" else 1 / right.constant)
+    return _scaled(right, left.constant) if name == "mul" and left.constant else _Value()
+
+
+def _note_operand(use: Use, link: _Link, equation: Any, position: int, other: _Value) -> None:
+    """Notes what an equation does with an input that it does not index with."""
+    name = equation.primitive.name
+    if name in _ORDERS or name in ("max", "min"):
+        _compared(use, link, _ORDERS.get(name, name) if position else name, other)
+    elif name == "convert_element_type" and equation.params["new_dtype"] == np.bool_:
+        _compared(use, link, "ne", _Value((0, 0)))
+    elif name == "rem" and other.constant and not position:
+        _widen(use, link.inputs_for(0, 2 * abs(other.constant)))
+    elif name in ("mul", "div") and _scales_a_byte(name, other.constant):
+        _widen(use, (0, 255))
+    use.seeds |= name in _SEEDED
+    use.opaque |= name.startswith(_OPAQUE)
 
 
 def _in_columns(equation: Any, operands: list[_Value]) -> list[_Value]:

@@ -32,7 +32,7 @@ class Location:
 
     Attributes:
         words: Such as `the true branch of the cond`.
-        ordinal: Tells apart those of one line.
+        ordinal: Tells apart the locations on one source line.
     """
 
     primitive: str
@@ -49,7 +49,7 @@ class Sighting:
         hazards: The operations that met an index out of range, a division of integers by zero, or
             anything else for which runtimes may honestly differ.
         taken: The bodies that ran, of branches and while loops.
-        steps: Those of all while loops together.
+        steps: The steps of all while loops together.
     """
 
     hazards: frozenset[Location] = frozenset()
@@ -116,7 +116,7 @@ class Watcher:
 
 
 class _Flagger(Interpreter):
-    """Its state is a flag for each site, and the count of steps."""
+    """Runs a jaxpr with a flag for each watched site, and the count of steps, as its `state`."""
 
     def __init__(self, sites: Sequence[Site], most_steps: jax.Array, needed: set[int]) -> None:
         self._numbers = {site: number for number, site in enumerate(sites)}

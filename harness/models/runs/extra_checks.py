@@ -61,8 +61,8 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
         )
         for call in trials.first_calls(1)
     }
-    recordings = list(_probes(recorder, trials, errors))
-    probed = [recording.run for recording in recordings]
+    builders = list(_probes(recorder, trials, errors))
+    probed = [builder.run for builder in builders]
     scatters = [entry for entry, traced in traces.items() if structure.colliding_scatters(traced)]
     large_calls = list(_large_calls(recorder, scatters))
     recorder.say("running the model with generic weights")
@@ -74,7 +74,7 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
     return ExtraChecks(
         {kind: recorder.exploratory(trials, runs) for kind, runs in explored.items() if runs},
         generic,
-        frozenset(body for recording in recordings for body in recording.taken),
+        frozenset(body for builder in builders for body in builder.taken),
         tuple(unchecked),
         frozenset(scatters),
         large_calls,

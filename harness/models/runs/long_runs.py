@@ -9,14 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.base import Arrays
-from jaxcross.harness.models.runs.recording import Recorder
+from jaxcross.harness.models.runs.recording import Recorder, RunBuilder
 from jaxcross.harness.models.trials import Purpose
-from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import is_float, not_finite, tolerances
-from jaxcross.reports.results import call_label
 
-_LABEL = "the long run"
 _FEWEST_CALLS, _MOST_CALLS = 128, 2048
 # A run reads at most this many elements of weights and state, and keeps that many of outputs.
 _MOST_WORK, _MOST_KEPT = 2**33, 2**24
@@ -32,36 +29,35 @@ def long_run(recorder: Recorder, entry: str, feeds: Mapping[str, Iterator[Arrays
     Args:
         feeds: Yield each entry point's own inputs, without end.
     """
-    model, chooser, run = recorder.model, recorder.choosers[entry], Run(_LABEL)
-    state = list(model.state)
-
-    def call(name: str, inputs: Arrays) -> Expectation:
-        step = len(run.steps) + 1
-        label = call_label(_LABEL, step, name)
-        recorder.say(f"running {label}")
-        outputs, state[:] = model.split(model.functions[name].run([*inputs, *state]))
-        return Expectation(label, inputs, outputs, (), True, entry=name, trial=_LABEL, step=step)
-
+    model, chooser = recorder.model, recorder.choosers[entry]
+    builder = RunBuilder(model, "the long run", keeps_state=False)
     for other in feeds:
         if other != entry:
-            run.add(call(other, next(feeds[other])), [], [])
-    rng = chooser.outline.generator(Purpose.LONG_RUN)
-    draws = list(itertools.islice(feeds[entry], _DRAWS))
-    has_positions = not all(is_float(leaf.dtype) for leaf in state)
-    usual = chooser.hazards([*draws[0], *state]) if has_positions else frozenset()
-    constants = chooser.function.traced([x.shape for x in (*draws[0], *state)]).consts
-    work = sum(np.size(x) for x in (*model.weights, *constants, *state))
-    first: Expectation | None = None
+            recorder.call(builder, other, next(feeds[other]), lenient=True)
+    rng, steps = chooser.outline.generator(Purpose.LONG_RUN), builder.run.steps
+    draws, start = list(itertools.islice(feeds[entry], _DRAWS)), len(steps)
+    has_positions = not all(is_float(leaf.dtype) for leaf in model.state)
+    usual = chooser.hazards([*draws[0], *builder.state]) if has_positions else frozenset()
+    share = _share_of_budget(recorder, entry, draws[0])
     for number in range(1, _MOST_CALLS + 1):
         inputs = draws[rng.integers(_DRAWS)]
-        if has_positions and chooser.hazards([*inputs, *state]) - usual:
+        if number > 1 and has_positions and chooser.hazards([*inputs, *builder.state]) - usual:
             break
-        step = call(entry, inputs)
-        first = first or replace(step, tolerances=[tolerances([y])[0] for y in step.outputs])
-        if not_finite(step.outputs) - not_finite(first.outputs):
+        outputs = recorder.call(builder, entry, inputs, lenient=True)
+        if not_finite(outputs) - not_finite(steps[start].outputs):
+            del steps[-1], builder.run.writes[-1]
             break
-        run.add(replace(step, tolerances=first.tolerances), [], [])
-        kept = sum(y.size for y in step.outputs)
-        if number >= _FEWEST_CALLS and (number * work > _MOST_WORK or number * kept > _MOST_KEPT):
+        if number >= _FEWEST_CALLS and number * share > 1:
             break
-    return run
+    allowed = [tolerances([y])[0] for y in steps[start].outputs]
+    steps[start:] = [replace(step, tolerances=allowed) for step in steps[start:]]
+    return builder.run
+
+
+def _share_of_budget(recorder: Recorder, entry: str, inputs: Arrays) -> float:
+    """The share that one call takes of a run's work, or of the outputs that it may keep."""
+    model = recorder.model
+    traced = model.functions[entry].traced([x.shape for x in (*inputs, *model.state)])
+    work = sum(map(np.size, (*model.weights, *traced.consts, *model.state)))
+    kept = sum(int(aval.size) for aval in model.split(traced.out_avals)[0])
+    return max(work / _MOST_WORK, kept / _MOST_KEPT)

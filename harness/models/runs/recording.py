@@ -34,8 +34,8 @@ class RunBuilder:
         taken: The branches and loop bodies that are known to have run, by entry point.
     """
 
-    def __init__(self, model: Model, label: str) -> None:
-        self.run, self.state = Run(label, model.state), list(model.state)
+    def __init__(self, model: Model, label: str, keeps_state: bool = True) -> None:
+        self.run, self.state = Run(label, model.state if keeps_state else ()), list(model.state)
         self.taken: set[tuple[str, Location]] = set()
         self._model = model
 
@@ -48,7 +48,7 @@ class RunBuilder:
     def add(self, call: Expectation, results: Arrays) -> Arrays:
         """Records a call with JAX's flat results, and returns the entry point's own outputs."""
         outputs, after = self._model.split(results)
-        self.run.add(replace(call, outputs=outputs), self.state, after)
+        self.run.add(replace(call, outputs=outputs), self.state if self.run.initial else (), after)
         self.state = after
         return outputs
 
@@ -74,11 +74,11 @@ class Recorder:
             for name in model.entries
         }
 
-    def call(self, recording: RunBuilder, entry: str, inputs: Arrays, **facts: Any) -> Arrays:
+    def call(self, builder: RunBuilder, entry: str, inputs: Arrays, **facts: Any) -> Arrays:
         """Makes the next call of a run, and returns the entry point's own outputs."""
-        call = recording.next_call(entry, inputs, **facts)
+        call = builder.next_call(entry, inputs, **facts)
         self.say(f"running {call.label}")
-        return recording.add(call, self.model.functions[entry].run([*inputs, *recording.state]))
+        return builder.add(call, self.model.functions[entry].run([*inputs, *builder.state]))
 
     def set_tolerances(self, runs: Sequence[Run]) -> None:
         """Gives each call its tolerances. A call whose output is all zeros borrows a scale."""
@@ -127,16 +127,16 @@ class Recorder:
             calls: Each call's entry point, with candidates for its inputs.
             errors: Collects what JAX raises.
         """
-        recording, initial = RunBuilder(self.model, label), not_finite(self.model.state)
+        builder, initial = RunBuilder(self.model, label), not_finite(self.model.state)
         for entry, candidates in calls:
-            inputs = ([*candidate, *recording.state] for candidate in candidates)
+            inputs = ([*candidate, *builder.state] for candidate in candidates)
             if best := _most_finite(attempt, entry, inputs, errors):
                 own = self.model.split(best.inputs)[0]
-                recording.add(recording.next_call(entry, own, lenient=True), best.outputs)
-                recording.taken |= {(entry, body) for body in best.taken}
-            if not_finite(recording.state) - initial:
+                builder.add(builder.next_call(entry, own, lenient=True), best.outputs)
+                builder.taken |= {(entry, body) for body in best.taken}
+            if not_finite(builder.state) - initial:
                 break
-        return recording
+        return builder
 
     def exploratory(self, trials: Suite, runs: Sequence[Run]) -> Suite:
         """A suite of explored runs. The user's tolerances are for usual outputs, and only add."""
@@ -181,7 +181,7 @@ def _results(run: Run, index: int) -> list[Array]:
 def _most_finite(
     attempt: Attempt, entry: str, candidates: Iterable[Arrays], errors: list[Exception]
 ) -> Evaluation | None:
-    """Of the inputs that JAX takes, the first that leave most of its outputs finite."""
+    """Picks the first candidate that JAX takes and that leaves most of its outputs finite."""
     best, most = None, 0.0
     for inputs in candidates:
         try:

@@ -26,6 +26,7 @@ from jaxcross.harness.models.trials import Outline, Purpose, Trial, calibration_
 from jaxcross.harness.verdicts.runs import Run
 
 _MOST_FURTHER_BATCHES, _MOST_FURTHER_RUNS = 256, 31
+_MOST_REPEATS = 3  # After so many known runs in a row, a script has no new ones.
 _ROUNDS = 4  # In a run without a scenario, each entry point is called so often.
 # A scenario calibrates on some whole runs, and on the first calls of more.
 _WHOLE_RUNS, _SHORT_RUNS = 2, 22
@@ -96,12 +97,15 @@ class Script(abc.ABC):
         }
 
     def _while_new(self, runs: Iterable[Run], seen: set[str]) -> Iterator[Run]:
+        repeats = 0
         for run in itertools.islice(runs, _MOST_FURTHER_RUNS):
-            if opening_digest(run) in seen:
+            repeats = repeats + 1 if opening_digest(run) in seen else 0
+            if repeats == _MOST_REPEATS:
                 return
-            seen.add(opening_digest(run))
-            self.recorder.set_tolerances([run])
-            yield run
+            if not repeats:
+                seen.add(opening_digest(run))
+                self.recorder.set_tolerances([run])
+                yield run
 
 
 def script_for(recorder: Recorder, seed: int, count: int) -> Script:
@@ -112,7 +116,7 @@ def script_for(recorder: Recorder, seed: int, count: int) -> Script:
 
 
 class SingleCalls(Script):
-    """For a plain model: each set of inputs is a run of one call."""
+    """The script for a plain model: each set of inputs is a run of one call."""
 
     def trials(self) -> list[Run]:
         chooser, runs = self.recorder.choosers[PLAIN], []
@@ -143,13 +147,13 @@ class SingleCalls(Script):
                 yield Run.of_call(replace(call, tolerances=example.tolerances))
 
     def _run(self, label: str, inputs: Arrays, outputs: Arrays, facts: Mapping[str, Any]) -> Run:
-        recording = RunBuilder(self.model, label)
-        recording.add(recording.next_call(PLAIN, inputs, **facts), outputs)
-        return recording.run
+        builder = RunBuilder(self.model, label)
+        builder.add(builder.next_call(PLAIN, inputs, **facts), outputs)
+        return builder.run
 
 
 class Rounds(Script):
-    """Without a scenario: a run calls each entry point in turn, for some rounds."""
+    """The script for a model with no scenario: a run calls each entry point in turn."""
 
     def trials(self) -> list[Run]:
         labels = _labels("trial")
@@ -216,20 +220,20 @@ class Rounds(Script):
         self, labels: Iterator[str], feeds: Mapping[str, Iterable[Trial]], length: int | None
     ) -> Iterator[Run]:
         """Yields runs of `length` rounds. A run ends sooner if its state is full, as a cache is."""
-        recording = None
+        builder = None
         for number, trials in enumerate(zip(*feeds.values(), strict=True), 1):
             for entry, trial in zip(feeds, trials, strict=True):
                 inputs = self.model.split(trial.inputs)[0]
-                if recording and self._is_full(entry, inputs, recording.state):
-                    yield recording.run
-                    recording = None
-                recording = recording or RunBuilder(self.model, next(labels))
-                self.recorder.call(recording, entry, inputs, **self._facts(entry, trial))
-            if recording and length and number % length == 0:
-                yield recording.run
-                recording = None
-        if recording:
-            yield recording.run
+                if builder and self._is_full(entry, inputs, builder.state):
+                    yield builder.run
+                    builder = None
+                builder = builder or RunBuilder(self.model, next(labels))
+                self.recorder.call(builder, entry, inputs, **self._facts(entry, trial))
+            if builder and length and number % length == 0:
+                yield builder.run
+                builder = None
+        if builder:
+            yield builder.run
 
     def _is_full(self, entry: str, inputs: Arrays, state: Arrays) -> bool:
         """Whether a call is valid from the initial state, and no longer from this one."""
@@ -295,22 +299,22 @@ class ScenarioRuns(Script):
         return Rounds(self.recorder, self.seed, self.count) if has_streams else None
 
     def _run(self, label: str, purpose: Purpose, number: int, trial: Trial | None) -> Run:
-        recording, facts, arguments = RunBuilder(self.model, label), {}, None
+        builder, facts, arguments = RunBuilder(self.model, label), {}, None
         if trial and self._feed:
             structure = jax.tree.structure(self.model.arguments(self._feed))
             arguments = jax.tree.unflatten(structure, self.model.split(trial.inputs)[0])
             facts = self._facts(self._feed, trial) if purpose is Purpose.TRIALS else {}
 
         def answer(entry: str, inputs: Arrays) -> Arrays:
-            outputs = self.recorder.call(recording, entry, inputs, **facts)
-            self.recorder.say(f"running the scenario after {recording.run.steps[-1].label}")
+            outputs = self.recorder.call(builder, entry, inputs, **facts)
+            self.recorder.say(f"running the scenario after {builder.run.steps[-1].label}")
             return outputs
 
         self.recorder.say(f"running the scenario of {label}")
         cue = Cue(label, self._generator(purpose, number), purpose, arguments)
         is_short = purpose is Purpose.CALIBRATION and number > _WHOLE_RUNS
         result = play(self.model, cue, answer, FIRST_CALLS if is_short else None)
-        run, metric = recording.run, self.model.harness.metric
+        run, metric = builder.run, self.model.harness.metric
         if metric and metric.per_run:
             run = replace(run, cue=cue, result=result)
         return replace(run, held_out=trial.after_calibration, tunes=trial.tunes) if trial else run

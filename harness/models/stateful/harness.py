@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """One way to call a model.
+    """A way to call a model.
 
     Attributes:
         fn: `fn(variables, state, *inputs)` returns `(state, outputs)`. For the constructors of
@@ -92,8 +92,7 @@ class StatefulHarness:
         for name, entry in self.entries.items():
             if not (isinstance(entry, EntryPoint) and callable(entry.fn)):
                 raise TypeError(f"The entry point {name!r} must be EntryPoint(function, inputs).")
-            is_plain = isinstance(name, str) and name.isascii() and name.isidentifier()
-            if not is_plain or name[0] == "_" or keyword.iskeyword(name) or name in _TAKEN:
+            if not _can_name_a_method(name):
                 raise ValueError(
                     f"{name!r} cannot name an entry point, which becomes a method and a file. Use "
                     f"letters, digits and underscores, and none of {', '.join(_TAKEN)}."
@@ -143,3 +142,9 @@ class StatefulHarness:
 
 # What a package's session object, in Python or JavaScript, has already.
 _TAKEN = ("reset", "dispose", "constructor", "then")
+
+
+def _can_name_a_method(name: object) -> bool:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        return False
+    return not (name[0] == "_" or keyword.iskeyword(name) or name in _TAKEN)

@@ -33,7 +33,7 @@ def from_linen(
     apply_kwargs: Keywords = None,
     **options: Any,
 ) -> StatefulHarness:
-    """The state starts as `variables` has it."""
+    """Wraps a Flax Linen module. The state starts as `variables` has it."""
     import flax.linen as nn
 
     require_module(module, nn.Module, "flax.linen.Module")
@@ -58,7 +58,7 @@ def from_linen(
 def from_nnx(
     module: Any, entries: Methods, *, apply_kwargs: Keywords = None, **options: Any
 ) -> StatefulHarness:
-    """Each method is traced once, to see which variables it updates."""
+    """Wraps a Flax NNX module. Each method is traced to see which variables it updates."""
     from flax import nnx
 
     require_module(module, nnx.Module, "flax.nnx.Module")
@@ -91,7 +91,7 @@ def from_equinox(
     apply_kwargs: Keywords = None,
     **options: Any,
 ) -> StatefulHarness:
-    """In inference mode."""
+    """Wraps an Equinox module, in inference mode."""
     import equinox as eqx
 
     require_module(module, eqx.Module, "equinox.Module")
@@ -109,7 +109,7 @@ def from_equinox(
 def from_keras(
     model: Any, entries: Methods, *, apply_kwargs: Keywords = None, **options: Any
 ) -> StatefulHarness:
-    """Each method is traced once, to see which variables it updates."""
+    """Wraps a Keras model. Each method is traced to see which variables it updates."""
     from flax.traverse_util import unflatten_dict
 
     require_module(model, keras_calls.keras_on_jax().Layer, "keras.Model")

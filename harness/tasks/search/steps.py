@@ -27,7 +27,7 @@ _ABOVE_INT8 = (LayerPrecision.WEIGHTS, LayerPrecision.FP16)
 
 @dataclass
 class Search:
-    """One search, with what it has learnt.
+    """A search for a recipe, with what it has learnt.
 
     Attributes:
         fits: Whether a file is small enough.

@@ -10,8 +10,8 @@ from jaxcross.harness.tasks.row_store import load_row
 from tests.harness.models.recorded import reference_of, script_of
 
 RNG = np.random.default_rng(0)
-W, X = (RNG.normal(size=(16, 16)) / 4).astype("float32"), RNG.normal(size=(2, 16)).astype("float32")
-DATA = RNG.normal(size=(24, 16)).astype("float32")
+W, X = (RNG.normal(size=(64, 64)) / 8).astype("float32"), RNG.normal(size=(2, 64)).astype("float32")
+DATA = RNG.normal(size=(24, 64)).astype("float32")
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 
@@ -59,8 +59,8 @@ def test_a_stream_starts_a_new_run_where_a_cache_is_full():
     def store(w, state, x):
         return (state[0].at[state[1]].set(x), state[1] + 1), None
 
-    harness = StatefulHarness(None, (np.zeros((4, 2, 16)), 0), {"store": EntryPoint(store, [X])})
-    runs = script_of(harness, batches=[[x] for x in DATA.reshape(12, 2, 16)]).trials()
+    harness = StatefulHarness(None, (np.zeros((4, 2, 64)), 0), {"store": EntryPoint(store, [X])})
+    runs = script_of(harness, batches=[[x] for x in DATA.reshape(12, 2, 64)]).trials()
     assert [len(run.steps) for run in runs if run.held_out] == [4, 2]
 
 
@@ -94,12 +94,14 @@ def translator(metric, second_head=1.0):
         return state, {"logits": state @ w.T, "other": fragile}
 
     def translate(model, rng, inputs):
-        tokens = [inputs[0]]
+        model.encode(*inputs)
+        tokens = [np.int32(0)]
         for _ in range(6):
             tokens.append(np.int32(model.decode(tokens[-1])["logits"].argmax()))
         return " ".join(map(str, tokens[1:]))
 
-    entries = {"decode": EntryPoint(decode, [np.int32(3)])}
+    encode = EntryPoint(lambda w, state, source: (source, None), [X[0]])
+    entries = {"encode": encode, "decode": EntryPoint(decode, [np.int32(3)])}
     return StatefulHarness(W, 0 * W[0], entries, translate, metric=metric)
 
 
@@ -110,8 +112,9 @@ def test_a_metric_scores_the_sentence_that_the_file_itself_generates():
     metric = Metric(same, max_drop=0.2, per_run=True, samples=10)
     with prepared_row("m", lambda: translator(metric), lossy=True) as row:
         fine, coarse = (final_result(row, column) for column in ("onnx+fp16", "onnx+int4"))
-    assert (fine.status, fine.metric.value, fine.metric.samples >= 6) == ("pass", 1, True)
-    assert coarse.status == "mismatch"
+    assert (fine.status, coarse.status) == ("pass", "mismatch")
+    assert coarse.metric.value < 0.8 < fine.metric.value
+    assert fine.metric.samples >= 10
 
 
 def test_an_output_that_the_scenario_ignores_is_still_judged_by_its_noise():
