@@ -66,9 +66,10 @@ class Cache:
         return CacheEntry(**{**fields, "result": result, "trials": trials})
 
     def put(self, key: str, entry: CacheEntry) -> None:
-        """Keeps an entry, if its status is one that will hold next time."""
+        """Keeps an entry, if its status will hold next time. Only pass a crash that will."""
+        holds = entry.result.status in _KEPT or entry.result.exit_code is not None
         # A module that was not found may be there next time, and no digest would tell.
-        if entry.result.status not in _KEPT or "ModuleNotFoundError" in entry.result.traceback:
+        if not holds or "ModuleNotFoundError" in entry.result.traceback:
             return
         body = json.dumps({**vars(entry), "result": cell_to_json(entry.result)})
         try:

@@ -63,6 +63,15 @@ def unfinished_cell(cell: CellSpec, column: Column, failure: Failure) -> Checked
     return replace(partial.checked, result=result)
 
 
+def is_repeatable_crash(column: Column, failure: Failure, log: str) -> bool:
+    """Whether a built-in column's back end faulted by itself, so that it would again.
+
+    The pool reports a memory fault only from a worker that had checked no other cell.
+    """
+    faulted = isinstance(failure, Died) and failure.of_bad_memory
+    return faulted and not column.entry.is_plugin and not machine_fault(log)
+
+
 def unprobed_caveat(failure: Failure) -> Caveat:
     """The caveat on the cells of a row whose trials JAX ran, and whose probes it did not end."""
     remedy = "Raise --timeout, or pass" if isinstance(failure, TimedOut) else "Pass"

@@ -154,7 +154,7 @@ class LocalMatrix:
     async def _check(
         self, cell: _PendingCell, built: BuiltModel
     ) -> tuple[_PendingCell, CheckedCell]:
-        """Converts, runs and compares a cell. The result of a lost worker is not cached."""
+        """Converts, runs and compares a cell. A lost worker's result is seldom cached."""
         spec, column = cell.spec, cell.column
         self._announce(column)
         if self._early_start and column is self._columns[0]:
@@ -174,7 +174,10 @@ class LocalMatrix:
         checked = await outcome_of(job)
         if isinstance(checked, Done):
             return cell, checked.value
-        return replace(cell, key=None), failures.unfinished_cell(spec, column, checked)
+        unfinished = failures.unfinished_cell(spec, column, checked)
+        crashed = unfinished.result.status is Status.CRASH
+        repeats = crashed and failures.is_repeatable_crash(column, checked, read_log(spec.log))
+        return cell if repeats else replace(cell, key=None), unfinished
 
     async def _review(
         self, cell: _PendingCell, checked: CheckedCell

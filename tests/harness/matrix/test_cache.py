@@ -19,6 +19,7 @@ class Plugin(Exported):
         import offsets
         return [y + np.float32(offsets.OFFSET) for y in outputs]
 """
+FLAGS = ["--harness_file=models.py", "--cache_dir=cache", "--jobs=1", "--nowrite_markdown"]
 KEY = "a" * 64
 PASSED = CellResult("m", "c", Status.PASS, notes=("a note",))
 
@@ -32,8 +33,7 @@ def edit(path, text):
 
 def test_only_what_has_changed_runs_again(tmp_path):
     def rerun(*flags):
-        common = ["--harness_file=models.py", "--converters=stablehlo,plugin", "--cache_dir=cache"]
-        done = jaxcross(*common, "--nowrite_markdown", *flags, cwd=tmp_path)
+        done = jaxcross(*FLAGS, "--converters=stablehlo,plugin", *flags, cwd=tmp_path)
         return {place: c["status"] for place, c in done.cells.items() if not c.get("cached")}
 
     write(tmp_path / "models.py", HEADER, MODELS, PLUGIN)
@@ -50,10 +50,10 @@ def test_only_what_has_changed_runs_again(tmp_path):
 
 def test_a_mended_import_is_not_answered_from_the_cache(tmp_path):
     write(tmp_path / "models.py", HEADER, "add('m')", PLUGIN)
-    flags = ["--harness_file=models.py", "--converters=plugin", "--cache_dir=cache"]
+    flags = [*FLAGS, "--converters=plugin"]
     for source, status in (("OFFSET = (", "run_error"), ("OFFSET = 0", "pass")):
         write(tmp_path / "offsets.py", source)
-        done = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path)
+        done = jaxcross(*flags, cwd=tmp_path)
         assert done.statuses == {("m", "plugin"): status}
 
 
@@ -80,9 +80,9 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
     """
     starved = ["EMFILE", "ENOMEM", "EDQUOT", "hidden", "probed"]
     write(tmp_path / "models.py", HEADER, plugin, *(f"add({n!r})" for n in [*starved, "refused"]))
-    flags = ["--harness_file=models.py", "--converters=plugin", "--cache_dir=cache"]
-    first = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path, env={"STARVED": "1"}).cells
-    again = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path).cells
+    flags = [*FLAGS, "--converters=plugin"]
+    first = jaxcross(*flags, cwd=tmp_path, env={"STARVED": "1"}).cells
+    again = jaxcross(*flags, cwd=tmp_path).cells
     for row in starved:
         assert "on this machine" in first[row, "plugin"]["notes"][-1]
         kinds = [caveat["kind"] for caveat in first[row, "plugin"].get("caveats", ())]
@@ -90,6 +90,28 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
         assert again[row, "plugin"]["status"] == "pass"
         assert not again[row, "plugin"].get("cached")
     assert again["refused", "plugin"]["cached"]
+
+
+def test_only_a_built_in_columns_own_memory_fault_is_kept(tmp_path):
+    source = """
+    from jaxcross.converters.columns.third_party.stablehlo import StableHlo
+
+    def convert(self, program, artifact_dir):
+        if program.name == "starved":
+            os.write(2, b"terminate called after throwing std::bad_alloc")
+        signal.raise_signal(signal.SIGKILL if program.name == "killed" else signal.SIGABRT)
+
+    StableHlo.convert = Exported.convert = convert
+    jaxcross.converter("plugin")(Exported)
+    for name in ("faults", "killed", "starved"):
+        add(name, lambda w, x: -x)
+    """
+    write(tmp_path / "models.py", HEADER, source)
+    for _ in range(2):
+        done = jaxcross(*FLAGS, "--converters=stablehlo,plugin", cwd=tmp_path)
+        assert set(done.statuses.values()) == {"crash"}
+    cached = [place for place, cell in done.cells.items() if cell.get("cached")]
+    assert cached == [("faults", "stablehlo")]
 
 
 @pytest.mark.parametrize(
