@@ -31,8 +31,6 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(arguments: Arguments) -> ExitCode:
     """Runs the matrix."""
     from jaxcross.harness.cli.progress import show_progress
-    from jaxcross.harness.explain.cells import explain_failures
-    from jaxcross.harness.explain.terminal import print_findings
     from jaxcross.harness.matrix.run import open_run
 
     config = run_flags.run_config(arguments)
@@ -45,6 +43,8 @@ def main(arguments: Arguments) -> ExitCode:
         try:
             run.execute()
             if explains:
+                from jaxcross.harness.explain.cells import explain_failures
+
                 explain_failures(run, budget)
         except KeyboardInterrupt:
             interrupted = True
@@ -54,6 +54,8 @@ def main(arguments: Arguments) -> ExitCode:
             results = run.results(interrupted)
             code = publish.publish(results, run.ledger.files, outputs)
             if explains:
+                from jaxcross.harness.explain.terminal import print_findings
+
                 print_findings(results, arguments.flags.output_dir, sys.stdout)
     if interrupted:
         return ExitCode.INTERRUPTED
