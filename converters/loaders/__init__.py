@@ -1,4 +1,4 @@
-"""One loader for each Python runtime, and the session that the loaders share.
+"""A loader for each Python runtime, and the session that the loaders share.
 
 The same files run in a worker, in a runtime's own process (see `__main__.py`) and in a Python
 package. So they import nothing of jaxcross, need only NumPy and their runtime, and run on

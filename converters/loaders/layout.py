@@ -22,7 +22,7 @@ SIGNATURE = "serving_default"  # The one entry point of a plain model.
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array of the state.
+    """An array of the state.
 
     Attributes:
         dtype: The dtype in the file. `real_dtype` is the model's.
@@ -55,7 +55,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class EntryLayout:
-    """One entry point. Its tensors are its own, and then those of the state that it uses.
+    """An entry point, whose tensors are its own and then those of the state that it uses.
 
     Attributes:
         inputs: The tensors' names, as are `outputs`. Empty for a plain model, whose file has them.

@@ -28,7 +28,7 @@ _STEP = re.compile(
 
 @dataclass(frozen=True)
 class PathStep:
-    """One level of a path: a key, an index or, with `is_field`, an attribute."""
+    """A level of a path: a key, an index or, with `is_field`, an attribute."""
 
     key: str | int
     is_field: bool = False

@@ -24,7 +24,7 @@ _OLDEST_PYTHON = (3, 9)
 
 @dataclass(frozen=True)
 class PinnedRelease:
-    """One release of a runtime, and the environment that uv makes for it.
+    """A release of a runtime, and the environment that uv makes for it.
 
     Attributes:
         module: What the loader imports.
@@ -152,7 +152,7 @@ def _uv(*words: str | Path) -> subprocess.CompletedProcess[str]:
 
 
 def _pythons() -> dict[str, str]:
-    """One program for each minor version: this one, those that uv finds, and pyenv's."""
+    """A Python for each minor version, from the running one, uv and pyenv."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     listed = json.loads(
         _uv("python", "list", "--only-installed", "--output-format=json").stdout or "[]"

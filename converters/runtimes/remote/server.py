@@ -115,7 +115,7 @@ _warm: dict[Hashable, Server] = {}
 
 
 def warm(key: Hashable, start: Callable[[], Server]) -> Server:
-    """This process's server of that key, started anew if the last one has died."""
+    """The server that is kept under that key, started anew if the last one has died."""
     if key in _warm and not _warm[key].alive:
         _warm.pop(key).stop()
     if key not in _warm:
