@@ -53,7 +53,6 @@ def to_tfjs(
 
 def _example(leaf: Any) -> Any:
     if isinstance(leaf, jax.ShapeDtypeStruct):
-        return jnp.zeros(
-            leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
-        )
+        dtype: Any = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+        return jnp.zeros(leaf.shape, dtype)
     return leaf

@@ -13,7 +13,7 @@ Point: TypeAlias = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     """An axis, from its value at the left or the bottom to its value at the right or the top.
 
     Attributes:
@@ -61,14 +61,14 @@ def log_axis(
     label: Callable[[float], str],
     length: float,
     limit: float | None = None,
-) -> Axis:
+) -> ChartAxis:
     """Returns a logarithmic axis for ratios, which holds the values and a factor of 2 around 1."""
     start, end = min([0.52, *values]) / 1.15, max([1.92, *values]) * 1.15
     factors = (1, 2, 5) if end / start < 500 else (1,)
     powers = range(-6, 13, 1 if end / start < 1e8 else 3)
     ticks = (factor * 10.0**power for power in powers for factor in factors)
     labels = {tick: label(tick) for tick in ticks if start <= tick <= end}
-    return Axis(title, start, end, labels, length, True, limit)
+    return ChartAxis(title, start, end, labels, length, True, limit)
 
 
 def linear_axis(
@@ -77,7 +77,7 @@ def linear_axis(
     label: Callable[[float], str],
     length: float,
     limit: float | None = None,
-) -> Axis:
+) -> ChartAxis:
     """Returns an axis that holds the values and the limit, with a few round numbers as ticks."""
     shown = [style.bounded(value) for value in (*values, *([] if limit is None else [limit]))]
     low, high = min(shown), max(shown)
@@ -87,10 +87,10 @@ def linear_axis(
     step = next(unit * factor for factor in (1, 2, 5, 10) if 5.01 * unit * factor >= end - start)
     ticks = (index * step for index in range(math.ceil(start / step), math.floor(end / step) + 1))
     labels = {tick: label(tick) for tick in ticks}
-    return Axis(title, start, end, labels, length, limit=limit and style.bounded(limit))
+    return ChartAxis(title, start, end, labels, length, limit=limit and style.bounded(limit))
 
 
-def draw(y: Axis, *panels: tuple[Axis, Sequence[Series]], caption: str = "") -> str:
+def draw(y: ChartAxis, *panels: tuple[ChartAxis, Sequence[Series]], caption: str = "") -> str:
     """Returns the SVG text of panels side by side, each given by its horizontal axis and series."""
     return style.from_template(
         "chart",

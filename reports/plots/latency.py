@@ -24,7 +24,9 @@ def draw(results: Results) -> str:
             medians = [median for _, median, _ in bars]
             series.append(chart.Series(style.label(column.name), lane, medians, lines=bars))
     ticks = {float(index): style.label(row) for index, row in enumerate(rows)}
-    y = chart.Axis("", len(rows) - 0.5, -0.5, ticks, max(len(rows) * min(18 + 2 * lanes, 40), 100))
+    y = chart.ChartAxis(
+        "", len(rows) - 0.5, -0.5, ticks, max(len(rows) * min(18 + 2 * lanes, 40), 100)
+    )
     drawn = [ratio for each in series for bar in each.lines for ratio, _ in bar]
     title = "Median latency over jitted JAX's. Left of the line is faster."
     cut = f"The first {len(rows)} examples of {len(examples):,}." if rows != examples else ""

@@ -16,7 +16,7 @@ def draw(layer_errors: Sequence[tuple[str, float]]) -> str:
     count = len(layer_errors)
     named = range(count - 1, -1, -math.ceil(count / _MAX_LABELS))
     ticks = {float(index): style.label(layer_errors[index][0]) for index in named}
-    y = chart.Axis("", count - 0.5, -0.5, ticks, max(100, 16 * len(named)))
+    y = chart.ChartAxis("", count - 0.5, -0.5, ticks, max(100, 16 * len(named)))
     errors = [style.on_log_scale(error) for _, error in layer_errors]
     title = "Error over tolerance. Right of the line fails."
     points = [(error, index) for index, error in enumerate(errors)]

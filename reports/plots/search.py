@@ -17,7 +17,7 @@ def draw(search: SearchResult, metric: MetricResult | None) -> str:
 
     def panel(
         title: str, measure: Callable[[Candidate], float], label: Callable[[float], str]
-    ) -> tuple[chart.Axis, list[chart.Series]]:
+    ) -> tuple[chart.ChartAxis, list[chart.Series]]:
         series = []
         for kind, candidates in sorted(kinds.items()):
             points = [(style.bounded(measure(c)), style.bounded(c.value)) for c in candidates]

@@ -24,7 +24,9 @@ def draw(results: Results) -> str:
     every = [point for each in series for point in (*each.points, *each.hollow)]
     bottom = int(min([0, *(db for _, db in every)])) - 6
     ticks = {float(db): str(db) for db in range(_TOP_DB, bottom, -_STEP_DB)}
-    y = chart.Axis(f"Signal to noise in dB ({_TOP_DB}: or better)", bottom, _TOP_DB + 6, ticks, 280)
+    y = chart.ChartAxis(
+        f"Signal to noise in dB ({_TOP_DB}: or better)", bottom, _TOP_DB + 6, ticks, 280
+    )
     title = "Artifact size over the median for its example. Hollow: the cell fails."
     x = chart.log_axis(title, [ratio for ratio, _ in every], style.times, 520)
     return chart.draw(y, (x, series))
