@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.harness.errors import UnusableModelError, UsageError
@@ -65,7 +65,7 @@ def ask(task: Callable[[], Answer]) -> Answer:
     """Has the main process run a picklable function, and returns its result."""
     assert _parent is not None, "Only a worker can ask."
     _parent.send(Question(task))
-    outcome: Done | Raised = _parent.recv()
+    outcome: Done[Any] | Raised = _parent.recv()
     if isinstance(outcome, Raised):
         print(outcome.traceback)
         raise MainProcessError(outcome.message)
@@ -108,7 +108,7 @@ def serve(descriptor: int, forked: bool = False) -> None:
         preloaded_with = None  # The first task is the one that imports the user's code.
 
 
-def _run(task: Task) -> Outcome:
+def _run(task: Task[Any]) -> Outcome[Any]:
     try:
         return Done(task())
     except (UsageError, UnavailableError) as error:

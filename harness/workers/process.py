@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -73,21 +74,21 @@ class Worker:
         """Whether the worker can take a task."""
         return not self.connection.closed and self._process.poll() is None
 
-    def start(self, task: Task, log: Path, limit: float) -> None:
+    def start(self, task: Task[Any], log: Path, limit: float) -> None:
         """Sends the worker a task, which prints to `log` and has `limit` seconds."""
         self._log, self._doing, self._limit, self._since = log, "", limit, time.monotonic()
         self._task, self._provisional = task, None
         with contextlib.suppress(OSError):  # The worker is dead, which `poll` reports.
             self.connection.send((task, log))
 
-    def poll(self, say: Callable[[str], None]) -> Outcome | None:
+    def poll(self, say: Callable[[str], None]) -> Outcome[Any] | None:
         """The running task's outcome, if it has one. Enforces the limits, and serves the task."""
         outcome = self._receive(say) or self._enforce_limits()
         if outcome is None or isinstance(outcome, Done):
             return outcome
         return replace(outcome, provisional=self._provisional)
 
-    def _receive(self, say: Callable[[str], None]) -> Outcome | None:
+    def _receive(self, say: Callable[[str], None]) -> Outcome[Any] | None:
         """Handles the messages that are waiting, up to the task's outcome or the worker's death."""
         try:
             while self.connection.poll():
@@ -193,7 +194,7 @@ class Worker:
         return f"{cause}{self._doing}.", tail
 
 
-def _answer(question: Question) -> Done | Raised:
+def _answer(question: Question) -> Done[Any] | Raised:
     try:
         return Done(question.task())
     except Exception as error:
