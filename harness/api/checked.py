@@ -34,7 +34,7 @@ class Checked(Results):
         return matrix.with_caveats(self)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """One line for each cell, with the columns of results.csv. Needs pandas."""
+        """A table with a line for each cell, and results.csv's columns. Needs pandas."""
         frame: pd.DataFrame = _PANDAS.load().DataFrame(records(self))
         return frame
 

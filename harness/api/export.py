@@ -42,8 +42,8 @@ class ExportError(Exception):
         self.cell = cell
 
     def __str__(self) -> str:
-        is_of_model = self.cell.status is Status.MODEL_ERROR
-        remedy = "" if is_of_model else " `check=False` writes one unchecked."
+        can_write = self.cell.status not in (Status.MODEL_ERROR, Status.UNAVAILABLE)
+        remedy = " `check=False` writes one unchecked." if can_write else ""
         return f"{describe_verdict(self.cell)}\nNo file was written.{remedy}"
 
 
@@ -84,7 +84,8 @@ def export(
         precision: As after the `+` in a column's name. `runtime` is as after the `@`.
         check: If false, the model is converted in this process and the file is not run.
         fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
-        input_names: One for each array, in the place of the model's own. Likewise `output_names`.
+        input_names: A name for each input array, in the place of the model's own.
+        output_names: A name for each output array.
         metric: Decides a lossy file, in the place of the harness's.
         data: Real batches and their labels: a file as for `--inputs`, or its arrays in memory.
         options: The column's, such as `opset=17`, `channels_first=True` or `float64="float32"`.
@@ -122,6 +123,8 @@ def export(
         if not check:
             from jaxcross.harness.tasks.unchecked import convert_unchecked
 
+            for backend in plan.column.format.requires:
+                backend.load()  # If one is missing, this error says how to get it.
             with scratch_folder() as folder:
                 cell = convert_unchecked(harness, row, name, values, location, folder / NAME)
                 return plan.deliver(cell, folder / NAME)

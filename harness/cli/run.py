@@ -41,7 +41,12 @@ def main(arguments: Arguments) -> ExitCode:
     with show_progress(outputs.output_dir) as progress, open_run(config, progress) as run:
         interrupted = False
         try:
-            run.execute()
+            if config.scheduler is None:
+                run.execute()
+            else:
+                from jaxcross.harness.matrix.cluster.client import ClusterMatrix
+
+                ClusterMatrix(run).execute()
             if explains:
                 from jaxcross.harness.explain.cells import explain_failures
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxcross.harness.tasks.specs import RowSpec
-from jaxcross.reports.results import CellResult, Culprit
+from jaxcross.reports.results import Accuracy, CellResult, Culprit
 
 SCRIPT_FILE = "repro.py"
+# Stands for an error that no tolerance measures, such as a wrong integer or a NaN.
+_UNMEASURED = 1e9
 
 
 class View(enum.Enum):
@@ -146,3 +148,12 @@ class TracedOperation:
 
     culprit: Culprit
     step: int
+
+
+def error_ratio(accuracy: Accuracy | None) -> float:
+    """An error as a multiple of what is allowed: the tolerance, or a lossy converter's noise."""
+    if accuracy is None:
+        return _UNMEASURED
+    if accuracy.min_snr_db is not None and accuracy.snr_db is not None:
+        return float(min(10 ** ((accuracy.min_snr_db - accuracy.snr_db) / 20), _UNMEASURED))
+    return min(accuracy.error_ratio or 0.0, _UNMEASURED)

@@ -36,8 +36,6 @@ class Ledger:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
         errors: The pickled exception behind each `convert_error` that has one.
         code: For each row, the digests of the user's files that its workers used.
-        remote: The first machine of a cluster that cells ran on, if any did.
-        mixed: The libraries and the code that were not the same on all of a cluster's machines.
         total: How many cells the run has when it is complete.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
@@ -49,8 +47,6 @@ class Ledger:
         self.errors: dict[tuple[str, str], bytes] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
         self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
-        self.remote: Environment | None = None
-        self.mixed: list[str] = []
         self.failed = False
         self.total = len(plan.rows) * len(plan.columns)
 

@@ -53,7 +53,7 @@ class _PendingCell:
     Attributes:
         key: The key of its result in the cache. None if the result must not be kept.
         model_files: The digest of the source files that the row was traced from.
-        caveats: Those of its row, which the cell gets if it passes.
+        caveats: The row's caveats, which the cell gets if it passes.
     """
 
     spec: CellSpec

@@ -1,4 +1,4 @@
-"""One run, from its configuration to its results."""
+"""A run, from its configuration to its results."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ class MatrixRun:
         folder: Holds the run's temporary files.
         ledger: The results so far.
         pool: The workers, which stay warm after `execute` for further tasks on the rows.
+        environment: The machine that the cells run on, or the first of a cluster's.
+        mixed: The libraries and the code that were not the same on all of a cluster's machines.
     """
 
     def __init__(self, config: Config, pool: Pool, progress: Progress) -> None:
@@ -58,22 +60,14 @@ class MatrixRun:
         self.plan = make_plan(config, self.catalog, self.folder)
         self.ledger = Ledger(self.plan, self.folder / "files", progress)
         self.environment = environment(column.entry for column in self.plan.columns)
+        self.mixed: list[str] = []
 
     def execute(self, cancelled: Callable[[], bool] = lambda: False) -> None:
-        """Checks every cell, and times those that pass if that was asked for."""
+        """Checks every cell on this machine. With `benchmark`, it then times those that pass."""
         config, plan, ledger = self.config, self.plan, self.ledger
         ledger.progress.begin("Checking", ledger.total)
-
-        def stopped() -> bool:
-            return cancelled() or (config.fail_fast and ledger.failed)
-
-        if config.scheduler is None:
-            LocalMatrix(config, plan, self.pool, ledger).run(stopped)
-        else:
-            from jaxcross.harness.matrix.cluster.client import ClusterMatrix
-
-            self.pool.clear()
-            ClusterMatrix(config, plan, ledger).run(stopped)
+        matrix = LocalMatrix(config, plan, self.pool, ledger)
+        matrix.run(stopped=lambda: cancelled() or (config.fail_fast and ledger.failed))
         self.pool.cancel()
         if config.benchmark and ledger.complete:
             self.pool.clear()
@@ -90,7 +84,7 @@ class MatrixRun:
         reason = self._incomplete_reason(interrupted)
         return Results(
             generated_at=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            environment=ledger.remote or self.environment,
+            environment=self.environment,
             run=RunInfo(
                 command=config.command,
                 seed=config.seed,
@@ -120,7 +114,7 @@ class MatrixRun:
             return f"{cause} after {len(ledger.cells)} of {ledger.total} cells."
         if interrupted:
             return "Interrupted after every cell had its verdict, but before the run's end."
-        mixed = ", ".join(ledger.mixed)
+        mixed = ", ".join(self.mixed)
         return mixed and f"The cluster's workers differ in {mixed}."
 
     def _example_info(self, row: RowSpec) -> ExampleInfo:

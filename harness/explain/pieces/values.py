@@ -84,10 +84,3 @@ def record(
         return taken
 
     return Values(fixed, samples(entries), samples(calibration))
-
-
-@functools.lru_cache(maxsize=4)
-def load(file: Path) -> Values:
-    """Reads the values that `store.save` wrote."""
-    values: Values = store.load(file)
-    return values

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxcross.harness.explain import deferred
-from jaxcross.harness.explain.records import JaxprScope, View
+from jaxcross.harness.explain.records import JaxprScope, View, error_ratio
 from jaxcross.harness.explain.search.findings import FindingWriter
 from jaxcross.harness.explain.search.narrowing import FailingPart, fewest, narrow
 from jaxcross.harness.explain.search.patched import search_patched
@@ -16,7 +16,7 @@ from jaxcross.harness.explain.search.runner import (
     SearchScope,
     SearchStuckError,
 )
-from jaxcross.harness.explain.search.symptoms import Symptom, error_ratio
+from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.reports.results import CellResult, Finding, Status
 from jaxcross.reports.words import count, some
 

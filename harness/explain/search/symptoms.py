@@ -7,9 +7,6 @@ from dataclasses import dataclass
 
 from jaxcross.reports.results import Accuracy, CellResult, FaultKind, Status
 
-# Stands for an error that no tolerance measures, such as a wrong integer or a NaN.
-UNMEASURED = 1e9
-
 # What changes in a converter's error when a program is cut: shapes, paths and generated names.
 _INCIDENTAL = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\([^()]*,[^()]*\)|\S*/\S*|\bARTIFACT\b")
 _STRUCTURAL = (FaultKind.SHAPE, FaultKind.DTYPE, FaultKind.COUNT, FaultKind.TYPE)
@@ -61,12 +58,3 @@ class Symptom:
         """Whether the message holds the words of a primitive's name."""
         words = set(re.findall(r"[a-z]+", primitive.lower()))
         return any(words <= {word.lower() for word in cause} for cause in self.causes)
-
-
-def error_ratio(accuracy: Accuracy | None) -> float:
-    """An error as a multiple of what is allowed: the tolerance, or a lossy converter's noise."""
-    if accuracy is None:
-        return UNMEASURED
-    if accuracy.min_snr_db is not None and accuracy.snr_db is not None:
-        return float(min(10 ** ((accuracy.min_snr_db - accuracy.snr_db) / 20), UNMEASURED))
-    return min(accuracy.error_ratio or 0.0, UNMEASURED)

@@ -14,8 +14,7 @@ from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces.describe import types
 from jaxcross.harness.explain.pieces.graph import numbered
 from jaxcross.harness.explain.pieces.piece import Piece
-from jaxcross.harness.explain.records import Cut, PieceResult
-from jaxcross.harness.explain.search.symptoms import error_ratio
+from jaxcross.harness.explain.records import Cut, PieceResult, error_ratio
 from jaxcross.harness.explain.tasks.scopes import load_piece
 from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.tasks.attempt import Attempt, attempt, with_verdict

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from jaxcross.harness.digests import digest_of
-from jaxcross.harness.explain.pieces import values
+from jaxcross.harness.explain.pieces.values import Values
+from jaxcross.harness.models import store
 from jaxcross.harness.explain.pieces.api_calls import recording_api_calls
 from jaxcross.harness.explain.pieces.bodies import body_graph
 from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin, graph_of
@@ -20,6 +21,9 @@ from jaxcross.harness.explain.pieces.piece import Piece, cut_out
 from jaxcross.harness.explain.records import Cut, JaxprScope, View
 from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import RowSpec
+
+
+_load_file = functools.lru_cache(maxsize=4)(store.load)
 
 
 class OtherProgramError(Exception):
@@ -49,9 +53,9 @@ def digest(graph: JaxprGraph) -> str:
     )
 
 
-def load_values(scope: JaxprScope, file: Path) -> values.Values:
+def load_values(scope: JaxprScope, file: Path) -> Values:
     """The values in a file, and the model's weights, which are not written again."""
-    found = values.load(file)
+    found: Values = _load_file(file)
     if scope.path:
         return found
     weights = dict(enumerate(map(np.asarray, load_entry(scope.row).program.weights)))

@@ -14,11 +14,8 @@ from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.harness import storage
 from jaxcross.harness.catalog.local_sources import local_sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.cluster.node import close_pools, run_share
-from jaxcross.harness.matrix.cluster.share import Share, ShareResults, SourceTree
-from jaxcross.harness.matrix.config import Config
-from jaxcross.harness.matrix.ledger import Ledger
-from jaxcross.harness.matrix.plan import Plan
+from jaxcross.harness.matrix.cluster.node import Share, ShareResults, SourceTree, close_pools, run_share
+from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports import matrix, provenance
 from jaxcross.reports.results import CellResult, Results, Status
@@ -30,20 +27,23 @@ _CONNECT_SECONDS = 10
 class ClusterMatrix:
     """Runs one Dask task for each model. Dask repeats the tasks of a worker that is lost."""
 
-    def __init__(self, config: Config, plan: Plan, ledger: Ledger) -> None:
+    def __init__(self, run: MatrixRun) -> None:
+        config = run.config
         if config.benchmark:
             raise UsageError(
                 "--benchmark needs a machine on which nothing else runs. Leave out --scheduler."
             )
-        self._config, self._plan, self._ledger = config, plan, ledger
+        self._run, self._config, self._plan, self._ledger = run, config, run.plan, run.ledger
         self._run_id = uuid.uuid4().hex
         self._shares: list[tuple[str, Results]] = []
         self._sources = [
             SourceTree(local_sources(file.path), file.function) for file in config.sources.files
         ]
 
-    def run(self, stopped: Callable[[], bool]) -> None:
-        """Fills the ledger."""
+    def execute(self) -> None:
+        """Checks every cell of the run on the cluster, in the place of `MatrixRun.execute`."""
+        self._ledger.progress.begin("Checking", self._ledger.total)
+        self._run.pool.clear()
         client = _connect(str(self._config.scheduler))
         pending: dict[Any, Sequence[RowSpec]] = {}
         try:
@@ -55,9 +55,9 @@ class ClusterMatrix:
             for future in DASK.load().as_completed(list(pending), loop=client.loop):
                 self._collect(future, pending[future])
                 future.release()  # Or Dask would compute it again if its worker is lost later.
-                if stopped():
+                if self._config.fail_fast and self._ledger.failed:
                     break
-            self._ledger.mixed = _differences(self._shares)
+            self._run.mixed = _differences(self._shares)
         finally:
             with contextlib.suppress(Exception):  # The scheduler may be gone.
                 if client.status == "running" and client.scheduler:
@@ -100,7 +100,8 @@ class ClusterMatrix:
 
     def _record(self, share: ShareResults, names: dict[str, str]) -> None:
         ledger = self._ledger
-        ledger.remote = ledger.remote or share.results.environment
+        if not self._shares:
+            self._run.environment = share.results.environment
         self._shares.append((", ".join(names), share.results))
         for row in share.results.examples:
             ledger.rows[names[row.name]] = replace(row, name=names[row.name])

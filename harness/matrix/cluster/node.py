@@ -1,14 +1,19 @@
-"""The Dask worker's side. Models run in its child processes, so a crash never reaches Dask."""
+"""The Dask worker's side. Models run in its child processes, so a crash never reaches Dask.
+
+The client and a Dask worker share no disk, so files travel inside `Share` and `ShareResults`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import shutil
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
-from jaxcross.harness.matrix.cluster.share import Share, ShareResults
+from jaxcross.harness.matrix.config import Config
+from jaxcross.reports.results import Results
+from collections.abc import Mapping, Sequence
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.workers import machine
@@ -18,8 +23,38 @@ from jaxcross.harness.workers.pool import open_pool
 _IDLE_SECONDS = 120.0
 
 
+@dataclass(frozen=True)
+class SourceTree:
+    """A harness file, first, and the local modules that it imports, by relative path."""
+
+    files: Mapping[str, bytes]
+    function: str | None
+
+
+@dataclass(frozen=True)
+class Share:
+    """The work of one Dask task: a model's rows with every column.
+
+    Attributes:
+        run_id: Shares of one run use the same warm workers.
+        config: Selects just the share's cells. Its `sources` are the client's, and are not used.
+    """
+
+    run_id: str
+    config: Config
+    sources: Sequence[SourceTree]
+
+
+@dataclass(frozen=True)
+class ShareResults:
+    """A share's results, and its logs and kept artifacts by their path beside results.json."""
+
+    results: Results
+    files: Mapping[str, bytes]
+
+
 class _ThreadPool:
-    """One Dask thread's warm worker, and the sources that it has loaded."""
+    """A Dask thread's warm worker, and the sources that it has loaded."""
 
     def __init__(self, share: Share, threads: int) -> None:
         config = share.config

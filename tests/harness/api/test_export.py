@@ -46,9 +46,14 @@ def test_a_plain_script_exports_and_checks_with_no_tensorflow(tmp_path):
 
         for path in ("model.onnx", "model.tflite"):
             print(jaxcross.export(double, [np.ones((2, 3), "f")], path, ["(batch, _)"]).status)
+        try:
+            jaxcross.export(double, [np.ones(3, "f")], "saved", format="tensorflow", check=False)
+        except Exception as error:
+            print(type(error).__name__)
     """
     command = [sys.executable, support.write(tmp_path / "ship.py", textwrap.dedent(script))]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == ["pass", "pass"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert printed.split() == ["pass", "pass", "UnavailableError"]
     assert tensors(tmp_path / "model.onnx") == [("x", ["batch", 3]), ("output", ["batch", 3])]
     serve = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     assert serve(x=np.ones((5, 3), "f"))["output"].sum() == 30
