@@ -10,7 +10,7 @@ from typing import Any
 from jaxcross.harness.matrix.plan import Plan
 from jaxcross.harness.tasks.specs import BuiltModel, RowSpec, TracedRow
 from jaxcross.reports.files import slug
-from jaxcross.reports.results import CellResult, CheckpointInfo, Environment, ExampleInfo
+from jaxcross.reports.results import CellResult, CheckpointInfo, ExampleInfo
 
 
 class Progress:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin
 from jaxcross.harness.explain.pieces.replay import Replay, to_plain
-from jaxcross.harness.models import store
 from jaxcross.harness.verdicts.tolerance import Array
 
 # Samples are added until they hold this much. The first is kept whatever its size.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from jaxcross.reports.results import Accuracy, CellResult, FaultKind, Status
+from jaxcross.reports.results import CellResult, FaultKind, Status
 
 # What changes in a converter's error when a program is cut: shapes, paths and generated names.
 _INCIDENTAL = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\([^()]*,[^()]*\)|\S*/\S*|\bARTIFACT\b")

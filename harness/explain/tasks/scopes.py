@@ -11,17 +11,16 @@ import jax
 import numpy as np
 
 from jaxcross.harness.digests import digest_of
-from jaxcross.harness.explain.pieces.values import Values
-from jaxcross.harness.models import store
 from jaxcross.harness.explain.pieces.api_calls import recording_api_calls
 from jaxcross.harness.explain.pieces.bodies import body_graph
 from jaxcross.harness.explain.pieces.graph import JaxprGraph, Origin, graph_of
 from jaxcross.harness.explain.pieces.nnx_scopes import named_nnx_modules
 from jaxcross.harness.explain.pieces.piece import Piece, cut_out
+from jaxcross.harness.explain.pieces.values import Values
 from jaxcross.harness.explain.records import Cut, JaxprScope, View
+from jaxcross.harness.models import store
 from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import RowSpec
-
 
 _load_file = functools.lru_cache(maxsize=4)(store.load)
 

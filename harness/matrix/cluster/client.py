@@ -6,7 +6,7 @@ import contextlib
 import logging
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,13 @@ from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.harness import storage
 from jaxcross.harness.catalog.local_sources import local_sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.cluster.node import Share, ShareResults, SourceTree, close_pools, run_share
+from jaxcross.harness.matrix.cluster.node import (
+    Share,
+    ShareResults,
+    SourceTree,
+    close_pools,
+    run_share,
+)
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports import matrix, provenance

@@ -8,16 +8,16 @@ from __future__ import annotations
 import contextlib
 import shutil
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.matrix.config import Config
-from jaxcross.reports.results import Results
-from collections.abc import Mapping, Sequence
 from jaxcross.harness.matrix.ledger import Progress
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.workers import machine
 from jaxcross.harness.workers.pool import open_pool
+from jaxcross.reports.results import Results
 
 # Workers that no share has used for this long are stopped: the client may have been killed.
 _IDLE_SECONDS = 120.0
