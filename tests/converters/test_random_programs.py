@@ -41,10 +41,20 @@ def test_a_planted_fault_in_a_quantised_layer_is_found(monkeypatch):
     assert fault(judge, "onnx+int8").startswith("an error of")
 
 
+JUDGES = {}
+
+
+def judge_of(script):
+    """Both planted faults lead through the same programs, which JAX need compile only once."""
+    if str(script) not in JUDGES:
+        JUDGES[str(script)] = Judge(script)
+    return JUDGES[str(script)]
+
+
 def with_relu():
     scripts = map(generate, range(200))
     long = (script for script in scripts if len(script.lines) > 3 and "relu(" in str(script))
-    return next(script for script in long if fault(Judge(script), "onnx"))
+    return next(script for script in long if fault(judge_of(script), "onnx"))
 
 
 @pytest.mark.parametrize("place", ["exporter", "pass"])
@@ -54,7 +64,7 @@ def test_a_planted_fault_is_found_cut_down_and_pinned(place, monkeypatch):
     else:
         steps = {"max": lambda g, node: g.each("min", *node.args)}
         monkeypatch.setattr(activations, "RELU", rewriting.stepping("planted", steps))
-    small = Judge(shrink(with_relu(), lambda script: bool(fault(Judge(script), "onnx"))))
+    small = judge_of(shrink(with_relu(), lambda script: bool(fault(judge_of(script), "onnx"))))
     assert len(small.script.lines) == 1
     blamed = "the exporter or the runtime" if place == "exporter" else 'the pass "planted"'
     assert culprit(small, "onnx") == blamed

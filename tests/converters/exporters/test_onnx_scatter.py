@@ -32,11 +32,14 @@ def trials(count):
         yield [rows, ids.astype(np.int32)]
 
 
+STATIC = program_of(scatters, next(trials(6000)))
+
+
 @pytest.mark.parametrize("column", ["onnx", "onnx@openvino"])
 @pytest.mark.parametrize("shapes", [None, ["n, _", "n"]])
 def test_repeated_indices_add_up_on_several_threads(column, shapes, tmp_path):
     program = program_of(scatters, next(trials(6000)), shapes=shapes)
     with loaded(started(column, threads=4), program, tmp_path) as run:
         for inputs in [*trials(6000), *(trials(2) if shapes else ())]:
-            assert_agrees(run, program, inputs)
+            assert_agrees(run, STATIC, inputs)  # JAX compiles that once for all four tests.
     assert "ScatterND" not in {n.op_type for n in onnx.load(tmp_path / "model.onnx").graph.node}

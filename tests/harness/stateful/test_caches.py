@@ -29,15 +29,20 @@ def opened(columns, state, entry, folder):
         yield converter, converter.load_stateful(folder / column)
 
 
-def follow(session, step, state, calls):
-    """Compares each call with JAX's, and returns JAX's state."""
-    step, expected, found = quick_jit(step), [], []
+def in_each_column(step, state, calls, folder):
+    return [session for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), folder)]
+
+
+def follow(sessions, step, state, calls):
+    """Compares each session's calls with JAX's, and returns JAX's state."""
+    step, expected = quick_jit(step), []
     for inputs in calls:
         state, y = step((), state, *inputs)
         expected.append(np.asarray(y))
-        found.append(np.array(session.call("step", inputs)[0]))
-    assert [y.shape for y in found] == [y.shape for y in expected]
-    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-5)
+    for session in sessions:
+        found = [np.array(session.call("step", inputs)[0]) for inputs in calls]
+        assert [y.shape for y in found] == [y.shape for y in expected]
+        np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-5)
     return state
 
 
@@ -62,10 +67,11 @@ def test_attends_to_a_cache_in_any_order_of_its_axes(batch, order, tmp_path):
     state = {"k": cache, "v": cache, "seen": np.int32(0)}
     # NaN would show, if it were read.
     unread = np.where(np.indices(cache.shape)[order.index("l")] < 64, cache, np.nan)
-    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
-        follow(session, step, state, calls)
+    sessions = in_each_column(step, state, calls, tmp_path)
+    follow(sessions, step, state, calls)
+    for session in sessions:
         session.set_state([unread, np.array(0, np.int32), unread])
-        follow(session, step, state, calls[:64])
+    follow(sessions, step, state, calls[:64])
 
 
 MASKS = {
@@ -87,8 +93,7 @@ def test_several_queries_and_shared_keys_under_any_mask(mask, tmp_path):
 
     calls = [[floats(2, 3, 4, 8, seed=i), floats(2, 3, 2, 8, seed=i)] for i in range(LENGTH // 3)]
     state = {"cache": floats(2, LENGTH, 2, 8), "seen": np.int32(0)}
-    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
-        follow(session, step, state, calls)
+    follow(in_each_column(step, state, calls, tmp_path), step, state, calls)
 
 
 def test_a_cache_for_each_layer_of_a_scan(tmp_path):
@@ -103,8 +108,7 @@ def test_a_cache_for_each_layer_of_a_scan(tmp_path):
 
     calls = [[floats(1, 1, 4, 64, seed=i)] for i in range(LENGTH)]
     state = {"caches": np.zeros((8, 1, LENGTH, 4, 64), np.float32), "seen": np.int32(0)}
-    for _, session in opened(COLUMNS, state, EntryPoint(step, calls[0]), tmp_path):
-        follow(session, step, state, calls)
+    follow(in_each_column(step, state, calls, tmp_path), step, state, calls)
 
 
 def log(_, state, x, result=lambda x, rows: rows[:40].sum(0) + x):
@@ -125,9 +129,9 @@ def logging(step, folder):
 def test_litert_updates_a_large_state_in_one_buffer(tmp_path):
     converter, session = logging(log, tmp_path)
     for _ in range(2):
-        state = follow(session, log, LARGE, CHUNKS[:1])
+        state = follow([session], log, LARGE, CHUNKS[:1])
         first = session.state[0].buffer
-        state = follow(session, log, state, CHUNKS[1:])
+        state = follow([session], log, state, CHUNKS[1:])
         assert session.state[0].buffer is first
         np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
         session.reset()
@@ -147,7 +151,7 @@ def test_litert_copies_the_state_once_a_call_is_beyond_its_buffers(result, tmp_p
         return log(variables, state, x, result)
 
     _, session = logging(step, tmp_path)
-    state = follow(session, step, LARGE, CHUNKS)
+    state = follow([session], step, LARGE, CHUNKS)
     assert not any(isinstance(leaf, BufferedArray) for leaf in session.state)
     np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
 
