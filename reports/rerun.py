@@ -4,17 +4,11 @@ import itertools
 import shlex
 from collections.abc import Sequence
 
-from jaxcross.reports.results import CellResult, ExampleInfo, Results
-
-
-def rerun_command(results: Results, cell: CellResult) -> str:
-    """Returns a shell command that runs the cell again."""
-    row = next((row for row in results.examples if row.name == cell.example), None)
-    return command_for(results, row or ExampleInfo(cell.example), cell.converter)
+from jaxcross.reports.results import ExampleInfo, Results
 
 
 def command_for(results: Results, row: ExampleInfo, converter: str) -> str:
-    """Returns the rerun command of a row at hand, which spares large tables a search per cell."""
+    """Returns a shell command that runs one cell again."""
     return shlex.join([*results.run.command, *selection(row), f"--converters={converter}"])
 
 

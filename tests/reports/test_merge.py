@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from jaxcross.reports.merge import merge
-from jaxcross.reports.rerun import rerun_command
+from jaxcross.reports.rerun import command_for
 from jaxcross.reports.results import (
     CheckpointInfo,
     ConverterInfo,
@@ -41,7 +41,8 @@ def test_runs_of_different_converters_join():
 
 def test_a_cell_is_rerun_with_its_own_parts_flags():
     runs = [run_of(cell(n), run=RunInfo(("jaxcross", f"--harness_file={n}.py"))) for n in "ab"]
-    command = rerun_command(merged(*runs), cell("b"))
+    result = merged(*runs)
+    command = command_for(result, result.examples[1], "c")
     assert command == "jaxcross --harness_file=b.py --examples=b --converters=c"
 
 

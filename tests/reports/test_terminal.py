@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from jaxcross.harness.matrix.failures import unreviewed
+from jaxcross.harness.matrix.failures import without_review
 from jaxcross.harness.workers.protocol import TimedOut
 from jaxcross.reports.results import Caveat
 from jaxcross.reports.terminal import print_summary
@@ -49,7 +49,7 @@ def test_a_second_opinion_that_timed_out_is_shown():
     )
     differs = cell("a", status="mismatch", message="It differs. " * 99)
     doubted = replace(cell("b"), caveats=(Caveat("probe", "It differs. " * 99),))
-    text = printed(run_of(*(unreviewed(each, late) for each in (differs, doubted))))
+    text = printed(run_of(*(without_review(each, late) for each in (differs, doubted))))
     assert text.count("No second opinion on rounding: Past the time limit of 60 s") == 2
 
 

@@ -10,7 +10,7 @@ from jaxcross.reports import escape
 from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.markdown import page, tables
-from jaxcross.reports.rerun import rerun_command
+from jaxcross.reports.rerun import command_for
 from jaxcross.reports.results import (
     ConverterInfo,
     Culprit,
@@ -159,7 +159,8 @@ def test_the_rerun_command_survives_a_shell():
     printed = subprocess.check_output(command, shell=True, text=True)
     assert printed.splitlines() == [f"--examples={name}", "--converters=a+b"]
     stepped = run_of(cell(), examples=(ExampleInfo("m", select=("--examples=n", "--step=3")),))
-    assert shlex.split(rerun_command(stepped, cell()))[1:3] == ["--examples=n", "--step=3"]
+    command = command_for(stepped, stepped.examples[0], "c")
+    assert shlex.split(command)[1:3] == ["--examples=n", "--step=3"]
 
 
 def test_an_incomplete_run_says_so_first():
