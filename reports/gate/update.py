@@ -79,11 +79,17 @@ def update_baseline(baseline: Baseline, results: Results, *, remove_stale: bool 
     """
     has_crlf = "\r\n" in baseline.text
     baseline = dataclasses.replace(baseline, text=baseline.text.replace("\r\n", "\n") or _HEADER)
+    # Taken first, since renaming adds to each glob columns that the entry never named.
+    named = expected_converters(baseline)
     baseline = with_current_names(baseline, results)
     matcher = CellMatcher(baseline, results)
     cells = _cell_edits(baseline, results, matcher, remove_stale)
     rows = _row_edits(baseline, results, remove_stale)
-    text = _edited(baseline, _converters(baseline, results, matcher, remove_stale), cells, rows)
+    listed = baseline.converters
+    if listed is None:  # The new list takes over from the names in the entries.
+        named = named if results.run.registered_converters else ()
+        listed = tuple(matcher.column(name) for name in named if not matcher.is_gone(name))
+    text = _edited(baseline, _converters(listed, results, matcher, remove_stale), cells, rows)
     return Update(
         text.replace("\n", "\r\n") if has_crlf else text,
         len(cells.added),
@@ -228,13 +234,9 @@ def _row_values(row: RowEntry) -> edit.Values:
 
 
 def _converters(
-    baseline: Baseline, results: Results, matcher: CellMatcher, prune: bool
+    listed: Sequence[str], results: Results, matcher: CellMatcher, prune: bool
 ) -> list[str]:
     """Returns the baseline's new list of columns: those that it had, and those that ran."""
-    listed = baseline.converters
-    if listed is None:  # The new list takes over from the names in the entries.
-        named = expected_converters(baseline) if results.run.registered_converters else ()
-        listed = tuple(name for name in named if not matcher.is_gone(name))
     ran = {cell.converter: None for cell in results.cells if cell.status != Status.UNAVAILABLE}
     known = set(map(matcher.column, listed))
     return [

@@ -163,6 +163,7 @@ def test_an_entry_covers_the_successor_of_what_it_named(listed, pattern):
     assert changes(text, cell("m", "litert")) == [("unexpected_pass", "litert")]
     after = updated(text, failure)
     assert not parse_baseline(after).has_former_names
+    assert parse_baseline(after).converters == ("litert",)
     assert (changes(after, failure), updated(after, failure)) == ([], after)
 
 
