@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.signature import Names
-from jaxcross.converters.signature import input_name as input_name
-from jaxcross.converters.signature import output_name as output_name
 
 if TYPE_CHECKING:
     import jax

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxcross.converters.base import Arrays
-from jaxcross.converters.program import input_name
+from jaxcross.converters.signature import input_name
 from jaxcross.harness import storage
 from jaxcross.harness.checkpoints import magic
 from jaxcross.harness.checkpoints.dtypes import cast, kind

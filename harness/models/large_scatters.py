@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import jax
 
+from jaxcross.converters.ir.shape_specs import symbols_in
 from jaxcross.harness.models.input_chooser import InputChooser
 from jaxcross.harness.models.jaxprs.structure import colliding_scatters
-from jaxcross.harness.models.sizes import Sizes, memory_bound, shapes_at, sizes_of, symbols_in
+from jaxcross.harness.models.sizes import Sizes, memory_bound, shapes_at, sizes_of
 from jaxcross.harness.models.trials import Purpose, Trial
 
 # A scatter grows until it has this many indices, or this many elements of updates.

@@ -1,4 +1,4 @@
-"""Makes a `ModelHarness` from a model of each JAX library, importing that library only then.
+"""Wraps a model of each JAX library for `ModelHarness`, importing that library only then.
 
 Every `apply` made here survives cloudpickle, which carries models between workers. Each refuses a
 model whose calls update variables that its outputs read: that one needs a `StatefulHarness`.
@@ -9,55 +9,48 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jaxcross.converters.signature import parameter_names
 from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.models import keras_calls
-from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.updates import Call, UpdateGuard, Variables, named_leaves, with_leaves
 
 Method = str | Callable[..., Any] | None
 Keywords = Mapping[str, Any] | None
 
-_OPTIONS = (
-    "rtol",
-    "atol",
-    "polymorphic_constraints",
-    "sample",
-    "input_names",
-    "output_names",
-    "metric",
-)
 PARAMETERS = "input_parameters"
 
 
-def from_function(
-    fn: Callable[..., Any], inputs: Sequence[Any], *, apply_kwargs: Keywords = None, **options: Any
-) -> ModelHarness:
-    """A function with no weights of its own, called as `fn(*inputs, **apply_kwargs)`.
+@dataclass(frozen=True)
+class Wrapped:
+    """A library's model as `function(variables, *inputs, **keywords)`.
 
-    `options` are the optional attributes of `ModelHarness`, here and in the other constructors.
+    Attributes:
+        called: The user's own function or method, whose parameters name the inputs.
     """
+
+    function: Callable[..., Any]
+    variables: Any
+    called: Callable[..., Any]
+
+    def bound(self, keywords: Keywords) -> Callable[..., Any]:
+        """The function with these keywords, as a harness or an entry point takes it."""
+        function = functools.partial(self.function, **keywords or {})
+        setattr(function, PARAMETERS, parameter_names(self.called))
+        return function
+
+
+def from_function(fn: Callable[..., Any]) -> Wrapped:
+    """Wraps a function that has no weights of its own."""
     if not callable(fn):
         raise TypeError(f"from_function takes a function, not {type(fn).__name__}.")
-    return _harness(lambda _, *xs, **kw: fn(*xs, **kw), None, inputs, apply_kwargs, options, fn)
+    return Wrapped(lambda _, *xs, **kw: fn(*xs, **kw), None, fn)
 
 
-def from_linen(
-    module: Any,
-    variables: Any,
-    inputs: Sequence[Any],
-    *,
-    method: Method = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> ModelHarness:
-    """A Flax Linen module, with its variables as `init` returns them.
-
-    Example:
-        ModelHarness.from_linen(net, variables, [x], apply_kwargs={"train": False})
-    """
+def from_linen(module: Any, variables: Any, method: Method) -> Wrapped:
+    """Wraps a Flax Linen module."""
     import flax.linen as nn
     from flax.errors import ModifyScopeVariableError
 
@@ -79,24 +72,11 @@ def from_linen(
             guard.check(call, named_leaves(variables), named_leaves(result[1]))
         return result
 
-    return _harness(
-        apply, variables, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
-    )
+    return Wrapped(apply, variables, bound_method(module, method or "__call__"))
 
 
-def from_nnx(
-    module: Any,
-    inputs: Sequence[Any],
-    *,
-    method: Method = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> ModelHarness:
-    """A copy of a Flax NNX module in eval mode. Its variables are its state, less random streams.
-
-    Example:
-        ModelHarness.from_nnx(net, [x], method="encode")
-    """
+def from_nnx(module: Any, method: Method) -> Wrapped:
+    """Wraps a copy of a Flax NNX module. Its variables are its state, less the random streams."""
     from flax import nnx
 
     require_module(module, nnx.Module, "flax.nnx.Module")
@@ -113,9 +93,7 @@ def from_nnx(
         guard.check(call, named_leaves(whole), after)
         return outputs
 
-    return _harness(
-        apply, state, inputs, apply_kwargs, options, bound_method(module, method or "__call__")
-    )
+    return Wrapped(apply, state, bound_method(module, method or "__call__"))
 
 
 def nnx_call(
@@ -132,26 +110,8 @@ def nnx_call(
     return call
 
 
-def from_equinox(
-    module: Any,
-    inputs: Sequence[Any],
-    *,
-    state: Any = None,
-    vmap: bool = False,
-    method: Method = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> ModelHarness:
-    """An Equinox module in inference mode. Its variables are `module`, or `(module, state)`.
-
-    Example:
-        ModelHarness.from_equinox(mlp, [batch], vmap=True)
-
-    Args:
-        state: The `eqx.nn.State` of a stateful module. It is passed after the inputs, and the
-            module returns it beside its output, with nothing changed that the output reads.
-        vmap: Whether to map the module, written for one item, over the inputs' first axis.
-    """
+def from_equinox(module: Any, state: Any, vmap: bool, method: Method) -> Wrapped:
+    """Wraps an Equinox module. Its variables are `module`, or `(module, state)`."""
     import equinox as eqx
     import jax
 
@@ -176,26 +136,12 @@ def from_equinox(
         return jax.vmap(call)(*xs) if vmap else call(*xs)
 
     module = eqx.nn.inference_mode(module)
-    variables, called = (
-        (module, state) if stateful else module,
-        bound_method(module, method or "__call__"),
-    )
-    return _harness(apply, variables, inputs, apply_kwargs, options, called)
+    variables = (module, state) if stateful else module
+    return Wrapped(apply, variables, bound_method(module, method or "__call__"))
 
 
-def from_keras(
-    model: Any,
-    inputs: Sequence[Any],
-    *,
-    method: Method = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> ModelHarness:
-    """A Keras 3 model on JAX, not training. Its variables are named as in `get_state_tree`.
-
-    Example:
-        ModelHarness.from_keras(keras.saving.load_model("net.keras"), [x], method="encode")
-    """
+def from_keras(model: Any, method: Method) -> Wrapped:
+    """Wraps a Keras 3 model. Its variables are named as in `get_state_tree`."""
     from flax.traverse_util import unflatten_dict
 
     require_module(model, keras_calls.keras_on_jax().Layer, "keras.Model")
@@ -216,9 +162,8 @@ def from_keras(
         guard.check(call, before, after)
         return outputs
 
-    variables = unflatten_dict(listed, sep="/")
-    return _harness(
-        apply, variables, inputs, apply_kwargs, options, model.call if called is model else called
+    return Wrapped(
+        apply, unflatten_dict(listed, sep="/"), model.call if called is model else called
     )
 
 
@@ -246,24 +191,6 @@ def require_module(module: Any, kind: type, name: str) -> None:
         got = module if isinstance(module, type) else type(module)
         what = "the class" if isinstance(module, type) else "a"
         raise TypeError(f"Expected an instance of {name}, not {what} {got.__qualname__}.")
-
-
-def _harness(
-    apply: Callable[..., Any],
-    variables: Any,
-    inputs: Sequence[Any],
-    apply_kwargs: Keywords,
-    options: Mapping[str, Any],
-    called: Callable[..., Any],
-) -> ModelHarness:
-    if unknown := {name: value for name, value in options.items() if name not in _OPTIONS}:
-        raise TypeError(
-            f"Unknown option {', '.join(unknown)}. The options are {', '.join(_OPTIONS)}. "
-            f"To pass keywords to the model, write apply_kwargs={unknown!r}."
-        )
-    bound = functools.partial(apply, **apply_kwargs or {})
-    setattr(bound, PARAMETERS, parameter_names(called))
-    return ModelHarness(bound, variables, inputs, **options)
 
 
 def input_parameters(apply: Callable[..., Any]) -> list[str]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.harness.models.metric import Metric
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from jaxcross.harness.models.libraries import Keywords, Method, Wrapped
 
 
 class Dims(dict[str, int]):
@@ -105,37 +107,74 @@ class ModelHarness:
     def from_function(
         fn: Callable[..., Any], inputs: Sequence[Any], **options: Any
     ) -> ModelHarness:
-        """A plain function. Also takes `apply_kwargs`, and the optional attributes above."""
+        """A function with no weights of its own, called as `fn(*inputs, **apply_kwargs)`.
+
+        Every constructor takes `apply_kwargs`, and the optional attributes above, as `options`.
+        """
         from jaxcross.harness.models import libraries
 
-        return libraries.from_function(fn, inputs, **options)
+        return _harness(libraries.from_function(fn), inputs, **options)
 
     @staticmethod
     def from_linen(
-        module: Any, variables: Any, inputs: Sequence[Any], **options: Any
+        module: Any, variables: Any, inputs: Sequence[Any], *, method: Method = None, **options: Any
     ) -> ModelHarness:
-        """A Flax Linen module. Also takes `method`, `apply_kwargs` and the optional attributes."""
+        """A Flax Linen module, with its variables as `init` returns them.
+
+        Example:
+            ModelHarness.from_linen(net, variables, [x], apply_kwargs={"train": False})
+        """
         from jaxcross.harness.models import libraries
 
-        return libraries.from_linen(module, variables, inputs, **options)
+        return _harness(libraries.from_linen(module, variables, method), inputs, **options)
 
     @staticmethod
-    def from_nnx(module: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
-        """A Flax NNX module, in eval mode. Takes the options of `from_linen`."""
+    def from_nnx(
+        module: Any, inputs: Sequence[Any], *, method: Method = None, **options: Any
+    ) -> ModelHarness:
+        """A Flax NNX module, in eval mode, as in `from_nnx(net, [x], method="encode")`."""
         from jaxcross.harness.models import libraries
 
-        return libraries.from_nnx(module, inputs, **options)
+        return _harness(libraries.from_nnx(module, method), inputs, **options)
 
     @staticmethod
-    def from_equinox(module: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
-        """An Equinox module, in inference mode. Takes `state` and `vmap` too."""
+    def from_equinox(
+        module: Any,
+        inputs: Sequence[Any],
+        *,
+        state: Any = None,
+        vmap: bool = False,
+        method: Method = None,
+        **options: Any,
+    ) -> ModelHarness:
+        """An Equinox module, in inference mode.
+
+        Args:
+            state: The `eqx.nn.State` of a stateful module. It is passed after the inputs, and the
+                module returns it beside its output, with nothing changed that the output reads.
+            vmap: Whether to map the module, written for one item, over the inputs' first axis.
+        """
         from jaxcross.harness.models import libraries
 
-        return libraries.from_equinox(module, inputs, **options)
+        return _harness(libraries.from_equinox(module, state, vmap, method), inputs, **options)
 
     @staticmethod
-    def from_keras(model: Any, inputs: Sequence[Any], **options: Any) -> ModelHarness:
-        """A Keras 3 model on JAX, not training. Takes the options of `from_linen`."""
+    def from_keras(
+        model: Any, inputs: Sequence[Any], *, method: Method = None, **options: Any
+    ) -> ModelHarness:
+        """A Keras 3 model on JAX, not training, such as `keras.saving.load_model` returns."""
         from jaxcross.harness.models import libraries
 
-        return libraries.from_keras(model, inputs, **options)
+        return _harness(libraries.from_keras(model, method), inputs, **options)
+
+
+def _harness(
+    model: Wrapped, inputs: Sequence[Any], /, apply_kwargs: Keywords = None, **options: Any
+) -> ModelHarness:
+    known = [field.name for field in fields(ModelHarness)[3:]]
+    if unknown := {name: value for name, value in options.items() if name not in known}:
+        raise TypeError(
+            f"Unknown option {', '.join(unknown)}. The options are {', '.join(known)}. "
+            f"To pass keywords to the model, write apply_kwargs={unknown!r}."
+        )
+    return ModelHarness(model.bound(apply_kwargs), model.variables, inputs, **options)

@@ -13,8 +13,7 @@ from typing import Any, TypeAlias
 import jax
 
 from jaxcross.converters.ir.conditions import window_conditions
-from jaxcross.converters.ir.shape_specs import SYMBOL
-from jaxcross.converters.ir.shape_specs import symbols_in as symbols_in
+from jaxcross.converters.ir.shape_specs import SYMBOL, symbols_in
 from jaxcross.converters.jax_compat import opened
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.jaxprs.structure import sites

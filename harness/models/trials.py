@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.ir.shape_specs import symbols_in
 from jaxcross.converters.program import Program
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.draws import Freedom
@@ -24,7 +25,6 @@ from jaxcross.harness.models.sizes import (
     Sizes,
     shapes_at,
     sizes_of,
-    symbols_in,
     trial_sizes,
 )
 from jaxcross.harness.verdicts.tolerance import Array, is_float

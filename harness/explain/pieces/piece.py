@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.ir.shape_specs import symbols_in
 from jaxcross.converters.jax_compat import dimension_named, is_literal, spec
 from jaxcross.converters.program import Program
 from jaxcross.harness.explain.pieces import dims
@@ -26,7 +27,6 @@ from jaxcross.harness.explain.pieces.replay import Replay, from_plain, plain_spe
 from jaxcross.harness.explain.pieces.values import Sample, Values
 from jaxcross.harness.explain.pieces.wrappers import wrapper
 from jaxcross.harness.explain.records import Cut
-from jaxcross.harness.models.sizes import symbols_in
 
 
 @dataclass(frozen=True)

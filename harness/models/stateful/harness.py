@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import keyword
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.harness.models.metric import Metric
@@ -12,6 +13,9 @@ from jaxcross.harness.models.model import Dims, ModelHarness
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from jaxcross.harness.models.libraries import Keywords, Method
+    from jaxcross.harness.models.stateful.libraries import SplitModule
 
 
 @dataclass(frozen=True)
@@ -104,29 +108,39 @@ class StatefulHarness:
 
     @staticmethod
     def from_linen(
-        module: Any, variables: Any, entries: Methods, **options: Any
+        module: Any,
+        variables: Any,
+        entries: Methods,
+        *,
+        mutable: str | Sequence[str] | None = None,
+        **options: Any,
     ) -> StatefulHarness:
         """A Flax Linen module. Its state is the collections in `mutable`, by default `cache`.
 
-        Also takes `apply_kwargs`, and the optional attributes above.
+        Every constructor takes `apply_kwargs`, and the optional attributes above, as `options`.
         """
         from jaxcross.harness.models.stateful import libraries
 
-        return libraries.from_linen(module, variables, entries, **options)
+        return _harness(
+            module, libraries.from_linen(module, variables, mutable), entries, **options
+        )
 
     @staticmethod
     def from_nnx(module: Any, entries: Methods, **options: Any) -> StatefulHarness:
         """A Flax NNX module, in eval mode. Its state is the variables that any method updates."""
         from jaxcross.harness.models.stateful import libraries
 
-        return libraries.from_nnx(module, entries, **options)
+        split = libraries.from_nnx(module, functools.partial(_calls, module, entries, options))
+        return _harness(module, split, entries, **options)
 
     @staticmethod
-    def from_equinox(module: Any, entries: Methods, **options: Any) -> StatefulHarness:
+    def from_equinox(
+        module: Any, entries: Methods, *, state: Any = None, **options: Any
+    ) -> StatefulHarness:
         """An Equinox module. With `state=`, methods take it last and return `(outputs, state)`."""
         from jaxcross.harness.models.stateful import libraries
 
-        return libraries.from_equinox(module, entries, **options)
+        return _harness(module, libraries.from_equinox(module, state), entries, **options)
 
     @staticmethod
     def from_keras(model: Any, entries: Methods, **options: Any) -> StatefulHarness:
@@ -137,7 +151,48 @@ class StatefulHarness:
         """
         from jaxcross.harness.models.stateful import libraries
 
-        return libraries.from_keras(model, entries, **options)
+        split = libraries.from_keras(model, functools.partial(_calls, model, entries, options))
+        return _harness(model, split, entries, **options)
+
+
+def _harness(
+    module: Any,
+    split: SplitModule,
+    entries: Methods,
+    /,
+    apply_kwargs: Keywords = None,
+    **options: Any,
+) -> StatefulHarness:
+    from jaxcross.harness.models.libraries import Wrapped, bound_method
+
+    points = _entry_points(module, entries)
+    for name, point in points.items():
+        step = Wrapped(
+            functools.partial(split.step, point.fn), None, bound_method(module, point.fn)
+        )
+        points[name] = replace(point, fn=step.bound(apply_kwargs))
+    return StatefulHarness(split.variables, split.state, points, **options)
+
+
+def _calls(
+    module: Any, entries: Methods, options: Mapping[str, Any]
+) -> list[tuple[Method, Sequence[Any], Any]]:
+    keywords = options.get("apply_kwargs") or {}
+    return [(point.fn, point.inputs, keywords) for point in _entry_points(module, entries).values()]
+
+
+def _entry_points(module: Any, entries: Methods) -> dict[str, EntryPoint]:
+    """Each entry point with an unbound method of the module, or its name, as its function."""
+    points = {}
+    for name, entry in entries.items():
+        point = entry if isinstance(entry, EntryPoint) else EntryPoint(name, entry)
+        if isinstance(point.fn, str) and not callable(getattr(type(module), point.fn, None)):
+            raise ValueError(
+                f"{type(module).__name__} has no method {point.fn!r}. Name the one that is meant: "
+                f'{{"{name}": jaxcross.EntryPoint("__call__", inputs)}}.'
+            )
+        points[name] = replace(point, fn=getattr(point.fn, "__func__", point.fn))
+    return points
 
 
 # What a package's session object, in Python or JavaScript, has already.

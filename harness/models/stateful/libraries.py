@@ -1,39 +1,43 @@
-"""Stateful harnesses for modules, as each library has people write state."""
+"""Finds the state of a module, as each library has people write it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import jax
 
-from jaxcross.converters.signature import parameter_names
 from jaxcross.harness.models import keras_calls
 from jaxcross.harness.models.libraries import (
-    PARAMETERS,
-    Keywords,
     Method,
     bound_method,
     keras_method,
     nnx_call,
     require_module,
 )
-from jaxcross.harness.models.stateful.harness import EntryPoint, Methods, StatefulHarness
 from jaxcross.harness.models.updates import Call, named_leaves, updated, with_leaves
 
+# Gives each entry point's method, example inputs and keywords, once the module's type is checked.
+Calls: TypeAlias = Callable[[], Sequence[tuple[Method, Sequence[Any], Any]]]
 
-def from_linen(
-    module: Any,
-    variables: Any,
-    entries: Methods,
-    *,
-    mutable: str | Sequence[str] | None = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> StatefulHarness:
-    """Wraps a Flax Linen module. The state starts as `variables` has it."""
+
+@dataclass(frozen=True)
+class SplitModule:
+    """A module with its state set apart.
+
+    Attributes:
+        step: `step(method, variables, state, *inputs, **keywords)` returns `(state, outputs)`.
+    """
+
+    step: Callable[..., Any]
+    variables: Any
+    state: Any
+
+
+def from_linen(module: Any, variables: Any, mutable: str | Sequence[str] | None) -> SplitModule:
+    """Splits a Flax Linen module. The state starts as `variables` has it."""
     import flax.linen as nn
 
     require_module(module, nn.Module, "flax.linen.Module")
@@ -51,23 +55,18 @@ def from_linen(
         return {**state, **changed}, outputs
 
     fixed = {name: tree for name, tree in variables.items() if name not in names}
-    points = _entry_points(module, entries, step, apply_kwargs)
-    return StatefulHarness(fixed, {name: variables[name] for name in names}, points, **options)
+    return SplitModule(step, fixed, {name: variables[name] for name in names})
 
 
-def from_nnx(
-    module: Any, entries: Methods, *, apply_kwargs: Keywords = None, **options: Any
-) -> StatefulHarness:
-    """Wraps a Flax NNX module. Each method is traced to see which variables it updates."""
+def from_nnx(module: Any, calls: Calls) -> SplitModule:
+    """Splits a Flax NNX module. Each method is traced to see which variables it updates."""
     from flax import nnx
 
     require_module(module, nnx.Module, "flax.nnx.Module")
     copy = nnx.clone(module)
     copy.eval()
     graph, whole = nnx.split(copy)
-    changed = _updated_by_any(
-        copy, entries, apply_kwargs, whole, functools.partial(nnx_call, graph)
-    )
+    changed = _updated_by_any(calls, whole, functools.partial(nnx_call, graph))
 
     def is_state(path: Any, variable: Any) -> bool:
         name = "/".join(map(str, path))
@@ -78,20 +77,11 @@ def from_nnx(
         return with_leaves(state, {name: after[name] for name in named_leaves(state)}), outputs
 
     state, fixed = nnx.split_state(whole, is_state, ...)
-    return StatefulHarness(
-        fixed, state, _entry_points(copy, entries, step, apply_kwargs), **options
-    )
+    return SplitModule(step, fixed, state)
 
 
-def from_equinox(
-    module: Any,
-    entries: Methods,
-    *,
-    state: Any = None,
-    apply_kwargs: Keywords = None,
-    **options: Any,
-) -> StatefulHarness:
-    """Wraps an Equinox module, in inference mode."""
+def from_equinox(module: Any, state: Any) -> SplitModule:
+    """Splits an Equinox module, in inference mode."""
     import equinox as eqx
 
     require_module(module, eqx.Module, "equinox.Module")
@@ -102,14 +92,11 @@ def from_equinox(
         outputs, new = bound_method(model, method)(*xs, state, **kw)
         return new, outputs
 
-    points = _entry_points(module, entries, step, apply_kwargs)
-    return StatefulHarness(eqx.nn.inference_mode(module), state, points, **options)
+    return SplitModule(step, eqx.nn.inference_mode(module), state)
 
 
-def from_keras(
-    model: Any, entries: Methods, *, apply_kwargs: Keywords = None, **options: Any
-) -> StatefulHarness:
-    """Wraps a Keras model. Each method is traced to see which variables it updates."""
+def from_keras(model: Any, calls: Calls) -> SplitModule:
+    """Splits a Keras model. Each method is traced to see which variables it updates."""
     from flax.traverse_util import unflatten_dict
 
     require_module(model, keras_calls.keras_on_jax().Layer, "keras.Model")
@@ -125,45 +112,21 @@ def from_keras(
         return with_leaves(state, {name: after[name] for name in before}), outputs
 
     values = pure.values()
-    changed = _updated_by_any(model, entries, apply_kwargs, values, call_of)
+    changed = _updated_by_any(calls, values, call_of)
     fixed = unflatten_dict({name: x for name, x in values.items() if name not in changed}, sep="/")
     state = unflatten_dict({name: x for name, x in values.items() if name in changed}, sep="/")
-    points = _entry_points(model, entries, step, apply_kwargs)
-    return StatefulHarness(fixed, state, points, **options)
+    return SplitModule(step, fixed, state)
 
 
 def _updated_by_any(
-    module: Any,
-    entries: Methods,
-    apply_kwargs: Keywords,
-    variables: Any,
-    call_of: Callable[[Any, Method, Any, Any], Call],
+    calls: Calls, variables: Any, call_of: Callable[[Any, Method, Any, Any], Call]
 ) -> set[str]:
     """The `named_leaves` of the variables to which some entry point gives other values."""
     changed: set[str] = set()
 
-    def watch(method: Method, variables: Any, *xs: Any, **kw: Any) -> None:
-        changed.update(updated(call_of(variables, method, xs, kw), named_leaves(variables)))
+    def watch(method: Method, keywords: Any, variables: Any, *xs: Any) -> None:
+        changed.update(updated(call_of(variables, method, xs, keywords), named_leaves(variables)))
 
-    for point in _entry_points(module, entries, watch, apply_kwargs).values():
-        assert callable(point.fn)
-        jax.eval_shape(point.fn, variables, *point.inputs)
+    for method, inputs, keywords in calls():
+        jax.eval_shape(functools.partial(watch, method, keywords), variables, *inputs)
     return changed
-
-
-def _entry_points(
-    module: Any, entries: Methods, step: Callable[..., Any], apply_kwargs: Keywords
-) -> dict[str, EntryPoint]:
-    points = {}
-    for name, entry in entries.items():
-        point = entry if isinstance(entry, EntryPoint) else EntryPoint(name, entry)
-        if isinstance(point.fn, str) and not callable(getattr(type(module), point.fn, None)):
-            raise ValueError(
-                f"{type(module).__name__} has no method {point.fn!r}. Name the one that is meant: "
-                f'{{"{name}": jaxcross.EntryPoint("__call__", inputs)}}.'
-            )
-        method = getattr(point.fn, "__func__", point.fn)
-        fn = functools.partial(step, method, **apply_kwargs or {})
-        setattr(fn, PARAMETERS, parameter_names(bound_method(module, point.fn)))
-        points[name] = replace(point, fn=fn)
-    return points
