@@ -1,13 +1,15 @@
 """A real Dask scheduler and real workers, on loopback."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from types import SimpleNamespace
 
 import distributed
 import pytest
@@ -45,7 +47,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(home):
-    """The address of a scheduler with three workers, since one test kills one."""
+    """A scheduler with two workers."""
     env = {**os.environ, "MARKER": str(home / "marker"), "TMPDIR": str(home)}
     local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     local.append("--scheduler-file=scheduler.json")
@@ -61,32 +63,15 @@ def cluster(home):
                 return json.loads((home / "scheduler.json").read_text())["address"]
 
         start("scheduler", "--port=0")
-        for _ in range(3):
-            start("worker", "--nthreads=1", "--no-nanny")
-        yield wait_for(address)
+        add_worker = functools.partial(start, "worker", "--nthreads=1", "--no-nanny")
+        for _ in range(2):
+            add_worker()
+        yield SimpleNamespace(address=wait_for(address), add_worker=add_worker)
 
 
-def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, home, cluster):
-    client = tmp_path / "client"
-    write(client / "models.py", HEADER, SOURCE)
-    write(client / "names.py", f"NAMES = {NAMES}")
-    flags = ["--harness_file=models.py", "--converters=remote", "--nocache", "--keep_artifacts"]
-    with ThreadPoolExecutor() as executor:
-        running = executor.submit(
-            jaxcross, *flags, f"--scheduler={cluster}", cwd=client, new_process=True
-        )
-        wait_for(lambda: (home / "marker").exists() or running.done())
-        assert not running.done(), running.result().stderr
-        os.kill(int((home / "marker").read_text()), signal.SIGKILL)
-        done = running.result()
-    cells = done.results["cells"]
-    assert [(c["example"], c["status"]) for c in cells] == [
-        (name, "crash" if name == "segfault" else "pass") for name in NAMES
-    ]
-    assert f"converted from {home}" in (done.output_dir / cells[0]["log"]).read_text()
-    assert (done.output_dir / cells[0]["artifact"] / "model.bin").exists()
-    assert done.results["complete"], done.results["incomplete_reason"]
-    assert all(row["signature"]["outputs"] for row in done.results["examples"])
+def kill_the_marked_worker(marker):
+    wait_for(marker.exists)
+    os.kill(int(marker.read_text()), signal.SIGKILL)
 
 
 def test_workers_that_have_different_modules_make_no_whole_run(tmp_path, cluster):
@@ -108,12 +93,32 @@ def test_workers_that_have_different_modules_make_no_whole_run(tmp_path, cluster
         jaxcross.example("b")(lambda: after_the_other_starts("b"))
     """
     write(tmp_path / "client/models.py", HEADER, f"FOLDER = {str(tmp_path)!r}", source)
-    with distributed.Client(cluster, set_as_default=False) as client:
+    with distributed.Client(cluster.address, set_as_default=False) as client:
         client.wait_for_workers(2)
     flags = ["--harness_file=models.py", "--converters=stablehlo", "--fail_on_error"]
-    done = jaxcross(*flags, f"--scheduler={cluster}", cwd=tmp_path / "client")
+    done = jaxcross(*flags, f"--scheduler={cluster.address}", cwd=tmp_path / "client")
     assert done.returncode == 1
     assert "differ in the code of site_layers.py" in done.results["incomplete_reason"]
+
+
+def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, home, cluster):
+    client = tmp_path / "client"
+    write(client / "models.py", HEADER, SOURCE)
+    write(client / "names.py", f"NAMES = {NAMES}")
+    flags = ["--harness_file=models.py", "--converters=remote", "--nocache", "--keep_artifacts"]
+    killer = threading.Thread(target=kill_the_marked_worker, args=[home / "marker"], daemon=True)
+    killer.start()
+    done = jaxcross(*flags, f"--scheduler={cluster.address}", cwd=client)
+    assert (home / "marker").exists(), done.stderr
+    cluster.add_worker()  # For the other test.
+    cells = done.results["cells"]
+    assert [(c["example"], c["status"]) for c in cells] == [
+        (name, "crash" if name == "segfault" else "pass") for name in NAMES
+    ]
+    assert f"converted from {home}" in (done.output_dir / cells[0]["log"]).read_text()
+    assert (done.output_dir / cells[0]["artifact"] / "model.bin").exists()
+    assert done.results["complete"], done.results["incomplete_reason"]
+    assert all(row["signature"]["outputs"] for row in done.results["examples"])
 
 
 @pytest.mark.slow
