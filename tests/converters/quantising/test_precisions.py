@@ -66,7 +66,8 @@ def test_is_smaller_and_lossy_but_above_its_floor(name, share, tmp_path):
 )
 def test_runs_on_integer_kernels_and_as_the_graph_says(case, name, mode, expected, tmp_path):
     case = case()
-    assert case.run(name, tmp_path / "file", mode=mode or "auto") > (30 if mode else 15)
+    options = {"mode": mode} if mode else {}
+    assert case.run(name, tmp_path / "file", **options) > (30 if mode else 15)
     found = kernels(tmp_path / "file")
     assert {kernel: found[kernel] for kernel in expected} == expected
     assert case.summary.multiply_adds == {name[-4:]: 1}
