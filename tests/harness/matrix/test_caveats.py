@@ -111,7 +111,7 @@ FLAGS = ["--harness_file=models.py", "--converters=faulty,faithful", "--cache_di
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("caveats")
     write(folder / "models.py", HEADER, MODELS)
-    return jaxcross(*FLAGS, "--jobs=2", "--nowrite_markdown", cwd=folder)
+    return jaxcross(*FLAGS, "--jobs=1", "--nowrite_markdown", cwd=folder)
 
 
 @pytest.mark.parametrize("row", MISMATCHES)

@@ -8,28 +8,39 @@ import pytest
 from tests.support import jaxcross, write
 
 MODELS = """
-    import flax.linen as nn
     import jax
+    import jax.numpy as jnp
     import numpy as np
 
     import jaxcross
 
-    class Net(nn.Module):
-        @nn.compact
-        def __call__(self, x):
-            x = nn.tanh(nn.Dense(128, name="first")(x))
-            # Two large halves that nearly cancel, so that this layer's rounding drowns the rest.
-            def cancelling(key, shape, dtype):
-                half = 3 * jax.random.normal(key, (shape[0] // 2, shape[1]))
-                return jax.numpy.concatenate([half, -half]) + 0.08 * jax.random.normal(key, shape)
+    RNG = np.random.default_rng(0)
+    X = RNG.normal(size=(8, 64)).astype(np.float32)
+    SHAPES = {"first": (64, 128), "touchy": (256, 32), "wide": (32, 1024), "last": (1024, 10)}
+    KERNELS = {name: RNG.normal(size=shape) / shape[0] ** 0.5 for name, shape in SHAPES.items()}
+    # Two large halves that nearly cancel, so that this layer's rounding drowns the rest.
+    HALF = 3 * RNG.normal(size=(128, 32))
+    KERNELS["touchy"] = np.concatenate([HALF, -HALF]) + 0.08 * RNG.normal(size=(256, 32))
 
-            x = nn.Dense(32, name="touchy", kernel_init=cancelling)(jax.numpy.tile(x, 2))
-            return nn.Dense(10, name="last")(nn.tanh(nn.Dense(1024, name="wide")(x)))
-
-    X = np.random.default_rng(0).normal(size=(8, 64)).astype(np.float32)
+    def layers(dense, x):
+        x = dense("touchy", jnp.tile(jnp.tanh(dense("first", x)), 2))
+        return dense("last", jnp.tanh(dense("wide", jnp.tanh(x))))
 
     def net(metric):
-        variables = Net().init(jax.random.key(0), X)
+        apply = lambda w, x: layers(lambda name, x: x @ w[name], x)
+        return jaxcross.ModelHarness(apply, KERNELS, [X], metric=metric)
+
+    @jaxcross.example("linen")
+    def linen():
+        import flax.linen as nn
+
+        class Net(nn.Module):
+            @nn.compact
+            def __call__(self, x):
+                return layers(lambda name, x: nn.Dense(SHAPES[name][1], False, name=name)(x), x)
+
+        variables = {"params": {name: {"kernel": kernel} for name, kernel in KERNELS.items()}}
+        metric = jaxcross.metrics.cosine(max_drop=0.002)
         return jaxcross.ModelHarness.from_linen(Net(), variables, [X], metric=metric)
 
     jaxcross.example("net")(lambda: net(jaxcross.metrics.cosine(max_drop=0.002)))
@@ -60,7 +71,7 @@ MODELS = """
         def load(self, artifact_dir):
             return lambda xs: [y + (i == self.spoils) for i, y in enumerate(self.run(*xs))]
 """
-FLAGS = ["--harness_file=models.py", "--nocache"]
+FLAGS = ["--harness_file=models.py", "--nocache", "--jobs=1"]
 
 
 @pytest.fixture
@@ -139,7 +150,7 @@ def test_real_batches_are_dealt_apart_and_bring_their_labels(folder):
         (["--examples=raises"], 2, "raised ZeroDivisionError"),
         (["--examples=labelled"], 2, "needs labels"),
         (["--examples=labelled", "--inputs=short.npz"], 2, "inputs have 32 rows"),
-        (["--examples=loose", "--converter_option=onnx+int8.recipe=r.toml"], 1, "nearest are Net/"),
+        (["--examples=linen", "--converter_option=onnx+int8.recipe=r.toml"], 1, "nearest are Net/"),
         (["--examples=loose", "--converter_option=onnx+int8.recipe=none.toml"], 2, "No such file"),
         (["--examples=classes", "--inputs=nan.npz"], 1, "has NaN in inputs[0]"),
     ],
@@ -157,11 +168,11 @@ def test_bad_input_gets_a_clear_error_and_leaves_no_file(flags, code, cause, fol
 
 
 def test_the_search_keeps_the_one_sensitive_layer_and_its_recipe_replays(folder):
-    flags, replay = [FLAGS[0], "--examples=net"], "--converter_option=litert+int8.recipe=r.toml"
+    flags, replay = [FLAGS[0], "--examples=linen"], "--converter_option=litert+int8.recipe=r.toml"
     done = jaxcross("search", "r.toml", *flags, "--converters=litert+int8", cwd=folder)
     assert done.returncode == 0, done.stdout
     assert "Search: as it is" in done.stderr
-    cell = done.cells["net", "litert+int8"]
+    cell = done.cells["linen", "litert+int8"]
     assert [layer["name"] for layer in cell["quantisation"]["kept"]] == ["Net/touchy"]
     worst = cell["search"]["sensitive"][0]
     assert (worst["name"], worst["source"].partition(":")[0]) == ("Net/touchy", "models.py")

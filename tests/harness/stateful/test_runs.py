@@ -71,7 +71,7 @@ MODELS = """
                 raise NotImplementedError("No sine here.")
             super().convert(program, artifact_dir)
 """
-FLAGS = ["--harness_file=models.py", "--trials=1"]
+FLAGS = ["--harness_file=models.py", "--trials=1", "--jobs=1"]
 
 
 @pytest.fixture
