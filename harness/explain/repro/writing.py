@@ -40,7 +40,7 @@ def write(cell: CellSpec, cut: Cut, script: ScriptSpec) -> bool:
     code = FunctionWriter(piece, cut.scope.inlined, scoped=not script.standalone)
     program = piece.program(cell.row.name)
     trial = reference_of(piece, cut).trials[script.sample]
-    arrays = _arrays(program, trial.inputs) | code.arrays
+    arrays: dict[str, Any] = _arrays(program, trial.inputs) | code.arrays
     # NumPy's files do not know bfloat16 and its kin, so those go as bytes.
     foreign = {name: x.dtype.name for name, x in arrays.items() if not hasattr(np, x.dtype.name)}
     arrays |= {name: arrays[name].view(f"V{arrays[name].itemsize}") for name in foreign}

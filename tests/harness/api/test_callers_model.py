@@ -14,8 +14,8 @@ import pytest
 
 import jaxcross
 from jaxcross.harness.models import behaviour
+from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Row
-from jaxcross.harness.models.flatten import FlatModel
 from tests.converters.programs import floats
 from tests.support import write
 
@@ -136,7 +136,7 @@ def test_a_quantised_file_from_data_in_memory_is_the_same_unchecked(tmp_path):
 
 def test_behaviour_tells_apart_what_differs_only_in_a_callback_or_at_other_sizes():
     def model(fn):
-        return FlatModel.of(jaxcross.ModelHarness.from_function(fn, [X]))
+        return Model.of(jaxcross.ModelHarness.from_function(fn, [X]))
 
     rows = [Row("symbolic", "model", ("(b, _)",))]
     plain, sized = model(lambda x: x * 2), model(lambda x: x * (2 if x.shape[0] == 2 else 3))

@@ -211,7 +211,7 @@ def test_built_in_columns_share_one_trace_and_a_plugin_makes_its_own(tmp_path):
     def logged(w, x):
         callers = {frame.name for frame in traceback.extract_stack()}
         with open("calls", "a") as calls:
-            calls.write("x" * ("check" in callers and "load_any" not in callers))
+            calls.write("x" * ("check" in callers and "load_model" not in callers))
         return layer(w, x)
 
     add("my/layer", logged)
