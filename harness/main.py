@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from jaxcross import __version__
 from jaxcross.harness import signals
 from jaxcross.harness.cli.arguments import flags_help, parse
-from jaxcross.harness.cli.commands import COMMANDS, DEFAULT_COMMAND
+from jaxcross.harness.cli.commands import COMMANDS, DEFAULT_COMMAND, load_command
 from jaxcross.harness.errors import ExitCode, UsageError
 from jaxcross.reports.errors import ReportError
 
@@ -60,7 +60,7 @@ def _dispatch(words: list[str]) -> ExitCode:
         near = difflib.get_close_matches(name, COMMANDS, n=1)
         guess = f"Did you mean {near[0]}?" if near else f"The commands are {', '.join(COMMANDS)}."
         raise UsageError(f"There is no command {name!r}. {guess}")
-    command = COMMANDS[name][0]
+    command = load_command(name)
     if _HELP_FLAGS & set(words):
         print(f"Usage: {command.__doc__}" if named else _overview())
         print(f"Flags of {name}:\n{flags_help(command.define_flags)}")
@@ -73,7 +73,7 @@ def _is_whole_flag(word: str) -> bool:
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:9}{summary}\n" for name, (_, summary) in COMMANDS.items())
+    commands = "".join(f"  {name:9}{summary}\n" for name, summary in COMMANDS.items())
     return (
         "Usage: jaxcross [COMMAND] [FLAGS]\n\n"
         "Checks that JAX models convert to other runtimes and still compute the same thing.\n\n"
