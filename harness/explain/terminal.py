@@ -26,11 +26,15 @@ def print_findings(results: Results, output_dir: str, stream: TextIO) -> None:
             lines += _finding(finding, output_dir, width)
     total = "No converter failed on the selected cells, so there is nothing to explain."
     if failed:
-        firsts = [cell.findings[0] for cell in failed if cell.findings]
-        traced = sum(any(culprit.source for culprit in first.culprits) for first in firsts)
+        traced = sum(map(_is_traced, failed))
         noun = "cell" if any(cell.caveats for cell in failed) else "failing cell"
         total = f"Traced to a primitive and a line: {traced} of {count(len(failed), noun)}."
     print_lines([*lines, [], [(total, "bold")]], stream)
+
+
+def _is_traced(cell: CellResult) -> bool:
+    """Whether the failure that the cell reports has a primitive and a source line."""
+    return any(culprit.source for finding in cell.findings[:1] for culprit in finding.culprits)
 
 
 def _finding(finding: Finding, output_dir: str, width: int) -> Iterator[Line]:
