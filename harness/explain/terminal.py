@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
-from jaxcross.reports.results import Finding, Results
+from jaxcross.reports.results import CellResult, Finding, Results
 from jaxcross.reports.terminal import Line, print_lines
 from jaxcross.reports.words import count, number, one_line
 
