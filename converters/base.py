@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, runtime_ch
 from jaxcross.converters.backends import Backend, versions_of
 from jaxcross.converters.options import Option
 from jaxcross.converters.program import Program
-from jaxcross.converters.shelf import Shelf, Write
+from jaxcross.converters.shared_files import SharedFiles, Write
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -65,7 +65,7 @@ class Converter(abc.ABC):
         package_template: What `jaxcross package` writes around the artifact: the name of a
             built-in template, or the path of a folder of Jinja2 templates.
         shared_file: Built-in columns with the same label start from the same file.
-        shelf: The folder in which such columns share that file. The harness sets it.
+        shared_files: The folder in which such columns share that file. The harness sets it.
         threads: How many threads the runtime may use. The harness sets it, before `start`.
             After the trials it calls `close`, raises this, and calls `load` once more.
         takes_threads: If false, `load` has no use for `threads`, and the trial that is repeated
@@ -82,7 +82,7 @@ class Converter(abc.ABC):
     package_template: ClassVar[str | Path | None] = None
     shared_file: str | None = None
     takes_threads: bool = True
-    shelf: Shelf | None = None
+    shared_files: SharedFiles | None = None
     threads: int = 1
     borrowed_seconds: float = 0.0
     notes: tuple[str, ...] = ()
@@ -115,8 +115,8 @@ class Converter(abc.ABC):
     def write_once(self, settings: object, write: Write, folder: Path) -> None:
         """Calls `write(folder)`, which returns notes, or reuses another column's equal files."""
         notes, spared = (
-            self.shelf.fetch((self.shared_file, settings), write, folder)
-            if self.shelf
+            self.shared_files.fetch((self.shared_file, settings), write, folder)
+            if self.shared_files
             else (write(folder), 0)
         )
         self.borrowed_seconds = max(0.0, spared)

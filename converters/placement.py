@@ -29,7 +29,7 @@ class HazardMet:
 
 
 @dataclass(frozen=True)
-class Where:
+class RunLocation:
     """The device that ran a file. The harness turns this into a cell's `Placement`.
 
     Attributes:
@@ -52,9 +52,9 @@ class Where:
         return self.gpu and bool(_SOFTWARE.search(self.adapter))
 
 
-class Placed(abc.ABC):
+class ReportsLocation(abc.ABC):
     """A converter that can tell where its file ran."""
 
     @abc.abstractmethod
-    def where(self, artifact_dir: Path) -> Where | None:
+    def where(self, artifact_dir: Path) -> RunLocation | None:
         """Returns None if unknown. Called before `close`, even if the file did not load."""

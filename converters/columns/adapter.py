@@ -13,7 +13,7 @@ from jaxcross.converters.columns.column import Column
 from jaxcross.converters.exporters.precisions import MIN_AGREEMENT, MIN_SNR_DB, RECIPE
 from jaxcross.converters.loaders.session import FileSession, Settings
 from jaxcross.converters.options import Option, OptionValues
-from jaxcross.converters.placement import HazardMet, Placed, Where
+from jaxcross.converters.placement import HazardMet, ReportsLocation, RunLocation
 from jaxcross.converters.program import Program
 from jaxcross.converters.quantising.recipe import Recipe
 from jaxcross.converters.quantising.summary import Summary
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from jaxcross.converters.columns.quantised import Quantisable
 
 
-class ColumnConverter(Converter, KnowsState, Placed):
+class ColumnConverter(Converter, KnowsState, ReportsLocation):
     """Presents a `Column`, with values for its options, as a `Converter`.
 
     Attributes:
@@ -141,7 +141,7 @@ class ColumnConverter(Converter, KnowsState, Placed):
         self._program = self._lowered = None
         return found
 
-    def where(self, artifact_dir: Path) -> Where | None:
+    def where(self, artifact_dir: Path) -> RunLocation | None:
         read = self.column.runtime.where
         return read(artifact_dir, self.host.facts(self._session)) if read else None
 

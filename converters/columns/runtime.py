@@ -14,7 +14,7 @@ from jaxcross.converters.backends import Backend
 from jaxcross.converters.exporters.format import Format
 from jaxcross.converters.loaders.session import Facts, Settings
 from jaxcross.converters.options import ColumnOption, OptionValues
-from jaxcross.converters.placement import Where
+from jaxcross.converters.placement import RunLocation
 from jaxcross.converters.runtimes.hosts.host import Host
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Runtime:
     requires: tuple[Backend, ...] = ()
     restrictions: Callable[[OptionValues], Restrictions] = lambda values: Restrictions()
     options: tuple[ColumnOption[Any], ...] = ()
-    where: Callable[[Path, Facts], Where] | None = None
+    where: Callable[[Path, Facts], RunLocation] | None = None
     cause: Callable[[BaseException], str | None] = lambda error: None
     gpu: bool = False
     runs_quantised: bool = True

@@ -13,15 +13,15 @@ from jaxcross.converters.base import NoRuntimeError
 from jaxcross.converters.litert_versions import SIGNATURES, since
 from jaxcross.converters.loaders.litert import MODEL_FILE
 from jaxcross.converters.loaders.session import Facts
-from jaxcross.converters.placement import FileOp, Where
+from jaxcross.converters.placement import FileOp, RunLocation
 
 
-def where(folder: Path, facts: Facts) -> Where:
+def where(folder: Path, facts: Facts) -> RunLocation:
     """The release that the file needs, the delegate's share, and the ops that a GPU refused."""
     model, share, on_cpu = opened(folder / MODEL_FILE), facts.delegated, list[FileOp]()
     if facts.gpu and share is None:
         share, on_cpu = left_to_cpu(model, facts.log)
-    return Where(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(model))
+    return RunLocation(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(model))
 
 
 def script_entries(folder: Path) -> dict[str, Any]:

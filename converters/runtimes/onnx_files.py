@@ -11,7 +11,7 @@ from jaxcross.converters.backends import ONNX
 from jaxcross.converters.loaders.layout import Layout
 from jaxcross.converters.loaders.onnxruntime import MODEL_FILE
 from jaxcross.converters.loaders.session import Facts
-from jaxcross.converters.placement import FileOp, Where
+from jaxcross.converters.placement import FileOp, RunLocation
 
 Release = tuple[int, ...]
 
@@ -21,11 +21,11 @@ _FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
 _OPERATORS = {"MatMulNBits": 17}
 
 
-def where(folder: Path, facts: Facts) -> Where:
+def where(folder: Path, facts: Facts) -> RunLocation:
     """The release that the files need and, on a GPU, the nodes that were left to the CPU."""
     models = graphs_in(folder)
     share, on_cpu = left_to_cpu(models, facts.log) if facts.gpu else (None, [])
-    return Where(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(models))
+    return RunLocation(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(models))
 
 
 def script_entries(folder: Path) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from typing import Any
 
 from jaxcross.converters.loaders.layout import Layout
 from jaxcross.converters.loaders.session import Facts
-from jaxcross.converters.placement import FileOp, Where
+from jaxcross.converters.placement import FileOp, RunLocation
 
 MODEL_FILE = "model.json"
 
 
-def where(folder: Path, facts: Facts) -> Where:
+def where(folder: Path, facts: Facts) -> RunLocation:
     """The back end that ran the graphs and, on a GPU, the ops that computed on the CPU."""
-    found = Where(facts.adapter, facts.gpu, backend=facts.backend)
+    found = RunLocation(facts.adapter, facts.gpu, backend=facts.backend)
     if not facts.gpu or (kernels := facts.read_back) is None:
         return found
     graphs = (json.loads(file.read_text()) for file in folder.rglob(MODEL_FILE))

@@ -14,7 +14,7 @@ from jaxcross.harness.explain.search.findings import FindingWriter
 from jaxcross.harness.explain.search.runner import PieceRunner
 from jaxcross.harness.explain.search.symptoms import Symptom
 from jaxcross.harness.matrix.jobs import jax_job
-from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.plan import PlannedColumn
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import CellSpec, RowSpec
 from jaxcross.harness.workers import scheduling
@@ -67,14 +67,16 @@ class _Explainer:
     def log(self) -> Path:
         return self.run.folder / "prepare.log"
 
-    async def explain(self, row: RowSpec, column: Column, cell: CellResult) -> None:
+    async def explain(self, row: RowSpec, column: PlannedColumn, cell: CellResult) -> None:
         """Adds a cell's findings to the ledger."""
         findings = [] if cell.caveats else await self._of_failure(row, column, cell)
         for caveat in cell.caveats:
             findings += await self._of_caveat(row, column, cell, caveat)
         self.run.ledger.update(replace(cell, findings=tuple(findings)))
 
-    async def _of_failure(self, row: RowSpec, column: Column, cell: CellResult) -> list[Finding]:
+    async def _of_failure(
+        self, row: RowSpec, column: PlannedColumn, cell: CellResult
+    ) -> list[Finding]:
         if cell.metric and cell.status is Status.MISMATCH:
             return [Finding(_BY_METRIC)]
         if cell.error_grows:
@@ -91,7 +93,7 @@ class _Explainer:
         return findings
 
     async def _of_caveat(
-        self, row: RowSpec, column: Column, cell: CellResult, caveat: Caveat
+        self, row: RowSpec, column: PlannedColumn, cell: CellResult, caveat: Caveat
     ) -> list[Finding]:
         """Searches on just the inputs, and with the weights, that made the cell differ."""
         if caveat.kind == CaveatKind.BRANCH:
@@ -107,7 +109,7 @@ class _Explainer:
         return [replace(finding, summary=opening + finding.summary) for finding in findings]
 
     async def _search(
-        self, row: RowSpec, column: Column, cell: CellResult, suffix: str
+        self, row: RowSpec, column: PlannedColumn, cell: CellResult, suffix: str
     ) -> list[Finding]:
         """Runs one search. `suffix` ends the name of its reproducers' folder."""
         ledger = self.run.ledger

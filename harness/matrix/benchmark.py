@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.jobs import jax_job
 from jaxcross.harness.matrix.ledger import Ledger
-from jaxcross.harness.matrix.plan import Column, Plan
+from jaxcross.harness.matrix.plan import Plan, PlannedColumn
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.workers import scheduling
@@ -23,7 +23,7 @@ _SOFTWARE_ADAPTER = "the adapter is software, and its times say nothing of a GPU
 
 def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_limit: int) -> None:
     """Adds timings to the ledger. No other worker may be running."""
-    timed: dict[RowSpec, list[Column]] = {}
+    timed: dict[RowSpec, list[PlannedColumn]] = {}
     for row in plan.rows:
         for column in plan.columns:
             cell = ledger.cells[row.name, column.name]
@@ -39,7 +39,7 @@ def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_
 
 
 async def _time_row(
-    config: Config, ledger: Ledger, row: RowSpec, columns: Sequence[Column], log: Path
+    config: Config, ledger: Ledger, row: RowSpec, columns: Sequence[PlannedColumn], log: Path
 ) -> None:
     in_jax = await outcome_of(jax_job(config, deferred.time_jax(row), log))
     jax = in_jax.value if isinstance(in_jax, Done) else None

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from jaxcross.harness.digests import digest_files, digest_of
-from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.plan import PlannedColumn
 from jaxcross.harness.tasks.specs import BuiltModel, TracedRow
 from jaxcross.harness.tracebacks import PACKAGE
 from jaxcross.harness.workers.machine import cpu_facts
@@ -18,7 +18,7 @@ from jaxcross.harness.workers.machine import cpu_facts
 _VARIABLES = ("JAX_", "XLA_", "TF_", "ONEDNN_", "DNNL_", "ORT_", "OV_", "IREE_", "VK_")
 
 
-def column_key(column: Column) -> str:
+def column_key(column: PlannedColumn) -> str:
     """Digests the converter's code and options, jaxcross's own code, the libraries and the CPU."""
     # A harness file can make a plugin from another module's class, in any way.
     files = column.spec.sources.files if column.entry.is_plugin else ()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.machine_faults import machine_fault
-from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.plan import PlannedColumn
 from jaxcross.harness.tasks.specs import CellSpec, CheckedCell, Interrupted, RowSpec
 from jaxcross.harness.workers.protocol import Died, Failure, NotStarted, Raised, TimedOut
 from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
@@ -17,7 +17,7 @@ from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Status
 _NEARLY_FULL_BYTES, _FULL_BYTES = 4 << 30, 1 << 20
 
 
-def model_error(row: RowSpec, column: Column, failure: Failure, verb: str) -> CellResult:
+def model_error(row: RowSpec, column: PlannedColumn, failure: Failure, verb: str) -> CellResult:
     """The cell of a row that JAX could not build, trace or run. Wrong use ends the run."""
     if isinstance(failure, NotStarted):
         raise UsageError(f"A worker could not start: {failure.message}")
@@ -28,7 +28,7 @@ def model_error(row: RowSpec, column: Column, failure: Failure, verb: str) -> Ce
     return CellResult(row.name, column.name, Status.MODEL_ERROR, message, traceback=_trace(failure))
 
 
-def _lost_worker(cell: CellSpec, column: Column, failure: Failure) -> CellResult:
+def _lost_worker(cell: CellSpec, column: PlannedColumn, failure: Failure) -> CellResult:
     """The cell whose worker died, hung or could not start the back end."""
     message = failure.message
     match failure:
@@ -45,7 +45,7 @@ def _lost_worker(cell: CellSpec, column: Column, failure: Failure) -> CellResult
     return CellResult(cell.row.name, column.name, status, message, traceback=_trace(failure))
 
 
-def unfinished_cell(cell: CellSpec, column: Column, failure: Failure) -> CheckedCell:
+def unfinished_cell(cell: CellSpec, column: PlannedColumn, failure: Failure) -> CheckedCell:
     """A cell whose task did not return. If its trials were judged by then, that is a caveat."""
     partial: Interrupted | None = failure.provisional
     if partial is None:
@@ -63,7 +63,7 @@ def unfinished_cell(cell: CellSpec, column: Column, failure: Failure) -> Checked
     return replace(partial.checked, result=result)
 
 
-def is_repeatable_crash(column: Column, failure: Failure, log: str) -> bool:
+def is_repeatable_crash(column: PlannedColumn, failure: Failure, log: str) -> bool:
     """Whether a built-in column's back end faulted by itself, so that it would again.
 
     The pool reports a memory fault only from a worker that had checked no other cell.

@@ -16,7 +16,7 @@ from jaxcross.harness.matrix.cache_keys import cell_key, column_key
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.jobs import jax_job, model_limit
 from jaxcross.harness.matrix.ledger import Ledger
-from jaxcross.harness.matrix.plan import Column, Plan
+from jaxcross.harness.matrix.plan import Plan, PlannedColumn
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.tasks.specs import (
@@ -57,7 +57,7 @@ class _PendingCell:
     """
 
     spec: CellSpec
-    column: Column
+    column: PlannedColumn
     key: str | None
     model_files: str
     rank: Rank
@@ -190,7 +190,7 @@ class LocalMatrix:
         result = failures.without_review(checked.result, reviewed)
         return replace(cell, key=None), replace(checked, result=result)
 
-    async def _start_early(self, column: Column) -> None:
+    async def _start_early(self, column: PlannedColumn) -> None:
         """Lets a spare core import a column's back end while the model is being built."""
         self._announce(column)
         log = self._plan.rows[0].model.folder / "warm.log"
@@ -264,12 +264,12 @@ class LocalMatrix:
         shutil.rmtree(spec.folder, ignore_errors=True)
 
     def _blame_model(
-        self, row: RowSpec, columns: Sequence[Column], failure: Failure, verb: str, log: Path
+        self, row: RowSpec, columns: Sequence[PlannedColumn], failure: Failure, verb: str, log: Path
     ) -> None:
         for column in columns:
             self._ledger.add(failures.model_error(row, column, failure, verb), read_log(log))
 
-    def _announce(self, column: Column) -> None:
+    def _announce(self, column: PlannedColumn) -> None:
         if (text := column.entry.announcement) and text not in self._announced:
             self._announced.add(text)
             self._ledger.progress.say(text)

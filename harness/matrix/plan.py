@@ -21,7 +21,7 @@ from jaxcross.reports.former_names import current_name
 
 
 @dataclass(frozen=True)
-class Column:
+class PlannedColumn:
     """A selected converter."""
 
     entry: ConverterEntry
@@ -60,7 +60,7 @@ class Plan:
     """
 
     rows: Sequence[RowSpec]
-    columns: Sequence[Column]
+    columns: Sequence[PlannedColumn]
     all_rows: Sequence[str]
     left_out: Mapping[str, str]
 
@@ -94,7 +94,7 @@ def _column_names(config: Config, catalog: Catalog) -> tuple[Sequence[str], dict
     return names, left_out
 
 
-def _columns(config: Config, catalog: Catalog, names: Sequence[str]) -> list[Column]:
+def _columns(config: Config, catalog: Catalog, names: Sequence[str]) -> list[PlannedColumn]:
     options = _options(catalog, config.converter_options)
     entries = list(map(catalog.having(names).in_full, names))
     sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
@@ -110,7 +110,7 @@ def _columns(config: Config, catalog: Catalog, names: Sequence[str]) -> list[Col
             config.search,
             config.compare,
         )
-        columns.append(Column(entry, spec))
+        columns.append(PlannedColumn(entry, spec))
     return columns
 
 

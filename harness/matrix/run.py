@@ -18,7 +18,7 @@ from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.environment import environment
 from jaxcross.harness.matrix.ledger import Ledger, Progress
 from jaxcross.harness.matrix.local import LocalMatrix
-from jaxcross.harness.matrix.plan import Column, make_plan
+from jaxcross.harness.matrix.plan import PlannedColumn, make_plan
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.workers.pool import Pool, open_pool
 from jaxcross.reports.results import (
@@ -143,7 +143,7 @@ class MatrixRun:
         )
 
 
-def _converter_info(column: Column) -> ConverterInfo:
+def _converter_info(column: PlannedColumn) -> ConverterInfo:
     chosen = dict(column.spec.options)
     options = tuple(
         OptionInfo(name, str(chosen.get(name, option.default)), option.help)

@@ -1,1 +1,1 @@
-"""The steps of a run, as workers carry them out. The main process imports only `specs`."""
+"""The steps of a run, as workers carry them out. The main process calls them through `deferred`."""

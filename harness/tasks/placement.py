@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
-from jaxcross.converters.placement import Placed, Where
+from jaxcross.converters.placement import ReportsLocation, RunLocation
 from jaxcross.harness.tracebacks import describe
 from jaxcross.reports import words
 from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Fallback, Placement
@@ -23,7 +23,7 @@ def with_placement(
         return result
     if may_pass and isinstance(converter, ColumnConverter):
         result = replace(result, caveats=(*result.caveats, *_hazards(converter)))
-    if not isinstance(converter, Placed):
+    if not isinstance(converter, ReportsLocation):
         return result
     try:
         if (where := converter.where(artifact_dir)) is None:
@@ -57,7 +57,7 @@ def _unchecked(question: str, error: Exception) -> Caveat:
     return Caveat(CaveatKind.UNCHECKED, f"It is not known {question}: {describe(error)}\n{remedy}")
 
 
-def _record(where: Where) -> Placement:
+def _record(where: RunLocation) -> Placement:
     counts = Counter((op.kind, op.source) for op in where.on_cpu)
     modules = {(op.kind, op.source): op.module for op in reversed(where.on_cpu)}
     fallbacks = tuple(

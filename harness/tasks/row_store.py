@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.registry import is_built_in
-from jaxcross.converters.shelf import Shelf
+from jaxcross.converters.shared_files import SharedFiles
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models import store
@@ -59,7 +59,7 @@ class LoadedRow:
         program, tracing = self.program, 0.0
         if program.is_plain and column.sharers > 1:
             folder = self.spec.folder / ("generic" if self.spec.generic else "own")
-            converter.shelf = Shelf(folder, column.sharers)
+            converter.shared_files = SharedFiles(folder, column.sharers)
         if program.is_plain and is_built_in(column.name) and not converter.patches_jax:
             program, tracing = self._traced_once
         return Conversion(converter, program, functools.partial(make_converter, column)), tracing

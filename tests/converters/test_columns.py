@@ -12,7 +12,7 @@ from jaxcross.converters import registry
 from jaxcross.converters.backends import NO_TELEMETRY
 from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.registry import built_in_names, converter_class, new_converter
-from jaxcross.converters.shelf import Shelf
+from jaxcross.converters.shared_files import SharedFiles
 from jaxcross.converters.signature import Names
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import ROOT
@@ -66,11 +66,11 @@ def test_dtypes_that_a_runtime_lacks_come_back(name, tmp_path):
 
 
 def test_the_two_jax2tf_routes_to_litert_share_one_saved_model(tmp_path_factory):
-    traces, shelf = [], Shelf(tmp_path_factory.mktemp("shelf"), takers=2)
+    traces, shared_files = [], SharedFiles(tmp_path_factory.mktemp("shared_files"), readers=2)
     program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
     for name in ("jax2tflite", "jax2tflite+flex"):
         converter = started(name)
-        converter.shelf = shelf
+        converter.shared_files = shared_files
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
             assert run([np.ones(3, np.float32)])[0][0] == 2
     assert (len(traces), converter.borrowed_seconds > 0) == (1, True)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.records import Cut, PieceResult, Recording
 from jaxcross.harness.explain.search.symptoms import Symptom
-from jaxcross.harness.matrix.plan import Column
+from jaxcross.harness.matrix.plan import PlannedColumn
 from jaxcross.harness.tasks.specs import CellSpec
 from jaxcross.harness.workers.protocol import Died, Done, NotStarted, Outcome, Task, TimedOut
 from jaxcross.harness.workers.queue import Job
@@ -104,7 +104,12 @@ class PieceRunner:
     """
 
     def __init__(
-        self, cell: CellSpec, column: Column, budget: float, hangs: bool, say: Callable[[str], None]
+        self,
+        cell: CellSpec,
+        column: PlannedColumn,
+        budget: float,
+        hangs: bool,
+        say: Callable[[str], None],
     ) -> None:
         patience = max(budget / _HANGS_IN_BUDGET, _LEAST_HANG_SECONDS) if hangs else cell.timeout
         self.cell = replace(cell, timeout=min(cell.timeout, patience))

@@ -1,1 +1,1 @@
-"""RunBuilder a model's runs on JAX: its trials, calibration, probes and further runs."""
+"""Recording a model's runs on JAX: its trials, calibration, probes and further runs."""

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from jaxcross.converters.exporters.onnx import file
-from jaxcross.converters.shelf import Shelf
+from jaxcross.converters.shared_files import SharedFiles
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.support import jaxcross, write
 
@@ -57,17 +57,17 @@ def test_writes_a_valid_file_of_the_chosen_opset(opset, ir_version, with_newer_o
 
 
 def test_a_file_is_written_once_for_the_columns_with_its_settings(tmp_path_factory):
-    traces, shelf = [], Shelf(tmp_path_factory.mktemp("shelf"), takers=2)
+    traces, shared_files = [], SharedFiles(tmp_path_factory.mktemp("shared_files"), readers=2)
     program = program_of(lambda x: [traces.append(None) or x * 2], [floats(3)])
     counts = []
     for name, opset in (("onnx", 18), ("onnx", 17), ("onnx@openvino", 18)):
         converter = started(name, opset=opset)
-        converter.shelf = shelf
+        converter.shared_files = shared_files
         with loaded(converter, program, tmp_path_factory.mktemp("artifact")) as run:
             assert run([np.ones(3, np.float32)])[0][0] == 2
         counts.append(len(traces))
     assert counts == [1, 2, 2]
-    assert len(list(shelf.folder.rglob("*.onnx"))) == 1
+    assert len(list(shared_files.folder.rglob("*.onnx"))) == 1
 
 
 def test_jax2onnx_passes_what_it_can_and_names_what_it_cannot(tmp_path):

@@ -15,15 +15,15 @@ Write = Callable[[Path], Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SharedFiles:
     """The converted files of one program, in a folder that all workers can reach.
 
     Attributes:
-        takers: How many columns will ask for a file. The last of them deletes it.
+        readers: How many columns will ask for a file. The last of them deletes it.
     """
 
     folder: Path
-    takers: int
+    readers: int
 
     def fetch(self, settings: object, write: Write, into: Path) -> tuple[Sequence[str], float]:
         """Links the files into a folder. Calls `write` unless a column with equal settings has.
@@ -43,7 +43,7 @@ class Shelf:
                 shutil.rmtree(files, ignore_errors=True)  # A worker may have died writing them.
                 files.mkdir()
                 begun = time.perf_counter()
-                notes, seconds, left = write(files), time.perf_counter() - begun, self.takers
+                notes, seconds, left = write(files), time.perf_counter() - begun, self.readers
             shutil.copytree(files, into, copy_function=os.link, dirs_exist_ok=True)
             record.unlink(missing_ok=True)
             if left > 1:
