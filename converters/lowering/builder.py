@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -29,6 +30,26 @@ _NARROWER: dict[Any, Any] = {
 _ON_BITS = ("bitcast", "shift_", "clz", "population_count", "nextafter", "reduce_precision")
 
 
+@dataclasses.dataclass(frozen=True)
+class _RuleCall:
+    """A rule with its operands' types. `key` stands for the op and for JAX's settings."""
+
+    rule: Rule
+    types: tuple[Type, ...]
+    key: Hashable
+    op: Op = dataclasses.field(compare=False)
+
+
+def _trace(call: _RuleCall) -> Any:
+    specs = [jax_compat.spec(each.shape, each.dtype) for each in call.types]
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        return jax.make_jaxpr(lambda *xs: call.rule(call.op, *xs))(*specs)
+
+
+# Rules know nothing of targets, so one trace serves every format and every later conversion.
+_cached_trace = functools.lru_cache(maxsize=4096)(_trace)
+
+
 class Builder(SimplifyingBuilder):
     """The means of lowering an op for a target. `tracing.TargetBuilder` chooses among them.
 
@@ -42,7 +63,7 @@ class Builder(SimplifyingBuilder):
         self.refused_effects: list[Node] = []
         self.notes: list[str] = []
         self._rule_depth = 0
-        self._traces: dict[Hashable, Any] = {}
+        self._settings = repr(jax.config.values)
 
     def type_of(self, aval: Any) -> Type:
         """The type that the graph gives an abstract value."""
@@ -99,16 +120,15 @@ class Builder(SimplifyingBuilder):
         """Traces a rule, a JAX function that decomposes `op`, and lowers the ops that it calls."""
         if self._rule_depth > _MAX_RULE_DEPTH:
             raise Refused(f"needs {op.name}")
-        scalars = tuple(arg.scalar for arg in args)
-        key = (rule, op.key, tuple(arg.type for arg in args), repr(scalars))
-        if key not in self._traces:
-            with_scalars = dataclasses.replace(op, scalars=scalars)
-            specs = [jax_compat.spec(arg.shape, arg.dtype) for arg in args]
-            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-                self._traces[key] = jax.make_jaxpr(lambda *xs: rule(with_scalars, *xs))(*specs)
+        scalars, types = tuple(arg.scalar for arg in args), tuple(arg.type for arg in args)
+        key = op.key, op.primitive, repr(scalars), self._settings
+        call = _RuleCall(rule, types, key, dataclasses.replace(op, scalars=scalars))
+        # A jaxpr among the parameters may hold a model's weights, which must not outlive it.
+        holds_code = any(hasattr(x, "eqns") for x in jax.tree.leaves(dict(op.params)))
+        jaxpr = _trace(call) if holds_code else _cached_trace(call)
         self._rule_depth += 1
         try:
-            results = self.run(self._traces[key], args)
+            results = self.run(jaxpr, args)
         finally:
             self._rule_depth -= 1
         return [self.broadcast(x, out.shape) for x, out in zip(results, op.outs, strict=True)]
