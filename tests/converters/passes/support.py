@@ -15,9 +15,9 @@ from jaxcross.converters.passes.legalising import permissive
 TARGET = pipeline(23).target
 
 
-def after(passes, fn, *inputs, shapes=None):
+def after(passes, fn, *inputs, shapes=None, target=TARGET):
     specs = jax.export.symbolic_args_specs(list(inputs), shapes)
-    block = lower_jaxpr(jax.make_jaxpr(fn)(*specs), permissive(TARGET)).block
+    block = lower_jaxpr(jax.make_jaxpr(fn)(*specs), permissive(target)).block
     for each in (*passes, tidying.PRUNE):
         block = each.run(block)
     verify(block)
@@ -27,9 +27,9 @@ def after(passes, fn, *inputs, shapes=None):
     return block
 
 
-def ops_after(passes, fn, *inputs, shapes=None):
+def ops_after(passes, fn, *inputs, **settings):
     """How often each op is left, but for reshapes."""
-    names = (node.op.name for node in after(passes, fn, *inputs, shapes=shapes).walk())
+    names = (node.op.name for node in after(passes, fn, *inputs, **settings).walk())
     return Counter(name for name in names if name != "reshape")
 
 
