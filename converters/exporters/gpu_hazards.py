@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import INT32, Array, Node
+from jaxcross.converters.exporters.hazards import is_past_floats
+from jaxcross.converters.ir.graph import INT32, Node
 from jaxcross.converters.passes.hazards import Hazard
-from jaxcross.converters.passes.shaders import EXACT_IN_FLOAT, LARGEST_ANGLE
+from jaxcross.converters.passes.shaders import LARGEST_ANGLE
 
 _COPIES = frozenset({"broadcast", "concatenate", "reshape", "rev", "slice", "take", "transpose"})
 _SUMS = ("add", "sub")
@@ -23,10 +24,6 @@ def _needs_exact_integers(node: Node) -> bool:
     is_spare = node.op.name in _SUMS and node.source.primitive not in _SUMS
     has_integers = any(x.dtype == INT32 for x in node.args)
     return has_integers and not (is_spare or node.blocks or node.op.name == "choose")
-
-
-def _is_past_floats(node: Node, x: Array) -> bool:
-    return x.dtype == INT32 and bool((np.abs(x.astype(float)) > EXACT_IN_FLOAT).any())
 
 
 _NAN = Hazard(
@@ -47,7 +44,7 @@ INTEGERS_AS_FLOATS = Hazard(
     "TensorFlow.js holds integers as floats on a GPU, and the example takes them past 2^24 there, "
     "as &, | and ^ of a negative number do. Use uint32, which is exact, or the wasm back end.",
     applies=_needs_exact_integers,
-    reached=_is_past_floats,
+    reached=is_past_floats,
 )
 
 

@@ -33,8 +33,9 @@ def _is_integer_arithmetic(node: Node) -> bool:
     return node.op.dtype.kind == "i" and not by_halves
 
 
-def _is_past_floats(node: Node, x: Array) -> bool:
-    return bool((np.abs(x.astype(float)) > EXACT_IN_FLOAT).any())
+def is_past_floats(node: Node, x: Array) -> bool:
+    """Whether an array holds integers that float32 does not."""
+    return x.dtype.kind == "i" and bool((np.abs(x.astype(float)) > EXACT_IN_FLOAT).any())
 
 
 def _order_shows(node: Node) -> bool:
@@ -69,7 +70,7 @@ OPENVINO = (
         "them smaller, or run the file in ONNX Runtime.",
         ("floor_div", "reduce_sum", "reduce_max", "reduce_min", "matmul"),
         _is_integer_arithmetic,
-        reached=_is_past_floats,
+        reached=is_past_floats,
     ),
     Hazard(
         "OpenVINO may put equal elements in another order, and the example has some there. Make "

@@ -79,10 +79,10 @@ def after(axes: Axes, views: Iterable[Node]) -> Axes:
     return axes
 
 
-def views_before(y: Value) -> tuple[Value, list[Node]]:
-    """The value that y is a view of, and the reshapes and transposes from there to y."""
+def views_before(y: Value, *also: str) -> tuple[Value, list[Node]]:
+    """The value that y is a view of, and the reshapes, transposes and `also` ops in between."""
     views: list[Node] = []
-    while node := y.made_by("reshape", "transpose"):
+    while node := y.made_by("reshape", "transpose", *also):
         views.insert(0, node)
         y = node.args[0]
     return y, views

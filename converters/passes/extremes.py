@@ -9,7 +9,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import guards
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, rewrite_nodes
 
 # Divided by this, every finite float32 is within 2**13, and no number beyond that underflows.
 _SHRINKING = 2.0**115
@@ -69,23 +69,21 @@ def past(limit: float) -> Step:
     return step
 
 
-class _HalfMasks(Rewriter):
-    """Raises the constants that mask a softmax's scores to a fill value that float16 holds."""
-
-    def rewritten(self, old: Block) -> Block:
-        self._scores = _showing_in(n.args[0] for n in old.walk() if n.op.name == "reduce_max")
-        return super().rewritten(old)
-
-    def step(self, node: Node) -> list[Value] | None:
-        if node.blocks or self._scores.isdisjoint(self.original.outs):
-            return None
-        args = tuple(map(self._raised, node.args))
-        return None if args == tuple(node.args) else self.apply(node.op, args)
-
-    def _raised(self, x: Value) -> Value:
+def _with_half_fills(g: Rewriter, node: Node) -> Value | None:
+    def raised(x: Value) -> Value:
         if x.const is None or x.dtype != FLOAT32 or not (low := x.const < _LOWEST_HALF).any():
             return x
-        return self.constant(np.where(low, _HALF_FILL, x.const), FLOAT32)
+        return g.constant(np.where(low, _HALF_FILL, x.const), FLOAT32)
+
+    args = tuple(map(raised, node.args))
+    return None if args == node.args else g.apply(node.op, args)[0]
 
 
-HALF_MASKS = Pass("fill masks with what float16 holds", lambda block: _HalfMasks().rewritten(block))
+def _half_masks(block: Block) -> Block:
+    """Raises the constants that mask a softmax's scores to a fill value that float16 holds."""
+    scores = _showing_in(node.args[0] for node in block.walk() if node.op.name == "reduce_max")
+    makers = {x.node for x in scores if x.node and not x.node.blocks and len(x.node.outs) == 1}
+    return rewrite_nodes(block, makers, _with_half_fills)
+
+
+HALF_MASKS = Pass("fill masks with what float16 holds", _half_masks)

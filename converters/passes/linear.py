@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value, is_static
+from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching as m
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
@@ -52,11 +52,8 @@ def _scaled(
     if not np.all((factors == 0) | ((abs(factors) > 1e-12) & (abs(factors) < 1e12))):
         return None
     vector = np.broadcast_to(factors, layer.op.shape[-1:]).astype(FLOAT32)
-    scales = _along_outputs(layer, vector), vector
-    scaled = [g.dense(array * s, FLOAT32) for array, s in zip(arrays, scales, strict=False)]
-    if scaled[0].serial > weights.serial:  # A quantiser names a layer by where its weights began.
-        scaled[0].origins.append((Op("mul", (weights.type,)), (weights,)))
-    return _reapplied(g, layer, [x, *scaled])
+    scaled = g.rescaled(weights, arrays[0] * _along_outputs(layer, vector))
+    return _reapplied(g, layer, [x, scaled, *(g.dense(b * vector, FLOAT32) for b in arrays[1:])])
 
 
 def _shifted(g: Rewriter, layer: Node, shift: Value) -> Value | None:

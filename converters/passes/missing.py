@@ -29,7 +29,7 @@ from jaxcross.converters.ir.graph import (
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import guards
-from jaxcross.converters.passes.rewriting import Pass, Rewriter
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, rewrite_nodes
 
 # Returns the model's example inputs, converted for the graph's parameters, or () if it has none.
 Example: TypeAlias = Callable[[Block], Sequence[Array]]
@@ -112,28 +112,22 @@ def _averages_data(node: Node) -> bool:
     )
 
 
-class _NanGuarder(Rewriter):
-    def __init__(self, chosen: Collection[Node]) -> None:
-        super().__init__()
-        self._chosen = chosen
-
-    def step(self, node: Node) -> list[Value] | None:
-        if self.original not in self._chosen:
-            return None
-        op, args, x = node.op.changed(keeps_nan=True), node.args, node.args[0]
-        if activation := op.params.get("activation"):
-            (x,) = args = tuple(self.apply(node.op.changed(activation=None), args))
-            op = Op(activation, op.outs, {"keeps_nan": True})
-        (y,) = self.add_node(op, args)
-        assert y.node is not None
-        if op.name in ("max_pool", "avg_pool"):
-            (count,) = self.apply(op, [self.each("cast", self.each("ne", x, x), dtype=FLOAT32)])
-            return [self.each("choose", math.nan, y, self.each("gt", count, 0))]
-        if op.name == "softmax":
-            rows, last = Type((*x.shape[:-1], 1), BOOL), (len(x.shape) - 1,)
-            numbers = self.call("reduce_and", rows, self.each("eq", x, x), axes=last)
-            return [self.each("choose", y, math.nan, numbers)]
-        return [guards.keep_nan(self, y.node)]
+def _guarded(g: Rewriter, node: Node) -> Value:
+    """The node's result, with NaN wherever its operand makes that the right answer."""
+    op, args, x = node.op.changed(keeps_nan=True), node.args, node.args[0]
+    if activation := op.params.get("activation"):
+        (x,) = args = tuple(g.apply(node.op.changed(activation=None), args))
+        op = Op(activation, op.outs, {"keeps_nan": True})
+    (y,) = g.add_node(op, args)
+    assert y.node is not None
+    if op.name in ("max_pool", "avg_pool"):
+        (count,) = g.apply(op, [g.each("cast", g.each("ne", x, x), dtype=FLOAT32)])
+        return g.each("choose", math.nan, y, g.each("gt", count, 0))
+    if op.name == "softmax":
+        rows, last = Type((*x.shape[:-1], 1), BOOL), (len(x.shape) - 1,)
+        numbers = g.call("reduce_and", rows, g.each("eq", x, x), axes=last)
+        return g.each("choose", y, math.nan, numbers)
+    return guards.keep_nan(g, y.node)
 
 
 def keeping_nan(loses: LosesNan, example: Example) -> Pass:
@@ -147,6 +141,6 @@ def keeping_nan(loses: LosesNan, example: Example) -> Pass:
         usual = {node for node in losing if kind_of(node) in loses.usually}
         chosen = (losing & given_nan(block, example(block))) | (usual & tested_for_nan(block))
         chosen |= set(filter(_averages_data, usual))
-        return _NanGuarder(chosen).rewritten(block) if chosen else block
+        return rewrite_nodes(block, chosen, _guarded)
 
     return Pass("keep NaN where the model expects it", run)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Block, Node, Type, Value, live_nodes, readers
+from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, live_nodes, readers
 from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 
 
@@ -45,6 +45,13 @@ class Rewriter(SimplifyingBuilder):
         """A constant that is written out even if it is uniform, as a layer's weights must be."""
         data = np.asarray(array, dtype)
         return self.intern(Value(Type.of(data), const=data))
+
+    def rescaled(self, weights: Value, array: Any) -> Value:
+        """New weights that remember the old as their origin, by which a quantiser names them."""
+        new = self.dense(array, weights.dtype)
+        if new.serial > weights.serial:
+            new.origins.append((Op("mul", (new.type,)), (weights,)))
+        return new
 
     def _keep(self, old: Collection[Value], new: Collection[Value]) -> None:
         for before, after in zip(old, new, strict=True):
@@ -99,3 +106,17 @@ def stepping(name: str, steps: Mapping[str, Step], needs: Collection[str] = ()) 
         return _StepRewriter(steps).rewritten(block) if wanted else block
 
     return Pass(name, run)
+
+
+def rewrite_nodes(block: Block, nodes: Collection[Node], step: Step) -> Block:
+    """Runs a step on the copy of each of these nodes."""
+
+    def on_chosen(g: Rewriter, node: Node) -> Value | None:
+        return step(g, node) if g.original in nodes else None
+
+    return stepping("", {node.op.name: on_chosen for node in nodes}).run(block)
+
+
+def marking(**params: Any) -> Step:
+    """Makes a step that only adds parameters to an op, for the format's writer to read."""
+    return lambda g, node: g.add_node(node.op.changed(**params), node.args)[0]

@@ -6,7 +6,7 @@ import math
 
 from jaxcross.converters.ir.graph import Block, Node, Value, live_nodes, readers
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, rewrite_nodes
 
 # These ops add each value to many others, whose rounding hides a small absolute error.
 _HIDE_ERRORS = frozenset({*LINEAR, "layer_norm", "rms_norm", "attention", "softmax"})
@@ -45,19 +45,16 @@ def gates_into_convolutions(block: Block) -> set[Node]:
     }
 
 
+def _by_erfc(g: Rewriter, node: Node) -> Value:
+    (x,) = node.args
+    return g.each("mul", g.each("mul", x, 0.5), g.each("erfc", g.each("mul", x, -math.sqrt(0.5))))
+
+
 def _exact_gelus(block: Block) -> Block:
     """Decomposes each exposed GELU with erfc, as JAX does. Runtimes' `1 + erf` is 0 below -5.6."""
-    exposed = _exposed(block)
-
-    def step(g: Rewriter, node: Node) -> Value | None:
-        if not node.op.params.get("by_erfc") or g.original.outs[0] not in exposed:
-            return None
-        (x,) = node.args
-        return g.each(
-            "mul", g.each("mul", x, 0.5), g.each("erfc", g.each("mul", x, -math.sqrt(0.5)))
-        )
-
-    return stepping("", {"gelu": step}).run(block)
+    gelus = [node for node in block.walk() if node.op.params.get("by_erfc")]
+    exposed = _exposed(block) if gelus else set()
+    return rewrite_nodes(block, {node for node in gelus if node.outs[0] in exposed}, _by_erfc)
 
 
 GELUS = Pass("spell out each GELU whose tail shows", _exact_gelus)

@@ -6,7 +6,7 @@ from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Source, Type,
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.passes import tidying
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, marking, rewrite_nodes, stepping
 from jaxcross.converters.quantising.abilities import Abilities, kind_of
 from jaxcross.converters.quantising.regions import KEEP_GRID
 from jaxcross.converters.quantising.statistics import Statistics
@@ -15,10 +15,9 @@ _PASSED_THROUGH = KEEP_GRID | {"rev", "slice_at", "take", "broadcast", "relu", "
 _CONVERSIONS = ("quantise", "dequantise", "unpack")
 
 
-class _RoundTripRemover(Rewriter):
-    def step(self, node: Node) -> list[Value] | None:
-        inner = node.args[0].made_by("dequantise") if node.op.name == "quantise" else None
-        return [inner.args[0]] if inner and inner.op["grid"] == node.op["grid"] else None
+def _skip_round_trip(g: Rewriter, node: Node) -> Value | None:
+    inner = node.args[0].made_by("dequantise")
+    return inner.args[0] if inner and inner.op["grid"] == node.op["grid"] else None
 
 
 def with_integer_ends(
@@ -48,7 +47,8 @@ def with_integer_ends(
         if grid := node.op["grid"] if (node := y.made_by("dequantise")) else calibrated(old):
             outputs[index], block.results[index] = grid, Value(Type(y.shape, grid.dtype))
             block.nodes.append(converted("quantise", y, block.results[index], grid))
-    return Rewriter().rewritten(_RoundTripRemover().rewritten(block)), inputs, outputs
+    shorter = stepping("skip round trips", {"quantise": _skip_round_trip}).run(block)
+    return tidying.PRUNE.run(shorter), inputs, outputs
 
 
 def _before_float_layers(block: Block) -> set[Value]:
@@ -64,13 +64,9 @@ def _before_float_layers(block: Block) -> set[Value]:
 def pinned(block: Block) -> Block:
     """Marks each `dequantise` that the runtime must neither move nor fuse with what follows."""
     has_bodies, inputs = any(node.blocks for node in block.nodes), _before_float_layers(block)
-
-    def pin(g: Rewriter, node: Node) -> Value | None:
-        if not (has_bodies or g.original.outs[0] in inputs):
-            return None
-        return g.add_node(node.op.changed(pinned=True), node.args)[0]
-
-    return tidying.PRUNE.run(stepping("pin conversions", {"dequantise": pin}).run(block))
+    conversions = (node for node in block.walk() if node.op.name == "dequantise")
+    chosen = {node for node in conversions if has_bodies or node.outs[0] in inputs}
+    return tidying.PRUNE.run(rewrite_nodes(block, chosen, marking(pinned=True)))
 
 
 def float_ops(block: Block) -> tuple[str, ...]:

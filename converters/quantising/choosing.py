@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import Array, Node, Value
 from jaxcross.converters.ir.ops.quantised import BLOCK, Grid
+from jaxcross.converters.passes.axes import views_before
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import FEWEST_STORED, Layer
 from jaxcross.converters.quantising.recipe import LayerPrecision
@@ -18,7 +19,6 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 # Below this, the scales and the operators around a layer take what its weights would save.
 _FEWEST_WEIGHTS, _FEWEST_INPUTS = 128, 8
 _LEAST_DB = 30.0  # The lowest signal-to-noise ratio of weights that are only stored in 8 bits.
-_MOVES = ("reshape", "transpose", "pad_edges", "slice")
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,7 @@ class Choice:
 
 def snapped(x: Value) -> bool:
     """Whether the model itself has rounded a value to a grid, by fake quantisation."""
-    while node := x.made_by(*_MOVES):
-        x = node.args[0]
-    return x.made_by("snap") is not None
+    return views_before(x, "pad_edges", "slice")[0].made_by("snap") is not None
 
 
 def choose(

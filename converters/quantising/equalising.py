@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import FLOAT32, Array, Block, Node, Op, Value, operands
+from jaxcross.converters.ir.graph import FLOAT32, Array, Block, Node, Value, operands
 from jaxcross.converters.passes import tidying
-from jaxcross.converters.passes.rewriting import Rewriter
+from jaxcross.converters.passes.rewriting import Rewriter, rewrite_nodes
 from jaxcross.converters.quantising.abilities import kind_of
 from jaxcross.converters.quantising.layers import Layer, find_layers
 from jaxcross.converters.quantising.rounding import own_grid
@@ -104,28 +104,23 @@ def _factors(largest: Array) -> Array:
     return np.asarray(np.sqrt(shares).astype(np.float16), FLOAT32)
 
 
-class _Scaler(Rewriter):
-    def __init__(self, layers: dict[Node, Layer], factors: dict[_Stream, Array]) -> None:
-        super().__init__()
-        self._layers = layers
-        self._made = {node: each for stream, each in factors.items() for node in stream.makers}
-        self._used = {node: each for stream, each in factors.items() for node in stream.users}
+def _rescaled(block: Block, layers: dict[Node, Layer], factors: dict[_Stream, Array]) -> Block:
+    makers = {node: each for stream, each in factors.items() for node in stream.makers}
+    users = {node: each for stream, each in factors.items() for node in stream.users}
 
-    def step(self, node: Node) -> list[Value] | None:
-        made, used = self._made.get(self.original), self._used.get(self.original)
-        if made is None and used is None:
-            return None
-        layer, bias = self._layers[self.original], list(node.args[2:])
+    def step(g: Rewriter, node: Node) -> Value:
+        made, used = makers.get(g.original), users.get(g.original)
+        layer, bias = layers[g.original], list(node.args[2:])
         matrix = layer.matrix()
         if used is not None:
             matrix = matrix * used[_by_input(layer, len(used))]
         if made is not None:
             matrix = matrix / made[:, None]
-            bias = [self.dense(b.const / made, FLOAT32) for b in bias]
-        weights = self.dense(layer.unmatrixed(matrix), FLOAT32)
-        if weights.serial > layer.weights.serial:  # A layer is named by where its weights began.
-            weights.origins.append((Op("mul", (weights.type,)), (layer.weights,)))
-        return self.add_node(node.op, [node.args[0], weights, *bias])
+            bias = [g.dense(b.const / made, FLOAT32) for b in bias]
+        weights = g.rescaled(layer.weights, layer.unmatrixed(matrix))
+        return g.add_node(node.op, [node.args[0], weights, *bias])[0]
+
+    return tidying.PRUNE.run(rewrite_nodes(block, makers | users, step))
 
 
 def equalise(block: Block, batches: Iterable[Feed]) -> Block:
@@ -148,4 +143,4 @@ def equalise(block: Block, batches: Iterable[Feed]) -> Block:
 
     list(run_feeds(block, itertools.islice(batches, _BATCHES) if streams else (), watch))
     factors = {s: _factors(x) for s, x in largest.items() if np.isfinite(x).all()}
-    return tidying.PRUNE.run(_Scaler(layers, factors).rewritten(block)) if factors else block
+    return _rescaled(block, layers, factors) if factors else block

@@ -12,15 +12,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import FLOAT32, INT32, Array, Block, Node, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Array, Node, Value
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching
+from jaxcross.converters.passes.axes import views_before
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
 
 _LONGEST_CHAIN = 64
+_ROUNDINGS = ("round_even", "floor")
 
 
 def for_trained_models(pipeline: Pipeline) -> Pipeline:
@@ -95,31 +97,26 @@ def _staircase(f: Callable[[Array], Array]) -> tuple[float, float, tuple[int, in
     return (width, height, (int(low), int(high))) if fits else None
 
 
-class _Snapper(Rewriter):
-    """Replaces each chain of element-wise ops that is a staircase by a `snap` and a gain."""
-
-    def step(self, node: Node) -> list[Value] | None:
-        if node.op.name not in ELEMENTWISE or node.op.dtype != FLOAT32:
-            return None
-        for root, nodes in reversed(list(_chains(self.original.outs[0]))):
-            if not any(each.op.name in ("round_even", "floor") for each in nodes):
-                return None
-            if stairs := _staircase(_function(root, nodes)):
-                width, height, ends = stairs
-                scale = float(np.float32(width))
-                y = self.call("snap", root.type, self.read(root), scale=scale, ends=ends)
-                return [self.each("mul", y, height / width)]
+def _snap(g: Rewriter, node: Node) -> Value | None:
+    """Replaces a chain of element-wise ops that is a staircase by a `snap` and a gain."""
+    if node.op.dtype != FLOAT32:
         return None
+    for root, nodes in reversed(list(_chains(g.original.outs[0]))):
+        if not any(each.op.name in _ROUNDINGS for each in nodes):
+            return None
+        if stairs := _staircase(_function(root, nodes)):
+            width, height, ends = stairs
+            y = g.call("snap", root.type, g.read(root), scale=float(np.float32(width)), ends=ends)
+            return g.each("mul", y, height / width)
+    return None
 
 
 def _gain(g: Rewriter, node: Node) -> Value | None:
     """Moves the gain after a `snap` into the next layer's weights, so the layer reads the grid."""
-    (x, weights, *bias), views = node.args, list[Node]()
-    while view := x.made_by("reshape", "transpose", "pad_edges"):
-        if view.op.name == "pad_edges" and view.args[1].scalar != 0:
-            return None
-        views.insert(0, view)
-        x = view.args[0]
+    x, weights, *bias = node.args
+    x, views = views_before(x, "pad_edges")
+    if any(view.op.name == "pad_edges" and view.args[1].scalar != 0 for view in views):
+        return None
     found = matching.beside(x, "mul")
     if not (found and found[0].made_by("snap")) or weights.const is None:
         return None
@@ -129,11 +126,6 @@ def _gain(g: Rewriter, node: Node) -> Value | None:
     return g.apply(node.op, [x, g.each("mul", weights, found[1]), *bias])[0]
 
 
-def _snaps(block: Block) -> Block:
-    rounds = any(node.op.name in ("round_even", "floor") for node in block.walk())
-    return _Snapper().rewritten(block) if rounds else block
-
-
 WIDEN = Pass("widen narrow weights", lambda block: _Widener().rewritten(block))
-SNAPS = Pass("recognise rounding to a grid", _snaps)
+SNAPS = stepping("recognise rounding to a grid", dict.fromkeys(ELEMENTWISE, _snap), _ROUNDINGS)
 GAINS = stepping("move gains into weights", dict.fromkeys(LINEAR, _gain), ("snap",))

@@ -27,7 +27,7 @@ from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.passes import extremes, guards, missing, shaders, tidying, weights
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, rewrite_nodes, stepping
 
 _RANK = 4
 _COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
@@ -55,13 +55,9 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
 
 def _mend(block: Block) -> Block:
     """Runs the workarounds, after marking the NaN tests so that a hazard can still find them."""
-    expecting = missing.tested_for_nan(block)
-
-    def marked(g: Rewriter, node: Node) -> Value | None:
-        is_test = g.original in expecting and node.args[0] is node.args[1]
-        return g.add_node(node.op.changed(expects_nan=True), node.args)[0] if is_test else None
-
-    block = stepping("mark", dict.fromkeys(("eq", "ne"), marked)).run(block)
+    equalities = (node for node in missing.tested_for_nan(block) if node.op.name in ("eq", "ne"))
+    tests = {node for node in equalities if node.args[0] is node.args[1]}
+    block = rewrite_nodes(block, tests, marking(expects_nan=True))
     return stepping("mend", _MENDS).run(block)
 
 

@@ -13,7 +13,7 @@ from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import caches, channels, guards, tails, tidying, views
 from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, marking, stepping
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -78,7 +78,7 @@ MENDS: dict[str, Step] = {
     "max_pool": guards.max_pool,
     "reduce_max": guards.reduce_extreme,
     "reduce_min": guards.reduce_extreme,
-    "sum_rows": lambda g, node: g.add_node(node.op.changed(on_cpu=True), node.args)[0],
+    "sum_rows": marking(on_cpu=True),
 }
 
 

@@ -22,6 +22,12 @@ NOT_OF_JAX = {
 }
 
 
+def dotted_name(node):
+    if isinstance(node, ast.Attribute):
+        return f"{dotted_name(node.value)}.{node.attr}"
+    return getattr(node, "id", "")
+
+
 def names_in(node):
     """The dotted names that a node imports or reads, and the attributes that it reaches for."""
     match node:
@@ -34,7 +40,7 @@ def names_in(node):
         case ast.Attribute(ast.Name("self" | "cls") | ast.Call(ast.Name("super"))):
             return [], []
         case ast.Attribute(_, attribute):
-            return [ast.unparse(node)], [attribute]
+            return [dotted_name(node)], [attribute]
         case ast.Call(ast.Name("getattr" | "hasattr" | "setattr"), [_, ast.Constant(name), *_]):
             return [], [name]
         case ast.Subscript(ast.Call(ast.Name("vars")), ast.Constant(name)):

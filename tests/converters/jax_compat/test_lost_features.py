@@ -83,7 +83,7 @@ def test_only_the_rows_that_need_the_feature_are_unavailable(tmp_path):
             return jaxcross.ModelHarness(lambda _, x: x * 2, {}, [np.ones(3, np.float32)])
         """,
     )
-    flags = ("--harness_file=models.py", "--converters=jax2tf_noxla")
+    flags = ("--harness_file=models.py", "--converters=onnx")
     run = jaxcross(*flags, "--nocache", cwd=tmp_path)
     fixed, symbolic = run.cells.values()
     assert (fixed["status"], symbolic["status"]) == ("pass", "unavailable")

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcross.converters.backends import ONNX, ONNX_RUNTIME
 from jaxcross.converters.quantising.recipe import Recipe, Recipes
+from tests.converters.lowering.support import run_jax
 from tests.converters.programs import floats, loaded, program_of, started
 
 
@@ -35,7 +36,11 @@ class Case:
         self.program = program_of(
             lambda *xs: [fn(*map(jnp.asarray, xs))], self.inputs, arrays, shapes, **fields
         )
-        self.expected = np.asarray(self.program.fn(*self.inputs)[0])
+        self.expected = self.in_jax(*self.inputs)
+
+    def in_jax(self, *inputs):
+        """One compilation, where running op by op would take one for each op."""
+        return run_jax(self.program.apply, [self.program.weights, *inputs])[0]
 
     def run(self, name, folder, recipe=None, **settings):
         """The signal-to-noise ratio in the column. Its summary and output stay on the case."""

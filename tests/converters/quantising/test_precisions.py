@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,12 +16,14 @@ INT4 = ["onnx+int4", "litert+int4"]
 FP16 = ["onnx+fp16", "litert+fp16", "tfjs+fp16"]
 
 
+@functools.cache
 def mlp(**fields):
     arrays = [weights(256, 256), floats(256), weights(256, 64, seed=1)]
     model = lambda a, bias, b, x: jax.nn.relu(x @ a + bias) @ b  # noqa: E731
     return Case(model, arrays, drawn(8, 256), ["b, _"], **fields)
 
 
+@functools.cache
 def resnet(**fields):
     def model(stem, first, second, x):
         x = nn.max_pool(jax.nn.relu(conv(x, stem)), (3, 3), (2, 2), ((1, 1), (1, 1)))

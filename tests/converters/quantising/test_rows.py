@@ -41,7 +41,7 @@ def test_a_row_is_the_same_beside_any_neighbours_and_padding(name, model, tmp_pa
         (alone,), (quiet,), (loud,) = (run([each]) for each in (x[:1, :4], x, crowded))
     for found in (quiet, loud):
         np.testing.assert_allclose(found[:1, :4], alone, atol=1e-5)
-    expected = case.program.fn(crowded)[0]
+    expected = case.in_jax(crowded)
     for rows in (np.s_[0, :4], np.s_[1, 1:], np.s_[2]):
         assert snr_db(expected[rows], loud[rows]) > (16 if "int4" in name else 33)
 
