@@ -21,7 +21,7 @@ _USUAL_SIZES = (*range(1, 17), *(2**power for power in range(5, 13)))
 
 
 @dataclass(frozen=True)
-class Axis:
+class InputAxis:
     """The size that an input has along an axis when the model is called."""
 
     index: int
@@ -32,7 +32,7 @@ class Axis:
 class Condition:
     """`left == right` if `is_equality`, else `left >= right`. `text` words that for a user."""
 
-    left: Dim | Axis
+    left: Dim | InputAxis
     right: Dim
     is_equality: bool
     text: str
@@ -44,7 +44,7 @@ class Condition:
 
     def sides(self, sizes: Sizes[T]) -> tuple[T, T]:
         """Evaluates the two sizes that the condition compares."""
-        if isinstance(self.left, Axis):
+        if isinstance(self.left, InputAxis):
             return sizes.measure(self.left.index, self.left.axis), sizes.size(self.right)
         return sizes.size(self.left), sizes.size(self.right)
 
@@ -68,9 +68,9 @@ def shape_conditions(shapes: Sequence[Shape], names: Sequence[str] = ()) -> list
     sizes = _SymbolAxes(shapes)
     for index, shape in enumerate(shapes):
         for axis, dim in enumerate(shape):
-            if not is_static([dim]) and sizes.size(dim) != Axis(index, axis):
+            if not is_static([dim]) and sizes.size(dim) != InputAxis(index, axis):
                 text = f"axis {axis} of {names[index]} == {dim}"
-                found.append(Condition(Axis(index, axis), dim, True, text))
+                found.append(Condition(InputAxis(index, axis), dim, True, text))
     for text in constraints:
         left, relation, right = re.split("([<>=]=)", text, maxsplit=1)
         sides = (right, left) if relation == "<=" else (left, right)
@@ -78,16 +78,16 @@ def shape_conditions(shapes: Sequence[Shape], names: Sequence[str] = ()) -> list
     return found
 
 
-class _SymbolAxes(Sizes[Axis | None]):
+class _SymbolAxes(Sizes[InputAxis | None]):
     """Evaluates a bare symbol to the input axis that gives its value, and all else to None."""
 
     def number(self, value: int) -> None:
         return None
 
-    def measure(self, index: int, axis: int) -> Axis:
-        return Axis(index, axis)
+    def measure(self, index: int, axis: int) -> InputAxis:
+        return InputAxis(index, axis)
 
-    def combine(self, operation: str, left: Axis | None, right: Axis | None) -> None:
+    def combine(self, operation: str, left: InputAxis | None, right: InputAxis | None) -> None:
         return None
 
 
@@ -150,7 +150,7 @@ def _simplified(count: Dim, shapes: Sequence[Shape]) -> tuple[Dim, int]:
 def smallest_sizes(shapes: Sequence[Shape], windows: Sequence[Condition] = ()) -> KnownSizes:
     """Finds small sizes that meet the conditions, for formats that need concrete dimensions."""
     symbols = list(jax_compat.solve_dimensions(shapes)[0])
-    rules = [c for c in (*shape_conditions(shapes), *windows) if not isinstance(c.left, Axis)]
+    rules = [c for c in (*shape_conditions(shapes), *windows) if not isinstance(c.left, InputAxis)]
     named = {int(number) for c in rules for number in re.findall(r"\b\d+", c.text)}
     values = sorted({*_USUAL_SIZES, *named, *(number + 1 for number in named)} - {0})
     alike = ((value,) * len(symbols) for value in values)

@@ -54,7 +54,7 @@ class Pipeline:
     """The target and the passes that prepare a graph for one format.
 
     Attributes:
-        mends: Workarounds for the runtime's faults. Their output is not simplified again.
+        workarounds: The pass that avoids the runtime's faults. Its output is not simplified again.
         layout: Passes that bring layers to the form in which the format has them.
         closed: Whether loops and branches are functions, which see nothing around them.
         first: Passes that run before all others.
@@ -64,7 +64,7 @@ class Pipeline:
     """
 
     target: Target
-    mends: Pass
+    workarounds: Pass
     layout: Sequence[Pass] = ()
     closed: bool = False
     first: Sequence[Pass] = ()
@@ -96,7 +96,7 @@ class Pipeline:
             sums.STAGES,
             tidying.SIMPLIFY,
             missing.keeping_nan(self.loses_nan, example),
-            self.mends,
+            self.workarounds,
             *self.layout,
             weights.TIE,
             weights.FLAGS,

@@ -53,12 +53,12 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
     return g.each(name, gap, 0)
 
 
-def _mend(block: Block) -> Block:
+def _work_around(block: Block) -> Block:
     """Runs the workarounds, after marking the NaN tests so that a hazard can still find them."""
     equalities = (node for node in missing.tested_for_nan(block) if node.op.name in ("eq", "ne"))
     tests = {node for node in equalities if node.args[0] is node.args[1]}
     block = rewrite_nodes(block, tests, marking(expects_nan=True))
-    return stepping("mend", _MENDS).run(block)
+    return stepping("", _WORKAROUNDS).run(block)
 
 
 def _rev(g: Rewriter, node: Node) -> Value:
@@ -306,7 +306,7 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return g.each("gt", g.call("slice", Type(node.op.shape, FLOAT32), numbers, **node.op.params), 0)
 
 
-_MENDS = {
+_WORKAROUNDS = {
     **dict.fromkeys(COMPARISONS, _compare),
     **dict.fromkeys(LINEAR, _computed_bias),
     "cos": shaders.sine,
@@ -339,4 +339,6 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
         stepping("shape for LiteRT's GPU delegate", _SHAPES),
         tidying.PRUNE,
     )
-    return replace(pipeline, mends=Pass("mend for LiteRT's GPU delegate", _mend), layout=layout)
+    return replace(
+        pipeline, workarounds=Pass("work around LiteRT's GPU delegate", _work_around), layout=layout
+    )

@@ -10,7 +10,7 @@ from jaxcross.converters.ir.graph import Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import caches, guards, weights
-from jaxcross.converters.passes.emptiness import never_empty
+from jaxcross.converters.passes.empty_arrays import never_empty
 from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
@@ -76,7 +76,7 @@ def _max_pool(g: Rewriter, node: Node) -> Value | None:
     return guards.max_pool(g, node)
 
 
-MENDS = {
+WORKAROUNDS = {
     "atan2": guards.broadcast_first,
     "exp": guards.keep_nan,
     "log": _log,
@@ -95,7 +95,7 @@ _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
-    TARGET, stepping("mend for LiteRT", MENDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
+    TARGET, stepping("work around LiteRT", WORKAROUNDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
 )
 
 

@@ -13,11 +13,11 @@ from jaxcross.converters.exporters.litert import file, layers, outputs, overwrit
 from jaxcross.converters.exporters.litert.graph import ModelTables, Subgraph
 from jaxcross.converters.exporters.litert.kernels import KERNELS
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.ir.conditions import Axis, Condition, smallest_sizes
+from jaxcross.converters.ir.conditions import Condition, InputAxis, smallest_sizes
 from jaxcross.converters.ir.graph import Block, Node, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.loaders.layout import SIGNATURE
-from jaxcross.converters.passes.requiring import with_requirements
+from jaxcross.converters.passes.size_checks import with_requirements
 
 _SCHEMA_VERSION = 3
 
@@ -66,7 +66,7 @@ def _conditions(model: Model) -> list[Condition]:
     """
     conditions, inputs = model.conditions(), zip(model.input_names, model.block.params, strict=True)
     fixed = [
-        Condition(Axis(index, axis), dim, True, f"axis {axis} of {name} == {dim}")
+        Condition(InputAxis(index, axis), dim, True, f"axis {axis} of {name} == {dim}")
         for index, (name, x) in enumerate(inputs)
         for axis, dim in enumerate(x.shape)
         if is_static([dim])

@@ -85,7 +85,7 @@ def _padded_at_end(g: Rewriter, node: Node) -> Value | None:
     return g.slice(g.add_node(taller, node.args)[0], 2, 1, height + 1)
 
 
-_MENDS = {
+_WORKAROUNDS = {
     **dict.fromkeys(("erf", "gelu", "logistic", "tanh"), _second_activation),
     "and": _and,
     "cos": shaders.sine,
@@ -104,6 +104,8 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
     Not every adapter has float16, so that dtype is carried in float32.
     """
     own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
-    mends = {"attention": target.MENDS["attention"], **_MENDS}
+    workarounds = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
     layout = *usual.layout, stepping("pad at both ends", {"channels_first": _padded_at_end})
-    return replace(usual, target=own, mends=stepping("mend for WebGPU", mends), layout=layout)
+    return replace(
+        usual, target=own, workarounds=stepping("work around WebGPU", workarounds), layout=layout
+    )

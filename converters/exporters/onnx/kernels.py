@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx import caches, layers, requiring, scatter
+from jaxcross.converters.exporters.onnx import caches, layers, scatter, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import BOOL, INT32, Node
 
@@ -187,7 +187,7 @@ KERNELS: dict[str, Kernel] = {
     "dim_as_value": lambda g, node: g.cast(_scalar(g, g.read(*node.sizes)), node.op.dtype),
     "size_of": _size_of,
     "range": _range,
-    "require": requiring.require,
+    "require": size_checks.require,
     "broadcast": lambda g, node, x: g.add("Expand", x, g.wide(*node.sizes)),
     "reshape": _reshape,
     "transpose": lambda g, node, x: g.add("Transpose", x, perm=list(node.op["permutation"])),

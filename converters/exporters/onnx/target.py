@@ -71,7 +71,7 @@ def _erf(g: Rewriter, node: Node) -> Value:
     return g.each("choose", near, node.outs[0], g.each("lt", square, 1 / 16))
 
 
-MENDS: dict[str, Step] = {
+WORKAROUNDS: dict[str, Step] = {
     "attention": _attention,
     "erf": _erf,
     "pad_edges": _pad_edges,
@@ -86,7 +86,7 @@ MENDS: dict[str, Step] = {
 LOSES_NAN = LosesNan(("max_pool",), ("relu", "relu6", "max", "min", "exp", "logistic", "softmax"))
 
 
-def _mend(block: Block) -> Block:
+def _work_around(block: Block) -> Block:
     inexact = tails.gates_into_convolutions(block)
 
     def logistic(g: Rewriter, node: Node) -> Value | None:
@@ -96,7 +96,7 @@ def _mend(block: Block) -> Block:
         return g.add_node(node.op.changed(by_exp=True), node.args)[0]
 
     attention = functools.partial(_attention, on_cpu=True)
-    return stepping("", {**MENDS, "attention": attention, "logistic": logistic}).run(block)
+    return stepping("", {**WORKAROUNDS, "attention": attention, "logistic": logistic}).run(block)
 
 
 @functools.cache
@@ -106,7 +106,7 @@ def pipeline(opset: int) -> Pipeline:
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
     return Pipeline(
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
-        Pass("mend for ONNX Runtime", _mend),
+        Pass("work around ONNX Runtime", _work_around),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
         loses_nan=LOSES_NAN,
     )

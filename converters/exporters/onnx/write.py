@@ -12,11 +12,11 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import Model
-from jaxcross.converters.exporters.onnx import file, quantised, requiring
+from jaxcross.converters.exporters.onnx import file, quantised, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
-from jaxcross.converters.passes.requiring import with_requirements
+from jaxcross.converters.passes.size_checks import with_requirements
 from jaxcross.converters.signature import unused
 
 
@@ -72,13 +72,13 @@ def _run_checked(g: OnnxGraph, model: Model) -> list[str]:
         return _run(g, block, params)
     required = [node.outs[0] for node in opening if node.op.name == "require"]
     checks = _run(g, Block(block.params, opening, required), params)
-    carrier = requiring.carrier_of(block)
+    carrier = size_checks.carrier_of(block)
     if carrier in block.params:
         index = block.params.index(carrier)
-        params[index] = requiring.after_checks(g, params[index], carrier, checks)
+        params[index] = size_checks.after_checks(g, params[index], carrier, checks)
         return _run(g, block, params)
     results, index = _run(g, block, params), block.results.index(carrier)
-    results[index] = requiring.after_checks(g, results[index], carrier, checks)
+    results[index] = size_checks.after_checks(g, results[index], carrier, checks)
     return results
 
 

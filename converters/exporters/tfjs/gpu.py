@@ -10,7 +10,7 @@ from dataclasses import replace
 from jaxcross.converters.exporters.tfjs.target import (
     FLOAT,
     INT,
-    MENDS,
+    WORKAROUNDS,
 )
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, Dim, Node, Op, Type, Value
 from jaxcross.converters.passes import extremes, guards, shaders
@@ -78,8 +78,8 @@ def _even_product(g: Rewriter, node: Node) -> Value | None:
 
 
 _TRANSPOSING = ("transpose", "cumsum", *(f"reduce_{n}" for n in ("sum", "max", "min", "and", "or")))
-_MENDS: dict[str, Step] = {
-    **{name: MENDS[name] for name in ("broadcast", "pow")},
+_WORKAROUNDS: dict[str, Step] = {
+    **{name: WORKAROUNDS[name] for name in ("broadcast", "pow")},
     "conv3d": functools.partial(guards.same_padding_apart, pad=_padded_by_axis),
     "cos": shaders.sine,
     **dict.fromkeys(("max_pool", "reduce_max", "reduce_min"), extremes.past(_LIMIT)),
@@ -90,21 +90,23 @@ _MENDS: dict[str, Step] = {
 }
 
 
-def _for_shaders(pipeline: Pipeline, mends: Pass) -> Pipeline:
+def _for_shaders(pipeline: Pipeline, workarounds: Pass) -> Pipeline:
     # Both back ends compute on integers as floats, and Mod goes through a float division.
     kernels = {**pipeline.target.kernels, "mul": INT | FLOAT, "floor_mod": FLOAT}
     del kernels["expm1"]  # Both take `exp(x) - 1`, which loses the digits of a small x.
     # Many of their shaders cannot index five axes.
     target = replace(pipeline.target, kernels=kernels, halves=True, max_rank=4)
-    return replace(pipeline, target=target, mends=mends)
+    return replace(pipeline, target=target, workarounds=workarounds)
 
 
 def for_webgl(pipeline: Pipeline) -> Pipeline:
     """Restricts the pipeline to what TensorFlow.js's WebGL back end computes correctly."""
-    return _for_shaders(pipeline, stepping("mend for WebGL", {**_MENDS, "matmul": _even_product}))
+    return _for_shaders(
+        pipeline, stepping("work around WebGL", {**_WORKAROUNDS, "matmul": _even_product})
+    )
 
 
 def for_webgpu(pipeline: Pipeline) -> Pipeline:
     """Restricts the pipeline to what TensorFlow.js's WebGPU back end computes correctly."""
-    mends = {**_MENDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
-    return _for_shaders(pipeline, stepping("mend for WebGPU", mends))
+    workarounds = {**_WORKAROUNDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
+    return _for_shaders(pipeline, stepping("work around WebGPU", workarounds))

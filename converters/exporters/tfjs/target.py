@@ -15,7 +15,7 @@ from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import guards
-from jaxcross.converters.passes.emptiness import never_empty
+from jaxcross.converters.passes.empty_arrays import never_empty
 from jaxcross.converters.passes.missing import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, stepping
@@ -102,7 +102,7 @@ TARGET = Target(
     ),
 )
 
-MENDS = {
+WORKAROUNDS = {
     "broadcast": guards.broadcast_by_axis,
     **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), guards.same_padding_apart),
     "floor_div": _floor_div,
@@ -126,7 +126,7 @@ LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
     TARGET,
-    stepping("mend for TensorFlow.js", MENDS),
+    stepping("work around TensorFlow.js", WORKAROUNDS),
     (_NEVER_EMPTY,),
     closed=True,
     loses_nan=LOSES_NAN,

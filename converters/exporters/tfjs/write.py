@@ -15,7 +15,7 @@ from jaxcross.converters.exporters.model import Model
 from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, SharedTables, TfjsGraph
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS
 from jaxcross.converters.ir.graph import Block, Node, Value, is_static
-from jaxcross.converters.passes.requiring import with_requirements
+from jaxcross.converters.passes.size_checks import with_requirements
 from jaxcross.converters.weights import WASM_LIMIT, check_size
 
 MODEL_FILE = "model.json"

@@ -15,7 +15,7 @@ from jaxcross.converters.passes import (
     axes,
     channels,
     closing,
-    emptiness,
+    empty_arrays,
     linear,
     tidying,
     views,
@@ -135,7 +135,7 @@ def test_closed_blocks_read_only_their_parameters_and_constants():
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_product_is_padded_only_if_it_may_be_empty(rows):
     fn = lambda x: [x[1:].T @ x[1:], x.T @ x]  # noqa: E731
-    block = after([emptiness.never_empty("matmul")], fn, floats(rows, 3), shapes=["b, _"])
+    block = after([empty_arrays.never_empty("matmul")], fn, floats(rows, 3), shapes=["b, _"])
     products = [node for node in block.nodes if node.op.name == "matmul"]
     assert [bool(node.args[1].made_by("pad_edges")) for node in products] == [True, False]
     assert np.all([jax.core.max_dim(dim, 1) == dim for n in products for dim in n.args[1].shape])
