@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import SMALL, Block, Node, Op, Type, Value, is_key
-from jaxcross.converters.lowering.carriers import layout
+from jaxcross.converters.lowering import carrying
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.rules.kernel_calls import APPLY
 from jaxcross.converters.lowering.rules.registry import Rule
@@ -143,26 +143,26 @@ class Builder(SimplifyingBuilder):
 
     def refuse(self, op: Op, args: Sequence[Value], reason: str) -> list[Value]:
         """Marks an op as unsupported and goes on, so that one error can list them all."""
-        types = tuple(leaf for out in op.outs for leaf in layout.leaf_types(self.target, out))
+        types = tuple(leaf for out in op.outs for leaf in carrying.leaf_types(self.target, out))
         leaves = self.add_node(Op("refused", types, {"reason": reason}), self.flatten(args))
         return self.unflatten(op.outs, leaves)
 
     def nested(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
         """Builds the block of a loop or branch, whose parameters have these types."""
-        with self.inside([x for t in types for x in layout.leaf_types(self.target, t)]) as block:
+        with self.inside([x for t in types for x in carrying.leaf_types(self.target, t)]) as block:
             block.results = self.flatten(body(*self.unflatten(types, block.params)))
         return block
 
     def parts(self, value: Value) -> tuple[Value, ...]:
         """The carriers of a value. Empty if it needs none, or the target cannot carry it."""
-        types = layout.part_types(self.target, value.type)
+        types = carrying.part_types(self.target, value.type)
         if not types or value.const is None:
             return value.parts
         if value.size > SMALL and len(types) == 1 and value.dtype in self.target.interface:
             # Weights stay as narrow in the file as they are in JAX.
             return tuple(self.add_node(Op("cast", types), [value]))
         arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
-        if layout.in_halves(self.target, value.dtype):
+        if carrying.in_halves(self.target, value.dtype):
             arrays = np.divmod(value.const, 2**16)
         return tuple(self.constant(x.astype(types[0].dtype), types[0].dtype) for x in arrays)
 
@@ -179,7 +179,7 @@ class Builder(SimplifyingBuilder):
         supply = iter(leaves)
 
         def assemble(whole: Type) -> Value:
-            parts = layout.part_types(self.target, whole)
+            parts = carrying.part_types(self.target, whole)
             return Value(whole, parts=tuple(map(assemble, parts))) if parts else next(supply)
 
         return [assemble(whole) for whole in types]
@@ -207,7 +207,7 @@ class Builder(SimplifyingBuilder):
 
     def zeros(self, whole: Type) -> Value:
         """An array of zeros, of any dtype that the target computes in or can carry."""
-        if parts := layout.part_types(self.target, whole):
+        if parts := carrying.part_types(self.target, whole):
             return Value(whole, parts=tuple(map(self.zeros, parts)))
         if 0 in whole.shape and all(isinstance(dim, int) for dim in whole.shape):
             return self.constant(np.zeros(whole.shape, whole.dtype), whole.dtype)

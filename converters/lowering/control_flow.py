@@ -8,7 +8,7 @@ from typing import Any
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import BOOL, Block, Op, Type, Value
 from jaxcross.converters.lowering.builder import Builder
-from jaxcross.converters.lowering.carriers.layout import leaf_types
+from jaxcross.converters.lowering.carrying import leaf_types
 from jaxcross.converters.lowering.errors import Refused
 
 _BOOL = Type((), BOOL)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Op, Type, Value
+from jaxcross.converters.lowering import carrying
 from jaxcross.converters.lowering.builder import Builder
-from jaxcross.converters.lowering.carriers import layout
 from jaxcross.converters.lowering.target import Target
 
 
@@ -12,9 +12,9 @@ def carrier_type(target: Target, whole: Type) -> Type:
     """The type of the file's tensor for an input or output. Unchanged if it cannot be carried."""
     if whole.dtype == BOOL and not target.passes_bool:
         return Type(whole.shape, INT32)
-    if layout.in_halves(target, whole.dtype):
+    if carrying.in_halves(target, whole.dtype):
         return Type((*whole.shape, 2), FLOAT32)
-    parts = layout.part_types(target, whole)
+    parts = carrying.part_types(target, whole)
     if not parts or whole.dtype in target.interface:
         return whole
     if len(parts) == 2:
@@ -26,7 +26,7 @@ def enter(builder: Builder, x: Value, whole: Type) -> Value:
     """Turns the tensor that the caller passes into the model's input, of type `whole`."""
     if whole.dtype == BOOL and x.dtype != BOOL:
         return builder.each("ne", x, 0)
-    parts = layout.part_types(builder.target, whole)
+    parts = carrying.part_types(builder.target, whole)
     if not parts:
         return _checked(builder, x)
     if x.shape != whole.shape:
@@ -68,4 +68,4 @@ def leave(builder: Builder, y: Value) -> Value:
 def _checked(builder: Builder, x: Value) -> Value:
     if builder.target.computes_in(x.dtype) or x.made_by("refused"):
         return x
-    return builder.refuse(Op("", (x.type,)), [x], layout.lacking(x.dtype))[0]
+    return builder.refuse(Op("", (x.type,)), [x], carrying.lacking(x.dtype))[0]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcross.converters.ir.graph import Op, Type
-from jaxcross.converters.lowering.carriers.layout import join, split
+from jaxcross.converters.lowering.carrying import join, split
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.lookup import find_for_complex
 

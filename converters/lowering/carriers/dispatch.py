@@ -12,7 +12,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import Op, Value, is_key
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carriers import complex_pairs, halves, keys, narrow
-from jaxcross.converters.lowering.carriers.layout import in_halves, lacking, part_types
+from jaxcross.converters.lowering.carrying import in_halves, lacking, part_types
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.families import ELEMENTWISE, MOVES
 from jaxcross.converters.lowering.rules.registry import Rule

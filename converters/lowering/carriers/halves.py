@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcross.converters.ir.graph import INT32, Op, Type
-from jaxcross.converters.lowering.carriers.layout import join
+from jaxcross.converters.lowering.carrying import join
 from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.lowering.rules import float_bits
 from jaxcross.converters.lowering.rules import kernel_calls as k

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import Op
-from jaxcross.converters.lowering.carriers.layout import join, split
+from jaxcross.converters.lowering.carrying import join, split
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.rules import kernel_calls as k
 

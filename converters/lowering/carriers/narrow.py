@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcross.converters.ir.graph import Op, Type
-from jaxcross.converters.lowering.carriers.layout import join, part_dtypes, split
+from jaxcross.converters.lowering.carrying import join, part_dtypes, split
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.families import COMPARISONS
 from jaxcross.converters.lowering.rules import elementwise, float_bits

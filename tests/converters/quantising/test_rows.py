@@ -37,7 +37,8 @@ def test_a_row_is_the_same_beside_any_neighbours_and_padding(name, model, tmp_pa
     case, x = Case(model, arrays, drawn(3, 6, 64), ["b, t, _"]), floats(3, 6, 64)
     crowded = x * np.float32([1, 1e4, 0])[:, None, None]
     crowded[0, 4:], crowded[1, 0] = [[-1e6], [np.inf]], np.nan
-    with loaded(started(name, mode="dynamic"), case.program, tmp_path) as run:
+    options = {"mode": "dynamic"} if "int8" in name else {}
+    with loaded(started(name, **options), case.program, tmp_path) as run:
         (alone,), (quiet,), (loud,) = (run([each]) for each in (x[:1, :4], x, crowded))
     for found in (quiet, loud):
         np.testing.assert_allclose(found[:1, :4], alone, atol=1e-5)

@@ -29,7 +29,7 @@ def part_dtypes(dtype: Any) -> tuple[np.dtype[Any], ...]:
 
 
 def in_halves(target: Target, dtype: Any) -> bool:
-    """Whether the target carries this dtype as two 16-bit halves: see `halves.py`."""
+    """Whether the target carries this dtype as two 16-bit halves: see `carriers/halves.py`."""
     return target.halves and dtype == np.dtype(np.uint32)
 
 
