@@ -29,9 +29,6 @@ class LayerPrecision(enum.StrEnum):
     INT4 = "int4"
 
 
-Precision = LayerPrecision
-
-
 class RecipeError(ValueError):
     """A recipe cannot be read, or is not for this model."""
 

@@ -21,11 +21,11 @@ CAUSAL = np.tri(5, dtype=bool)
 
 
 def keras_layer(name, *arguments, **keywords):
-    layer = getattr(pytest.importorskip("keras").layers, name)(*arguments)
+    layer = getattr(pytest.importorskip("keras").layers, name)(*arguments, **keywords)
     inputs = [X, X] if "Attention" in name else [X]
     layer.build(*(x.shape for x in inputs))
     layer.set_weights(trained(layer.get_weights()))
-    return lambda x: layer(*[x] * len(inputs), **keywords)
+    return lambda x: layer(*[x] * len(inputs))
 
 
 def nnx_layer(kind):
@@ -130,14 +130,14 @@ def by_einsum(x):
 
 
 def equinox_attention():
-    layer = trained(eqx.nn.MultiheadAttention(3, 12, key=KEY))
+    layer = trained(eqx.filter_eval_shape(eqx.nn.MultiheadAttention, 3, 12, key=KEY))
     return jax.vmap(lambda x: layer(x, x, x, mask=CAUSAL))
 
 
 ATTENTIONS = {
     "linen": lambda: linen(nn.SelfAttention(3), X, mask=CAUSAL[None, None]),
     "equinox": equinox_attention,
-    "keras": lambda: keras_layer("MultiHeadAttention", 3, 4),
+    "keras": lambda: keras_layer("MultiHeadAttention", 3, 4, kernel_initializer="zeros"),
     "grouped": lambda: grouped,
     "einsum": lambda: by_einsum,
     "one head": lambda: lambda x: nn.softmax(x @ x.mT / 3) @ x,
@@ -215,7 +215,7 @@ def test_rotary_embedding(fn, shapes, found):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_dense_layer_has_its_weights_second_and_no_transpose(batch):
-    layer = eqx.nn.Linear(12, 7, use_bias=False, key=KEY)
+    layer = trained(eqx.filter_eval_shape(eqx.nn.Linear, 12, 7, use_bias=False, key=KEY))
     block = after([weights.DENSE, axes.COLLAPSE], jax.vmap(jax.vmap(layer)), floats(batch, 1, 12))
     (product,) = (node for node in block.nodes if node.op.name != "reshape")
     assert (product.op.name, product.args[1].const.shape) == ("matmul", (12, 7))

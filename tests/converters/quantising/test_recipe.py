@@ -14,6 +14,7 @@ from jaxcross.converters.quantising.recipe import (
 )
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel
+from tests.converters.passes.support import trained
 from tests.converters.programs import started
 
 NAMES = ["Net/block.0/dense", "Net/block.1/dense", "Net/head#1", "Net/head#2", "a[0]"]
@@ -100,8 +101,10 @@ def test_layers_are_named_by_their_modules_or_their_variables(column):
             return self.heads[1](self.heads[0](self.norm(self.stem(x))))
 
     x = np.ones((1, 4, 4, 3), np.float32)
-    found = names_in(jaxcross.ModelHarness.from_nnx(Net(nnx.Rngs(0)), [x]), column)
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: Net(nnx.Rngs(0))))
+    found = names_in(jaxcross.ModelHarness.from_nnx(nnx.merge(graph, trained(shapes)), [x]), column)
     assert found == ["Net/Conv", "heads/0", "heads/1"]
     linen = nn.Sequential([nn.Dense(8), nn.Dense(4)])
-    harness = jaxcross.ModelHarness.from_linen(linen, linen.init(jax.random.key(0), x), [x])
+    variables = trained(jax.eval_shape(lambda: linen.init(jax.random.key(0), x)))
+    harness = jaxcross.ModelHarness.from_linen(linen, variables, [x])
     assert names_in(harness, column) == ["Sequential/layers_0", "Sequential/layers_1"]
