@@ -12,7 +12,12 @@ from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.runtime import FLOAT16
 from jaxcross.converters.exporters.entries import Joined
 from jaxcross.converters.exporters.format import CHANNELS_FIRST, FLOAT64, FileContents
-from jaxcross.converters.exporters.model import ChannelsFirst, Model, carried_example, prepare
+from jaxcross.converters.exporters.model import (
+    ChannelsFirst,
+    LoweredModel,
+    carried_example,
+    prepare,
+)
 from jaxcross.converters.exporters.precisions import INTEGER_IO
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.ops.quantised import Grid
@@ -135,7 +140,9 @@ def lower_program(
     return LoweredProgram(column, values, program, pipeline, Joined.of(models))
 
 
-def _lower_entry(column: Column, values: OptionValues, entry: Program, pipeline: Pipeline) -> Model:
+def _lower_entry(
+    column: Column, values: OptionValues, entry: Program, pipeline: Pipeline
+) -> LoweredModel:
     if entry.is_symbolic and (runtime := column.runtime.restrictions(values).static_only):
         raise ValueError(
             f"{runtime} has no dynamic sizes. Leave out `polymorphic_shapes`, and pad the inputs "

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.ir.graph import Block, Part, Value, is_static, readers
 from jaxcross.converters.loaders.dtypes import carried
 from jaxcross.converters.loaders.layout import EntryLayout, Layout, Leaf
@@ -25,11 +25,11 @@ class Joined:
     """
 
     block: Block
-    models: Mapping[str, Model]
+    models: Mapping[str, LoweredModel]
     parts: Mapping[str, Part]
 
     @staticmethod
-    def of(models: Mapping[str, Model]) -> Joined:
+    def of(models: Mapping[str, LoweredModel]) -> Joined:
         """Joins graphs on which the pipeline's last passes have not run."""
         block, parts = Block(), {}
         for name, model in models.items():
@@ -42,7 +42,7 @@ class Joined:
 
     def split(
         self, program: StatefulProgram, block: Block, pipeline: Pipeline
-    ) -> tuple[dict[str, Model], Layout]:
+    ) -> tuple[dict[str, LoweredModel], Layout]:
         """Splits this graph, or one made from it, into finished entry points and their layout."""
         models, entries = {}, {}
         for name, part in self.parts.items():
@@ -56,7 +56,9 @@ class Joined:
         return models, Layout(leaves, entries)
 
 
-def _finished_entry(model: Model, leaves: int, pipeline: Pipeline) -> tuple[Model, EntryLayout]:
+def _finished_entry(
+    model: LoweredModel, leaves: int, pipeline: Pipeline
+) -> tuple[LoweredModel, EntryLayout]:
     """Drops the state that an entry point does not use, and runs the last passes.
 
     The last `leaves` inputs and outputs of `model` are the whole state.
@@ -77,7 +79,7 @@ def _finished_entry(model: Model, leaves: int, pipeline: Pipeline) -> tuple[Mode
     own = replace(dtypes, inputs=dtypes.inputs[:ins], outputs=dtypes.outputs[:outs])
     block = pipeline.finished(Part(params, results).of(whole))
     return (
-        Model(block, inputs, outputs, kept, (), model.windows),
+        LoweredModel(block, inputs, outputs, kept, (), model.windows),
         EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),
     )
 

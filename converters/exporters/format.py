@@ -18,7 +18,7 @@ from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names
 
 if TYPE_CHECKING:
-    from jaxcross.converters.exporters.model import Model
+    from jaxcross.converters.exporters.model import LoweredModel
     from jaxcross.converters.loaders.layout import Layout
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
@@ -49,7 +49,7 @@ class FileContents:
         for_gpu: Whether a GPU will run the file.
     """
 
-    models: Mapping[str, Model]
+    models: Mapping[str, LoweredModel]
     layout: Layout | None
     for_gpu: bool
 

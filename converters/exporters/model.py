@@ -56,7 +56,7 @@ class ChannelsFirst:
 
 
 @dataclass(frozen=True)
-class Model:
+class LoweredModel:
     """One entry point's graph, with the names and dtypes of its inputs and outputs.
 
     Attributes:
@@ -83,7 +83,7 @@ def prepare(
     names: Callable[[], Names] = Names,
     channels_first: ChannelsFirst = ChannelsFirst(),
     narrows: bool = False,
-) -> Model:
+) -> LoweredModel:
     """Traces a program, lowers it and runs the passes.
 
     Args:
@@ -113,7 +113,9 @@ def prepare(
         example=lambda block: carried_example(program, dtypes_of(block)),
     )
     block, dtypes = compiled.block, dtypes_of(compiled.block)
-    return Model(block, input_names, output_names, dtypes, compiled.notes, window_conditions(jaxpr))
+    return LoweredModel(
+        block, input_names, output_names, dtypes, compiled.notes, window_conditions(jaxpr)
+    )
 
 
 def carried_example(program: Program, dtypes: Dtypes) -> Sequence[Array]:

@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from jaxcross.converters.exporters.litert import file, layers, outputs, overwrites, quantised
 from jaxcross.converters.exporters.litert.graph import ModelTables, Subgraph
 from jaxcross.converters.exporters.litert.kernels import KERNELS
-from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.ir.conditions import Condition, InputAxis, smallest_sizes
 from jaxcross.converters.ir.graph import Block, Node, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
@@ -22,13 +22,15 @@ from jaxcross.converters.passes.size_checks import with_requirements
 _SCHEMA_VERSION = 3
 
 
-def write(model: Model, path: Path, for_gpu: bool = False) -> None:
+def write(model: LoweredModel, path: Path, for_gpu: bool = False) -> None:
     """Writes the model, with one signature."""
     metadata = model.dtypes.to_json() if model.dtypes.differ else ""
     write_signatures({SIGNATURE: model}, path, metadata, for_gpu)
 
 
-def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for_gpu: bool) -> None:
+def write_signatures(
+    models: Mapping[str, LoweredModel], path: Path, metadata: str, for_gpu: bool
+) -> None:
     """Writes one file with a signature for each model, all sharing their weights."""
     parts = ModelTables(smallest_sizes([]))
     signatures = [_signature(parts, name, model, for_gpu) for name, model in models.items()]
@@ -42,7 +44,7 @@ def write_signatures(models: Mapping[str, Model], path: Path, metadata: str, for
     file.save(table, parts.buffers, path)
 
 
-def _signature(parts: ModelTables, key: str, model: Model, for_gpu: bool) -> Any:
+def _signature(parts: ModelTables, key: str, model: LoweredModel, for_gpu: bool) -> Any:
     parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
     g = _subgraph(parts, with_requirements(model.block, _conditions(model), named=False), "main")
     main, sides = g.table, []
@@ -58,7 +60,7 @@ def _signature(parts: ModelTables, key: str, model: Model, for_gpu: bool) -> Any
     return schema.SignatureDefT(*sides, key, g.index)
 
 
-def _conditions(model: Model) -> list[Condition]:
+def _conditions(model: LoweredModel) -> list[Condition]:
     """The conditions that a signature checks, which include its fixed axes.
 
     A signature's runner resizes every axis to what it is given. A model with no symbolic size has

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.exporters.onnx import file, quantised, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
@@ -20,18 +20,18 @@ from jaxcross.converters.passes.size_checks import with_requirements
 from jaxcross.converters.signature import unused
 
 
-def write(model: Model, path: Path, opset: int) -> None:
+def write(model: LoweredModel, path: Path, opset: int) -> None:
     """Writes the model, and its weights beside it if they are past what one file holds."""
     file.save(*_built(model, opset), path)
 
 
-def write_entries(models: Mapping[str, Model], folder: Path, opset: int) -> None:
+def write_entries(models: Mapping[str, LoweredModel], folder: Path, opset: int) -> None:
     """Writes a graph for each entry point, over one file of weights."""
     built = {folder / f"{name}.onnx": _built(model, opset) for name, model in models.items()}
     file.save_together(built, folder / file.SHARED_WEIGHTS)
 
 
-def _built(model: Model, opset: int) -> tuple[Any, dict[str, Any]]:
+def _built(model: LoweredModel, opset: int) -> tuple[Any, dict[str, Any]]:
     block, names = model.block, list(model.input_names)
     for name in model.output_names:  # ONNX has one set of names for both.
         names.append(unused(name, names))
@@ -64,7 +64,7 @@ def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
     return [described(name, value.type) for name, value in zip(names, values, strict=False)]
 
 
-def _run_checked(g: OnnxGraph, model: Model) -> list[str]:
+def _run_checked(g: OnnxGraph, model: LoweredModel) -> list[str]:
     """Writes the checks of the inputs' sizes, and then the model, which depends on them."""
     block, params = model.block, list(model.input_names)
     opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes

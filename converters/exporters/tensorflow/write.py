@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from jaxcross.converters.exporters import saved_model
-from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.exporters.tensorflow.emit import emit, static_shape, weights_of
 from jaxcross.converters.exporters.tensorflow.repeatable import make_repeatable
 from jaxcross.converters.weights import MIN_LARGE_BYTES
@@ -17,13 +17,13 @@ from jaxcross.converters.weights import MIN_LARGE_BYTES
 _LEAST_SHARED = 2048  # Bytes. A variable costs about that much in the graphs.
 
 
-def write(models: Mapping[str, Model], folder: Path) -> None:
+def write(models: Mapping[str, LoweredModel], folder: Path) -> None:
     """Saves each model as a signature. Large weights become variables that the signatures share."""
     weights = {x: None for model in models.values() for x in weights_of(model.block)}
     least = MIN_LARGE_BYTES if len(models) == 1 else _LEAST_SHARED
     large = [x for x in weights if x.size * x.dtype.itemsize >= least]
 
-    def served(model: Model) -> saved_model.Served:
+    def served(model: LoweredModel) -> saved_model.Served:
         def apply(*tensors: Any) -> list[Any]:
             variables = dict(zip(large, tensors, strict=False))
             return emit(model.block, tensors[len(large) :], model.conditions(), variables)

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.arrays import pieces
-from jaxcross.converters.exporters.model import Model
+from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.exporters.tfjs.graph import DTYPES, UNPACKING, SharedTables, TfjsGraph
 from jaxcross.converters.exporters.tfjs.kernels import KERNELS
 from jaxcross.converters.ir.graph import Block, Node, Value, is_static
@@ -23,12 +23,12 @@ MODEL_FILE = "model.json"
 _SHARD_BYTES = 2**22
 
 
-def write(model: Model, folder: Path, with_lines: bool = False) -> None:
+def write(model: LoweredModel, folder: Path, with_lines: bool = False) -> None:
     """Writes `model.json` and its shards of weights."""
     write_graphs({"": model}, folder, with_lines)
 
 
-def write_graphs(models: Mapping[str, Model], folder: Path, with_lines: bool) -> None:
+def write_graphs(models: Mapping[str, LoweredModel], folder: Path, with_lines: bool) -> None:
     """Writes each `model.json` in a folder named after its model, and shared shards above."""
     parts = SharedTables(with_lines=with_lines)
     contents = {name: _content(model, parts) for name, model in models.items()}
@@ -47,7 +47,7 @@ def write_graphs(models: Mapping[str, Model], folder: Path, with_lines: bool) ->
         (folder / name / MODEL_FILE).write_text(json.dumps(content, separators=(",", ":")))
 
 
-def _content(model: Model, parts: SharedTables) -> dict[str, Any]:
+def _content(model: LoweredModel, parts: SharedTables) -> dict[str, Any]:
     block, parts.functions, parts.taken = model.block, [], set(parts.weights)
     g = TfjsGraph(parts)
     inputs, outputs = (
@@ -96,7 +96,9 @@ def _shape(x: Value) -> dict[str, Any]:
     return {"dim": [{"size": str(dim) if is_static([dim]) else "-1"} for dim in x.shape]}
 
 
-def _run_checked(g: TfjsGraph, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def _run_checked(
+    g: TfjsGraph, model: LoweredModel, inputs: Sequence[str], outputs: Sequence[str]
+) -> None:
     """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores."""
     block = model.block
     opening = with_requirements(replace(block, nodes=[]), model.conditions(), named=False).nodes
