@@ -73,18 +73,13 @@ class InputChooser:
     ) -> None:
         self.function, self.outline = function, outline
         self.evaluations: list[Evaluation] = []
-        self._program, self._say = program, say
+        self.program, self._say = program, say
         self._trials: list[Trial] = []
         self._own = outline.plans[0][0].sizes
         self._uses: dict[object, list[Use]] = {}
         self._gaps: list[str] = []
         self._analysis_error = ""
         self._freest: Freedom | None = None  # Of the draws that a verdict stands on.
-
-    @property
-    def program(self) -> Program:
-        """The row's program, which may be symbolic."""
-        return self._program
 
     def choose(self) -> list[Trial]:
         """Runs JAX on every trial. Raises what JAX raises on the last stand-in for one."""
@@ -140,11 +135,11 @@ class InputChooser:
         """Yields inputs without end, at each of these sizes in turn, or else at the example's."""
         model, rng = self.function.model, self.outline.generator(purpose)
         for turn, each in enumerate(itertools.cycle(sizes or [self._own])):
-            yield sampled(model, self._program, rng, each) or self.batch(purpose, turn, each)
+            yield sampled(model, self.program, rng, each) or self.batch(purpose, turn, each)
 
     def uses(self, sizes: Sizes | None = None) -> list[Use]:
         """What the program does with each input, at the example's sizes or at others."""
-        shapes = tuple(shapes_at(self._program, self._own if sizes is None else sizes))
+        shapes = tuple(shapes_at(self.program, self._own if sizes is None else sizes))
         if shapes not in self._uses:
             found = [Use(opaque=True) for _ in shapes]
             with self._analysing():
@@ -211,7 +206,7 @@ class InputChooser:
                 if plan is not plans[-1]:
                     self._gaps.append(_refused(plan, error))
                     continue
-                if self.evaluations and self._program.is_symbolic:
+                if self.evaluations and self.program.is_symbolic:
                     error.add_note("If that size is not valid, add `polymorphic_constraints`.")
                 error.add_note(f"This was in {label}.")
                 raise
@@ -264,7 +259,7 @@ class InputChooser:
         self._freest = min(self._freest or freedom, freedom)
 
     def _draws(self, sizes: Sizes, purpose: Purpose, turn: int) -> Iterator[tuple[Freedom, Arrays]]:
-        like, shapes, uses = self.outline.like, shapes_at(self._program, sizes), self.uses(sizes)
+        like, shapes, uses = self.outline.like, shapes_at(self.program, sizes), self.uses(sizes)
         own = len(self.function.model.own_inputs)
         first = Freedom.FLOATS if self._example is None else self.outline.freedom
         for freedom in (each for each in Freedom if each >= first):

@@ -80,6 +80,11 @@ class Trial:
     sizes: Sizes = field(default_factory=dict)
     is_example: bool = False
 
+    @property
+    def labels(self) -> Array | None:
+        """What `--inputs` gives for a metric."""
+        return self.batch.labels if self.batch else None
+
 
 @dataclass(frozen=True)
 class TrialPlan:

@@ -94,11 +94,11 @@ def judged(spec: CellSpec, row: LoadedRow, converter: Converter, done: Attempt) 
     except MetricError as error:
         return done.failed(replace(done.result, status=Status.MISMATCH, message=str(error)))
     replayed = Replayed(trials.suite.with_runs(runs), replays)
-    judge = functools.partial(lossy_result, done.result, converter, scorer=scorer)
-    result = judge(replayed, len(reference.further))
+    judge = functools.partial(lossy_result, done.result, converter)
+    result = judge(replayed, len(reference.further), scorer)
     for pair in long:
         if result.status is Status.PASS:
-            result = _with_long_run(result, judge, trials.suite, pair)
+            result = _with_long_run(result, judge, scorer, trials.suite, pair)
     if not reference.real_inputs:
         result = _on_drawn_inputs(converter, result)
     return replace(done, result=result, replayed=replayed)
@@ -124,6 +124,7 @@ def free_running_result(session: Session, model: Model, run: Run) -> Any:
 def _with_long_run(
     result: CellResult,
     judge: Callable[..., CellResult],
+    scorer: Scorer | None,
     suite: Suite,
     replayed: tuple[Run, Run],
 ) -> CellResult:
@@ -132,7 +133,12 @@ def _with_long_run(
     run, found = (replace(r, steps=[s for s in r.steps if s.entry == entry]) for r in replayed)
     calls = len(run.steps)
     own, other = (replace(each, steps=each.steps[calls // 2 :]) for each in (run, found))
-    ending = judge(Replayed(suite.with_runs([own]), [other]), 1, varies=bool(run.steps[0].inputs))
+    late, first = Replayed(suite.with_runs([own]), [other]), run.steps[0]
+    if scorer and scorer.metric.per_run:  # Half a run of one entry point is not what it scores.
+        ending = result
+    else:
+        takes = scorer if scorer and scorer.takes(first) else None
+        ending = judge(late, 1, takes, varies=bool(first.inputs))
     if ending.status is not Status.PASS:
         message = f"{ending.message}\nIt passes in short runs, but not after {calls:,} calls."
         fault = replace(ending.fault or Fault(FaultKind.DRIFT), kind=FaultKind.DRIFT)

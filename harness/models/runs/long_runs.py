@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcross.converters.base import Arrays
 from jaxcross.harness.models.runs.recording import Recorder, RunBuilder
-from jaxcross.harness.models.trials import Purpose
+from jaxcross.harness.models.trials import Purpose, Trial
 from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import is_float, not_finite, tolerances
 
@@ -20,30 +20,34 @@ _MOST_WORK, _MOST_KEPT = 2**33, 2**24
 _DRAWS = 64  # The calls take their inputs from so many draws, in a random order.
 
 
-def long_run(recorder: Recorder, entry: str, feeds: Mapping[str, Iterator[Arrays]]) -> Run:
+def long_run(recorder: Recorder, entry: str, feeds: Mapping[str, Iterator[Trial]]) -> Run:
     """Calls the other entry points once, and then this one again and again. No state is recorded.
 
     The run ends early where the model does: when an index leaves its range, as in a cache that is
     full, or when an output is no longer finite.
 
     Args:
-        feeds: Yield each entry point's own inputs, without end.
+        feeds: Yield inputs for each entry point, without end.
     """
     model, chooser = recorder.model, recorder.choosers[entry]
     builder = RunBuilder(model, "the long run", keeps_state=False)
+
+    def own(trial: Trial) -> Arrays:
+        return model.split(trial.inputs)[0]
+
     for other in feeds:
         if other != entry:
-            recorder.call(builder, other, next(feeds[other]), lenient=True)
+            recorder.call(builder, other, own(next(feeds[other])), lenient=True)
     rng, steps = chooser.outline.generator(Purpose.LONG_RUN), builder.run.steps
     draws, start = list(itertools.islice(feeds[entry], _DRAWS)), len(steps)
     has_positions = not all(is_float(leaf.dtype) for leaf in model.state)
-    usual = chooser.hazards([*draws[0], *builder.state]) if has_positions else frozenset()
-    share = _share_of_budget(recorder, entry, draws[0])
+    usual = chooser.hazards([*own(draws[0]), *builder.state]) if has_positions else frozenset()
+    share = _share_of_budget(recorder, entry, own(draws[0]))
     for number in range(1, _MOST_CALLS + 1):
-        inputs = draws[rng.integers(_DRAWS)]
-        if number > 1 and has_positions and chooser.hazards([*inputs, *builder.state]) - usual:
+        trial = draws[rng.integers(_DRAWS)]
+        if number > 1 and has_positions and chooser.hazards([*own(trial), *builder.state]) - usual:
             break
-        outputs = recorder.call(builder, entry, inputs, lenient=True)
+        outputs = recorder.call(builder, entry, own(trial), lenient=True, labels=trial.labels)
         if not_finite(outputs) - not_finite(steps[start].outputs):
             del steps[-1], builder.run.writes[-1]
             break

@@ -92,7 +92,7 @@ class Script(abc.ABC):
         is_stand_in = trial.is_example and chooser.function.model.harness.sample is not None
         return {
             "lenient": trial.drawn,
-            "labels": trial.batch.labels if trial.batch else None,
+            "labels": trial.labels,
             "typical": bool(trial.batch) if chooser.outline.is_given else not is_stand_in,
         }
 
@@ -188,10 +188,9 @@ class Rounds(Script):
         return self._while_new(self._runs(labels, feeds, _ROUNDS), seen)
 
     def long_runs(self) -> list[Run]:
-        def inputs(entry: str) -> Iterator[Arrays]:
+        def inputs(entry: str) -> Iterator[Trial]:
             given = [t for t in self._chosen[entry] if t.batch and t.after_calibration]
-            trials = itertools.cycle(given) if given else self._drawn(entry, Purpose.LONG_RUN)
-            return (self.model.split(trial.inputs)[0] for trial in trials)
+            return itertools.cycle(given) if given else self._drawn(entry, Purpose.LONG_RUN)
 
         feeds = {entry: inputs(entry) for entry in self.model.entries}
         answering = [name for name, result in self.model.results.items() if jax.tree.leaves(result)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.mutation_rows import final_result, prepared_row
-from jaxcross import EntryPoint, Metric, StatefulHarness, UsageError
+from jaxcross import EntryPoint, Metric, StatefulHarness, UsageError, metrics
 from jaxcross.harness.tasks.row_store import load_row
 from tests.harness.models.recorded import reference_of, script_of
 
@@ -43,6 +43,18 @@ def test_real_batches_are_consecutive_calls_and_calibration_is_held_out(tmp_path
         np.testing.assert_array_equal(np.concatenate([x for x, _ in batches[:6]]), DATA[12:])
         assert batches[1][1].any()
         assert final_result(spec, "onnx+fp16").status == "pass"
+
+
+def test_labels_reach_the_calls_of_their_entry_point_in_long_runs_too(tmp_path):
+    np.savez(tmp_path / "data.npz", frames=DATA, labels=np.tanh(DATA @ W).argmax(-1))
+    entries = {
+        "listen": EntryPoint(listen, [X]),
+        "peek": EntryPoint(lambda w, state: (state, state)),
+    }
+    harness = StatefulHarness(W, 0 * X, entries, metric=metrics.top1_accuracy(max_drop=0.5))
+    with prepared_row("m", lambda: harness, inputs=str(tmp_path / "data.npz"), lossy=True) as row:
+        result = final_result(row, "onnx+fp16")
+    assert (result.status, result.metric.samples) == ("pass", 12)
 
 
 def test_data_that_fits_no_entry_point_is_refused_for_each(tmp_path):
