@@ -23,9 +23,9 @@ from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.loaders.layout import LAYOUT_FILE, SIGNATURE
 from jaxcross.converters.options import OptionValues
-from jaxcross.converters.passes.extremes import HALF_MASKS
 from jaxcross.converters.passes.hazards import Hazard, hazards_met
-from jaxcross.converters.passes.missing import LosesNan
+from jaxcross.converters.passes.mask_fills import HALF_MASKS
+from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.weights import LOOKUPS
 from jaxcross.converters.placement import HazardMet

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from jaxcross.converters.exporters.model import LoweredModel
-from jaxcross.converters.ir.graph import Block, Part, Value, is_static, readers
+from jaxcross.converters.ir.graph import Block, Subfunction, Value, is_static, readers
 from jaxcross.converters.loaders.dtypes import carried
 from jaxcross.converters.loaders.layout import EntryLayout, Layout, Leaf
 from jaxcross.converters.passes import tidying
@@ -26,7 +26,7 @@ class Joined:
 
     block: Block
     models: Mapping[str, LoweredModel]
-    parts: Mapping[str, Part]
+    parts: Mapping[str, Subfunction]
 
     @staticmethod
     def of(models: Mapping[str, LoweredModel]) -> Joined:
@@ -37,7 +37,9 @@ class Joined:
             block.params += model.block.params
             block.nodes += model.block.nodes
             block.results += model.block.results
-            parts[name] = Part(range(params, len(block.params)), range(results, len(block.results)))
+            parts[name] = Subfunction(
+                range(params, len(block.params)), range(results, len(block.results))
+            )
         return Joined(tidying.PRUNE.run(block), models, parts)
 
     def split(
@@ -77,7 +79,7 @@ def _finished_entry(
         outputs=[dtypes.outputs[i] for i in results],
     )
     own = replace(dtypes, inputs=dtypes.inputs[:ins], outputs=dtypes.outputs[:outs])
-    block = pipeline.finished(Part(params, results).of(whole))
+    block = pipeline.finished(Subfunction(params, results).of(whole))
     return (
         LoweredModel(block, inputs, outputs, kept, (), model.windows),
         EntryLayout(inputs, outputs, reads, writes, in_place, varying, dataclasses.asdict(own)),

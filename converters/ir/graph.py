@@ -241,19 +241,19 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Part:
+class Subfunction:
     """The indices of the parameters and results that form one entry point of a block."""
 
     params: Sequence[int]
     results: Sequence[int]
 
     @staticmethod
-    def whole(block: Block) -> Part:
-        """The part that has all of a block's parameters and results."""
-        return Part(range(len(block.params)), range(len(block.results)))
+    def whole(block: Block) -> Subfunction:
+        """The subfunction that has all of a block's parameters and results."""
+        return Subfunction(range(len(block.params)), range(len(block.results)))
 
     def of(self, block: Block) -> Block:
-        """This part of the block, as a block that shares the original's values and nodes."""
+        """This subfunction of the block, as a block that shares its values and nodes."""
         results = [block.results[index] for index in self.results]
         live = live_nodes(results)
         nodes = [node for node in block.nodes if node in live]

@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 
 from jaxcross.converters.ir.graph import FLOAT32, Node, Type, Value, is_static
 from jaxcross.converters.passes import matching as m
-from jaxcross.converters.passes.rewriting import Rewriter, Step, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, Step, pass_by_op
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])
 
@@ -119,9 +119,9 @@ def _softmax(g: Rewriter, y: Value) -> Value | None:
     return g.call("softmax", x.type, x) if fits else None
 
 
-MEANS = stepping(
+MEANS = pass_by_op(
     "recognise means", {"mul": _mean, "div": _mean}, ("reduce_sum", "reduce_window_sum")
 )
-RELU = stepping("recognise ReLU", {"max": _relu, "min": _relu6})
-GELU = stepping("recognise GELU", {"mul": _gelu, "div": _gelu}, ("tanh", "erf", "erfc"))
-SOFTMAX = stepping("recognise softmax", {"mul": _softmax, "div": _softmax}, ("reduce_max",))
+RELU = pass_by_op("recognise ReLU", {"max": _relu, "min": _relu6})
+GELU = pass_by_op("recognise GELU", {"mul": _gelu, "div": _gelu}, ("tanh", "erf", "erfc"))
+SOFTMAX = pass_by_op("recognise softmax", {"mul": _softmax, "div": _softmax}, ("reduce_max",))

@@ -9,7 +9,7 @@ from jaxcross.converters.ir.graph import FLOAT32, Node, Type, Value, is_static
 from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 from jaxcross.converters.passes import axes as ax
 from jaxcross.converters.passes.masks import may_add_mask
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
     if ax.sub_axes(*their_stack) != ax.sub_axes(*stack) or not keys:
         return None
     group, length = _heads_and_length(weights, queries)
-    batch, heads, *_ = (*stack, [], [])
+    batch, heads = [*stack, [], []][:2]
     given = scoring.args[0].shape[-2 if scoring.op["transpose_a"] else -1]
     depth, width = ax.axes_of((given, mixing.op.shape[-2 if side else -1]))
     if not is_static(map(ax.size_of, (group, heads, depth, width))):
@@ -188,4 +188,4 @@ def _attention(g: Rewriter, node: Node) -> Value | None:
         return None
 
 
-ATTENTION = stepping("recognise attention", {"matmul": _attention}, ("softmax",))
+ATTENTION = pass_by_op("recognise attention", {"matmul": _attention}, ("softmax",))

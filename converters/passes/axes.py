@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from jaxcross.converters.ir.graph import Dim, Node, Shape, Value
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.families import SAFE_RANK
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 
 class CrossingReshapeError(Exception):
@@ -134,6 +134,6 @@ def _collapse(g: Rewriter, node: Node) -> Value | None:
         return None
 
 
-COLLAPSE = stepping(
+COLLAPSE = pass_by_op(
     "collapse chains of transposes", {"reshape": _collapse, "transpose": _collapse}, ("transpose",)
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jaxcross.converters.ir.graph import INT32, Dim, Node, Type, Value, is_static
 from jaxcross.converters.passes import axes
 from jaxcross.converters.passes.matching import bare
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 # LiteRT shortens a cache in steps of 64 positions, so a cache below this length gains little.
 LONG = 128
@@ -92,8 +92,8 @@ def _as_stored(g: Rewriter, x: Value, batch_axis: int) -> tuple[Value, tuple[int
     return (node.args[0], tuple(node.op["permutation"])) if node else (x, (0, 1, 2, 3))
 
 
-CACHED = stepping("recognise attention to a cache", {"attention": _cached}, ("update_slice",))
-LONG_CACHES = stepping(
+CACHED = pass_by_op("recognise attention to a cache", {"attention": _cached}, ("update_slice",))
+LONG_CACHES = pass_by_op(
     "recognise attention to a long cache", {"attention": _long_cache}, ("update_slice",)
 )
-SCATTER = stepping("write slices by their places", {"update_slice": _scatter})
+SCATTER = pass_by_op("write slices by their places", {"update_slice": _scatter})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jaxcross.converters.ir.graph import Dim, Node, Op, Type, Value, is_static
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, WINDOWS, may_skip_elements, padding_of
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 from jaxcross.converters.passes.views import to_first, to_last
 
 
@@ -57,4 +57,4 @@ def padded(g: Rewriter, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: float
     return g.pad(x, ((0, 0), *widths, (0, 0)), fill)
 
 
-CHANNELS_FIRST = stepping("put channels first", dict.fromkeys(WINDOWS, _channels_first))
+CHANNELS_FIRST = pass_by_op("put channels first", dict.fromkeys(WINDOWS, _channels_first))

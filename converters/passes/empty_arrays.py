@@ -15,7 +15,7 @@ from jaxcross.converters.ir.graph import BOOL, INT32, Dim, Node, Op, Shape, Type
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.rules.reductions import identity
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 
 
 def _may_be_zero(dim: Dim) -> bool:
@@ -68,4 +68,4 @@ def _step(g: Rewriter, node: Node) -> Value | None:
 
 def never_empty(*names: str) -> Pass:
     """Makes a pass that pads the operands of the named ops wherever they may be empty."""
-    return stepping("pad arrays that may be empty", dict.fromkeys(names, _step))
+    return pass_by_op("pad arrays that may be empty", dict.fromkeys(names, _step))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from jaxcross.converters.ir.graph import Array, Block, Node, Value, live_nodes
 from jaxcross.converters.ir.interpreter import interpret
-from jaxcross.converters.passes import missing
+from jaxcross.converters.passes import nan_guards
 from jaxcross.converters.placement import FileOp, HazardMet
 
 
@@ -36,7 +36,7 @@ class Hazard:
 
     def names(self, node: Node) -> bool:
         """Whether the node's op is among `ops`."""
-        kinds = {node.op.name, node.op.params.get("layer"), missing.kind_of(node)}
+        kinds = {node.op.name, node.op.params.get("layer"), nan_guards.kind_of(node)}
         return self.ops is None or not kinds.isdisjoint(self.ops)
 
 
@@ -61,7 +61,7 @@ def _given_nan(suspects: _Suspects, block: Block, example: Sequence[Array]) -> _
     """Keeps a suspect with `on_nan` only if its node expects NaN and has no guard."""
     if not any(hazard.on_nan for hazard, _ in suspects):
         return suspects
-    expecting = missing.given_nan(block, example) | missing.tested_for_nan(block)
+    expecting = nan_guards.given_nan(block, example) | nan_guards.tested_for_nan(block)
     unguarded = {node for node in expecting if not node.op.params.get("keeps_nan")}
     return [(hazard, node) for hazard, node in suspects if not hazard.on_nan or node in unguarded]
 

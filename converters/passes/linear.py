@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching as m
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 from jaxcross.converters.passes.weights import stored, weight_readers
 
 
@@ -93,8 +93,8 @@ def _activation(g: Rewriter, node: Node) -> Value | None:
 
 def _fold_affine(block: Block) -> Block:
     step = functools.partial(_affine, weight_readers(block))
-    return stepping("", dict.fromkeys(("add", "sub", "mul", "div"), step), LINEAR).run(block)
+    return pass_by_op("", dict.fromkeys(("add", "sub", "mul", "div"), step), LINEAR).run(block)
 
 
 AFFINE = Pass("fold biases and batch norms into layers", _fold_affine)
-ACTIVATIONS = stepping("fuse activations", dict.fromkeys(("relu", "relu6"), _activation))
+ACTIVATIONS = pass_by_op("fuse activations", dict.fromkeys(("relu", "relu6"), _activation))

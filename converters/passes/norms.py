@@ -11,7 +11,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import Value, is_static
 from jaxcross.converters.passes import matching as m
 from jaxcross.converters.passes.activations import of_float32
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _of_sum(g: Rewriter, y: Value) -> Value | None:
     return added or _multiplied_out(g, y)
 
 
-NORMS = stepping(
+NORMS = pass_by_op(
     "recognise layer norm and RMS norm",
     {"mul": _of_product, "div": _of_product, "add": _of_sum, "sub": _of_sum},
     ("mean",),

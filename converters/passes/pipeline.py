@@ -18,7 +18,7 @@ from jaxcross.converters.passes import (
     axes,
     closing,
     linear,
-    missing,
+    nan_guards,
     norms,
     rotary,
     sums,
@@ -70,9 +70,9 @@ class Pipeline:
     first: Sequence[Pass] = ()
     caches: Sequence[Pass] = ()
     finishes: bool = True
-    loses_nan: missing.LosesNan = missing.LosesNan()  # noqa: RUF009 (it is frozen)
+    loses_nan: nan_guards.LosesNan = nan_guards.LosesNan()  # noqa: RUF009 (it is frozen)
 
-    def passes(self, example: missing.Example = _no_example) -> list[Pass]:
+    def passes(self, example: nan_guards.Example = _no_example) -> list[Pass]:
         """Every pass that runs, in order."""
         return [
             *self.first,
@@ -95,7 +95,7 @@ class Pipeline:
             tidying.FOLD,
             sums.STAGES,
             tidying.SIMPLIFY,
-            missing.keeping_nan(self.loses_nan, example),
+            nan_guards.keeping_nan(self.loses_nan, example),
             self.workarounds,
             *self.layout,
             weights.TIE,
@@ -133,7 +133,7 @@ def compile_jaxpr(
     jaxpr: Any,
     pipeline: Pipeline,
     watch: Callable[[str, Block], None] | None = None,
-    example: missing.Example = _no_example,
+    example: nan_guards.Example = _no_example,
 ) -> Compiled:
     """Lowers a closed jaxpr and runs the passes. `watch` is shown the graph after each.
 

@@ -95,7 +95,7 @@ class _StepRewriter(Rewriter):
         return [value] if value else None
 
 
-def stepping(name: str, steps: Mapping[str, Step], needs: Collection[str] = ()) -> Pass:
+def pass_by_op(name: str, steps: Mapping[str, Step], needs: Collection[str] = ()) -> Pass:
     """Makes a pass that runs `steps[name]` on each node whose op has that name.
 
     The pass skips a graph that has none of the ops in `needs`, which defaults to those of `steps`.
@@ -114,7 +114,7 @@ def rewrite_nodes(block: Block, nodes: Collection[Node], step: Step) -> Block:
     def on_chosen(g: Rewriter, node: Node) -> Value | None:
         return step(g, node) if g.original in nodes else None
 
-    return stepping("", {node.op.name: on_chosen for node in nodes}).run(block)
+    return pass_by_op("", {node.op.name: on_chosen for node in nodes}).run(block)
 
 
 def marking(**params: Any) -> Step:

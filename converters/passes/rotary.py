@@ -11,7 +11,7 @@ from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.passes import matching as m
 from jaxcross.converters.passes.activations import of_float32
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 
 def _half(y: Value) -> tuple[Value, int, bool] | None:
@@ -136,6 +136,6 @@ def _by_wholes(g: Rewriter, y: Value) -> Value | None:
     return None
 
 
-ROTARY = stepping(
+ROTARY = pass_by_op(
     "recognise rotary embeddings", {"concatenate": _by_pairs, "add": _by_wholes}, ("concatenate",)
 )

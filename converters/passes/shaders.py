@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcross.converters.ir.graph import INT32, Node, Value, is_static
-from jaxcross.converters.passes.guards import pad_by_selecting
 from jaxcross.converters.passes.rewriting import Rewriter
+from jaxcross.converters.passes.workarounds import pad_by_selecting
 
 # float32 holds every integer up to this one.
 EXACT_IN_FLOAT = 2**24

@@ -14,7 +14,7 @@ from jaxcross.converters.ir.graph import FLOAT32, INT32, Dim, Node, Type, Value,
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.rules.kernel_calls import replaced
 from jaxcross.converters.passes.matching import bare
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 _SHORT = 2048  # A sum of up to this many elements stays one op.
 _STAGE = 1024  # The most that one stage of a longer sum adds, where sizes are fixed.
@@ -96,6 +96,6 @@ def _cumulative(g: Rewriter, node: Node) -> Value | None:
     return g.reshape(g.slice(g.reshape(y, (before, count * length, after)), 1, 0, size), op.shape)
 
 
-STAGES = stepping(
+STAGES = pass_by_op(
     "add long sums in stages", {"reduce_sum": _sum, "mean": _sum, "cumsum": _cumulative}
 )

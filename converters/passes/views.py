@@ -14,7 +14,7 @@ from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import SAFE_RANK
 from jaxcross.converters.lowering.rules.kernel_calls import inverse
 from jaxcross.converters.passes.matching import bare
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 _DEPTH = 3
 _ROW_WISE = ("layer_norm", "rms_norm")
@@ -161,7 +161,7 @@ def _reduction(g: Rewriter, node: Node) -> Value | None:
     return g.reshape(g.transpose(reduced, order), op.shape)
 
 
-SINK = stepping(
+SINK = pass_by_op(
     "sink transposes and reshapes",
     {
         **dict.fromkeys((*ELEMENTWISE, *_ROW_WISE, "concatenate"), _computation),

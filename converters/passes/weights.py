@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Op, Value, readers
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 
 
 def _view_of(weight: Value) -> tuple[Op, Value] | None:
@@ -91,8 +91,8 @@ def _row_as_lookup(g: Rewriter, node: Node) -> Value | None:
     return g.take(table, g.take(starts, g.constant([0], starts.dtype)))
 
 
-LOOKUPS = stepping("look up single rows", {"slice_at": _row_as_lookup})
-DENSE = stepping("recognise dense layers", {"matmul": _weights_second})
+LOOKUPS = pass_by_op("look up single rows", {"slice_at": _row_as_lookup})
+DENSE = pass_by_op("recognise dense layers", {"matmul": _weights_second})
 TIE = Pass("store tied weights once", lambda block: _WeightTier().rewritten(block))
-FLAGS = stepping("turn transposes into flags of products", {"matmul": _flag_transposes})
-OUTPUTS_FIRST = stepping("store dense layers' weights outputs first", {"matmul": _outputs_first})
+FLAGS = pass_by_op("turn transposes into flags of products", {"matmul": _flag_transposes})
+OUTPUTS_FIRST = pass_by_op("store dense layers' weights outputs first", {"matmul": _outputs_first})

@@ -6,7 +6,7 @@ from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Source, Type,
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.passes import tidying
-from jaxcross.converters.passes.rewriting import Rewriter, marking, rewrite_nodes, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, marking, pass_by_op, rewrite_nodes
 from jaxcross.converters.quantising.abilities import Abilities, kind_of
 from jaxcross.converters.quantising.regions import KEEP_GRID
 from jaxcross.converters.quantising.statistics import Statistics
@@ -47,7 +47,7 @@ def with_integer_ends(
         if grid := node.op["grid"] if (node := y.made_by("dequantise")) else calibrated(old):
             outputs[index], block.results[index] = grid, Value(Type(y.shape, grid.dtype))
             block.nodes.append(converted("quantise", y, block.results[index], grid))
-    shorter = stepping("skip round trips", {"quantise": _skip_round_trip}).run(block)
+    shorter = pass_by_op("skip round trips", {"quantise": _skip_round_trip}).run(block)
     return tidying.PRUNE.run(shorter), inputs, outputs
 
 

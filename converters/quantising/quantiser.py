@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Array, Block, Node, Part
+from jaxcross.converters.ir.graph import Array, Block, Node, Subfunction
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.quantising import accounting, boundary, regions
 from jaxcross.converters.quantising.abilities import Abilities
@@ -46,7 +46,7 @@ class Calibration:
     `is_real` is false for randomly drawn batches, whose means say nothing about real data.
     """
 
-    parts: Sequence[Part]
+    parts: Sequence[Subfunction]
     batches: Callable[[], Iterable[Feed]]
     is_real: bool = True
 

@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import FLOAT32, Array, Block, Node, Op, Part, Value, readers
+from jaxcross.converters.ir.graph import (
+    FLOAT32,
+    Array,
+    Block,
+    Node,
+    Op,
+    Subfunction,
+    Value,
+    readers,
+)
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.ops.layers import windows
 from jaxcross.converters.ir.ops.quantised import Grid
@@ -31,7 +40,7 @@ _PATCHES_A_BATCH = 2048
 _WIDEST_MOMENTS = 2304
 
 # A calibration batch: the part of the graph that it is for, and that part's inputs.
-Feed = tuple[Part, Sequence[Array]]
+Feed = tuple[Subfunction, Sequence[Array]]
 
 
 def run_feeds(
@@ -43,7 +52,7 @@ def run_feeds(
     """Runs each batch and then yields it. With `wanted`, only those values are computed."""
 
     @functools.cache
-    def function(part: Part) -> Block:
+    def function(part: Subfunction) -> Block:
         whole = part.of(block)
         inner = {y for n in whole.nodes for b in n.blocks for y in _values(b)}
         if wanted is None or not inner.isdisjoint(wanted):
@@ -139,7 +148,7 @@ class Statistics:
 
     histograms: dict[Value, Histogram] = field(default_factory=dict)
     channels: dict[Node, Channels] = field(default_factory=dict)
-    shapes: dict[Part, list[tuple[int, ...]]] = field(default_factory=dict)
+    shapes: dict[Subfunction, list[tuple[int, ...]]] = field(default_factory=dict)
     batches: int = 0
 
     def has_range(self, value: Value) -> bool:

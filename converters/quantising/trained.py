@@ -19,7 +19,7 @@ from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching
 from jaxcross.converters.passes.axes import views_before
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 
 _LONGEST_CHAIN = 64
 _ROUNDINGS = ("round_even", "floor")
@@ -127,5 +127,5 @@ def _gain(g: Rewriter, node: Node) -> Value | None:
 
 
 WIDEN = Pass("widen narrow weights", lambda block: _Widener().rewritten(block))
-SNAPS = stepping("recognise rounding to a grid", dict.fromkeys(ELEMENTWISE, _snap), _ROUNDINGS)
-GAINS = stepping("move gains into weights", dict.fromkeys(LINEAR, _gain), ("snap",))
+SNAPS = pass_by_op("recognise rounding to a grid", dict.fromkeys(ELEMENTWISE, _snap), _ROUNDINGS)
+GAINS = pass_by_op("move gains into weights", dict.fromkeys(LINEAR, _gain), ("snap",))

@@ -63,7 +63,7 @@ def test_a_planted_fault_is_found_cut_down_and_pinned(place, monkeypatch):
         monkeypatch.setitem(kernels.KERNELS, "relu", kernels.KERNELS["abs"])
     else:
         steps = {"max": lambda g, node: g.each("min", *node.args)}
-        monkeypatch.setattr(activations, "RELU", rewriting.stepping("planted", steps))
+        monkeypatch.setattr(activations, "RELU", rewriting.pass_by_op("planted", steps))
     small = judge_of(shrink(with_relu(), lambda script: bool(fault(judge_of(script), "onnx"))))
     assert len(small.script.lines) == 1
     blamed = "the exporter or the runtime" if place == "exporter" else 'the pass "planted"'

@@ -25,9 +25,16 @@ from jaxcross.converters.ir.graph import (
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
-from jaxcross.converters.passes import extremes, guards, missing, shaders, tidying, weights
+from jaxcross.converters.passes import (
+    mask_fills,
+    nan_guards,
+    shaders,
+    tidying,
+    weights,
+    workarounds,
+)
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, rewrite_nodes, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, pass_by_op, rewrite_nodes
 
 _RANK = 4
 _COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
@@ -55,10 +62,10 @@ def _compare(g: Rewriter, node: Node) -> Value | None:
 
 def _work_around(block: Block) -> Block:
     """Runs the workarounds, after marking the NaN tests so that a hazard can still find them."""
-    equalities = (node for node in missing.tested_for_nan(block) if node.op.name in ("eq", "ne"))
+    equalities = (node for node in nan_guards.tested_for_nan(block) if node.op.name in ("eq", "ne"))
     tests = {node for node in equalities if node.args[0] is node.args[1]}
     block = rewrite_nodes(block, tests, marking(expects_nan=True))
-    return stepping("", _WORKAROUNDS).run(block)
+    return pass_by_op("", _WORKAROUNDS).run(block)
 
 
 def _rev(g: Rewriter, node: Node) -> Value:
@@ -226,7 +233,7 @@ def _own_padding(g: Rewriter, node: Node) -> Value | None:
     pad = x.made_by("pad_edges")
     if not (pad and pad.args[1].scalar == 0):
         return None
-    if node.op.name == "max_pool" and guards.is_rectified(pad.args[0]):
+    if node.op.name == "max_pool" and workarounds.is_rectified(pad.args[0]):
         return None
     return g.each("mul", g.apply(node.op, [g.each("mul", x, 0.5)])[0], 2)
 
@@ -331,12 +338,12 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
     """Swaps the CPU's workarounds for those of LiteRT's GPU delegate."""
     layout = (
         Pass("take groups apart", lambda block: _Ungrouper().rewritten(block)),
-        stepping("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),
-        stepping("pool past the delegate's start", {"max_pool": extremes.past(_POOL_LIMIT)}),
+        pass_by_op("keep zeros in pooling", dict.fromkeys(("avg_pool", "max_pool"), _own_padding)),
+        pass_by_op("pool past the delegate's start", {"max_pool": mask_fills.past(_POOL_LIMIT)}),
         *pipeline.layout,
-        stepping("pad only floats, with finite constants", {"pad_edges": _padded_by_index}),
-        stepping("compute constant indices", {"take": _computed_indices}),
-        stepping("shape for LiteRT's GPU delegate", _SHAPES),
+        pass_by_op("pad only floats, with finite constants", {"pad_edges": _padded_by_index}),
+        pass_by_op("compute constant indices", {"take": _computed_indices}),
+        pass_by_op("shape for LiteRT's GPU delegate", _SHAPES),
         tidying.PRUNE,
     )
     return replace(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from jaxcross.converters.litert_versions import Release, has
-from jaxcross.converters.passes import guards
+from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import stepping
+from jaxcross.converters.passes.rewriting import pass_by_op
 from jaxcross.converters.quantising.abilities import Abilities
 
 # The ops that rules can build from others, with the operator and version that each needs.
@@ -19,9 +19,9 @@ _NEWER = {
     "shift_right": ("RIGHT_SHIFT", 1),
     "xor": ("BITWISE_XOR", 1),
 }
-_PADDING = stepping(
+_PADDING = pass_by_op(
     "pad apart where a window skips elements",
-    dict.fromkeys(("conv2d", "grouped_conv2d", "depthwise_conv2d"), guards.same_padding_apart),
+    dict.fromkeys(("conv2d", "grouped_conv2d", "depthwise_conv2d"), workarounds.same_padding_apart),
 )
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxcross.converters.ir.graph import Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, guards, weights
+from jaxcross.converters.passes import caches, weights, workarounds
 from jaxcross.converters.passes.empty_arrays import never_empty
-from jaxcross.converters.passes.missing import LosesNan
+from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -68,23 +68,23 @@ def _rev(g: Rewriter, node: Node) -> Value:
 def _max_pool(g: Rewriter, node: Node) -> Value | None:
     """Pads a pool after a ReLU with zeros, XNNPACK's only fill. Other pools get the usual guard."""
     pad = node.args[0].made_by("pad_edges")
-    if pad and guards.is_rectified(node.args[0]) and node.op["padding"] == "VALID":
+    if pad and workarounds.is_rectified(node.args[0]) and node.op["padding"] == "VALID":
         limits = zip(pad.op["widths"], (1, *node.op["window"], 1), strict=True)
         if all(is_static(pair) and max(pair) < size for pair, size in limits):
             padded = g.apply(pad.op, [pad.args[0], g.constant(0, pad.op.dtype)])
             return g.apply(node.op, padded)[0]
-    return guards.max_pool(g, node)
+    return workarounds.max_pool(g, node)
 
 
 WORKAROUNDS = {
-    "atan2": guards.broadcast_first,
-    "exp": guards.keep_nan,
+    "atan2": workarounds.broadcast_first,
+    "exp": workarounds.keep_nan,
     "log": _log,
-    "max": guards.keep_nan,
+    "max": workarounds.keep_nan,
     "max_pool": _max_pool,
-    "min": guards.keep_nan,
-    "reduce_max": guards.reduce_extreme,
-    "reduce_min": guards.reduce_extreme,
+    "min": workarounds.keep_nan,
+    "reduce_max": workarounds.reduce_extreme,
+    "reduce_min": workarounds.reduce_extreme,
     "rev": _rev,
     "rsqrt": _rsqrt,
 }
@@ -95,7 +95,7 @@ _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
-    TARGET, stepping("work around LiteRT", WORKAROUNDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
+    TARGET, pass_by_op("work around LiteRT", WORKAROUNDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
 )
 
 

@@ -10,9 +10,9 @@ from jaxcross.converters.exporters.onnx import target
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Value, is_static
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.target import dtypes
-from jaxcross.converters.passes import extremes, guards, shaders
+from jaxcross.converters.passes import mask_fills, shaders, workarounds
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 
 def _both(g: Rewriter, x: Value, y: Value) -> Value:
@@ -44,7 +44,7 @@ def _floor_div(g: Rewriter, node: Node) -> Value | None:
 def _second_activation(g: Rewriter, node: Node) -> Value | None:
     """Separates an activation from a ReLU before it, which the provider's fusion would drop."""
     (x,) = node.args
-    if not guards.is_rectified(x):
+    if not workarounds.is_rectified(x):
         return None
     (apart,) = g.add_node(Op("max", (x.type,)), [x, g.constant(0, x.dtype)])
     return g.add_node(node.op, [apart])[0]
@@ -90,7 +90,7 @@ _WORKAROUNDS = {
     "and": _and,
     "cos": shaders.sine,
     "floor_div": _floor_div,
-    "max_pool": extremes.past(float(np.finfo(np.float32).max)),
+    "max_pool": mask_fills.past(float(np.finfo(np.float32).max)),
     "or": _or,
     "sin": shaders.sine,
     "slice": _slice,
@@ -104,8 +104,8 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
     Not every adapter has float16, so that dtype is carried in float32.
     """
     own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
-    workarounds = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
-    layout = *usual.layout, stepping("pad at both ends", {"channels_first": _padded_at_end})
+    steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
+    layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
     return replace(
-        usual, target=own, workarounds=stepping("work around WebGPU", workarounds), layout=layout
+        usual, target=own, workarounds=pass_by_op("work around WebGPU", steps), layout=layout
     )

@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import Block, Node, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, channels, guards, tails, tidying, views
-from jaxcross.converters.passes.missing import LosesNan
+from jaxcross.converters.passes import caches, channels, tails, tidying, views, workarounds
+from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, marking, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, marking, pass_by_op
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -45,7 +45,7 @@ _SINCE = {
 
 def _pad_edges(g: Rewriter, node: Node) -> Value | None:
     """Pads with a computed fill by selection, since OpenVINO 2026.5 would pad with 0."""
-    return guards.pad_by_selecting(g, node) if node.args[1].const is None else None
+    return workarounds.pad_by_selecting(g, node) if node.args[1].const is None else None
 
 
 def _attention(g: Rewriter, node: Node, **params: bool) -> Value | None:
@@ -75,9 +75,9 @@ WORKAROUNDS: dict[str, Step] = {
     "attention": _attention,
     "erf": _erf,
     "pad_edges": _pad_edges,
-    "max_pool": guards.max_pool,
-    "reduce_max": guards.reduce_extreme,
-    "reduce_min": guards.reduce_extreme,
+    "max_pool": workarounds.max_pool,
+    "reduce_max": workarounds.reduce_extreme,
+    "reduce_min": workarounds.reduce_extreme,
     "sum_rows": marking(on_cpu=True),
 }
 
@@ -96,7 +96,7 @@ def _work_around(block: Block) -> Block:
         return g.add_node(node.op.changed(by_exp=True), node.args)[0]
 
     attention = functools.partial(_attention, on_cpu=True)
-    return stepping("", {**WORKAROUNDS, "attention": attention, "logistic": logistic}).run(block)
+    return pass_by_op("", {**WORKAROUNDS, "attention": attention, "logistic": logistic}).run(block)
 
 
 @functools.cache

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from jaxcross.converters.ir.graph import Node, Op, Value
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import guards
+from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 BOOL = dtypes("bool")
 INTS = dtypes("int32 int64")
@@ -44,11 +44,13 @@ TARGET = Target(
 def _max_pool(g: Rewriter, node: Node) -> Value:
     """Puts back the NaN that MaxPool skips, found by an average pool of the absolute values."""
     (x,) = node.args
-    sizes = x if guards.is_rectified(x) else g.each("abs", x)
+    sizes = x if workarounds.is_rectified(x) else g.each("abs", x)
     (average,) = g.apply(Op("avg_pool", node.op.outs, node.op.params), [sizes])
-    return g.each("choose", guards.reach_infinity(g, node), average, g.each("eq", average, average))
+    return g.each(
+        "choose", workarounds.reach_infinity(g, node), average, g.each("eq", average, average)
+    )
 
 
-_MENDS = {"broadcast": guards.broadcast_by_axis, "max_pool": _max_pool}
+_WORKAROUNDS = {"broadcast": workarounds.broadcast_by_axis, "max_pool": _max_pool}
 
-PIPELINE = Pipeline(TARGET, stepping("mend for TensorFlow", _MENDS))
+PIPELINE = Pipeline(TARGET, pass_by_op("work around TensorFlow", _WORKAROUNDS))

@@ -13,10 +13,10 @@ from jaxcross.converters.exporters.tfjs.target import (
     WORKAROUNDS,
 )
 from jaxcross.converters.ir.graph import BOOL, FLOAT32, Dim, Node, Op, Type, Value
-from jaxcross.converters.passes import extremes, guards, shaders
+from jaxcross.converters.passes import mask_fills, shaders, workarounds
 from jaxcross.converters.passes.channels import padded
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, stepping
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, pass_by_op
 
 _LIMIT = 1e20  # What WebGL's maxima and minima, and WebGPU's pooling, start from.
 
@@ -44,11 +44,11 @@ def _in_floats(g: Rewriter, node: Node) -> Value | None:
 def _softmax(g: Rewriter, node: Node) -> Value | None:
     """Subtracts the row's maximum first. The kernel's own is too high for a fully masked row."""
     (x,) = node.args
-    if not extremes.may_reach(x, _LIMIT):
+    if not mask_fills.may_reach(x, _LIMIT):
         return None
     *rows, _ = x.shape
     largest = Op("reduce_max", (Type(tuple(rows), x.dtype),), {"axes": (len(rows),)})
-    top = g.reshape(extremes.extreme(g, largest, x, _LIMIT), (*rows, 1))
+    top = g.reshape(mask_fills.extreme(g, largest, x, _LIMIT), (*rows, 1))
     return g.apply(node.op, [g.each("sub", x, top)])[0]
 
 
@@ -80,9 +80,9 @@ def _even_product(g: Rewriter, node: Node) -> Value | None:
 _TRANSPOSING = ("transpose", "cumsum", *(f"reduce_{n}" for n in ("sum", "max", "min", "and", "or")))
 _WORKAROUNDS: dict[str, Step] = {
     **{name: WORKAROUNDS[name] for name in ("broadcast", "pow")},
-    "conv3d": functools.partial(guards.same_padding_apart, pad=_padded_by_axis),
+    "conv3d": functools.partial(workarounds.same_padding_apart, pad=_padded_by_axis),
     "cos": shaders.sine,
-    **dict.fromkeys(("max_pool", "reduce_max", "reduce_min"), extremes.past(_LIMIT)),
+    **dict.fromkeys(("max_pool", "reduce_max", "reduce_min"), mask_fills.past(_LIMIT)),
     "pad_edges": shaders.padded_by_choice,
     "sin": shaders.sine,
     "slice_at": shaders.sliced_by_index,
@@ -90,23 +90,23 @@ _WORKAROUNDS: dict[str, Step] = {
 }
 
 
-def _for_shaders(pipeline: Pipeline, workarounds: Pass) -> Pipeline:
+def _for_shaders(pipeline: Pipeline, steps: Pass) -> Pipeline:
     # Both back ends compute on integers as floats, and Mod goes through a float division.
     kernels = {**pipeline.target.kernels, "mul": INT | FLOAT, "floor_mod": FLOAT}
     del kernels["expm1"]  # Both take `exp(x) - 1`, which loses the digits of a small x.
     # Many of their shaders cannot index five axes.
     target = replace(pipeline.target, kernels=kernels, halves=True, max_rank=4)
-    return replace(pipeline, target=target, workarounds=workarounds)
+    return replace(pipeline, target=target, workarounds=steps)
 
 
 def for_webgl(pipeline: Pipeline) -> Pipeline:
     """Restricts the pipeline to what TensorFlow.js's WebGL back end computes correctly."""
     return _for_shaders(
-        pipeline, stepping("work around WebGL", {**_WORKAROUNDS, "matmul": _even_product})
+        pipeline, pass_by_op("work around WebGL", {**_WORKAROUNDS, "matmul": _even_product})
     )
 
 
 def for_webgpu(pipeline: Pipeline) -> Pipeline:
     """Restricts the pipeline to what TensorFlow.js's WebGPU back end computes correctly."""
-    workarounds = {**_WORKAROUNDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
-    return _for_shaders(pipeline, stepping("work around WebGPU", workarounds))
+    steps = {**_WORKAROUNDS, **dict.fromkeys(_TRANSPOSING, _in_floats), "cast": _cast}
+    return _for_shaders(pipeline, pass_by_op("work around WebGPU", steps))

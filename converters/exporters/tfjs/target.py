@@ -14,11 +14,11 @@ from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import guards
+from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.empty_arrays import never_empty
-from jaxcross.converters.passes.missing import LosesNan
+from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Rewriter, stepping
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 from jaxcross.converters.passes.shaders import EXACT_IN_FLOAT
 
 BOOL = dtypes("bool")
@@ -103,12 +103,12 @@ TARGET = Target(
 )
 
 WORKAROUNDS = {
-    "broadcast": guards.broadcast_by_axis,
-    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), guards.same_padding_apart),
+    "broadcast": workarounds.broadcast_by_axis,
+    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv3d"), workarounds.same_padding_apart),
     "floor_div": _floor_div,
-    "max": guards.keep_nan,
-    "max_pool": guards.max_pool,
-    "min": guards.keep_nan,
+    "max": workarounds.keep_nan,
+    "max_pool": workarounds.max_pool,
+    "min": workarounds.keep_nan,
     "pad_edges": _pad_edges,
     "pow": _pow,
     "sin": _sin,
@@ -126,7 +126,7 @@ LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
     TARGET,
-    stepping("work around TensorFlow.js", WORKAROUNDS),
+    pass_by_op("work around TensorFlow.js", WORKAROUNDS),
     (_NEVER_EMPTY,),
     closed=True,
     loses_nan=LOSES_NAN,

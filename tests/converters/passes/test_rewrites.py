@@ -9,9 +9,9 @@ from jax import lax
 from jaxcross.converters.ir.graph import readers
 from jaxcross.converters.passes import (
     activations,
-    extremes,
     linear,
-    missing,
+    mask_fills,
+    nan_guards,
     sums,
     tails,
     views,
@@ -43,7 +43,7 @@ def lowest_constant(block):
 
 def test_a_mask_before_a_softmax_is_raised_into_the_range_of_float16():
     fn = lambda x: jax.nn.softmax(jnp.where(np.tri(4, dtype=bool), x, -1e30))  # noqa: E731
-    fill = lowest_constant(after([extremes.HALF_MASKS], fn, X))
+    fill = lowest_constant(after([mask_fills.HALF_MASKS], fn, X))
     assert np.finfo(np.float16).min < 2 * fill < -1e4
 
 
@@ -57,7 +57,7 @@ def test_a_mask_before_a_softmax_is_raised_into_the_range_of_float16():
     ids=["no softmax", "bounded first", "fits already"],
 )
 def test_other_fill_values_are_left(fn, fill):
-    assert lowest_constant(after([extremes.HALF_MASKS], fn, X)) == np.float32(fill)
+    assert lowest_constant(after([mask_fills.HALF_MASKS], fn, X)) == np.float32(fill)
 
 
 @pytest.mark.parametrize(("is_exposed", "op"), [(True, "erfc"), (False, "gelu")])
@@ -89,7 +89,7 @@ def test_only_a_long_sum_is_added_in_stages(fn, op, length, stages):
     ids=["in the example", "tested for", "not expected"],
 )
 def test_a_relu_is_guarded_only_where_nan_is_expected(last, example, is_guarded):
-    guard = missing.keeping_nan(missing.LosesNan(["relu"]), lambda block: [example])
+    guard = nan_guards.keeping_nan(nan_guards.LosesNan(["relu"]), lambda block: [example])
     block = after([activations.RELU, guard], lambda x: last(jax.nn.relu(x)), example)
     (relu,) = (node for node in block.nodes if node.op.name == "relu")
     assert relu.op.params.get("keeps_nan", False) == is_guarded

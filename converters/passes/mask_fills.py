@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value
 from jaxcross.converters.ir.ops.layers import LINEAR
-from jaxcross.converters.passes import guards
+from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, rewrite_nodes
 
 # Divided by this, every finite float32 is within 2**13, and no number beyond that underflows.
@@ -60,7 +60,7 @@ def past(limit: float) -> Step:
 
     def step(g: Rewriter, node: Node) -> Value | None:
         op, (x,) = node.op, node.args
-        if op.dtype != FLOAT32 or (op.name != "reduce_min" and guards.is_rectified(x)):
+        if op.dtype != FLOAT32 or (op.name != "reduce_min" and workarounds.is_rectified(x)):
             return None
         pad = x.made_by("pad_edges") if op.name == "max_pool" else None
         elements = pad.args[0] if pad else x  # A window's padding is no mask.

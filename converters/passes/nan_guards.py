@@ -28,7 +28,7 @@ from jaxcross.converters.ir.graph import (
 )
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.ir.ops.layers import LINEAR
-from jaxcross.converters.passes import guards
+from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, rewrite_nodes
 
 # Returns the model's example inputs, converted for the graph's parameters, or () if it has none.
@@ -96,7 +96,7 @@ def _is_finiteness_test(node: Node) -> bool:
     if node.source.primitive != "is_finite" or (x.node and x.node.source is node.source):
         return False
     # `logsumexp` tests its largest term, and still gives NaN for NaN.
-    source = guards.maker(x)
+    source = workarounds.maker(x)
     return not (source and source.source.primitive in ("reduce_max", "max"))
 
 
@@ -127,7 +127,7 @@ def _guarded(g: Rewriter, node: Node) -> Value:
         rows, last = Type((*x.shape[:-1], 1), BOOL), (len(x.shape) - 1,)
         numbers = g.call("reduce_and", rows, g.each("eq", x, x), axes=last)
         return g.each("choose", y, math.nan, numbers)
-    return guards.keep_nan(g, y.node)
+    return workarounds.keep_nan(g, y.node)
 
 
 def keeping_nan(loses: LosesNan, example: Example) -> Pass:
