@@ -61,7 +61,7 @@ def main(arguments: Arguments) -> ExitCode:
             if explains:
                 from jaxcross.harness.explain.terminal import print_findings
 
-                print_findings(results, arguments.flags.output_dir, sys.stdout)
+                print_findings(results, outputs.output_dir, sys.stdout)
     if interrupted:
         return ExitCode.INTERRUPTED
     stopped = config.fail_fast and run.ledger.failed

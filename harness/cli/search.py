@@ -63,4 +63,4 @@ def main(arguments: Arguments) -> ExitCode:
     if written:
         option = shlex.quote(f"--converter_option={cell.converter}.recipe={path}")
         print(words.printable(f"Wrote {path}. Replay it with {option}"))
-    return code if written else ExitCode.GATE_FAILED
+    return publish.exit_code(arguments, code if written else ExitCode.GATE_FAILED)

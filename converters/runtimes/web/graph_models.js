@@ -67,7 +67,8 @@ export function graphModels(tf, loadGraphModel) {
       }
     }
 
-    return { execute, run, dispose: () => graphs.forEach(({ model }) => model.dispose()) };
+    const graphModel = (entry) => graphs.get(entry).model;
+    return { execute, run, graphModel, dispose: () => graphs.forEach(({ model }) => model.dispose()) };
   }
 
   return { start, open, toTensor, fromTensor };

@@ -70,6 +70,16 @@ def test_a_typed_key_goes_in_as_its_bits(tmp_path):
     }
 
 
+def test_symbolic_shapes_stand_for_specs_and_bring_their_constraints(tmp_path):
+    def pairs(batch, scale):
+        return batch["x"].reshape(-1, 2, 3)[2] * scale
+
+    shape = jax.export.symbolic_shape("2*b, 3", constraints=["b >= 3"])
+    own = to_tfjs(pairs, [{"x": jax.ShapeDtypeStruct(shape, np.float32)}, 1.0], tmp_path / "own")
+    inputs, specs = [{"x": floats(6, 3)}, 1.0], ["(2*b, _)", None]
+    assert own.read_text() == to_tfjs(pairs, inputs, tmp_path / "m", specs, ["b >= 3"]).read_text()
+
+
 def test_replaces_only_its_own_folder_and_only_on_success(tmp_path):
     x = floats(2)
     first = to_tfjs(jnp.sin, [x], tmp_path / "model").read_text()

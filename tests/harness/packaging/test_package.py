@@ -249,7 +249,7 @@ def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, 
         code = f"""
 import * as tf from "@tensorflow/tfjs-core";
 import {{ load, predict }} from "./index.js";
-await load();
+if ((await load()).inputs[0].name !== "x") throw new Error("load gives no GraphModel");
 for (const shape of {list(outcomes.values())})
   console.log(await predict(tf.ones(shape)).then(() => "ran", (error) => error.message));
 """
