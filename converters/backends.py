@@ -40,7 +40,7 @@ class NoSuchReleaseError(UnavailableError):
 
 
 class LostFeatureError(UnavailableError):
-    """This JAX lacks a private name that one feature of jaxcross needs."""
+    """The installed JAX lacks a private name that one feature of jaxcross needs."""
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def _names(cell: CellResult) -> Iterator[str | None]:
 
 
 def _repro_files(script: str) -> str:
-    """A reproducer's data lies beside it, in a folder of their own."""
+    """The folder that holds a reproducer and its data, or the script if it has no folder."""
     path = PurePosixPath(script)
     return str(path.parent) if len(path.parts) > 2 else script
 

@@ -532,8 +532,8 @@ class ConverterInfo:
         code_digest: A digest of a plugin's source files, apart from harness files.
         format: The format that the column writes, such as `onnx`. Empty for a plugin, whose
             parts the reports take from its name.
-        precision: As in the column's name, such as `int8`. Empty for the model's own.
-        runtime: As in the column's name, such as `webgpu`. Empty for the format's usual one.
+        precision: The column's precision, such as `int8`. Empty for the model's own.
+        runtime: The column's runtime, such as `webgpu`. Empty for the format's usual one.
         format_title: The format in words, such as `ONNX`.
         runtime_title: The runtime in words, such as `ONNX Runtime 1.17.3`.
         route: The other project's converter that writes the file. Empty for jaxcross's own.

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import re
 from pathlib import Path
 
 from jaxcross.reports import files, spreadsheet, store
 from jaxcross.reports.errors import ReportError
-from jaxcross.reports.results import Gate, Results
-from jaxcross.reports.store import HTML_FILE as HTML_FILE
-from jaxcross.reports.store import REPORT_FILE as REPORT_FILE
+from jaxcross.reports.results import Results
+from jaxcross.reports.store import HTML_FILE, REPORT_FILE
 
 BADGE_FILE = "badge.svg"
 PLOTS_FOLDER = "plots"
@@ -24,20 +22,16 @@ def write_report(
     *,
     markdown: bool = True,
     template: str | None = None,
-    gate: Gate | None = None,
 ) -> None:
     """Writes results.json and results.csv, and with `markdown` the report, its HTML and pictures.
 
     Args:
         template: The text of the user's own template for the report.
-        gate: The comparison with a baseline, to be stored in the results.
 
     Raises:
         ReportError: The folder cannot be written, and is as it was.
         TemplateError: The template fails, and the folder has the built-in report instead.
     """
-    if gate is not None:
-        results = dataclasses.replace(results, gate=gate)
     texts = {
         store.RESULTS_FILE: store.dumps(results),
         spreadsheet.CSV_FILE: spreadsheet.to_csv(results),

@@ -18,7 +18,7 @@ def load(folder: Path, settings: Settings) -> FileSession:
 
 
 class IreeSession(FileSession):
-    """The module's `main` is the one entry point."""
+    """Runs the module's `main`, which is its one entry point."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         from iree import runtime

@@ -20,7 +20,7 @@ def load(folder: Path, settings: Settings) -> FileSession:
 
 
 class GpuDelegateSession(FileSession):
-    """The delegate has no dynamic sizes, so each tensor keeps one buffer."""
+    """Keeps one buffer for each tensor, since the delegate has no dynamic sizes."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         from ai_edge_litert import compiled_model as api

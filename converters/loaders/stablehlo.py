@@ -18,7 +18,7 @@ def load(folder: Path, settings: Settings) -> FileSession:
 
 
 class StableHloSession(FileSession):
-    """The exported function is the one entry point."""
+    """Runs the exported function, which is the one entry point."""
 
     def __init__(self, folder: Path) -> None:
         import jax

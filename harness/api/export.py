@@ -81,7 +81,8 @@ def export(
         polymorphic_shapes: A `jax.export` shape spec or None for each argument, or a pytree.
         polymorphic_constraints: Constraints on the symbolic dimensions, such as "b >= 2".
         format: `onnx`, `litert`, `tfjs` or `tensorflow`. Without it, the suffix decides.
-        precision: As after the `+` in a column's name. `runtime` is as after the `@`.
+        precision: `fp16`, `int8` or `int4`. Without it, the model's own.
+        runtime: Where the file will run, such as `webgpu`: what follows `@` in a column's name.
         check: If false, the model is converted in this process and the file is not run.
         fail_on_caveat: Whether a caveat is an error. Otherwise it is a warning.
         input_names: A name for each input array, in the place of the model's own.

@@ -92,7 +92,7 @@ def seed_globals() -> None:
 
 
 def _refuse_former_names() -> None:
-    """Stored results would read a plugin with such a name as the built-in column."""
+    """Refuses a plugin with a column's former name: stored results would confuse the two."""
     for name in converter_names():
         if name in FORMER_NAMES:
             raise UsageError(
@@ -102,7 +102,7 @@ def _refuse_former_names() -> None:
 
 
 def _load_plugin(entry_point: metadata.EntryPoint) -> None:
-    """An entry point names a module that registers, or a class to register under its name."""
+    """Imports an entry point's module, or registers its class under the entry point's name."""
     plugin = entry_point.load()
     is_converter = inspect.isclass(plugin) and issubclass(plugin, Converter)
     if is_converter and plugin not in map(converter_class, converter_names()):

@@ -24,7 +24,8 @@ class LocalSources:
     Attributes:
         root: The folder that the harness file's imports start from.
         entry: The harness file's key in `files`.
-        files: Contents by relative path, laid out so that they import as they do here.
+        files: Contents by relative path, the harness file's first, laid out so that they import as
+            they do here.
         libraries: The top-level modules that the files import from installed libraries.
     """
 
@@ -32,11 +33,6 @@ class LocalSources:
     entry: str
     files: dict[str, bytes]
     libraries: frozenset[str]
-
-
-def local_sources(harness_file: Path) -> dict[str, bytes]:
-    """Returns the harness file, first, and the local modules that it imports, by relative path."""
-    return find_sources(harness_file).files
 
 
 def find_sources(harness_file: Path) -> LocalSources:

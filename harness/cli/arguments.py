@@ -79,7 +79,7 @@ def parse(
 
 
 def _refuse_joined_flags(words: Sequence[str], values: flags.FlagValues) -> None:
-    """Quotes around several flags would make the later ones part of the first one's value."""
+    """Refuses several flags in one pair of quotes, which would read as one flag's value."""
     for word in words:
         for name in re.findall(r"\s--(\w+)(?=$|[\s=])", word):
             if name in values or name.removeprefix("no") in values:

@@ -21,7 +21,7 @@ from jaxcross.reports.upgrade import aligned
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """Where to write, and whether to gate."""
+    """Defines the flags for the Markdown diff and for the gates."""
     flags.DEFINE_string(
         "markdown", None, "FILE: Write the diff as a pull-request comment. `-` prints it.", values
     )

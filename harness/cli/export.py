@@ -18,7 +18,7 @@ from jaxcross.reports import words
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to convert, and to what."""
+    """Defines the flags that choose the row, the column and the path."""
     from jaxcross.converters.columns.names import FORMATS
 
     for name, text in (
@@ -51,11 +51,7 @@ def main(arguments: Arguments) -> ExitCode:
         config, converters=(plan.column.name,), keep_artifacts=True, compare=given.check
     )
     with show_progress() as progress, open_run(config, progress) as run:
-        if len(rows := [row.name for row in run.plan.rows]) != 1:
-            raise UsageError(
-                f"export writes one row, and {len(rows)} are selected: {words.some(rows)}. "
-                "Choose one with --examples."
-            )
+        run.plan.require_one_row("export")
         run.execute()
         progress.end()
         (cell,) = run.results().cells

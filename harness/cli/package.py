@@ -33,7 +33,7 @@ _PORTABLE_FLAGS = (
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to check, and what to write."""
+    """Defines the flags of a check, and those of the packages."""
     run_flags.define_checking(values)
     flags.DEFINE_string(
         "output_dir", "jaxcross-packages", "FOLDER: Gets a folder for each package.", values
@@ -90,7 +90,7 @@ def _output_dir(text: str) -> Path:
 
 
 def _source_spec(arguments: Arguments, config: Config) -> SourceSpec | None:
-    """The source package as far as the flags settle it, checked before any cell runs."""
+    """Reads the flags of the source package, and refuses bad ones before any cell runs."""
     from jaxcross.harness.packaging.source_package import SourceSpec, collect
 
     given = arguments.flags

@@ -170,8 +170,8 @@ def _passes_flags(results: Results, outputs: Outputs, whole: bool) -> bool:
 def _print_outcome(results: Results, outputs: Outputs, baseline_remark: str) -> None:
     terminal.print_summary(results, sys.stdout)
     if outputs.markdown:
-        print(f"To filter, sort and plot: {storage.join(outputs.output_dir, write.HTML_FILE)}")
-    shown = write.REPORT_FILE if outputs.markdown else store.RESULTS_FILE
+        print(f"To filter, sort and plot: {storage.join(outputs.output_dir, store.HTML_FILE)}")
+    shown = store.REPORT_FILE if outputs.markdown else store.RESULTS_FILE
     print(f"Wrote {storage.join(outputs.output_dir, shown)}")
     if baseline_remark:
         print(words.printable(baseline_remark))

@@ -25,7 +25,7 @@ from jaxcross.reports.upgrade import aligned
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to write, and what becomes of the parts."""
+    """Defines the flags of the outputs and the gates, and `--remove_parts`."""
     publish.define_flags(values)
     flags.DEFINE_bool(
         "remove_parts", False, "Remove the parts once their merge is written.", values

@@ -18,7 +18,7 @@ from jaxcross.harness.errors import ExitCode, UsageError
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to check, what to write, and how to run."""
+    """Defines the flags of the check, of its outputs and of `--explain`."""
     run_flags.define_checking(values)
     publish.define_flags(values)
     run_flags.define_run(values)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from jaxcross.converters.cache_folder import default_cache_dir
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.cli.arguments import Arguments, program, size_in_bytes
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.config import Config, Setting, default_cache_dir
+from jaxcross.harness.matrix.config import Config, Setting
 
 if TYPE_CHECKING:
     from jaxcross.reports.ci.executor import ExecutorInput
@@ -27,7 +28,7 @@ _DECISIVE = (
 
 
 def define_sources(values: flags.FlagValues) -> None:
-    """`--harness_file`."""
+    """Defines `--harness_file`."""
     flags.DEFINE_multi_string(
         "harness_file",
         [],
@@ -38,7 +39,7 @@ def define_sources(values: flags.FlagValues) -> None:
 
 
 def define_selection(values: flags.FlagValues) -> None:
-    """The flags that choose rows and columns."""
+    """Defines the flags that choose rows and columns."""
     flags.DEFINE_multi_string("examples", None, "A,B: The rows, by name or glob.", values)
     flags.DEFINE_string("example_prefix", "", "PREFIX: Only rows that start with it.", values)
     flags.DEFINE_multi_string(
@@ -51,7 +52,7 @@ def define_selection(values: flags.FlagValues) -> None:
 
 
 def define_checking(values: flags.FlagValues) -> None:
-    """The flags of every command that checks cells."""
+    """Defines the flags of every command that checks cells."""
     define_selection(values)
     flags.DEFINE_multi_string(
         "converter_option", [], "NAME.KEY=VALUE: Sets a converter's option. Repeatable.", values
@@ -90,7 +91,7 @@ def define_checking(values: flags.FlagValues) -> None:
 
 
 def define_run(values: flags.FlagValues) -> None:
-    """The further flags of a whole run."""
+    """Defines the flags that only `run` and `explain` have."""
     for name, default, text in (
         ("fail_fast", False, "Stop at the first failing cell, and exit 1."),
         ("keep_artifacts", False, "Keep the converted files, under artifacts/ in the output."),
@@ -108,13 +109,8 @@ def define_run(values: flags.FlagValues) -> None:
 
 
 def sources_of(arguments: Arguments) -> Sources:
-    """What `--harness_file` names."""
+    """Returns the harness files that `--harness_file` names."""
     return Sources(tuple(dict.fromkeys(map(HarnessFile.parse, arguments.flags.harness_file))))
-
-
-def names_of(value: list[str] | None) -> tuple[str, ...] | None:
-    """The value of `--examples` or `--converters`."""
-    return None if value is None else tuple(value)
 
 
 def checking_config(arguments: Arguments) -> Config:
@@ -126,9 +122,9 @@ def checking_config(arguments: Arguments) -> Config:
     limit = given.memory_limit
     return Config(
         sources=sources_of(arguments),
-        examples=names_of(given.examples),
+        examples=given.examples,
         example_prefix=given.example_prefix,
-        converters=names_of(getattr(given, "converters", None)),
+        converters=getattr(given, "converters", None),
         converter_options=tuple(map(_setting, given.converter_option)),
         checkpoint=_checkpoint(arguments),
         checkpoint_step=given.checkpoint_step.strip().lower(),

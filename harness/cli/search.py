@@ -20,7 +20,7 @@ from jaxcross.reports import words
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """What to search for, and where the report goes."""
+    """Defines the search's limits, and the flags of a check and its outputs."""
     for name, default, text in (
         ("max_drop", None, "NUMBER: In the place of the metric's own."),
         ("time_limit", searching.DEFAULT_SECONDS, "SECONDS: No recipe is begun after that."),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxcross.converters.cache_folder import default_cache_dir as default_cache_dir
 from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tasks.specs import SearchSpec
@@ -50,9 +50,9 @@ class Config:
     """
 
     sources: Sources = field(default_factory=Sources)
-    examples: tuple[str, ...] | None = None
+    examples: Sequence[str] | None = None
     example_prefix: str = ""
-    converters: tuple[str, ...] | None = None
+    converters: Sequence[str] | None = None
     converter_options: tuple[Setting, ...] = ()
     checkpoint: str | None = None
     checkpoint_step: str = "latest"

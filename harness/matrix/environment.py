@@ -1,4 +1,4 @@
-"""The machine and the libraries that a run stands on."""
+"""Describing the machine and the library versions of a run."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ def unprobed_caveat(failure: Failure) -> Caveat:
 
 
 def without_review(result: CellResult, failure: Failure) -> CellResult:
-    """A mismatch or a caveat whose review did not end."""
+    """Notes on a cell that the second opinion on its mismatch or caveat did not finish."""
     note = f"No second opinion on rounding: {failure.message.splitlines()[0]}"
     note += " Raise --timeout." if isinstance(failure, TimedOut) else ""
     caveats = (*result.caveats, Caveat(CaveatKind.UNCHECKED, note))
@@ -93,7 +93,7 @@ def without_review(result: CellResult, failure: Failure) -> CellResult:
 
 
 def with_machine_fault(result: CellResult, log: str, folder: Path) -> CellResult | None:
-    """The cell with the machine named, if that may be why a step of it failed.
+    """Adds a note to a cell that may have failed for lack of disk or memory. Else returns None.
 
     A library may hide the cause, and say only that a file is damaged. So its log counts too, and
     so does a disk that is full now.

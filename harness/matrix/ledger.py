@@ -14,7 +14,7 @@ from jaxcross.reports.results import CellResult, CheckpointInfo, ExampleInfo
 
 
 class Progress:
-    """Is told how a run goes. This base class shows nothing."""
+    """Receives a run's progress. This base class shows nothing."""
 
     def say(self, text: str) -> None:
         """Shows a sentence that the user should see now."""

@@ -202,7 +202,7 @@ class LocalMatrix:
         return await outcome_of(replace(job, group=_group(row, rank), rank=rank))
 
     def _rank(self, row: RowSpec, cost: float | None = None) -> Rank:
-        """Every row is traced first, which is quick and lets the longest work start soonest."""
+        """Orders a row's jobs. Every row is traced first, so that the costliest can start soonest."""
         if self._config.fail_fast:
             return (_CONVERTING, 0, self._order[row.name])
         return (_TRACING if cost is None else _CONVERTING, -(cost or 0), self._order[row.name])
@@ -285,5 +285,5 @@ def _empty_folder(cell: CellSpec) -> None:
 
 
 def _group(row: RowSpec, rank: Rank) -> str:
-    """A worker stays with one model, but not from tracing into converting."""
+    """Names the jobs that a worker stays with: those of one model in one phase."""
     return f"{row.model.folder}:{rank[0]}"

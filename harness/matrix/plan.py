@@ -17,6 +17,7 @@ from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.specs import ColumnSpec, ModelSpec, RowSpec
 from jaxcross.harness.workers.protocol import Task
 from jaxcross.harness.workers.queue import SHARED_LANE
+from jaxcross.reports import words
 from jaxcross.reports.former_names import current_name
 
 
@@ -63,6 +64,14 @@ class Plan:
     columns: Sequence[PlannedColumn]
     all_rows: Sequence[str]
     left_out: Mapping[str, str]
+
+    def require_one_row(self, command: str) -> None:
+        """Raises a UsageError unless exactly one row is selected."""
+        if len(rows := [row.name for row in self.rows]) != 1:
+            raise UsageError(
+                f"{command} takes one row, and {len(rows)} are selected: {words.some(rows)}. "
+                "Choose one with --examples."
+            )
 
 
 def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:

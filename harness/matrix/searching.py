@@ -10,7 +10,7 @@ from jaxcross.converters.columns.names import listed_columns
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.matrix.plan import Plan
 from jaxcross.harness.tasks.specs import SearchSpec
-from jaxcross.reports import files, words
+from jaxcross.reports import files
 from jaxcross.reports.results import CellResult, Status
 
 DEFAULT_SECONDS = 180.0
@@ -38,11 +38,7 @@ def recipe_path(location: str | os.PathLike[str]) -> Path:
 
 def check_plan(plan: Plan) -> None:
     """Raises a UsageError unless the plan has one cell, and its column takes a recipe."""
-    if len(rows := [row.name for row in plan.rows]) != 1:
-        raise UsageError(
-            f"A search is for one row, and {len(rows)} are selected: {words.some(rows)}. "
-            "Choose one with --examples."
-        )
+    plan.require_one_row("A search")
     entries = [column.entry for column in plan.columns]
     if len(entries) != 1 or not ((column := entries[0].column) and column.precision):
         able = [column.name for column in listed_columns() if column.precision]

@@ -20,7 +20,7 @@ _REQUIREMENTS = "requirements.txt"
 def with_loader(
     spec: PackageSpec, loader: PythonLoader, variables: Mapping[str, object]
 ) -> dict[str, bytes]:
-    """A package with the very files that opened the artifact in the check."""
+    """Returns the files of a package around the loader that opened the artifact in the check."""
     shipped = [Path(str(m.__file__)) for m in (loader.module, loaders, dtypes, layout, session)]
     checked = {name: version.partition("+")[0] for name, version in spec.versions.items()}
     requirements = [

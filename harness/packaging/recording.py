@@ -22,7 +22,7 @@ _MOST_RTOL = 0.02
 
 
 def leeway(spec: PackageSpec) -> float:
-    """What the tolerances are multiplied by.
+    """The factor by which a package's test widens the tolerances.
 
     A cell that was cleared as rounding lies outside the default tolerance, and a
     package has no JAX to ask. Its replay is allowed twice the error that was measured.
@@ -85,7 +85,7 @@ def _criterion(spec: PackageSpec, call: Expectation, output: int) -> dict[str, A
 def _noise_limits(
     spec: PackageSpec, call: Expectation, output: int, floor: float
 ) -> dict[str, Any]:
-    """As in a lossy verdict, the signal is that of all trials, and masks are measured apart."""
+    """The noise that an output may have, against its signal in all trials. Masks count apart."""
     alike = (each for each in spec.trials if each.entry == call.entry)
     everywhere = np.concatenate([_finite(each.outputs[output]) for each in alike])
     if spec.accuracy.snr_db is not None and spec.accuracy.snr_db < floor:

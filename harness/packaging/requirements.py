@@ -126,7 +126,7 @@ def own_wheel() -> tuple[str, bytes]:
 
 
 def _is_met(needed: Requirement) -> bool:
-    """A URL counts as unmet: to pip, a branch conflicts with the commit that we pin."""
+    """Whether a requirement is met. A URL never is: pip finds it at odds with a pinned commit."""
     installed = version_of(needed.name)
     return bool(
         installed and not needed.url and needed.specifier.contains(installed, prereleases=True)
@@ -134,7 +134,7 @@ def _is_met(needed: Requirement) -> bool:
 
 
 def _line(name: str, version: str) -> str:
-    """A requirement. One from a folder or a URL names that, as an index may have a namesake."""
+    """The line that pins a library: to its version, or to the folder or URL it came from."""
     installed = metadata.distribution(name)
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if "url" not in origin:
@@ -149,7 +149,7 @@ def _line(name: str, version: str) -> str:
 
 
 def _suits_this_python(installed: metadata.Distribution) -> bool:
-    """uv ignores an upper bound on Python, so it installs releases that pip then refuses."""
+    """Whether pip would install the release on this Python. uv ignores an upper bound."""
     try:
         wanted = SpecifierSet("".join(installed.metadata.get_all("Requires-Python") or ()))
     except InvalidSpecifier:  # pip ignores it too.

@@ -54,7 +54,7 @@ class _Code(Sizes[str]):
 
 
 def size_checks(program: Program) -> list[SizeCheck]:
-    """All that the program's symbolic shapes, its constraints and its windows ask."""
+    """The conditions that a program's symbolic shapes, constraints and windows put on sizes."""
     if not program.is_symbolic:
         return []
     shapes = [spec.shape for spec in program.input_specs]

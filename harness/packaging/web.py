@@ -59,7 +59,7 @@ def _model_variables(spec: PackageSpec, in_browser: bool) -> dict[str, object]:
 def _in_file(
     tensors: Sequence[Tensor], dtypes: Dtypes, grids: Sequence[tuple[int, float, int, str]]
 ) -> list[str]:
-    """The dtype that each has in the file."""
+    """The dtype that each tensor has in the file."""
     levels = {index: dtype for index, _, _, dtype in grids}
     return [levels.get(i, dtypes.carriers.get(x.dtype, x.dtype)) for i, x in enumerate(tensors)]
 

@@ -16,7 +16,7 @@ _MAX_ROWS = 200
 
 
 def job_summary(results: Results, max_bytes: int = MAX_BYTES) -> str:
-    """As much of the summary as fits. Whole parts go, the longest first, so no table is cut."""
+    """Returns the summary, less its longest parts if it does not fit. No table is cut."""
     links = Links(causes.find(results))
     changes = results.gate.changes if results.gate else ()
     more = tables.and_more(len(changes) - _MAX_ROWS)

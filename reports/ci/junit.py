@@ -101,7 +101,7 @@ def _body(cell: CellResult, caveats: Sequence[str], rerun: str) -> str:
 
 
 def _properties(suite: Element) -> Element:
-    """Jenkins' schema allows properties in a suite, and not in a case."""
+    """Returns a suite's `properties` element. Jenkins' schema allows none in a case."""
     if suite[0].tag != "properties":
         suite.insert(0, Element("properties"))
     return suite[0]

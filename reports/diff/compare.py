@@ -149,7 +149,7 @@ def _signatures(old: Results, new: Results) -> Iterator[DiffItem]:
 
 
 def _caveats(was: CellResult | None, now: CellResult) -> Iterator[DiffItem]:
-    """Caveats go by their kinds, since the figures in their messages move from run to run."""
+    """Compares caveats by kind, since the figures in their messages move from run to run."""
     place = now.example, now.converter
     for said in words.caveats_beyond(now, matrix.caveat_kinds(was) if was else ()):
         yield DiffItem(Kind.NEW_CAVEAT, *place, "", "", said)

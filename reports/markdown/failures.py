@@ -141,7 +141,7 @@ def shorten(message: str) -> str:
 
 
 def _wrapped(line: str) -> str:
-    """GitHub does not wrap a fenced block, so the end of a long line would be out of sight."""
+    """Wraps long lines, which GitHub does not do in a fenced block."""
     if len(line) <= _WIDTH:
         return line
     return textwrap.fill(

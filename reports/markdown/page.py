@@ -131,7 +131,7 @@ def _changes(results: Results, links: Links, pages: paging.Pages | None) -> str:
 
 
 def _description(docstring: str) -> str:
-    """A docstring is Markdown, but a `<name>` in it is no tag and a fence must not stay open."""
+    """Makes a docstring safe as Markdown: escapes any `<name>`, and closes an open fence."""
     text = inspect.cleandoc(docstring)
     if text.count("```") % 2:
         text += "\n```"

@@ -21,7 +21,8 @@ from jaxcross.reports.gate.update import update_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.markdown.page import parts
 from jaxcross.reports.spreadsheet import to_csv
-from jaxcross.reports.write import REPORT_FILE, write_report
+from jaxcross.reports.store import REPORT_FILE
+from jaxcross.reports.write import write_report
 from tests.reports.samples import HOSTILE, Page, cell, doubted, expect, run_of, timing
 
 pytestmark = pytest.mark.quick

@@ -21,7 +21,8 @@ from jaxcross.reports.results import (
     Results,
     SearchResult,
 )
-from jaxcross.reports.write import REPORT_FILE, check_template, write_report
+from jaxcross.reports.store import REPORT_FILE
+from jaxcross.reports.write import check_template, write_report
 from tests.reports.samples import HOSTILE, Page, cell, doubted, run_of, timing, varied
 
 

@@ -18,7 +18,7 @@ from jaxcross.converters.runtimes.web import servers
 
 
 class _WebLibrary(NamedTuple):
-    """`npm_name` is the main npm package, and `npm_prefix` starts the names of all of them."""
+    """A JavaScript runtime. `npm_name` is its main package, and `npm_prefix` starts them all."""
 
     npm_name: str
     npm_prefix: str
@@ -37,7 +37,7 @@ _LIBRARIES = {
 
 @dataclass(frozen=True)
 class InBrowser(RemoteHost):
-    """`library` names a script in `runtimes/web/`, and `backend` is wasm, webgl or webgpu."""
+    """Runs the script `library` of `runtimes/web/` on a `backend`: wasm, webgl or webgpu."""
 
     library: str
     backend: str

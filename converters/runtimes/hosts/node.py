@@ -18,7 +18,7 @@ from jaxcross.converters.runtimes.web import servers
 
 @dataclass(frozen=True)
 class InNode(RemoteHost):
-    """`Settings.backend` is wasm, cpu, or auto: wasm, and cpu for a model that wasm cannot run."""
+    """Runs on `Settings.backend`: wasm, cpu, or auto for wasm and then cpu if wasm fails."""
 
     takes_threads = False
 

@@ -1,4 +1,4 @@
-"""What the hosts share whose runtime is in another process."""
+"""The base of the hosts whose runtime is in another process."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a reproducer calls when its converter is a plugin, or one of jaxcross's own making."""
+"""The function by which a reproducer starts a plugin, or one of jaxcross's own columns."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ _load_file = functools.lru_cache(maxsize=4)(store.load)
 
 
 class OtherProgramError(Exception):
-    """This process traces the model to other operations than JAX alone does."""
+    """A converter has patched JAX in this worker, so the model traces to other operations."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -46,7 +46,7 @@ def load_graph(scope: JaxprScope) -> JaxprGraph:
 
 @functools.lru_cache(maxsize=8)
 def digest(graph: JaxprGraph) -> str:
-    """Covers a graph's primitives, their types, and how they are wired."""
+    """Digests a graph's primitives, their types, and how they are wired."""
     return digest_of(
         [(node.name, node.reads) for node in graph.nodes], [str(aval) for aval in graph.avals]
     )

@@ -12,15 +12,9 @@ from typing import Any
 
 from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.harness import storage
-from jaxcross.harness.catalog.local_sources import local_sources
+from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.matrix.cluster.node import (
-    Share,
-    ShareResults,
-    SourceTree,
-    close_pools,
-    run_share,
-)
+from jaxcross.harness.matrix.cluster.node import Share, ShareResults, close_pools, run_share
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.reports import matrix, provenance
@@ -42,9 +36,7 @@ class ClusterMatrix:
         self._run, self._config, self._plan, self._ledger = run, config, run.plan, run.ledger
         self._run_id = uuid.uuid4().hex
         self._shares: list[tuple[str, Results]] = []
-        self._sources = [
-            SourceTree(local_sources(file.path), file.function) for file in config.sources.files
-        ]
+        self._sources = {file: find_sources(file.path) for file in config.sources.files}
 
     def execute(self) -> None:
         """Checks every cell of the run on the cluster, in the place of `MatrixRun.execute`."""

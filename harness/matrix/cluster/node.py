@@ -8,9 +8,10 @@ from __future__ import annotations
 import contextlib
 import shutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from jaxcross.harness.catalog.local_sources import LocalSources
 from jaxcross.harness.catalog.sources import HarnessFile, Sources
 from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.ledger import Progress
@@ -24,25 +25,18 @@ _IDLE_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
-class SourceTree:
-    """A harness file, first, and the local modules that it imports, by relative path."""
-
-    files: Mapping[str, bytes]
-    function: str | None
-
-
-@dataclass(frozen=True)
 class Share:
     """The work of one Dask task: a model's rows with every column.
 
     Attributes:
         run_id: Shares of one run use the same warm workers.
         config: Selects just the share's cells. Its `sources` are the client's, and are not used.
+        sources: The contents of each harness file, and of the local modules that it imports.
     """
 
     run_id: str
     config: Config
-    sources: Sequence[SourceTree]
+    sources: Mapping[HarnessFile, LocalSources]
 
 
 @dataclass(frozen=True)
@@ -65,12 +59,12 @@ class _ThreadPool:
         memory_limit = config.memory_limit or machine.default_memory_limit(threads)
         self._pool = self._cleanup.enter_context(open_pool(1, memory_limit, config.threads))
         files = []
-        for index, tree in enumerate(share.sources):
+        for index, (file, tree) in enumerate(share.sources.items()):
             root = self._pool.scratch / "sources" / str(index)
             for name, content in tree.files.items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
-            files.append(HarnessFile(root / next(iter(tree.files)), tree.function))
+            files.append(replace(file, path=root / tree.entry))
         self._sources = Sources(tuple(files))
 
     def run(self, share: Share) -> ShareResults | None:

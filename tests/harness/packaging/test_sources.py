@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from jaxcross.harness.catalog.local_sources import find_sources, local_sources
+from jaxcross.harness.catalog.local_sources import find_sources
 from jaxcross.harness.catalog.sources import HarnessFile
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.packaging import requirements
@@ -49,7 +49,7 @@ def test_takes_just_what_is_imported_and_that_is_enough(tmp_path, monkeypatch):
     project(tmp_path / "other", {**elsewhere, "editable/unused.py": ""})
     monkeypatch.syspath_prepend(tmp_path / "other")
 
-    files = local_sources(harness)
+    files = find_sources(harness).files
     assert next(iter(files)) == "app/check/harness.py"
     assert sorted(files) == sorted(needed | elsewhere)
     assert find_sources(harness).libraries == {"numpy"}

@@ -9,7 +9,8 @@ from jaxcross.reports.gate.read import parse_baseline
 from jaxcross.reports.gate.verdict import judge
 from jaxcross.reports.markdown import page
 from jaxcross.reports.results import Caveat, Fallback, Placement
-from jaxcross.reports.write import REPORT_FILE, write_report
+from jaxcross.reports.store import REPORT_FILE
+from jaxcross.reports.write import write_report
 from tests.reports.samples import HOSTILE, Page, cell, doubted, expect, run_of, timing
 
 
