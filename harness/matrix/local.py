@@ -202,7 +202,7 @@ class LocalMatrix:
         return await outcome_of(replace(job, group=_group(row, rank), rank=rank))
 
     def _rank(self, row: RowSpec, cost: float | None = None) -> Rank:
-        """Orders a row's jobs. Every row is traced first, so that the costliest can start soonest."""
+        """Orders a row's jobs. All rows are traced first, so that the costliest starts soonest."""
         if self._config.fail_fast:
             return (_CONVERTING, 0, self._order[row.name])
         return (_TRACING if cost is None else _CONVERTING, -(cost or 0), self._order[row.name])

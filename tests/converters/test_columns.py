@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 import subprocess
@@ -120,13 +121,15 @@ def test_a_plugin_keeps_a_name_that_a_format_has(monkeypatch):
 
 
 def test_keras_is_imported_only_when_it_is_used():
-    pytest.importorskip("keras")
+    if not importlib.util.find_spec("keras"):
+        pytest.skip("Keras is not installed.")
     code = """if True:
-        import sys
+        import os, sys
         from jaxcross.converters.registry import new_converter
         new_converter("jax2tf_xla").start()
         assert "keras" not in sys.modules
         assert sys.modules["tensorflow"].keras.optimizers.Adam
+        os._exit(0)  # Unloading the two takes seconds.
     """
     subprocess.run([sys.executable, "-c", code], check=True)
 

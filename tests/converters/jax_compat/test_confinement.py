@@ -1,6 +1,7 @@
 """JAX's private API is used in `converters/jax_compat` and nowhere else."""
 
 import ast
+import gc
 import re
 
 import pytest
@@ -11,6 +12,7 @@ pytestmark = pytest.mark.quick
 
 FOLDERS = ("jaxcross", "harness", "converters", "reports", "benchmarks", "tools", "examples")
 PRIVATE_MODULE = re.compile(r"\b(jax(\.\w+)*[./]_(?!_)|jax\.interpreters|jax\.lib\b|jaxlib\.\w)")
+NAMING_NODES = {ast.Import, ast.ImportFrom, ast.Constant, ast.Attribute, ast.Call, ast.Subscript}
 # Private, though spelled without an underscore.
 UNDOCUMENTED = {"raw_frames"}
 NOT_OF_JAX = {
@@ -49,9 +51,8 @@ def names_in(node):
 
 
 def private_uses(source):
-    nodes = list(ast.walk(ast.parse(source)))
-    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    own |= set(re.findall(r"\bself\.(_\w+)", source))
+    nodes = (node for node in ast.walk(ast.parse(source)) if type(node) in NAMING_NODES)
+    own = set(re.findall(r"(?:self\.|def )(_\w+)", source))
     found = set()
     for dotted, attributes in map(names_in, nodes):
         found.update(filter(PRIVATE_MODULE.search, dotted))
@@ -61,7 +62,11 @@ def private_uses(source):
 
 def test_only_jax_compat_uses_private_api():
     files = {file.resolve() for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")}
-    uses = {file: found for file in files if (found := private_uses(file.read_text()))}
+    gc.disable()  # Or the trees' nodes set off collections of all that other tests have imported.
+    try:
+        uses = {file: found for file in files if (found := private_uses(file.read_text()))}
+    finally:
+        gc.enable()
     assert any(file.parent.name == "jax_compat" for file in uses)
     assert not {str(f): found for f, found in uses.items() if f.parent.name != "jax_compat"}
 

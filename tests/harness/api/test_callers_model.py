@@ -20,40 +20,16 @@ from tests.converters.programs import floats
 from tests.support import write
 
 X = floats(2, 40)
-NETWORK = """
-    import functools
-    import jax, numpy as np
-
-    params, RANGE = {"w": np.zeros((40, 40), "float32")}, None
-
-    class Settings:
-        gain = 1.0
-
-    @functools.cache
-    def bias():
-        return np.zeros(40, "float32")
-
-    def predict(x):
-        return jax.nn.relu(x @ params["w"]) * Settings.gain
-
-    def shifted(x):
-        return {"y": jax.nn.relu(x @ params["w"]) + bias(), "rows": x.shape[0] * x[0, 0]}
-
-    def sample(rng, dims):
-        return [rng.uniform(*RANGE, dims.shapes[0]).astype("float32")]
-"""
 
 
 @pytest.fixture
-def net(tmp_path, monkeypatch):
+def net():
     """A module that workers can import too, and that has changed since its import."""
-    write(tmp_path / "callers_net.py", NETWORK)
-    monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("callers_net")
+    module = importlib.import_module("tests.harness.api.callers_net")
     module.params["w"], module.Settings.gain, module.RANGE = floats(40, 40), 3.0, (2, 3)
     module.bias()[:] = floats(40)
     yield module
-    del sys.modules["callers_net"]
+    del sys.modules[module.__name__]
 
 
 def exported(model, tmp_path, **options):
@@ -81,7 +57,11 @@ def test_what_no_pickle_carries_at_symbolic_sizes(net, tmp_path):
     np.testing.assert_allclose(run(floats(5, 40)), net.shifted(floats(5, 40))["y"], atol=1e-4)
 
 
-def test_a_keras_layer_that_changed_after_it_was_built(tmp_path):
+def test_a_keras_layer_that_changed_after_it_was_built(tmp_path, monkeypatch):
+    # Keras imports TensorFlow to unpickle a model, if it can. The export must not need it.
+    monkeypatch.syspath_prepend(
+        write(tmp_path / "blocked/tensorflow.py", "raise ImportError").parent
+    )
     model = keras.Sequential([keras.Input((40,)), keras.layers.Dense(3), keras.layers.ReLU()])
     model.layers[-1].negative_slope = 0.25
     run = exported(jaxcross.ModelHarness.from_keras(model, [X]), tmp_path)

@@ -10,7 +10,7 @@ from jaxcross.harness.api.checked import Checked
 from tests.reports.samples import doubted, run_of
 from tests.support import write
 
-HARNESS = jaxcross.ModelHarness(lambda w, x: jnp.tanh(x @ w), np.eye(3), [np.ones((2, 3))])
+HARNESS = jaxcross.ModelHarness(lambda _, x: jnp.tanh(x), None, [np.ones((2, 3))])
 
 SCRIPT = """
 import equinox as eqx, flax, flax.linen as nn, jax, numpy as np
@@ -76,6 +76,7 @@ def test_results_are_isolated_and_show_as_a_table(tmp_path):
         ["stablehlo", Aborts],
         name="<b>",
         polymorphic_shapes=[["(b, _)"]],
+        jobs=1,
         output_dir=tmp_path,
     )
     frame = results.to_dataframe()

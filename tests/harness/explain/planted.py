@@ -1,6 +1,7 @@
 """A harness file: small models, and a converter with a fault planted in each of a few primitives.
 
-The converter interprets a jaxpr, as many real ones do, and exports the result with `jax.export`.
+The converter interprets a jaxpr, as many real ones do. It runs the result op by op, which spares
+each piece a compilation. Only a program with symbolic sizes goes through `jax.export`.
 Tests find the lines at fault by the comments at their ends.
 """
 
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 import jaxcross
 from jaxcross.converters.columns.third_party.stablehlo import StableHlo
@@ -90,6 +92,8 @@ def interpret_scan(params, operands, around, fault):
 
 @jaxcross.converter("planted")
 class Planted(StableHlo):
+    run = None
+
     def convert(self, program, artifact_dir):
         if any(spec.dtype == np.int8 for spec in program.input_specs):
             raise TypeError("No inputs of eight bits")
@@ -99,7 +103,15 @@ class Planted(StableHlo):
             return interpret(traced, [])
 
         faulty = jaxcross.Program(program.name, apply, program.weights, program.input_specs)
-        super().convert(faulty, artifact_dir)
+        if faulty.is_symbolic:
+            super().convert(faulty, artifact_dir)
+        else:
+            self.run = jaxpr_as_fun(jax.make_jaxpr(faulty.fn)(*faulty.input_specs))
+
+    def load(self, artifact_dir):
+        if self.run is None:
+            return super().load(artifact_dir)
+        return lambda inputs: [np.asarray(y) for y in self.run(*inputs)]
 
     def trace(self, program, weights, inputs):
         """Patches functions while it traces, so that a replay of the jaxpr escapes the faults."""
@@ -143,9 +155,12 @@ class Coarse(StableHlo):
         )
 
 
-def example(name, inputs=(X,), **options):
+def example(name, inputs=(X,), rtol=1e-4, **options):
+    """An `rtol` spares each piece the second opinion, which `wrong` and `builds_up` do get."""
+
     def register(apply):
-        jaxcross.example(name, **options)(lambda: jaxcross.ModelHarness(apply, W, list(inputs)))
+        build = functools.partial(jaxcross.ModelHarness, apply, W, list(inputs), rtol=rtol)
+        jaxcross.example(name, **options)(build)
 
     return register
 
@@ -273,7 +288,7 @@ def real_weights():
     def apply(w, x):
         return lax.pow(x + 1, w)  # real weights
 
-    return jaxcross.ModelHarness(apply, np.where(X > 0.5, np.float32(1.25), X), [X])
+    return jaxcross.ModelHarness(apply, np.where(X > 0.5, np.float32(1.25), X), [X], rtol=1e-4)
 
 
 @example("signature", inputs=[np.ones((2, 4), np.int8)])
@@ -302,7 +317,7 @@ def _(w, x):
     return Layers.doubled(y)  # patch raises
 
 
-@example("lossy")
+@example("lossy", rtol=None)
 def _(w, x):
     y = jnp.exp(x @ w)
     return lax.sin(y) * 2  # lossy

@@ -4,17 +4,17 @@ import pytest
 
 from jaxcross.harness.matrix.cache import Cache, CacheEntry
 from jaxcross.reports.results import CellResult, Status
-from tests.harness.planted import HEADER
+from tests.harness.matrix.direct import HEADER
 from tests.support import jaxcross, write
 
 MODELS = """
 import factors
 add("edited", lambda w, x: x @ w * factors.FACTOR)
-add("untouched")
+add("untouched", lambda w, x: -x)
 """
 PLUGIN = """
 @jaxcross.converter("plugin")
-class Plugin(Exported):
+class Plugin(Direct):
     def alter(self, outputs, inputs):
         import offsets
         return [y + np.float32(offsets.OFFSET) for y in outputs]
@@ -32,8 +32,8 @@ def edit(path, text):
 
 
 def test_only_what_has_changed_runs_again(tmp_path):
-    def rerun(*flags):
-        done = jaxcross(*FLAGS, "--converters=stablehlo,plugin", *flags, cwd=tmp_path)
+    def rerun(*flags, columns="stablehlo,plugin"):
+        done = jaxcross(*FLAGS, f"--converters={columns}", *flags, cwd=tmp_path)
         return {place: c["status"] for place, c in done.cells.items() if not c.get("cached")}
 
     write(tmp_path / "models.py", HEADER, MODELS, PLUGIN)
@@ -41,11 +41,11 @@ def test_only_what_has_changed_runs_again(tmp_path):
     offsets = write(tmp_path / "offsets.py", "OFFSET = 0")
     assert len(rerun()) == 4
     assert rerun() == {}
-    edit(offsets, "OFFSET = 1")
-    assert rerun() == {("edited", "plugin"): "mismatch", ("untouched", "plugin"): "mismatch"}
+    edit(offsets, "OFFSET = x")
+    assert rerun() == {("edited", "plugin"): "run_error", ("untouched", "plugin"): "run_error"}
     edit(factors, "FACTOR = 3")
-    assert [row for row, column in rerun() if column == "stablehlo"] == ["edited"]
-    assert ("untouched", "stablehlo") in rerun("--examples=untouched", "--seed=1")
+    assert rerun(columns="stablehlo") == {("edited", "stablehlo"): "pass"}
+    assert rerun("--examples=untouched", "--seed=1", columns="stablehlo")
 
 
 def test_a_mended_import_is_not_answered_from_the_cache(tmp_path):
@@ -62,7 +62,7 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
     import errno
 
     @jaxcross.converter("plugin")
-    class Plugin(Exported):
+    class Plugin(Direct):
         def convert(self, program, artifact_dir):
             if program.name == "hidden" and os.getenv("STARVED"):
                 print("libconvert: std::bad_alloc")
@@ -79,7 +79,8 @@ def test_a_failure_that_came_from_the_machine_is_named_and_not_kept(tmp_path):
             return outputs
     """
     starved = ["EMFILE", "ENOMEM", "EDQUOT", "hidden", "probed"]
-    write(tmp_path / "models.py", HEADER, plugin, *(f"add({n!r})" for n in [*starved, "refused"]))
+    rows = (f"add({name!r}, lambda w, x: -x)" for name in [*starved, "refused"])
+    write(tmp_path / "models.py", HEADER, plugin, *rows)
     flags = [*FLAGS, "--converters=plugin"]
     first = jaxcross(*flags, cwd=tmp_path, env={"STARVED": "1"}).cells
     again = jaxcross(*flags, cwd=tmp_path).cells

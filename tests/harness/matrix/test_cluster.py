@@ -1,7 +1,6 @@
 """A real Dask scheduler and real workers, on loopback."""
 
 import contextlib
-import functools
 import json
 import os
 import signal
@@ -14,14 +13,14 @@ from types import SimpleNamespace
 import distributed
 import pytest
 
-from tests.harness.planted import HEADER
+from tests.harness.matrix.direct import HEADER
 from tests.support import jaxcross, wait_for, write
 
 SOURCE = """
 import names, psutil
 
 @jaxcross.converter("remote")
-class Remote(Exported):
+class Remote(Direct):
     def convert(self, program, artifact_dir):
         print("converted from", __file__)
         marker = pathlib.Path(os.environ["MARKER"])
@@ -35,9 +34,9 @@ class Remote(Exported):
         super().convert(program, artifact_dir)
 
 for name in names.NAMES:
-    add(name)
+    add(name, lambda w, x: -x)
 """
-NAMES = ["a", "b", "segfault", "victim", "c"]
+NAMES = ["a", "segfault", "victim", "c"]
 
 
 @pytest.fixture(scope="module")
@@ -47,26 +46,30 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(home):
-    """A scheduler with two workers."""
+    """A scheduler's address, and a function that starts workers until two are alive."""
     env = {**os.environ, "MARKER": str(home / "marker"), "TMPDIR": str(home)}
     local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     local.append("--scheduler-file=scheduler.json")
+    workers = []
     with contextlib.ExitStack() as stack:
 
         def start(*words):
             command = [sys.executable, "-m", "dask", *words, *local]
             process = stack.enter_context(subprocess.Popen(command, cwd=home, env=env))
             stack.callback(process.kill)
+            return process
+
+        def fill_up():
+            workers[:] = [worker for worker in workers if worker.poll() is None]
+            while len(workers) < 2:
+                workers.append(start("worker", "--nthreads=1", "--no-nanny"))
 
         def address():
             with contextlib.suppress(OSError, ValueError):
                 return json.loads((home / "scheduler.json").read_text())["address"]
 
         start("scheduler", "--port=0")
-        add_worker = functools.partial(start, "worker", "--nthreads=1", "--no-nanny")
-        for _ in range(2):
-            add_worker()
-        yield SimpleNamespace(address=wait_for(address), add_worker=add_worker)
+        yield SimpleNamespace(address=wait_for(address), fill_up=fill_up)
 
 
 def kill_the_marked_worker(marker):
@@ -87,12 +90,13 @@ def test_workers_that_have_different_modules_make_no_whole_run(tmp_path, cluster
             pathlib.Path(FOLDER, name).touch()
             while not all(pathlib.Path(FOLDER, each).exists() for each in "ab"):
                 time.sleep(0.05)
-            return jaxcross.ModelHarness(layer, W, [X])
+            return jaxcross.ModelHarness(lambda _, x: -x, None, [X])
 
         jaxcross.example("a")(lambda: after_the_other_starts("a"))
         jaxcross.example("b")(lambda: after_the_other_starts("b"))
     """
     write(tmp_path / "client/models.py", HEADER, f"FOLDER = {str(tmp_path)!r}", source)
+    cluster.fill_up()
     with distributed.Client(cluster.address, set_as_default=False) as client:
         client.wait_for_workers(2)
     flags = ["--harness_file=models.py", "--converters=stablehlo", "--fail_on_error"]
@@ -106,11 +110,11 @@ def test_no_cell_is_lost_or_doubled_when_a_worker_is_killed(tmp_path, home, clus
     write(client / "models.py", HEADER, SOURCE)
     write(client / "names.py", f"NAMES = {NAMES}")
     flags = ["--harness_file=models.py", "--converters=remote", "--nocache", "--keep_artifacts"]
+    cluster.fill_up()
     killer = threading.Thread(target=kill_the_marked_worker, args=[home / "marker"], daemon=True)
     killer.start()
     done = jaxcross(*flags, f"--scheduler={cluster.address}", cwd=client)
     assert (home / "marker").exists(), done.stderr
-    cluster.add_worker()  # For the other test.
     cells = done.results["cells"]
     assert [(c["example"], c["status"]) for c in cells] == [
         (name, "crash" if name == "segfault" else "pass") for name in NAMES

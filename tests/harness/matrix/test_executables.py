@@ -72,7 +72,7 @@ def test_a_rerun_compiles_nothing_to_build_a_model_and_still_sees_an_edit(tmp_pa
     flags = ["--harness_file=models.py", "--converters=stablehlo", "--cache_dir=cache"]
     for offset, compiled, cached in ((1, True, False), (1, False, True), (2, False, False)):
         write(tmp_path / "models.py", HEADER, model.format(offset))
-        (cell,) = jaxcross(*flags, "--nowrite_markdown", cwd=tmp_path).cells.values()
+        (cell,) = jaxcross(*flags, "--nowrite_markdown", "--jobs=1", cwd=tmp_path).cells.values()
         assert (cell["status"], cell.get("cached", False)) == ("pass", cached)
         assert (tmp_path / "compiled").exists() == compiled
         (tmp_path / "compiled").unlink(missing_ok=True)

@@ -5,14 +5,14 @@ import subprocess
 import psutil
 import pytest
 
-from tests.harness.planted import HEADER
+from tests.harness.matrix.direct import HEADER
 from tests.support import COMMAND, Finished, jaxcross, wait_for, write
 
 SOURCE = """
 import subprocess, tempfile
 
 @jaxcross.converter("slow")
-class Slow(Exported):
+class Slow(Direct):
     def convert(self, program, artifact_dir):
         if program.name == "second" and not os.path.exists("hanging"):
             tempfile.mkstemp()
@@ -22,8 +22,8 @@ class Slow(Exported):
             time.sleep(1000)
         super().convert(program, artifact_dir)
 
-add("first")
-add("second")
+add("first", lambda w, x: -x)
+add("second", lambda w, x: -x)
 """
 FLAGS = ["--harness_file=models.py", "--converters=slow", "--jobs=1", "--cache_dir=cache"]
 
@@ -63,7 +63,9 @@ def test_an_interrupted_run_writes_what_is_finished_and_leaves_nothing(tmp_path,
 def test_a_killed_run_resumes_and_its_files_are_swept_up(tmp_path):
     stopped_by(signal.SIGKILL, tmp_path)
     assert list((tmp_path / "tmp").iterdir())
-    done = jaxcross(*FLAGS, cwd=tmp_path, env={"TMPDIR": str(tmp_path / "tmp")})
+    done = jaxcross(
+        *FLAGS, "--nowrite_markdown", cwd=tmp_path, env={"TMPDIR": str(tmp_path / "tmp")}
+    )
     assert [(c["status"], bool(c.get("cached"))) for c in done.results["cells"]] == [
         ("pass", True),
         ("pass", False),

@@ -6,18 +6,18 @@ import pytest
 
 from jaxcross.harness import storage
 from tests.harness.checkpoints.s3 import local_bucket
-from tests.harness.planted import HEADER
+from tests.harness.matrix.direct import HEADER
 from tests.support import jaxcross, write
 
 COLUMNS = """
 @jaxcross.converter("patcher")
-class Patcher(Exported):
+class Patcher(Direct):
     def convert(self, program, artifact_dir):
         jnp.tanh = jnp.cos
         super().convert(program, artifact_dir)
 
 @jaxcross.converter("unchecked")
-class Unchecked(Exported):
+class Unchecked(Direct):
     compare_numerics = False
     options = {"its": "own"}
 
@@ -25,15 +25,15 @@ class Unchecked(Exported):
         self.start, self.notes = time.time(), None
 
 @jaxcross.converter("absent")
-class Absent(Exported):
+class Absent(Direct):
     requires = [jaxcross.Backend("no_such_runtime", "no-such", "pip install no-such")]
 
 @jaxcross.converter("broken")
-class Broken(Exported):
+class Broken(Direct):
     requires = [jaxcross.Backend("broken_runtime", "broken", "pip install broken")]
 
 @jaxcross.converter("rough")
-class Rough(Exported):
+class Rough(Direct):
     min_snr_db = jaxcross.Option(20.0, "The floor.")
 
     def alter(self, outputs, inputs):
@@ -43,7 +43,7 @@ class Rough(Exported):
 def build():
     with open("builds", "a") as builds:
         builds.write("x")
-    return jaxcross.ModelHarness(layer, W, [X])
+    return jaxcross.ModelHarness(layer, W, [X], rtol=1e-4)
 """
 FLAGS = ["--harness_file=models.py", "--nocache"]
 
@@ -77,7 +77,7 @@ def test_each_column_stands_alone_and_the_model_is_built_once(folder):
     report = (done.output_dir / "convert_models_results.md").read_text()
     commands = [shlex.split(line) for line in report.splitlines() if line.startswith("jaxcross -")]
     command = next(words for words in commands if "--converters=patcher" in words)
-    again = jaxcross(*command[1:], "--nocache", "--fail_on_error", cwd=folder)
+    again = jaxcross(*command[1:], "--nocache", "--fail_on_error", "--nowrite_markdown", cwd=folder)
     assert again.returncode == 1
     assert [cell["message"] for cell in again.cells.values()] == [cells["patcher"]["message"]]
 
@@ -94,7 +94,7 @@ def test_fail_fast_stops_at_the_first_failure(folder):
 def test_a_failures_line_has_its_cause_and_a_log_that_spares_the_earlier_report(tmp_path):
     source = """
     @jaxcross.converter("refuses")
-    class Refuses(Exported):
+    class Refuses(Direct):
         def convert(self, program, artifact_dir):
             if program.name == "second":  # Sees the folder as it is during the run.
                 logs = pathlib.Path("jaxcross-report").glob("logs/first*/*")
@@ -120,6 +120,7 @@ def test_a_failures_line_has_its_cause_and_a_log_that_spares_the_earlier_report(
 
 def test_benchmark_times_what_passes_against_jax(folder):
     flags = ["--examples=my/it's", "--converters=stablehlo,unchecked", "--benchmark"]
+    flags.append("--nowrite_markdown")
     done = jaxcross(*FLAGS, *flags, cwd=folder)
     timing = done.cells["my/it's", "stablehlo"]["timing"]
     jax = done.results["examples"][0]["jax_timing"]
@@ -131,10 +132,11 @@ def test_benchmark_times_what_passes_against_jax(folder):
 
 def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
     source = """
-    jaxcross.example("m")(lambda: jaxcross.ModelHarness(lambda v, x: x @ v["w"], {"w": W}, [X]))
+    harness = jaxcross.ModelHarness(lambda v, x: x @ v["w"], {"w": W}, [X], rtol=1e-4)
+    jaxcross.example("m")(lambda: harness)
 
     @jaxcross.converter("clips")
-    class Clips(Exported):
+    class Clips(Direct):
         def alter(self, outputs, inputs):
             return [np.clip(y, -1000, 1000) for y in outputs]
 
@@ -153,7 +155,7 @@ def test_each_checkpoint_step_is_a_row_that_runs_on_the_users_inputs(tmp_path):
     for step, scale in ((9, 1), (10, 20)):
         np.savez(tmp_path / f"run/step_{step}.npz", w=np.eye(4, dtype=np.float32) * scale)
     np.save(tmp_path / "real.npy", np.arange(24).reshape(6, 4) * 2.45)
-    flags = [*FLAGS, "--checkpoint=run", "--inputs=real.npy"]
+    flags = [*FLAGS, "--checkpoint=run", "--inputs=real.npy", "--jobs=1", "--nowrite_markdown"]
     done = jaxcross(*flags, "--converters=clips", "--checkpoint_step=all", cwd=tmp_path)
     assert done.statuses == {("m@9", "clips"): "pass", ("m@10", "clips"): "mismatch"}
     assert "batch 3 of --inputs" in done.cells["m@10", "clips"]["message"]
@@ -202,7 +204,6 @@ def test_checkpoint_inputs_and_report_may_all_be_in_a_bucket(tmp_path):
 
 
 def test_built_in_columns_share_one_trace_and_a_plugin_makes_its_own(tmp_path):
-    pytest.importorskip("iree.compiler")
     model = """
     import traceback
 
@@ -218,8 +219,10 @@ def test_built_in_columns_share_one_trace_and_a_plugin_makes_its_own(tmp_path):
     """
     write(tmp_path / "models.py", HEADER, model)
     sizes = []
-    for columns, calls in (("iree,stablehlo,own", "xx"), ("stablehlo", "x")):
-        done = jaxcross(*FLAGS, "--jobs=1", f"--converters={columns}", cwd=tmp_path)
+    for columns, calls in (("onnx,stablehlo,own", "xx"), ("stablehlo", "x")):
+        done = jaxcross(
+            *FLAGS, "--jobs=1", f"--converters={columns}", "--nowrite_markdown", cwd=tmp_path
+        )
         assert set(done.statuses.values()) == {"pass"}
         assert (tmp_path / "calls").read_text() == calls
         (tmp_path / "calls").unlink()

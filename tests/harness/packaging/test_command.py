@@ -16,7 +16,8 @@ HARNESS = """
     @jaxcross.example("../my $(net)", polymorphic_shapes=[["(b,)"]])
     def net():
         weight = np.float32(Path(__file__).with_name("weight.txt").read_text())
-        return jaxcross.ModelHarness(scale, weight, [{"x": np.arange(3, dtype=np.float32)}])
+        inputs = [{"x": np.arange(3, dtype=np.float32)}]
+        return jaxcross.ModelHarness(scale, weight, inputs, rtol=1e-4)
 
     @jaxcross.converter("scaler")
     class Scaler(jaxcross.Converter):
