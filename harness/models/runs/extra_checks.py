@@ -26,8 +26,8 @@ from jaxcross.reports.results import CaveatKind
 from jaxcross.reports.words import some
 
 _SEED = 2
-# A probe calls each entry point twice, so that the state which it wrote is also read.
-_CALLS = 2
+# With state, a probe calls each entry point twice, so that what the first call wrote is also read.
+_CALLS_WITH_STATE = 2
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
 
 def _probes(recorder: Recorder, trials: Suite, errors: list[Exception]) -> Iterator[RunBuilder]:
     """Yields the trials' first calls with other floats. The state follows from those inputs."""
-    calls, references = trials.first_calls(_CALLS), trials.references()
+    calls = trials.first_calls(_CALLS_WITH_STATE if recorder.model.state else 1)
+    references = trials.references()
     for number, name in enumerate(probes.PROBES, 1):
         generators = {
             e: each.outline.generator(_SEED, number) for e, each in recorder.choosers.items()

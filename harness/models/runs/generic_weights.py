@@ -19,7 +19,7 @@ from jaxcross.harness.verdicts.runs import Run, Suite
 from jaxcross.harness.verdicts.tolerance import Array
 
 _SEED = 3
-_CALLS = 8  # Of each entry point in each run.
+_CALLS = 8  # How many calls of each entry point are made again, in each run.
 
 # A weight by its index, or an array that an entry point closes over.
 _Key: TypeAlias = int | tuple[str, Constant]
@@ -69,6 +69,14 @@ def with_generic_weights(
             run.label, [(c.entry, [list(c.inputs)]) for c in calls], attempt, []
         ).run
 
+    def is_sound(attempt: Attempt) -> bool:
+        """Whether the first trial keeps its finite outputs, and every entry point that it ran."""
+        trial, found = trials.runs[0], again(trials.runs[0], attempt)
+        lost = _entries(trial) - _entries(found)
+        if not found.steps or (lost and lost & _entries(again(trial, recorder.attempt))):
+            return False
+        return broken_outputs(found) <= broken_outputs(trial)
+
     def changing(
         keys: Sequence[_Key], signed: bool = False
     ) -> tuple[GenericWeights, Attempt] | None:
@@ -78,9 +86,7 @@ def with_generic_weights(
             {key: values[signed][key] for key in keys if isinstance(key, tuple)},
         )
         attempt = _attempt_with(recorder, found)
-        first = again(trials.runs[0], attempt)
-        is_sound = first.steps and broken_outputs(first) <= broken_outputs(trials.runs[0])
-        return (found, attempt) if is_sound else None
+        return (found, attempt) if is_sound(attempt) else None
 
     keys = list(own)
     changed = changing(keys, signed=True) or changing(keys) or most_of(keys, changing)
@@ -88,6 +94,10 @@ def with_generic_weights(
         return GenericWeights(), []
     runs = (again(run, changed[1]) for run in (*trials.runs, *probes))
     return changed[0], [run for run in runs if run.steps]
+
+
+def _entries(run: Run) -> set[str]:
+    return {step.entry for step in run.steps}
 
 
 def _untrained_arrays(recorder: Recorder, trials: Suite) -> dict[_Key, Any]:

@@ -12,6 +12,7 @@ import jaxcross
 from benchmarks.mutation_rows import final_result, prepared_row
 from jaxcross import EntryPoint, ModelHarness, StatefulHarness
 from jaxcross.harness.models.entries import Model
+from jaxcross.harness.tasks.row_store import load_row
 
 RNG = np.random.default_rng(0)
 W, X = (RNG.normal(size=(16, 16)) / 4).astype("float32"), RNG.normal(size=(4, 16)).astype("float32")
@@ -103,6 +104,22 @@ def test_a_fault_gets_one_verdict_in_every_kind_of_row(name, kind, result_of):
     right, wrong, weights, x, expected = FAULTS[name]
     result = result_of(kind(right, weights, x), kind(wrong, weights, x))
     assert [result.status, *(caveat.kind for caveat in result.caveats)] == expected
+
+
+def test_each_probe_of_a_plain_row_is_one_call():
+    """The review and `explain` find a call by its label, which two calls would share."""
+    with prepared_row("twin", lambda: plain(lambda w, x: x @ w, W, X)) as row:
+        assert {len(run.steps) for run in load_row(row).extra.suites["probe"].runs} == {1}
+
+
+def test_a_method_that_generic_weights_spoil_is_not_passed_over_in_silence(result_of):
+    entries = {
+        "sound": EntryPoint(lambda b, state, x: (state, 2 * x), [X]),
+        "frail": EntryPoint(lambda b, state, x: (state, x + jnp.sqrt(-abs(b))), [X]),
+    }
+    harness = StatefulHarness(0 * W[0], None, entries)
+    (caveat,) = result_of(harness, harness).caveats
+    assert caveat.message.startswith("No generic values were tried")
 
 
 def test_a_probe_reads_the_state_that_it_wrote_and_the_fault_is_a_record(result_of):
