@@ -85,8 +85,11 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
     names, left_out = _column_names(config, catalog)
     columns = _columns(config, catalog, names)
     lossy, tunes = any(column.lossy for column in columns), config.search is not None
+    calibrates = lossy or any(column.entry.is_plugin for column in columns)
+    judges = lossy and config.compare
     rows = [
-        replace(row, lossy=lossy and config.compare, shuffles=lossy, tunes=tunes) for row in rows
+        replace(row, lossy=judges, shuffles=lossy, tunes=tunes, calibrates=calibrates)
+        for row in rows
     ]
     return Plan(rows, columns, all_rows, left_out)
 

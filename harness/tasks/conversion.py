@@ -18,6 +18,9 @@ from jaxcross.harness.verdicts.tolerance import Array
 from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Fault, FaultKind
 
+# Each announcement wakes the main process, so a run's later calls share one.
+_ANNOUNCED_CALLS = 128
+
 
 class PlacedError(Exception):
     """Says in which entry point or call a converter raised. The cause is the converter's error."""
@@ -149,8 +152,9 @@ def replay(session: Session, run: Run, with_state: bool = True) -> Run:
             session.reset()
         state = session.get_state() if with_state else []
         found = Run(run.label, state)
-        for step in run.steps:
-            stage(f"running {step.label}")
+        for index, step in enumerate(run.steps):
+            if index <= _ANNOUNCED_CALLS:
+                stage(f"running {step.label if index < _ANNOUNCED_CALLS else run.label}")
             outputs = call(session, step.entry, step.inputs)
             before, state = state, session.get_state() if with_state else []
             found.add(replace(step, outputs=outputs), before, state)

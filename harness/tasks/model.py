@@ -96,7 +96,7 @@ def compute_reference(spec: RowSpec, cache_dir: Path | None = None) -> tuple[str
     script = _script(spec, model, model.program(row_store.registered_row(spec)), plan)
     with executables.kept_in(cache_dir):
         recorded = plan.recorded or RecordedTrials.of(script)
-        calibration = script.calibration()
+        calibration = script.calibration() if spec.calibrates else []
         reference = row_reference(script, recorded, calibration, plan.paths)
         if spec.lossy:
             reference = with_held_out(script, reference, calibration, spec.tunes)

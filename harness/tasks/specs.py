@@ -47,6 +47,7 @@ class RowSpec:
         tunes: Whether it has a search, which needs batches of its own.
         shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
             that is not compared.
+        calibrates: Whether some column may ask for calibration runs: a lossy one, or a plugin.
     """
 
     name: str
@@ -61,6 +62,7 @@ class RowSpec:
     lossy: bool = False
     tunes: bool = False
     shuffles: bool = False
+    calibrates: bool = True
     entry: str = ""
 
 

@@ -35,9 +35,10 @@ def long_run(recorder: Recorder, entry: str, feeds: Mapping[str, Iterator[Trial]
     def own(trial: Trial) -> Arrays:
         return model.split(trial.inputs)[0]
 
+    recorder.say(f"running the long run of {entry}")
     for other in feeds:
         if other != entry:
-            recorder.call(builder, other, own(next(feeds[other])), lenient=True)
+            builder.call(other, own(next(feeds[other])), lenient=True)
     rng, steps = chooser.outline.generator(Purpose.LONG_RUN), builder.run.steps
     draws, start = list(itertools.islice(feeds[entry], _DRAWS)), len(steps)
     has_positions = not all(is_float(leaf.dtype) for leaf in model.state)
@@ -47,7 +48,7 @@ def long_run(recorder: Recorder, entry: str, feeds: Mapping[str, Iterator[Trial]
         trial = draws[rng.integers(_DRAWS)]
         if number > 1 and has_positions and chooser.hazards([*own(trial), *builder.state]) - usual:
             break
-        outputs = recorder.call(builder, entry, own(trial), lenient=True, labels=trial.labels)
+        outputs = builder.call(entry, own(trial), lenient=True, labels=trial.labels)
         if not_finite(outputs) - not_finite(steps[start].outputs):
             del steps[-1], builder.run.writes[-1]
             break

@@ -39,6 +39,11 @@ class RunBuilder:
         self.taken: set[tuple[str, Location]] = set()
         self._model = model
 
+    def call(self, entry: str, inputs: Arrays, **facts: Any) -> Arrays:
+        """Makes the next call on JAX, and returns the entry point's own outputs."""
+        results = self._model.functions[entry].run([*inputs, *self.state])
+        return self.add(self.next_call(entry, inputs, **facts), results)
+
     def next_call(self, entry: str, inputs: Arrays, **facts: Any) -> Expectation:
         """The next call, still without outputs. `facts` are further fields of `Expectation`."""
         trial, step = self.run.label, None if entry == PLAIN else len(self.run.steps) + 1
@@ -75,10 +80,9 @@ class Recorder:
         }
 
     def call(self, builder: RunBuilder, entry: str, inputs: Arrays, **facts: Any) -> Arrays:
-        """Makes the next call of a run, and returns the entry point's own outputs."""
-        call = builder.next_call(entry, inputs, **facts)
-        self.say(f"running {call.label}")
-        return builder.add(call, self.model.functions[entry].run([*inputs, *builder.state]))
+        """Announces the next call of a run, and makes it."""
+        self.say(f"running {builder.next_call(entry, inputs).label}")
+        return builder.call(entry, inputs, **facts)
 
     def set_tolerances(self, runs: Sequence[Run]) -> None:
         """Gives each call its tolerances. A call whose output is all zeros borrows a scale."""

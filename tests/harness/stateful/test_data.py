@@ -92,6 +92,17 @@ def test_a_scenario_can_tell_calibration_from_a_verdict():
     assert heard(script.calibration()).min() >= 10
 
 
+def test_no_calibration_run_is_recorded_unless_a_column_may_ask_for_one(tmp_path):
+    purposes = tmp_path / "purposes"  # The scenario that runs is a copy.
+
+    def scenario(model, rng, purpose):
+        purposes.write_text(purpose)
+        model.listen(rng.normal(size=X.shape))
+
+    with prepared_row("m", lambda: stream(scenario), calibrates=False):
+        assert purposes.read_text() == "verdict"
+
+
 def test_a_trial_that_is_also_a_calibration_run_flatters_the_file():
     script = script_of(stream(lambda model, rng: model.listen(X)))
     assert reference_of(script, script.calibration()).judged_on_calibration
