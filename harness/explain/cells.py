@@ -44,11 +44,14 @@ def explain_failures(run: MatrixRun, budget: float) -> None:
         return
     run.ledger.progress.begin("Explaining", len(failed))
     explainer = _Explainer(run, budget)
-    unprepared = [row for row, _, cell in failed if cell.cached or run.config.scheduler]
+    unprepared = [row for row, _, _ in failed if row.name not in run.ledger.computed]
 
     async def explain_all() -> None:
+        unbuilt = {row.model for row in unprepared if run.config.scheduler}
         for row in dict.fromkeys(unprepared):  # One by one, since rows share their model.
-            await outcome_of(jax_job(run.config, deferred.prepare(row), explainer.log))
+            task = deferred.prepare(row, builds=row.model in unbuilt)
+            await outcome_of(jax_job(run.config, task, explainer.log))
+            unbuilt.discard(row.model)
         # No more than there are workers, so that no search spends its budget waiting.
         await at_most(run.pool.size, (explainer.explain(*each) for each in failed))
 

@@ -11,11 +11,11 @@ from jaxcross.reports.results import Fault, Status
 
 
 @task
-def prepare(row: RowSpec) -> None:
-    """Computes the reference of a row that this run has not computed."""
+def prepare(row: RowSpec, builds: bool) -> None:
+    """Computes the reference of a row that this run has not computed. `builds` its model first."""
     from jaxcross.harness.explain.tasks import recording
 
-    recording.prepare(row)
+    recording.prepare(row, builds)
 
 
 @task

@@ -36,6 +36,7 @@ class Ledger:
         files: Holds the logs and kept artifacts, laid out as beside results.json.
         errors: The pickled exception behind each `convert_error` that has one.
         code: For each row, the digests of the user's files that its workers used.
+        computed: The rows whose reference this machine has computed.
         total: How many cells the run has when it is complete.
         failed: Whether any cell has a status that `--fail_on_error` refuses.
     """
@@ -47,6 +48,7 @@ class Ledger:
         self.errors: dict[tuple[str, str], bytes] = {}
         self.rows = {row.name: ExampleInfo(row.name) for row in plan.rows}
         self.code: dict[str, dict[str, str]] = {row.name: {} for row in plan.rows}
+        self.computed: set[str] = set()
         self.failed = False
         self.total = len(plan.rows) * len(plan.columns)
 

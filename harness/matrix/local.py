@@ -128,6 +128,7 @@ class LocalMatrix:
                 replace(c, key=None, caveats=(failures.unprobed_caveat(reference),)) for c in cells
             ]
         self._ledger.describe(row.name, trials=labels)
+        self._ledger.computed.add(row.name)
 
         async def check_and_review(cell: _PendingCell) -> None:
             cell, checked = await self._check(cell, built.value)

@@ -94,7 +94,7 @@ def _load_row(spec: RowSpec, model: Model) -> LoadedRow:
 
 
 def save_reference(spec: RowSpec, reference: RowReference, calibration: Sequence[Run]) -> None:
-    """Saves all that a row's cells need. It has no extra checks until those are saved."""
+    """Saves all that a row's cells need. The row has no extra checks until `save_extra_checks`."""
     store.save(calibration, spec.folder / _CALIBRATION_FILE)
     store.save(ExtraChecks(), spec.folder / _EXTRA_CHECKS_FILE)
     store.save(reference, spec.folder / _REFERENCE_FILE)
@@ -105,8 +105,3 @@ def save_extra_checks(spec: RowSpec, extra: ExtraChecks) -> None:
     file = spec.folder / _EXTRA_CHECKS_FILE
     store.save(extra, file.with_suffix(".partial"))  # The file of its arrays keeps its name.
     file.with_suffix(".partial").rename(file)
-
-
-def has_reference(spec: RowSpec) -> bool:
-    """Whether JAX has run the row on this machine. It has not if the cache had all its cells."""
-    return (spec.folder / _REFERENCE_FILE).exists()

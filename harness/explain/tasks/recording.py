@@ -19,7 +19,7 @@ from jaxcross.harness.explain.records import Cut, JaxprScope, Operation, Recordi
 from jaxcross.harness.explain.tasks import scopes
 from jaxcross.harness.models import store
 from jaxcross.harness.models.sizes import sizes_of
-from jaxcross.harness.tasks import model, row_store
+from jaxcross.harness.tasks import model
 from jaxcross.harness.tasks.entry_row import load_entry
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.verdicts.tolerance import Array, is_float, widen
@@ -29,13 +29,11 @@ from jaxcross.harness.workers.child import stage
 _KEPT_STEPS = 32
 
 
-def prepare(row: RowSpec) -> None:
+def prepare(row: RowSpec, builds: bool) -> None:
     """Runs JAX on a row whose cells came from the cache, or were checked on other machines."""
-    if row_store.has_reference(row):
-        return
     row.folder.mkdir(parents=True, exist_ok=True)
-    if not row.model.folder.exists():
-        row.model.folder.mkdir(parents=True)
+    if builds:
+        row.model.folder.mkdir(parents=True, exist_ok=True)
         model.build(row.model)
     model.trace(row)
     model.compute_reference(row)
