@@ -27,8 +27,8 @@ class Behaviour:
     """Digests of a model. Two models with equal ones compute the same, unless they are opaque.
 
     Attributes:
-        arrays: Of its weights, example inputs and initial state, with their paths.
-        traces: Of each of its programs, or the name of the error that tracing it raises.
+        arrays: The digest of the weights, example inputs and initial state, with their paths.
+        traces: The digest of each program, or the name of the error that tracing it raises.
         is_opaque: Whether a trace holds code, such as a callback, that no digest can cover.
     """
 
@@ -49,7 +49,7 @@ def behaviour_of(model: Model, rows: Sequence[Row]) -> Behaviour:
 
 
 def example_outputs(model: Model) -> list[Arrays]:
-    """What each of its functions gives on the example's inputs, on the CPU."""
+    """What each entry point gives on the example's inputs, on the CPU."""
     # Under `jax.default_device`, a jitted function would be traced anew, maybe to other constants.
     place = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
     return [

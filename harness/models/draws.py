@@ -20,8 +20,8 @@ class Freedom(enum.IntEnum):
     """How far a draw may go. Each stands in for the one before, if the model cannot take that."""
 
     VALID = enum.auto()  # Integers take any value that the program seems to allow.
-    IN_RANGE = enum.auto()  # They keep to the example's range.
-    FLOATS = enum.auto()  # They stay as they are.
+    IN_RANGE = enum.auto()  # Integers keep to the example's range.
+    FLOATS = enum.auto()  # Integers stay as they are.
     CLOSE = enum.auto()  # And floats move by a few percent.
 
 

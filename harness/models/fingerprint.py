@@ -54,7 +54,7 @@ class Fingerprint:
 def fingerprint(traced: Any) -> Fingerprint:
     """Digests what `jax.make_jaxpr` returned, and the settings under which it is compiled.
 
-    It never raises: what jaxcross fails to read is no fault of the model's.
+    This function never raises: what jaxcross fails to read is no fault of the model's.
     """
     summary = Fingerprint(None, 0, frozenset())
     try:

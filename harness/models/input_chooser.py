@@ -62,7 +62,7 @@ class InputChooser:
     """Chooses valid inputs for one function. A state among its inputs stays the initial one.
 
     Args:
-        say: Hears what is about to run.
+        say: Is called with a description of what is about to run.
 
     Attributes:
         evaluations: JAX's outputs on each trial that has been chosen.
@@ -79,7 +79,7 @@ class InputChooser:
         self._uses: dict[object, list[Use]] = {}
         self._gaps: list[str] = []
         self._analysis_error = ""
-        self._freest: Freedom | None = None  # Of the draws that a verdict stands on.
+        self._freest: Freedom | None = None  # The freest of the draws that a verdict rests on.
 
     def choose(self) -> list[Trial]:
         """Runs JAX on every trial. Raises what JAX raises on the last stand-in for one."""
@@ -91,7 +91,7 @@ class InputChooser:
         return self._trials
 
     def unchecked(self) -> tuple[str, ...]:
-        """For each check that the inputs chosen so far could not make, its caveat's message."""
+        """The caveats' messages for the checks that the inputs chosen so far could not make."""
         gaps = [*(self.outline.unchecked if self._trials else ()), *self._gaps]
         kept = self._never_drawn()
         if self._analysis_error:
@@ -303,7 +303,7 @@ class InputChooser:
                     )
 
     def batch(self, purpose: Purpose, turn: int, sizes: Sizes) -> Arrays:
-        """Drawn as the trials are. If the inputs are all floats, they need no watching."""
+        """Draws a batch as the trials are drawn. Inputs that are all floats need no watching."""
         floats = all(is_float(x.dtype) for x in self.outline.like)
         judges = purpose is Purpose.VERDICT
         with contextlib.suppress(Exception):  # The model need not take other sizes.

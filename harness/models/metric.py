@@ -36,7 +36,7 @@ class Metric:
         distance: Like `fn`, for a smooth error against `reference`. The search ranks layers by
             it, and without it by the squared error.
         fit: Gets JAX's outputs on all the batches and the first batch's inputs, and returns the
-            function to call in the place of `fn`. By it a ready metric tells logits from
+            function to call in the place of `fn`. A ready metric uses this to tell logits from
             probabilities.
         per_run: Whether `fn` scores a whole run of a model with state, and not each call. It then
             gets what the scenario returns when the file answers its calls or, if that is None, the
@@ -70,7 +70,7 @@ class Metric:
 
     @property
     def title(self) -> str:
-        """What the report calls it."""
+        """The metric's name in the report."""
         own = str(getattr(self.fn, "__name__", ""))
         return self.name or (own if own.isidentifier() else "metric")
 

@@ -35,7 +35,7 @@ def unread_part(scorer: Scorer, batches: Sequence[Expectation], output: int) -> 
             own[number] = scorer.scores(batch, batch.outputs).values
         try:
             found = scorer.scores(batch, _with(batch.outputs, output, values)).values
-        except MetricError:  # It works on JAX's own values, so it has met the changed ones.
+        except MetricError:  # The metric works on JAX's values, so it has read the changed ones.
             return True
         return not np.array_equal(found, own[number])
 

@@ -22,7 +22,7 @@ from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 from jaxcross.reports.results import MetricResult
 
-_Z = 1.96  # For an interval of 95%.
+_Z = 1.96  # The normal quantile for a confidence interval of 95%.
 
 
 class MetricError(UsageError):
@@ -94,7 +94,7 @@ class Scorer:
         return fitted
 
     def scores(self, trial: Expectation, outputs: Sequence[Array]) -> Scores:
-        """Raises `MetricError`."""
+        """Scores one call's outputs. Raises a `MetricError` if the metric gives no numbers."""
         values = self._call(self.metric.fn, trial, outputs)
         if values.ndim or self.metric.per_run:
             return Scores(values.ravel(), values.size)
@@ -161,7 +161,7 @@ def takes_labels(metric: Metric) -> bool:
 
 
 def _wants(fn: Callable[..., Any]) -> list[tuple[str, str, bool]]:
-    """For each parameter after the outputs: its name, what it gets, and whether it must."""
+    """Lists the parameters after the outputs: the name, what is passed, and if it is required."""
     found = []
     for name, parameter in list(inspect.signature(fn).parameters.items())[1:]:
         needed = parameter.default is parameter.empty
@@ -210,5 +210,5 @@ def _spreads(batches: Sequence[tuple[Scores, Scores]], deviations: Array) -> Ite
     if all(a.values.size == b.values.size == a.count for a, b in batches) and total > 1:
         pairs = np.concatenate([[a.values, b.values] for a, b in batches], 1)
         yield _Z * (pairs[1] - pairs[0]).std(ddof=1) / math.sqrt(total)
-        if np.isin(pairs, (0, 1)).all():  # That no sample flipped does not show that none will.
+        if np.isin(pairs, (0, 1)).all():  # The rule of three: later samples may still flip.
             yield min(1.0, 3 / total)

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-# These belong to the process, or only report and check. Any other may change what a program
+# Settings that belong to the process, or only report and check. Others may change what a program
 # computes, and each release of JAX adds some.
 _NOT_OF_THE_MODEL = re.compile(
     "_(platforms?|backend|pjrt|devices?|mock|async|collectives|topology|distributed|hosts?|mtls"

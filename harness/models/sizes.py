@@ -130,7 +130,7 @@ class _SizeSolver:
 
 
 def memory_bound(traced: Any) -> Callable[[Sizes, Sizes], bool]:
-    """For a symbolic trace: whether, beside the example's sizes, others keep its values small."""
+    """Returns a test of whether a trace's values stay small at other sizes than the example's."""
     variables = itertools.chain(
         opened(traced)[0].invars, *(equation.outvars for _, equation in sites(traced))
     )

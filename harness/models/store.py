@@ -89,7 +89,7 @@ class _JaxprPickler(_Pickler):
 
 
 def _place_in_file(array: Any) -> tuple[Any, ...] | None:
-    """For a part of the inputs that this run has mapped, which need not be written again."""
+    """Locates an array within the mapped `--inputs`, so that it need not be written again."""
     whole = array
     while isinstance(whole, np.ndarray) and not isinstance(whole, np.memmap):
         whole = whole.base

@@ -31,7 +31,7 @@ from jaxcross.harness.verdicts.tolerance import Array, is_float
 
 # The calibration batches that are drawn: usually, with a metric, and with state.
 _CALIBRATION_BATCHES, _WITH_METRIC, _WITH_STATE = 16, 32, 64
-_MOST_BATCHES = 128  # Of the user's, for calibration.
+_MOST_BATCHES = 128  # At most this many of the user's batches calibrate a file.
 _MOST_ELEMENTS = 2**18
 # Enough for a position to take both its ends, and for three flags to flip one by one.
 MIN_DISCRETE_TRIALS = 6

@@ -95,13 +95,13 @@ class Conversion:
         """Frees what was loaded, and loads the artifact on this many threads."""
         for converter in self._instances():
             converter.close()
-            object.__setattr__(converter, "threads", threads)  # It may be a frozen dataclass.
+            object.__setattr__(converter, "threads", threads)  # A plugin may be frozen.
         return self.load(folder)
 
     def close(self) -> None:
         """Frees what `load` took."""
         for converter in self._instances():
-            with contextlib.suppress(Exception):  # The verdict is in; failing to tidy is no part.
+            with contextlib.suppress(Exception):  # A failure to close cannot change the verdict.
                 converter.close()
 
     def _instances(self) -> list[Converter]:

@@ -16,24 +16,18 @@ from jaxcross.harness.tasks.specs import CellSpec, Check, Doubt
 from jaxcross.harness.verdicts.replays import Replayed
 from jaxcross.harness.verdicts.runs import Run, Suite
 
-# Of each entry point's calls, this many of the first that differ, and of the worst, are reviewed.
+# The review takes this many of an entry point's first calls that differ, and as many of its worst.
 _REVIEWED_CALLS = 8
 
 
 def save_doubt(
     spec: CellSpec, check: Check, evidence: Sequence[Replayed], opening: str = ""
 ) -> Doubt:
-    """Saves replays that differ from JAX, for `load_evidence`."""
+    """Saves replays that differ from JAX, for the review to load."""
     descriptor, name = tempfile.mkstemp(".pickle", f"doubt-{check}-", spec.folder)
     os.close(descriptor)
     store.save(evidence, Path(name))
     return Doubt(check, Path(name), opening)
-
-
-def load_evidence(doubt: Doubt) -> Sequence[Replayed]:
-    """The replays that `save_doubt` was given."""
-    evidence: Sequence[Replayed] = store.load(doubt.file)
-    return evidence
 
 
 def suspect_calls(session: Session, suite: Suite) -> Replayed:

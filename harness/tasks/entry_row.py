@@ -68,7 +68,7 @@ def load_entry(spec: RowSpec) -> EntryRow:
 def calls_of(spec: RowSpec, fault: Fault | None) -> list[RowSpec]:
     """The rows in which to look for a cell's fault.
 
-    That is the one call that the fault names, or else its entry point, or else each entry point.
+    The search looks at the call that the fault names, or else its entry point, or else at each one.
     A plain model keeps all its trials.
     """
     trials = load_row(spec).reference.trials

@@ -11,6 +11,7 @@ from typing import Any
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.loaders.session import Session
+from jaxcross.converters.quantising.summary import Summary
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.metric import Metric
@@ -40,7 +41,7 @@ from jaxcross.reports.results import (
     Status,
 )
 
-HARDLY_SHRANK = 0.8  # Of the float file's size.
+HARDLY_SHRANK = 0.8  # A file above this share of the float file's size gets a caveat.
 _GIVE_DATA = "Pass real batches with --inputs, or give the harness a `sample` or a `scenario`."
 
 
@@ -164,7 +165,7 @@ def _growing(paths: Sequence[str], run: Run, found: Run) -> Iterator[Caveat]:
 
 def _on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
     """Adds the caveat of an int8 or int4 file that has met none of the user's data."""
-    summary = converter.summary if isinstance(converter, ColumnConverter) else None
+    summary = _summary(converter)
     rounds = not summary or any(name.startswith("int") for name in summary.weights)
     if not (is_coarse(converter) and rounds):
         return result
@@ -174,22 +175,20 @@ def _on_drawn_inputs(converter: Converter, result: CellResult) -> CellResult:
 
 def with_record(converter: Converter, result: CellResult, row: LoadedRow) -> CellResult:
     """Adds what a quantiser did, and the caveats that follow from it."""
-    summary = converter.summary if isinstance(converter, ColumnConverter) else None
+    summary = _summary(converter)
     result = with_summary(converter, result)
     calibrated = summary.calibration_batches if summary else row.calibration.was_read
     caveats = list(result.caveats)
-    if calibrated and (
-        found := list(_of_calibration(row.reference))
-    ):  # It replaces an earlier one.
-        caveats = [*found, *(each for each in caveats if each.kind != CaveatKind.CALIBRATION)]
+    if calibrated and (found := _calibration_caveat(row.reference)):
+        caveats = [found, *(each for each in caveats if each.kind != found.kind)]
     if (record := result.quantisation) and result.artifact_bytes:
-        caveats += _of_file(record, result.artifact_bytes)
+        caveats += _file_caveats(record, result.artifact_bytes)
     return replace(result, caveats=tuple(caveats) if result.status is Status.PASS else ())
 
 
 def with_summary(converter: Converter, result: CellResult) -> CellResult:
     """Adds what one of jaxcross's own quantisers did."""
-    summary = converter.summary if isinstance(converter, ColumnConverter) else None
+    summary = _summary(converter)
     if summary is None or result.artifact_bytes is None:
         return result
     record = Quantisation(
@@ -203,23 +202,28 @@ def with_summary(converter: Converter, result: CellResult) -> CellResult:
     return replace(result, quantisation=record)
 
 
-def _of_calibration(reference: RowReference) -> Iterator[Caveat]:
+def _summary(converter: Converter) -> Summary | None:
+    return converter.summary if isinstance(converter, ColumnConverter) else None
+
+
+def _calibration_caveat(reference: RowReference) -> Caveat | None:
     if reference.judged_on_calibration:
         message = "Every trial is among the calibration batches, so the verdict flatters the file."
-        yield Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {_GIVE_DATA}")
-    elif not reference.real_calibration:
+        return Caveat(CaveatKind.CALIBRATION, f"{message} The batches must vary. {_GIVE_DATA}")
+    if not reference.real_calibration:
         message = "It was calibrated on drawn inputs, and real ones may have other ranges."
-        yield Caveat(CaveatKind.CALIBRATION, f"{message} {_GIVE_DATA}")
+        return Caveat(CaveatKind.CALIBRATION, f"{message} {_GIVE_DATA}")
+    return None
 
 
-def _of_file(record: Quantisation, size: int) -> Iterator[Caveat]:
+def _file_caveats(record: Quantisation, size: int) -> Iterator[Caveat]:
     if size > HARDLY_SHRANK * record.float_bytes:
         kept = words.some([f"{layer.name} ({layer.reason})" for layer in record.kept], 3)
         why = f"Kept in more bits: {kept}." if kept else "Little of the file is weights."
         sizes = f"{words.size(size)}, against about {words.size(record.float_bytes)} in float32"
         yield Caveat(CaveatKind.SIZE, f"The file hardly shrank: {sizes}. {why}")
     if record.float_ops:
-        message = (
-            f"It is not all integers. These compute in floats: {words.some(record.float_ops)}."
+        ops = words.some(record.float_ops)
+        yield Caveat(
+            CaveatKind.FLOAT_OPS, f"It is not all integers. These compute in floats: {ops}."
         )
-        yield Caveat(CaveatKind.FLOAT_OPS, message)

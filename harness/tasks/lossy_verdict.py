@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jaxcross.converters.base import MIN_AGREEMENT, Arrays, Converter
@@ -29,7 +29,7 @@ from jaxcross.reports.results import (
     Status,
 )
 
-# With noise of half the variation, a metric must show that it would notice a useless file.
+# Below this ratio the noise is half the variation, and the metric must prove that it sees that.
 _SUSPECT_DB = 6.0
 # A metric that such a file moves by less than this share of its value does not see the output.
 _BLIND = 0.1
@@ -45,9 +45,9 @@ class Compared:
     """The calls of a model, or of one of its entry points, with the file's outputs on each.
 
     Attributes:
-        typical: The calls that are like the model's real ones. A metric is of those alone.
+        typical: The calls that are like the model's real ones. A metric scores only those.
         further: How many of the last calls are further batches, and no trials.
-        has_inputs: False for calls in a row that take none, whose outputs need not vary at all.
+        has_inputs: False for consecutive calls that take no inputs, whose outputs need not vary.
     """
 
     reference: Reference
@@ -61,22 +61,19 @@ class Compared:
         """The typical calls, each with the file's outputs."""
         return [(self.reference.trials[index], self.outputs[index]) for index in self.typical]
 
-    def cut_to(self, parts: Mapping[int, slice | list[int]]) -> Compared:
-        """The calls with only these outputs, and of each only these last-axis channels."""
+    def cut_to(self, index: int, part: slice | list[int]) -> Compared:
+        """The calls with only one output, and only these channels of its last axis."""
 
         def cut(arrays: Sequence[Array]) -> Arrays:
-            return [
-                arrays[index] if isinstance(part, slice) else arrays[index][..., part]
-                for index, part in parts.items()
-            ]
+            return [arrays[index] if isinstance(part, slice) else arrays[index][..., part]]
 
         whole = self.reference
         trials = [
-            replace(t, outputs=cut(t.outputs), tolerances=[t.tolerances[index] for index in parts])
+            replace(t, outputs=cut(t.outputs), tolerances=[t.tolerances[index]])
             for t in whole.trials
         ]
-        paths = [whole.paths[index] + _subscript(part) for index, part in parts.items()]
-        derived = frozenset(n for n, index in enumerate(parts) if index in whole.derived)
+        paths = [whole.paths[index] + _subscript(part)]
+        derived = frozenset([0] if index in whole.derived else [])
         reference = replace(whole, paths=paths, trials=trials, derived=derived)
         return replace(self, reference=reference, outputs=list(map(cut, self.outputs)))
 
@@ -186,7 +183,7 @@ def _beside_metric(
         else:
             part = [] if is_read_in_runs(scorer, runs, batches[0].entry, index) else slice(None)
         if part:
-            yield _unread(_by_noise(converter, compared.cut_to({index: part})), scorer)
+            yield _unread(_by_noise(converter, compared.cut_to(index, part)), scorer)
         is_suspect = scores_calls and lowest is not None and lowest < _SUSPECT_DB
         if is_suspect and not isinstance(part, slice):
             yield from _unseen(scorer, compared, index, path)

@@ -43,11 +43,9 @@ def build(spec: ModelSpec, cache_dir: Path | None = None) -> BuiltModel:
     size = sum(weight.nbytes for weight in model.weights)
     digest = digest_arrays(model.weights)
     built = BuiltModel(size, digest, identity=identify_model(spec, model, digest, traces))
-    return (
-        replace(built, checkpoint_digest=restored.digest, notes=restored.notes)
-        if restored
-        else built
-    )
+    if restored is None:
+        return built
+    return replace(built, checkpoint_digest=restored.digest, notes=restored.notes)
 
 
 def trace(spec: RowSpec) -> TracedRow:

@@ -37,7 +37,7 @@ def initial_settings() -> dict[str, Any]:
 
 def build_model(spec: ModelSpec) -> tuple[Model, Restored | None]:
     """Calls the example's function, and restores its checkpoint."""
-    load_model.cache_clear()  # Its settings, and the globals that it reads, may change now.
+    load_model.cache_clear()  # Building may change the last model's settings and globals.
     settings.apply(initial_settings())
     loading.enter_home(spec.sources, spec.example)
     loading.seed_globals()

@@ -29,7 +29,7 @@ def with_placement(
         if (where := converter.where(artifact_dir)) is None:
             return result
         placement = _record(where)
-    except Exception as error:  # Such as of a file that no library can read.
+    except Exception as error:  # For example, no library can read the file.
         unknown = _unchecked("where it ran, or what runtime it needs", error)
         if may_pass:
             return replace(result, caveats=(*result.caveats, unknown))

@@ -40,10 +40,8 @@ class Disturbances:
     def __call__(self, run: Run, index: int) -> DisturbedRuns:
         if not run.initial:  # With no state the results are small, and other cells can use them.
             step = run.steps[index]
-            file = (
-                self._spec.folder / f"disturbed-{digest_of(step.label, self._spec.generic)}.pickle"
-            )
-            return _shared(file, lambda: self._call(step, [[]]))
+            name = f"disturbed-{digest_of(step.label, self._spec.generic)}.pickle"
+            return _shared(self._spec.folder / name, lambda: self._call(step, [[]]))
         if run is not self._run or index + 1 < self._done:
             self._run, self._done = run, 0
         for step in run.steps[self._done : index + 1]:

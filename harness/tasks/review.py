@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import jax
 
+from jaxcross.harness.models import store
 from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.tasks.attempt import with_verdict
-from jaxcross.harness.tasks.doubts import load_evidence
 from jaxcross.harness.tasks.reruns import Disturbances, drifts_like_jax
 from jaxcross.harness.tasks.row_store import load_row
 from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Doubt, RowSpec
@@ -28,7 +28,7 @@ def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
     result = replace(checked.result, status=Status.PASS, message="", fault=None)
     for doubt in checked.doubts:
         if doubt.check is Check.TRIALS:
-            result = _trials(spec, checked.result, load_evidence(doubt))
+            result = _trials(spec, checked.result, store.load(doubt.file))
         elif doubt.check is Check.THREADS and result.status is Status.PASS:
             result = _threads(spec, result, doubt)
     if result.status is not Status.PASS:
@@ -91,7 +91,7 @@ def _remarked(fault: Fault, remark: str) -> Fault:
 
 def _threads(spec: CellSpec, result: CellResult, doubt: Doubt) -> CellResult:
     """Other threads may sum in another order, and that is rounding. A race is not."""
-    (replayed,) = load_evidence(doubt)
+    (replayed,) = store.load(doubt.file)
     verdict = replayed.verdict(Disturbances(spec.row, spec.timeout))
     if not verdict.fault:
         return result
@@ -101,7 +101,7 @@ def _threads(spec: CellSpec, result: CellResult, doubt: Doubt) -> CellResult:
 def _caveat(spec: CellSpec, doubt: Doubt) -> Iterator[Caveat]:
     """Yields what is left of a caveat once rounding is allowed for."""
     disturb = Disturbances(replace(spec.row, generic=doubt.check is Check.WEIGHTS), spec.timeout)
-    for replayed in load_evidence(doubt):
+    for replayed in store.load(doubt.file):
         if (verdict := replayed.verdict(disturb)).fault:
             message = doubt.opening + "\n".join([verdict.message, *verdict.notes])
             yield Caveat(doubt.check.value, message, verdict.fault)

@@ -20,7 +20,7 @@ class ModelSpec:
     """An example with one set of weights.
 
     Attributes:
-        folder: Where workers keep it for each other.
+        folder: Where workers keep the model for each other.
         checkpoint: The location of one step.
     """
 
@@ -44,7 +44,7 @@ class RowSpec:
         entry: The entry point that `explain` takes apart. Empty for a plain model.
         focus: The label of the one call that `explain` looks at, in a trial or a probe.
         lossy: Whether the run has a lossy column, which is judged on further batches.
-        tunes: Whether it has a search, which needs batches of its own.
+        tunes: Whether the run has a search, which needs batches of its own.
         shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
             that is not compared.
         calibrates: Whether some column may ask for calibration runs: a lossy one, or a plugin.
@@ -90,7 +90,7 @@ class ColumnSpec:
 
 @dataclass(frozen=True)
 class CellSpec:
-    """A row crossed with a column. `folder` is for its files."""
+    """A row crossed with a column. `folder` holds the cell's files."""
 
     row: RowSpec
     column: ColumnSpec
@@ -104,7 +104,7 @@ class CellSpec:
 
     @property
     def log(self) -> Path:
-        """All that its tasks print."""
+        """The file that holds all that the cell's tasks print."""
         return self.folder / "cell.log"
 
 
@@ -158,7 +158,7 @@ class TracedRow:
 
 
 class Check(enum.StrEnum):
-    """The parts of a cell's check. The last two are named as their caveats are."""
+    """The parts of a cell's check. `PROBE` and `WEIGHTS` equal the kinds of their caveats."""
 
     TRIALS = "trials"
     THREADS = "threads"
@@ -172,7 +172,7 @@ class Doubt:
 
     Attributes:
         file: Holds the replays that differ.
-        opening: Stands before the words on the difference.
+        opening: The start of the message, before the description of the difference.
         otherwise: The caveat that is left if the difference is only rounding.
     """
 

@@ -34,10 +34,10 @@ from jaxcross.reports.words import count
 THREADS = 4
 _LEAST_CALLS, _MOST_CALLS = 2, 200
 _MOST_FAULTS = 8  # Enough to know how far a race goes.
-# Of the calling thread's own time. Races are mostly in scatters, so those get longer.
+# The calling thread's CPU time for repeating a call. Most races are in scatters, which get longer.
 _SECONDS, _SECONDS_WITH_SCATTERS = 0.05, 0.5
 _LEAST_SHARED = 2**12  # No runtime shares a trial of fewer elements among threads for long.
-_WAITING = 4  # How many times as long it may take by the clock, as when the runtime is remote.
+_WAITING = 4  # Repeating may take this many times as long by the clock, as in a remote runtime.
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,8 @@ def repeat_calls(
     """The cell once the calls have been repeated. The session may be closed afterwards."""
     converter, folder = conversion.converter, spec.artifact_dir
     threads = max(THREADS, spec.column.threads) if converter.takes_threads else None
-    how, is_lossy = (
-        f"on {threads} threads" if threads else "repeatedly",
-        converter.min_snr_db is not None,
-    )
+    how = f"on {threads} threads" if threads else "repeatedly"
+    is_lossy = converter.min_snr_db is not None
     try:
         stage(f"running a trial {how}", spec.timeout)
         planned = list(_planned(row, session, converter.takes_threads))
@@ -96,7 +94,7 @@ def repeat_calls(
 def _planned(row: LoadedRow, session: Session, with_large: bool) -> Iterator[_Repeat]:
     trials = row.reference.trials
     for entry in trials.references():
-        # Of equally large calls the last, which was drawn.
+        # Among equally large calls the last is taken, since its inputs were drawn.
         run, index = max(list(trials.calls(entry))[::-1], key=lambda at: _size(at[0].steps[at[1]]))
         single = run.single_call(index)
         first = _results(session, single)
@@ -182,7 +180,7 @@ def _gravity(verdict: Verdict) -> tuple[bool, float]:
 
 
 def _turns(seconds: float) -> Iterator[int]:
-    """Goes by this thread's own time, so that a busy machine makes no fewer calls."""
+    """Counts calls for some seconds of this thread's CPU time, however busy the machine is."""
     own, clock = time.thread_time() + seconds, time.monotonic() + _WAITING * seconds
     return itertools.takewhile(
         lambda turn: turn < _LEAST_CALLS or (time.thread_time() < own and time.monotonic() < clock),

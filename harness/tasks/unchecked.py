@@ -35,11 +35,8 @@ def convert_unchecked(
     Args:
         inputs: The location of real batches. Large ones are mapped from files beside the folder.
     """
-    started, converter, model = (
-        time.perf_counter(),
-        new_converter(column, options),
-        Model.of(harness),
-    )
+    started = time.perf_counter()
+    converter, model = new_converter(column, options), Model.of(harness)
     refuse_constant_example(converter, model, inputs)
     program = model.program(row)
     if converter.min_snr_db is not None:

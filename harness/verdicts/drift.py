@@ -23,7 +23,9 @@ class Drift:
     """The most that one output or leaf differs from JAX's in any call of a run.
 
     Attributes:
-        spread: In RMS. `largest` is for one element, and `size` the RMS of JAX's values.
+        spread: The RMS of the difference.
+        largest: The largest difference of one element.
+        size: The RMS of JAX's values.
         outside: Whether the output is ever outside the tolerance.
         measurable: Whether no integer differs, and no NaN or infinity is out of place.
     """

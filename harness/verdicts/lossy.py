@@ -38,7 +38,7 @@ def signal_to_noise(pairs: Sequence[Pair]) -> list[float]:
 def pooled(pairs: Sequence[Pair], ratios: Sequence[float], first: int) -> list[float]:
     """The pairs' ratios, where the trials from `first` on share each output's mean noise.
 
-    Those are many and small, so the worst of them would be low by chance.
+    Such trials are many and small, so the worst of them would be low by chance.
     """
     noises: dict[int, list[float]] = {}
     for pair, ratio in zip(pairs, ratios, strict=True):
@@ -70,7 +70,7 @@ def top1(pairs: Sequence[Pair]) -> float | None:
 
 
 def least_agreement(pairs: Sequence[Pair]) -> tuple[float, int, int] | None:
-    """For the worst output: the share of its elements that equal JAX's, their count, its place."""
+    """The worst output's share of elements that equal JAX's, its size and its index."""
     found = []
     for output in {pair.output for pair in pairs}:
         same = np.concatenate([~pair.unequal.ravel() for pair in pairs if pair.output == output])

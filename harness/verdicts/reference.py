@@ -10,8 +10,6 @@ import numpy as np
 from jaxcross.harness.verdicts.tolerance import Array, Tolerance, is_float, tolerances, widen
 from jaxcross.reports.results import Fault, FaultKind
 
-CONVERTED_MODEL = "the converted model"
-
 
 @dataclass(frozen=True)
 class Expectation:
@@ -64,7 +62,7 @@ class Reference:
     final: bool = False
     derived: frozenset[int] = frozenset()
     partial: frozenset[int] = frozenset()
-    subject: str = CONVERTED_MODEL
+    subject: str = "the converted model"
     suggests_tolerance: bool = True
 
     @classmethod
@@ -76,7 +74,7 @@ class Reference:
         atol: float | None = None,
         lenient: Container[str] = (),
     ) -> Reference:
-        """Builds one from each trial's label, inputs and outputs. `lenient` holds labels."""
+        """Takes each trial's label, inputs and outputs, and the labels of the `lenient` ones."""
         by_output = [
             tolerances([outputs[index] for _, _, outputs in runs], rtol, atol)
             for index in range(len(paths))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxcross.harness.verdicts.judge import Verdict, combined, judge
-from jaxcross.harness.verdicts.reference import CONVERTED_MODEL, Expectation, Reference
+from jaxcross.harness.verdicts.reference import Expectation, Reference
 from jaxcross.harness.verdicts.rounding import DisturbedRuns
 from jaxcross.harness.verdicts.runs import Run, Suite, Write
 from jaxcross.harness.verdicts.tolerance import Array, is_float
@@ -53,7 +52,6 @@ class Replayed:
 
     suite: Suite
     replays: Sequence[Run]
-    subject: str = field(default=CONVERTED_MODEL, kw_only=True)
 
     def only(self, keep: Callable[[Run, Run], bool]) -> Replayed:
         """The runs for which `keep(run, replay)` holds."""
@@ -79,7 +77,6 @@ class Replayed:
                 suite.final,
                 suite.derived.get(entry, frozenset()),
                 partial=frozenset(len(paths) + leaf for leaf in cut),
-                subject=self.subject,
                 suggests_tolerance=not suite.exploratory,
             )
             yield reference, calls
@@ -90,14 +87,12 @@ class Replayed:
         Args:
             disturb: Without it, no second opinion on rounding is asked.
         """
-        verdicts = [
-            judge(
-                reference,
-                [call.found for call in calls],
-                disturbed=disturb and functools.partial(_disturbed, calls, disturb),
-            )
-            for reference, calls in self.by_entry()
-        ]
+
+        def judged(reference: Reference, calls: Sequence[ComparedCall]) -> Verdict:
+            disturbed = disturb and (lambda index: calls[index].disturbed(disturb))
+            return judge(reference, [call.found for call in calls], disturbed=disturbed)
+
+        verdicts = itertools.starmap(judged, self.by_entry())
         order = {run.steps[0].trial: number for number, run in enumerate(self.suite.runs)}
 
         def position(verdict: Verdict) -> tuple[int, int]:
@@ -125,10 +120,6 @@ class Replayed:
             if self.suite.exploratory:
                 found = _where_finite(step.outputs, found)
             yield ComparedCall(run, index, places, step, found)
-
-
-def _disturbed(calls: Sequence[ComparedCall], disturb: Disturb, index: int) -> DisturbedRuns:
-    return calls[index].disturbed(disturb)
 
 
 def _at(places: Sequence[Array | None], state: Sequence[Array]) -> list[Array]:

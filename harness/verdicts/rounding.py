@@ -29,7 +29,7 @@ _GENTLE_MARGIN, _GENTLE_MARGIN_IN_TOTALS = 2.0, 3.0
 # Where rounding moves an element by more than this share of its size, and the rough runs move it
 # hardly further, it has flipped or is chaos. "As near as the runs" would be true of any answer.
 _LOUD, _GROWTH = 0.02, 2.0
-# Likewise, where it may no longer move an element in proportion, as under a root of nearly zero.
+# Above this share, rounding may no longer move an element in proportion, as under a root near zero.
 _BENT = 0.1
 _MANY_VALUES = 4
 # Totals over many elements vary less than one element does, so they get less of the runs' reach.
@@ -62,7 +62,7 @@ class Totals:
     """Sums over an output's elements, each weighted by how little rounding moves it.
 
     Each array has an entry for the converted model, one for the tolerance, and one for each run.
-    Those of several trials add up.
+    The totals of several trials add up.
 
     Attributes:
         power: The squared differences.
@@ -155,8 +155,8 @@ def second_opinion(pair: Pair, runs: DisturbedRuns, lenient: bool) -> Opinion:
 def leans(pair: Pair) -> bool:
     """Whether a narrow float output is too large, or too small, throughout.
 
-    Its tolerance is four units in the last place, and one rounding that every element shares moves
-    it by half a unit at most.
+    The tolerance is four units in the last place, and one rounding that every element shares moves
+    the output by half a unit at most.
     """
     if not pair.is_narrow or pair.expected.size < 32:
         return False

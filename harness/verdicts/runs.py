@@ -155,7 +155,7 @@ class Suite:
         return [step for run in self.runs for step in run.steps if id(step) in chosen]
 
     def references(self) -> dict[str, Reference]:
-        """For each entry point that is called: its calls, with its own outputs and no state."""
+        """The calls of each entry point that has any, with their own outputs and no state."""
         found = {}
         for entry, paths in self.outputs.items():
             if steps := [run.steps[index] for run, index in self.calls(entry)]:

@@ -73,7 +73,7 @@ def masked(values: Array) -> Array:
 def scale_of(output: Array) -> float:
     """An output's typical size: the median of its finite, non-zero values, masks set aside.
 
-    It is less where a good part of them are far smaller, as are scores beside box coordinates.
+    The scale is less where many values are far smaller, as scores are beside box coordinates.
     """
     values = widen(output).ravel()
     values = values[np.isfinite(values)]

@@ -20,7 +20,7 @@ from jaxcross.harness.verdicts.pairs import Pair
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 
-# Of an output as large as a language model's logits, some evenly spread trials are measured.
+# An output as large as a language model's logits is measured on some evenly spread trials.
 _MOST_ELEMENTS, _LEAST_TRIALS = 2**23, 12
 # Besides the last axis, one of at most this size may hold the channels, as in NCHW images.
 _FEW_CHANNELS = 16
@@ -287,7 +287,7 @@ class Variation:
 def variation_of(
     reference: Reference, pairs: Sequence[Pair], typical: Container[int] | None = None
 ) -> dict[int, Variation]:
-    """For each output that has pairs in the `typical` trials, by its place."""
+    """The variation of each output that has pairs in the `typical` trials, by its index."""
     by_output: dict[int, list[Pair]] = {}
     for pair in pairs:
         if typical is None or pair.trial in typical:

@@ -49,7 +49,7 @@ _FUNCTIONS = set(
     bessel_i0e bessel_i1e reduce_prod cumprod cumlogsumexp
     """.split()  # noqa: SIM905
 )
-# Their error is relative to a whole row of their result.
+# Operations whose error is relative to a whole row of their result.
 _ALGORITHMS = set(
     """
     fft cholesky lu qr geqrf householder_product eig eigh svd schur triangular_solve

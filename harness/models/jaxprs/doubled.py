@@ -52,7 +52,7 @@ class _Doubler(Interpreter):
         if bodies(equation):
             return super().step(site, equation, operands)
         if equation.primitive.name == "bitcast_convert_type" or any("jaxpr" in p for p in params):
-            pairs = zip(operands, equation.invars, strict=True)  # These hold on to their dtypes.
+            pairs = zip(operands, equation.invars, strict=True)  # The operands keep their dtypes.
             narrow = [x.astype(np.float32) if _is_single(atom) else x for x, atom in pairs]
             return list(map(_doubled, bind(equation, narrow)))
         wider = {p: np.dtype(np.float64) for p in _DTYPE_PARAMS if params.get(p) == np.float32}

@@ -70,7 +70,7 @@ def loop_operands(equation: Any, operands: Sequence[_T]) -> tuple[list[_T], list
 
 
 def index_limits(equation: Any) -> dict[int, list[Any]]:
-    """For each operand that holds indices, the highest that is in range, along its last axis."""
+    """The highest valid indices of each operand that holds some, along its last axis."""
     name, params = equation.primitive.name, equation.params
     shapes = [getattr(atom.aval, "shape", ()) for atom in equation.invars]
     if name == "gather":

@@ -62,7 +62,7 @@ class Recorder:
     """Runs one row on JAX.
 
     Attributes:
-        say: Hears what is about to run.
+        say: Is called with a description of what is about to run.
         choosers: Each entry point's source of valid inputs.
     """
 
@@ -95,7 +95,7 @@ class Recorder:
                 self._allow(run, index, [each[number] for each in allowed])
 
     def unchecked(self) -> list[str]:
-        """For each check that the inputs chosen so far could not make, its caveat's message."""
+        """The caveats' messages for the checks that the inputs chosen so far could not make."""
         return [
             message if name == PLAIN else f"In the entry point {name}: {message}"
             for name, chooser in self.choosers.items()

@@ -53,7 +53,7 @@ class EntryPoint:
 # Called as `scenario(model, rng)`, and with `purpose` and `inputs` if it has such parameters.
 Scenario = Callable[..., Any]
 
-# For the constructors. A list stands for the example inputs of the method of that name.
+# The constructors' `entries`. A list stands for the example inputs of the method of that name.
 Methods = Mapping[str, EntryPoint | Sequence[Any]]
 
 

@@ -15,8 +15,8 @@ from jaxcross.harness.tasks.search.bench import Bench, SearchTimeoutError, Tried
 from jaxcross.harness.workers.child import say
 from jaxcross.reports.words import count
 
-_PAYS = 0.95  # What a way of rounding must bring the error down to.
-_RANKING_BATCHES, _RANKING_SHARE = 8, 0.5  # The share is of the time that is left.
+_PAYS = 0.95  # A way of rounding is kept if it brings the error below this share.
+_RANKING_BATCHES, _RANKING_SHARE = 8, 0.5  # Ranking takes this share of the time that is left.
 # The precisions above each column's, the cheapest first.
 _ABOVE = {
     LayerPrecision.INT4: (LayerPrecision.INT8, LayerPrecision.FP16),
@@ -77,7 +77,7 @@ class Search:
         return best
 
     def _rank(self, recipe: Recipe, layers: Sequence[Layer]) -> None:
-        """Layer by layer or, as far as the time is short for that, in runs of neighbours."""
+        """Measures each layer's error. Where time is short, neighbours are measured together."""
         end = time.monotonic() + _RANKING_SHARE * self.bench.seconds_left
         # Arrays that no layer multiplies by are kept in float16, which costs next to nothing.
         left = [
