@@ -143,7 +143,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     write(folder / "models.py", HEADER, FAULTS)
     flags = ["--converters=faulty", "--timeout=12", "--memory_limit=1G", "--jobs=2", "--nocache"]
-    return jaxcross("--harness_file=models.py", *flags, cwd=folder)
+    return jaxcross("--harness_file=models.py", "--nowrite_markdown", *flags, cwd=folder)
 
 
 @pytest.mark.parametrize("row", EXPECTED)

@@ -16,7 +16,7 @@ MODELS = """
 
     RNG = np.random.default_rng(0)
     X = RNG.normal(size=(8, 64)).astype(np.float32)
-    SHAPES = {"first": (64, 128), "touchy": (256, 32), "wide": (32, 1024), "last": (1024, 10)}
+    SHAPES = {"first": (64, 128), "touchy": (256, 32), "wide": (32, 256), "last": (256, 16)}
     KERNELS = {name: RNG.normal(size=shape) / shape[0] ** 0.5 for name, shape in SHAPES.items()}
     # Two large halves that nearly cancel, so that this layer's rounding drowns the rest.
     HALF = 3 * RNG.normal(size=(128, 32))
@@ -40,7 +40,7 @@ MODELS = """
                 return layers(lambda name, x: nn.Dense(SHAPES[name][1], False, name=name)(x), x)
 
         variables = {"params": {name: {"kernel": kernel} for name, kernel in KERNELS.items()}}
-        metric = jaxcross.metrics.cosine(max_drop=0.002)
+        metric = jaxcross.metrics.cosine(max_drop=0.002, samples=64)
         return jaxcross.ModelHarness.from_linen(Net(), variables, [X], metric=metric)
 
     jaxcross.example("net")(lambda: net(jaxcross.metrics.cosine(max_drop=0.002)))
@@ -71,7 +71,8 @@ MODELS = """
         def load(self, artifact_dir):
             return lambda xs: [y + (i == self.spoils) for i, y in enumerate(self.run(*xs))]
 """
-FLAGS = ["--harness_file=models.py", "--nocache", "--jobs=1"]
+FLAGS = ["--harness_file=models.py", "--jobs=1"]
+QUIET = ["--nocache", "--nowrite_markdown"]
 
 
 @pytest.fixture
@@ -91,11 +92,10 @@ def test_a_metric_decides_and_classes_are_judged_by_agreement(folder):
     )
     done = jaxcross(
         *FLAGS,
+        "--nocache",
         "--examples=net,loose,classes,weightless",
-        "--converters=onnx+int8,litert+int4,spy",
+        "--converters=onnx+int8",
         "--converter_option=onnx+int8.mode=static",
-        "--converter_option=spy.spoils=1",
-        "--converter_option=litert+int4.min_agreement=0.99",
         "--baseline=b.toml",
         cwd=folder,
     )
@@ -113,8 +113,6 @@ def test_a_metric_decides_and_classes_are_judged_by_agreement(folder):
 
     assert cells["classes", "onnx+int8"]["status"] == "pass"
     assert 0.9 < cells["classes", "onnx+int8"]["accuracy"]["agreement"] <= 1
-    assert "output['class'] equals JAX's in" in cells["classes", "litert+int4"]["message"]
-    assert "output['next'] differs" in cells["classes", "spy"]["message"]
     assert kinds(cells["weightless", "onnx+int8"]) == ["size"]
     report = (done.output_dir / "convert_models_results.md").read_text()
     assert "### Metrics" in report
@@ -131,11 +129,25 @@ def test_a_metric_decides_and_classes_are_judged_by_agreement(folder):
     )
 
 
+def test_classes_must_mostly_agree_and_other_integers_must_all_be_equal(folder):
+    cells = jaxcross(
+        *FLAGS,
+        *QUIET,
+        "--examples=classes",
+        "--converters=litert+int4,spy",
+        "--converter_option=spy.spoils=1",
+        "--converter_option=litert+int4.min_agreement=0.99",
+        cwd=folder,
+    ).cells
+    assert "output['class'] equals JAX's in" in cells["classes", "litert+int4"]["message"]
+    assert "output['next'] differs" in cells["classes", "spy"]["message"]
+
+
 def test_real_batches_are_dealt_apart_and_bring_their_labels(folder):
     x = np.random.default_rng(2).normal(size=(64, 64))
     x[:, 0] = np.arange(64)
     np.savez(folder / "real.npz", x=x, labels=np.arange(64) % 10)
-    flags = [*FLAGS, "--examples=labelled", "--inputs=real.npz"]
+    flags = [*FLAGS, *QUIET, "--examples=labelled", "--inputs=real.npz"]
     cells = jaxcross(*flags, "--converters=spy,litert+int8", cwd=folder).cells
     firsts = json.loads(cells["labelled", "spy"]["notes"][0].removeprefix("calibration "))
     assert len(firsts) == 2
@@ -150,7 +162,7 @@ def test_real_batches_are_dealt_apart_and_bring_their_labels(folder):
         (["--examples=raises"], 2, "raised ZeroDivisionError"),
         (["--examples=labelled"], 2, "needs labels"),
         (["--examples=labelled", "--inputs=short.npz"], 2, "inputs have 32 rows"),
-        (["--examples=linen", "--converter_option=onnx+int8.recipe=r.toml"], 1, "nearest are Net/"),
+        (["--examples=net", "--converter_option=onnx+int8.recipe=r.toml"], 1, "nearest are "),
         (["--examples=loose", "--converter_option=onnx+int8.recipe=none.toml"], 2, "No such file"),
         (["--examples=classes", "--inputs=nan.npz"], 1, "has NaN in inputs[0]"),
     ],
@@ -160,15 +172,15 @@ def test_bad_input_gets_a_clear_error_and_leaves_no_file(flags, code, cause, fol
     np.savez(folder / "short.npz", x=x, labels=np.arange(9))
     x[::2, 3] = np.nan
     np.savez(folder / "nan.npz", x, np.arange(32))
-    write(folder / "r.toml", '[layers]\n"Net/frist" = "fp16"')
-    done = jaxcross("export", "m.onnx", "--precision=int8", FLAGS[0], *flags, cwd=folder)
+    write(folder / "r.toml", '[layers]\n"frist" = "fp16"')
+    done = jaxcross("export", "m.onnx", "--precision=int8", *FLAGS, *flags, cwd=folder)
     assert (done.returncode, (folder / "m.onnx").exists()) == (code, False)
     assert cause in done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
 
 
 def test_the_search_keeps_the_one_sensitive_layer_and_its_recipe_replays(folder):
-    flags, replay = [FLAGS[0], "--examples=linen"], "--converter_option=litert+int8.recipe=r.toml"
+    flags, replay = [*FLAGS, "--examples=linen"], "--converter_option=litert+int8.recipe=r.toml"
     done = jaxcross("search", "r.toml", *flags, "--converters=litert+int8", cwd=folder)
     assert done.returncode == 0, done.stdout
     assert "Search: as it is" in done.stderr
@@ -188,7 +200,7 @@ def test_the_search_keeps_the_one_sensitive_layer_and_its_recipe_replays(folder)
 
 
 def test_a_search_that_cannot_meet_its_limits_shows_the_closest_and_writes_nothing(folder):
-    flags = [FLAGS[0], "--examples=net", "--converters=onnx+int8", "--max_size=64K"]
+    flags = [*FLAGS, "--examples=net", "--converters=onnx+int8", "--max_size=64K"]
     done = jaxcross("search", "r.toml", *flags, "--time_limit=0.01", cwd=folder)
     assert (done.returncode, (folder / "r.toml").exists()) == (1, False)
     assert "No recipe was written. The closest:" in done.stdout

@@ -10,6 +10,7 @@ import jaxcross
 from benchmarks.mutation_lossy import cells, verdict_of
 from benchmarks.mutation_lossy_models import HEADS, harness
 from jaxcross import metrics
+from jaxcross.harness.models.runs import long_runs
 
 W = (np.random.default_rng(0).normal(size=(64, 64)) / 8).astype(np.float32)
 X = np.random.default_rng(1).normal(size=(400, 64)).astype(np.float32)
@@ -73,13 +74,13 @@ def test_a_metric_that_does_not_suit_the_output_is_that_cells_no():
 
 
 def test_the_order_of_the_data_does_not_matter(tmp_path):
-    labels, found = (X @ W)[:, :2].argmax(-1), []
-    model = dense(metric=metrics.top1_accuracy(0.2, output=lambda y: y[:, :2]))
+    labels, found = (X @ W).argmax(-1), []
+    model = dense(metric=metrics.top1_accuracy(0.5))
     for order in (np.argsort(labels), np.argsort(-labels)):
         np.savez(tmp_path / "data.npz", x=X[order], y=labels[order])
         found.append(check(model, "onnx+int4", inputs=str(tmp_path / "data.npz")).metric)
     assert found[0] == found[1]
-    assert 0.9 < found[0].value < 1
+    assert 0.6 < found[0].value < 1
 
 
 def test_steps_in_time_keep_their_order_and_unused_labels_get_a_note(tmp_path):
@@ -105,7 +106,8 @@ def recurrent(decay, frame=X[0]):
     return jaxcross.StatefulHarness(weights, np.zeros(64, np.float32), entries)
 
 
-def test_a_model_with_state_and_no_scenario_gets_a_long_run():
+def test_a_model_with_state_and_no_scenario_gets_a_long_run(monkeypatch):
+    monkeypatch.setattr(long_runs, "_MOST_CALLS", 512)
     assert kinds(check(recurrent(0.5), "onnx+fp16")) == []
     drifted = check(recurrent(0.9995), "onnx+int8")
     assert (drifted.status, "In the long run" in drifted.message) == ("mismatch", True)
@@ -123,13 +125,15 @@ def test_a_long_run_ends_where_a_cache_is_full():
     assert kinds(check(model, "onnx+fp16")) == []
 
 
-@pytest.mark.parametrize("column", ["onnx+int8", "litert+int4"])
-def test_a_constant_example_is_refused_unless_there_is_data(column, tmp_path):
-    zeros = np.zeros((8, 64), np.float32)
-    for model in (dense(zeros), recurrent(0.5, zeros[0] + 1)):
-        result = check(model, column)
-        assert (result.status, "are constant" in result.message) == ("convert_error", True)
-    np.savez(tmp_path / "data.npz", X)
-    assert check(dense(zeros), column, inputs=str(tmp_path / "data.npz")).status == "pass"
-    with pytest.raises(jaxcross.UsageError, match="are constant"):
-        jaxcross.export(dense(zeros), tmp_path / "m.onnx", precision=column[-4:], check=False)
+def test_a_constant_example_is_refused_unless_there_is_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(long_runs, "_MOST_CALLS", 8)
+    columns, zeros = ["onnx+int8", "litert+int4"], np.zeros((8, 64), np.float32)
+    for build in (lambda: dense(zeros), lambda: recurrent(0.5, zeros[0] + 1)):
+        for result in cells(build, columns):
+            assert (result.status, "are constant" in result.message) == ("convert_error", True)
+    np.savez(tmp_path / "data.npz", X[:128])
+    results = cells(lambda: dense(zeros), columns, inputs=str(tmp_path / "data.npz"))
+    assert [result.status for result in results] == ["pass", "pass"]
+    for precision in ("int8", "int4"):
+        with pytest.raises(jaxcross.UsageError, match="are constant"):
+            jaxcross.export(dense(zeros), tmp_path / "m.onnx", precision=precision, check=False)

@@ -86,7 +86,7 @@ def folder(tmp_path_factory):
 def run_in(folder, name, *flags):
     (cwd := folder / name).mkdir()
     shared = [f"--harness_file={folder / 'models.py'}", "--nocache", "--nowrite_markdown"]
-    return jaxcross(*shared, "--jobs=1", *flags, cwd=cwd)
+    return jaxcross(*shared, "--jobs=1", "--trials=1", *flags, cwd=cwd)
 
 
 @pytest.fixture(scope="module")

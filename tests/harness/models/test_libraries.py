@@ -143,7 +143,8 @@ def test_a_subclassed_keras_model_reaches_a_fresh_process():
         ModelHarness.from_keras(net, [X])
     expected = net(X, training=False)
     code = (
-        "import pickle, sys, numpy; m = pickle.load(sys.stdin.buffer);"
+        "import pickle, sys, numpy; sys.modules['tensorflow'] = None;"  # Keras would import it.
+        "m = pickle.load(sys.stdin.buffer);"
         "sys.stdout.buffer.write(numpy.asarray(m.apply(m.variables, *m.inputs)).tobytes())"
     )
     output = subprocess.check_output(

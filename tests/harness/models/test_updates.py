@@ -119,8 +119,9 @@ def test_an_update_that_an_output_reads_is_refused_with_the_remedy(make, words):
 
 def test_what_is_only_logged_or_handed_back_is_no_state():
     assert traced(ModelHarness.from_nnx(Total(), [X], method="logged"))[0].shape == X.shape
-    assert traced(ModelHarness.from_nnx(Scanned(), [X]))[0].shape == X.shape
-    state = StatefulHarness.from_nnx(Scanned(), {"run": jaxcross.EntryPoint("__call__", [X])}).state
+    scanned = nnx.jit(lambda: Scanned())()  # One compilation, and not one for each operation.
+    assert traced(ModelHarness.from_nnx(scanned, [X]))[0].shape == X.shape
+    state = StatefulHarness.from_nnx(scanned, {"run": jaxcross.EntryPoint("__call__", [X])}).state
     assert all("rngs" in jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(state))
 
 

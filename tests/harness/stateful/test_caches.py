@@ -106,7 +106,7 @@ def test_a_cache_for_each_layer_of_a_scan(tmp_path):
         y, caches = jax.lax.scan(layer, x, state["caches"])
         return {"caches": caches, "seen": state["seen"] + 1}, y
 
-    calls = [[floats(1, 1, 4, 64, seed=i)] for i in range(LENGTH)]
+    calls = [[floats(1, 1, 4, 64, seed=i)] for i in range(70)]
     state = {"caches": np.zeros((8, 1, LENGTH, 4, 64), np.float32), "seen": np.int32(0)}
     follow(in_each_column(step, state, calls, tmp_path), step, state, calls)
 
@@ -172,7 +172,8 @@ def test_a_package_keeps_a_large_state_in_litert_too(tmp_path):
         jaxcross.example("log")(lambda: jaxcross.StatefulHarness((), state, entries))
     """
     write(tmp_path / "models.py", source)
-    done = jaxcross("package", "--harness_file=models.py", "--converters=litert", cwd=tmp_path)
+    flags = ["--harness_file=models.py", "--converters=litert", "--trials=1", "--jobs=1"]
+    done = jaxcross("package", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     code = """if True:
         import sys, unittest

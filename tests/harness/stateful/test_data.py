@@ -16,6 +16,11 @@ DATA = RNG.normal(size=(24, 64)).astype("float32")
 pytestmark = pytest.mark.usefixtures("own_registry")
 
 
+@pytest.fixture(autouse=True)
+def _short_long_runs(monkeypatch):
+    monkeypatch.setattr("jaxcross.harness.models.runs.long_runs._MOST_CALLS", 128)
+
+
 def listen(w, state, frames):
     state = jnp.tanh(state / 2 + frames @ w)
     return state, state
@@ -128,10 +133,11 @@ def translator(metric, second_head=1.0):
     return StatefulHarness(W, 0 * W[0], entries, translate, metric=metric)
 
 
-def test_a_metric_scores_the_sentence_that_the_file_itself_generates():
-    def same(sentence, reference):
-        return sentence == reference
+def same(sentence, reference):
+    return sentence == reference
 
+
+def test_a_metric_scores_the_sentence_that_the_file_itself_generates():
     metric = Metric(same, max_drop=0.2, per_run=True, samples=10)
     with prepared_row("m", lambda: translator(metric), lossy=True) as row:
         fine, coarse = (final_result(row, column) for column in ("onnx+fp16", "onnx+int4"))
@@ -141,7 +147,7 @@ def test_a_metric_scores_the_sentence_that_the_file_itself_generates():
 
 
 def test_an_output_that_the_scenario_ignores_is_still_judged_by_its_noise():
-    metric = Metric(lambda sentence, reference: sentence == reference, max_drop=0.9, per_run=True)
+    metric = Metric(same, max_drop=0.9, per_run=True, samples=4)
     with prepared_row("m", lambda: translator(metric, second_head=300.0), lossy=True) as row:
         result = final_result(row, "onnx+fp16")
     assert result.fault.output == "output['other']"

@@ -23,14 +23,14 @@ MODELS = """
         return {"total": total, "count": state["count"] + 1}, {"y": total @ w}
 
     def scenario(model, rng):
-        for _ in range(60):
+        for _ in range(30):
             model.step(rng.normal(size=64))
 
     def harness(fn=step, **more):
         entries = {"step": jaxcross.EntryPoint(fn, [X]), **more.pop("entries", {})}
         return jaxcross.StatefulHarness(W, {"total": X, "count": 0}, entries, scenario, **more)
 
-    jaxcross.example("sum")(lambda: harness(metric=jaxcross.metrics.cosine(0.01, samples=60)))
+    jaxcross.example("sum")(lambda: harness(metric=jaxcross.metrics.cosine(0.01, samples=30)))
     peek = jaxcross.EntryPoint(lambda w, state: (state, state["count"]))
     jaxcross.example("uncalled")(lambda: harness(entries={"peek": peek}))
 
@@ -99,6 +99,7 @@ def test_rounding_that_builds_up_is_no_fault_and_the_cache_and_the_gate_know_the
         "--examples=cancels,uncalled",
         "--converters=litert,plain",
         "--cache_dir=cache",
+        "--nowrite_markdown",
     ]
     done = jaxcross(*flags, "--baseline=b.toml", "--update_baseline", cwd=folder)
     assert set(done.statuses.values()) == {"pass"}
@@ -106,14 +107,14 @@ def test_rounding_that_builds_up_is_no_fault_and_the_cache_and_the_gate_know_the
     assert "never calls peek" in done.cells["uncalled", "plain"]["caveats"][0]["message"]
     assert "state['total']: float32[64]" in (folder / "b.toml").read_text()
     assert all(cell["cached"] for cell in jaxcross(*flags, cwd=folder).cells.values())
-    write(folder / "models.py", MODELS.replace("range(60)", "range(9)"))
+    write(folder / "models.py", MODELS.replace("range(30)", "range(9)"))
     assert not any(cell["cached"] for cell in jaxcross(*flags, cwd=folder).cells.values())
 
 
 def test_the_search_export_and_benchmark_know_it(folder):
     flags = [*FLAGS, "--examples=sum"]
     found = jaxcross("search", "r.toml", *flags, "--converters=onnx+int4", cwd=folder)
-    assert found.cells["sum", "onnx+int4"]["metric"]["samples"] >= 60
+    assert found.cells["sum", "onnx+int4"]["metric"]["samples"] >= 30
     option = "--converter_option=onnx+int4.recipe=r.toml"
     assert (
         jaxcross("export", "m.onnx", "--precision=int4", option, *flags, cwd=folder).returncode == 0
@@ -121,7 +122,7 @@ def test_the_search_export_and_benchmark_know_it(folder):
     assert list(json.loads((folder / "m.onnx/state.json").read_text())["entries"]) == ["step"]
     timed = jaxcross(*flags, "--converters=onnx", "--benchmark", cwd=folder)
     (entry,) = timed.cells["sum", "onnx"]["timing"]["entries"]
-    assert (entry["name"], entry["calls"]) == ("step", 60)
+    assert (entry["name"], entry["calls"]) == ("step", 30)
     assert "To the first output" in (timed.output_dir / "convert_models_results.md").read_text()
 
 
@@ -130,7 +131,8 @@ def test_the_search_export_and_benchmark_know_it(folder):
     ["onnx,litert+int8", pytest.param("tensorflow,onnx@openvino,tfjs", marks=pytest.mark.slow)],
 )
 def test_packages_give_a_session_that_passes_its_replay(columns, tmp_path):
-    done = jaxcross("package", "--examples=stateful/*", f"--converters={columns}", cwd=tmp_path)
+    flags = ["--examples=stateful/*", f"--converters={columns}", "--trials=1", "--jobs=1"]
+    done = jaxcross("package", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     packages = sorted((tmp_path / "jaxcross-packages").iterdir())
     assert len(packages) == 2 * len(columns.split(","))

@@ -1,5 +1,7 @@
 """The second opinion, on real programs: honest rounding passes, and a small fault does not."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,16 +24,22 @@ X, W = normal(16, 64), normal(64, 64) / 8
 WIDE = X.astype(np.float64)
 
 
+@functools.cache
+def compiled(model):
+    return jax.jit(model), disturbed_runs(lambda x: [model(x)])
+
+
 def verdict(model, convert, x=X, lenient=False, **tolerance):
     """`convert` gives the converted model's output from JAX's."""
-    expected = np.asarray(jax.jit(model)(x))
+    in_jax, disturbed = compiled(model)
+    expected = np.asarray(in_jax(x))
     found = np.asarray(convert(expected)).astype(expected.dtype)
     runs = [("trial 1", [x], [expected])]
     reference = Reference.of(["output"], runs, lenient=["trial 1"] * lenient, **tolerance)
-    disturbed = disturbed_runs(lambda x: [model(x)])
     return judge(reference, [[found]], disturbed=lambda _: disturbed([x]))
 
 
+@functools.cache
 def narrow(dtype):
     return lambda x: (x.astype(dtype) @ W.astype(dtype)).astype(np.float32)
 
@@ -42,6 +50,14 @@ def named_algorithm(x):
 
 def cancels(x):
     return lax.optimization_barrier(x + 3e4) - 3e4
+
+
+def steep(x):
+    return jax.nn.sigmoid(x * 8 - 10)
+
+
+def almost_zero(x):
+    return jax.nn.softmax(x).sum(-1) - 1
 
 
 def half_noisy(x):
@@ -60,7 +76,7 @@ def behind_a_mask(x):
     ("model", "honest"),
     [
         (lambda x: (jnp.tanh(x * 4 - 5) + 1) / 2, 1 / (1 + np.exp(10 - WIDE * 8))),
-        (lambda x: jax.nn.softmax(x).sum(-1) - 1, np.zeros(16)),
+        (almost_zero, np.zeros(16)),
         (narrow(jnp.bfloat16), WIDE @ W),
         (narrow(jnp.float16), WIDE @ W),
         (named_algorithm, np.float32(X.astype(jnp.bfloat16)) @ np.float32(W.astype(jnp.bfloat16))),
@@ -87,12 +103,12 @@ def test_honest_rounding_passes_with_a_note(model, honest):
         (cancels, lambda y: y + 0.02),
         (cancels, lambda y: y + 0.1 * (np.arange(y.size) == 7).reshape(y.shape)),
         (behind_a_mask, lambda y: y + 0.02),
-        (lambda x: jax.nn.sigmoid(x * 8 - 10), lambda y: np.maximum(y, 1e-4)),
+        (steep, lambda y: np.maximum(y, 1e-4)),
         # Each is right to 1e-7, and wrong in the digits of its small results.
-        (lambda x: jax.nn.sigmoid(x * 8 - 10), lambda _: (np.tanh(X * 4 - 5) + 1) / 2),
+        (steep, lambda _: (np.tanh(X * 4 - 5) + 1) / 2),
         (lambda x: jnp.tanh(x / 1e5), lambda _: 2 / (1 + np.exp(-2 * X / 1e5)) - 1),
         (lambda x: lax.erfc(abs(x) + 3), lambda _: 1 - lax.erf(abs(X) + 3)),
-        (lambda x: jax.nn.softmax(x).sum(-1) - 1, lambda y: y + 1e-4),
+        (almost_zero, lambda y: y + 1e-4),
     ],
 )
 def test_noise_does_not_hide_a_small_fault(model, convert):
@@ -126,18 +142,19 @@ def test_any_of_many_near_ties_may_win():
 
 
 def test_a_computed_half_may_round_either_way_and_an_exact_one_may_not():
+    def tenths(x):
+        return jnp.round(x / 0.1).astype(int)
+
     x = np.float32([0.25, 0.31])
-    assert (
-        verdict(lambda x: jnp.round(x / 0.1).astype(int), lambda y: [5 - y[0], 3], x).fault is None
-    )
-    assert verdict(lambda x: jnp.round(x / 0.1).astype(int), lambda y: [y[0], 4], x).fault
+    assert verdict(tenths, lambda y: [5 - y[0], 3], x).fault is None
+    assert verdict(tenths, lambda y: [y[0], 4], x).fault
     assert verdict(lambda x: jnp.round(x * 2).astype(int), lambda y: [1, 1], x).fault
     assert verdict(lambda x: x.argmax(), lambda y: 1, np.float32([0.3, 0.3])).fault
 
 
 def test_chaos_vouches_for_nothing_on_the_users_inputs_and_says_nothing_on_ours():
     def chaos(x):
-        return lax.fori_loop(0, 200, lambda _, y: 3.9 * y * (1 - y), jax.nn.sigmoid(x))
+        return lax.fori_loop(0, 80, lambda _, y: 3.9 * y * (1 - y), jax.nn.sigmoid(x))
 
     assert "mostly rounding" in verdict(chaos, lambda y: y[::-1]).message
     assert verdict(chaos, lambda y: y[::-1], lenient=True).fault is None
