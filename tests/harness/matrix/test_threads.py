@@ -43,11 +43,15 @@ class ScatterNd(jaxcross.Converter):
     def load(self, artifact_dir):
         return onnxruntime.load(artifact_dir, Settings(self.threads))
 
+def scenario(model, rng):  # Without one, the lossy column would get a long run.
+    for _ in range(4):
+        model.step(rng.normal(size=X.shape))
+
 def both_kinds(name, fn=lambda w, x: jnp.tanh(x @ w)):
     step = jaxcross.EntryPoint(lambda w, total, x: (total + x.sum(), fn(w, x)), [X])
     add(f"plain/{name}", fn)
     jaxcross.example(f"state/{name}")(
-        lambda: jaxcross.StatefulHarness(W, np.float32(0), {"step": step})
+        lambda: jaxcross.StatefulHarness(W, np.float32(0), {"step": step}, scenario)
     )
 
 for name in ("always", "seldom", "raises", "once"):
@@ -55,13 +59,16 @@ for name in ("always", "seldom", "raises", "once"):
 both_kinds("rounding", lambda w, x: jax.lax.optimization_barrier(x + 3e4) - 3e4)
 
 @jaxcross.converter("threaded")
-class Threaded(Exported):
+class Threaded(jaxcross.Converter):
     calls = 0
+
+    def convert(self, program, artifact_dir):
+        self.name, self.fn = program.name, jax.jit(program.fn)
 
     def load(self, artifact_dir):
         if "once" in self.name and self.calls:
             raise OSError("it loads only once")
-        return super().load(artifact_dir)
+        return lambda inputs: self.alter(jax.device_get(self.fn(*inputs)), inputs)
 
     def alter(self, outputs, inputs):
         self.calls += 1

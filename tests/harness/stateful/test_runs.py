@@ -37,7 +37,7 @@ MODELS = """
     @jaxcross.example("cancels")
     def cancels():
         def step(w, state, x):
-            total = state["total"] + ((x @ w + 300) * 1.1 - 330)
+            total = state["total"] + ((x @ w + 1000) * 1.1 - 1100)
             return {**state, "total": total}, total
 
         return harness(step)
