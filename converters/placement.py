@@ -37,6 +37,7 @@ class RunLocation:
         on_cpu: Each op that a GPU left to the CPU.
         oldest_runtime: The first release of the runtime that can load the file.
         backend: The back end of TensorFlow.js that ran the file.
+        emulated: Whether the runtime says that its GPU adapter runs on the CPU.
     """
 
     adapter: str = ""
@@ -45,11 +46,12 @@ class RunLocation:
     on_cpu: Sequence[FileOp] = ()
     oldest_runtime: str = ""
     backend: str = ""
+    emulated: bool = False
 
     @property
     def software(self) -> bool:
         """Whether the CPU stood in for a GPU."""
-        return self.gpu and bool(_SOFTWARE.search(self.adapter))
+        return self.emulated or (self.gpu and bool(_SOFTWARE.search(self.adapter)))
 
 
 class ReportsLocation(abc.ABC):

@@ -41,6 +41,7 @@ class Facts:
 
     Attributes:
         adapter: The GPU's name, or on the CPU that of the kernels, such as `XNNPACK`.
+        emulated: Whether the runtime says that its GPU adapter runs on the CPU.
         backend: The back end of a JavaScript runtime.
         delegated: The share of the ops that the adapter took, if the runtime gives it directly.
         log: The lines that the runtime printed as it loaded the model.
@@ -53,6 +54,7 @@ class Facts:
     delegated: float | None = None
     log: Sequence[str] = ()
     read_back: Sequence[str] | None = None
+    emulated: bool = False
 
 
 class Session(abc.ABC):

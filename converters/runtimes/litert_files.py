@@ -21,7 +21,8 @@ def where(folder: Path, facts: Facts) -> RunLocation:
     model, share, on_cpu = opened(folder / MODEL_FILE), facts.delegated, list[FileOp]()
     if facts.gpu and share is None:
         share, on_cpu = left_to_cpu(model, facts.log)
-    return RunLocation(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(model))
+    oldest = oldest_runtime(model)
+    return RunLocation(facts.adapter, facts.gpu, share, on_cpu, oldest, emulated=facts.emulated)
 
 
 def script_entries(folder: Path) -> dict[str, Any]:

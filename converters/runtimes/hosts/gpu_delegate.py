@@ -50,7 +50,10 @@ class OnGpuDelegate(RemoteHost):
         return adapter.name
 
     def facts(self, session: FileSession | None) -> Facts:
-        return replace(super().facts(session), adapter=_find_adapter(self.probe).name, gpu=True)
+        found = _find_adapter(self.probe)
+        return replace(
+            super().facts(session), adapter=found.name, gpu=True, emulated=found.emulated
+        )
 
     def for_package(self, folder: Path, settings: Settings) -> PythonLoader:
         note = "The file was checked on LiteRT's GPU delegate. This package runs it on the CPU."
@@ -60,6 +63,7 @@ class OnGpuDelegate(RemoteHost):
 @dataclass(frozen=True)
 class _GpuAdapter:
     name: str
+    emulated: bool
     needs_swiftshader: bool
     has_float16: bool
 
@@ -77,9 +81,9 @@ def _find_adapter(probe: Callable[[Path], None]) -> _GpuAdapter:
             with contextlib.suppress(RemoteError):
                 session = RemoteSession(Path(folder), server, settings, {})
                 (y,) = session([np.full(4, 1 + 2**-20, np.float32)])  # In float16 that is 1.
-                name = _adapter_in(session.facts().log)
+                name, emulated = _adapter_in(session.facts().log)
                 session.close()
-                return _GpuAdapter(name, software, bool(y[0] == 2))
+                return _GpuAdapter(name, emulated, software, bool(y[0] == 2))
             server().stop()
     raise UnavailableError(
         "LiteRT's GPU delegate finds no adapter. Install the GPU's Vulkan driver, or Chromium "
@@ -110,8 +114,8 @@ def _swiftshader() -> Path | None:
     return next((folder for folder in folders if (folder / _DRIVER).is_file()), None)
 
 
-def _adapter_in(log: Iterable[str]) -> str:
-    """The adapter that the delegate says it has chosen."""
+def _adapter_in(log: Iterable[str]) -> tuple[str, bool]:
+    """The adapter that the delegate says it has chosen, and whether that runs on the CPU."""
     text = "\n".join(log)
     name = found[1] if (found := re.search(r"Selected adapter: ([^,\n]*)", text)) else "Unnamed GPU"
-    return name + (" (software)" if "adapterType=CPU" in text else "")
+    return name, "adapterType=CPU" in text
