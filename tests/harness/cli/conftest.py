@@ -6,7 +6,7 @@ from tests.support import Finished
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Runs a command in this process and in an empty folder. For those that start no worker."""
+    """Runs a command in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
     def run(*words):

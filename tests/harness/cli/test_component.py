@@ -76,6 +76,13 @@ def test_only_what_is_declared_is_written_and_a_failed_gate_still_exits_1(report
     assert output == {"parameterValues": {"gate_passed": False}, "artifacts": {}}
 
 
+def test_exit_zero_covers_a_search_that_finds_no_recipe(command):
+    Path("m.py").write_text("def build(): raise ValueError('no weights')")
+    flags = ["--harness_file=m.py:build", "--converters=onnx+int8", "--nowrite_markdown"]
+    done = command("search", "recipe.toml", *flags, "--jobs=1", "--exit_zero")
+    assert (done.returncode, list(done.statuses.values())) == (0, ["model_error"])
+
+
 def test_fail_fast_is_a_gate_even_if_the_last_cell_fails(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = arguments.parse(

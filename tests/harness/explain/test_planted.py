@@ -146,8 +146,11 @@ def test_a_bad_budget_is_refused(tmp_path, budget):
 
 
 @pytest.mark.slow
-def test_a_hang(tmp_path):
-    [finding] = findings(explain(tmp_path, "hang", "--timeout=4"), "hang")
+def test_a_hang_and_the_folder_that_bazel_gives(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_UNDECLARED_OUTPUTS_DIR", str(tmp_path / "jaxcross-report"))
+    done = explain(tmp_path, "hang", "--timeout=4")
+    [finding] = findings(done, "hang")
+    assert f"Reproducer: {done.output_dir / finding['repro']}" in done.stdout
     assert blamed(finding) == [("asinh", line("hang"))]
     assert "does not finish in 4 s" in finding["summary"]
 
