@@ -54,17 +54,17 @@ MODELS = """
 needs_browser = pytest.mark.skipif(not servers.chromium(), reason="Chromium is not on the PATH.")
 
 
-def run(folder, examples, columns, *flags, command="run", env=None):
+def run(folder, examples, columns, *flags, command="run", **options):
     write(folder / "models.py", MODELS)
     given = ["--harness_file=models.py", f"--examples={examples}", f"--converters={columns}"]
-    return jaxcross(command, *given, "--trials=1", "--jobs=1", *flags, cwd=folder, env=env)
+    return jaxcross(command, *given, "--trials=1", "--jobs=1", *flags, cwd=folder, **options)
 
 
 @pytest.mark.slow
 @needs_browser
 def test_small_models_pass_everywhere_say_where_and_leave_no_process(tmp_path):
     mark = uuid.uuid4().hex
-    done = run(tmp_path, "dense,stream", ",".join(COLUMNS), env={"MARK": mark})
+    done = run(tmp_path, "dense,stream", ",".join(COLUMNS), env={"MARK": mark}, new_process=True)
     assert list(done.statuses.values()) == ["pass"] * 20
     for (_, column), cell in done.cells.items():
         where = cell["placement"]
