@@ -89,8 +89,10 @@ class Replayed:
         """
 
         def judged(reference: Reference, calls: Sequence[ComparedCall]) -> Verdict:
-            disturbed = disturb and (lambda index: calls[index].disturbed(disturb))
-            return judge(reference, [call.found for call in calls], disturbed=disturbed)
+            found = [call.found for call in calls]
+            if disturb is None:
+                return judge(reference, found)
+            return judge(reference, found, disturbed=lambda index: calls[index].disturbed(disturb))
 
         verdicts = itertools.starmap(judged, self.by_entry())
         order = {run.steps[0].trial: number for number, run in enumerate(self.suite.runs)}
