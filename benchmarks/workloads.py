@@ -11,14 +11,12 @@ from __future__ import annotations
 
 import argparse
 import functools
-import json
 import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 import timeit
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -29,13 +27,12 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.workloads_models import WORKLOADS, Workload
-from jaxcross.converters.backends import ONNX_RUNTIME
+from benchmarks.workloads_profiles import profile
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import new_converter
 
 _THEIRS = "jax2onnx"
 _TURN_SECONDS = 0.005  # A quick function is called often enough to fill this time.
-_PROFILED_CALLS = 5
 
 
 def _convert(column: str, row: str, folder: Path) -> None:
@@ -64,25 +61,6 @@ def _least_seconds(calls: dict[str, Callable[[], Any]], turns: int) -> dict[str,
     return {name: min(times[name] for times in rounds) for name in calls}
 
 
-def _onnx_profile(folder: Path, inputs: list[Any]) -> Counter[str]:
-    """The microseconds of a call that ONNX Runtime's profiler gives each kind of op."""
-    ort = ONNX_RUNTIME.load()
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.enable_profiling = 1, True
-    options.profile_file_prefix = str(folder / "profile")
-    session = ort.InferenceSession(folder / "model.onnx", options)
-    for _ in range(_PROFILED_CALLS):
-        session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
-    times: dict[tuple[str, str], list[int]] = {}
-    for event in json.loads(Path(session.end_profiling()).read_text()):
-        if event["cat"] == "Node":
-            times.setdefault((event["args"]["op_name"], event["name"]), []).append(event["dur"])
-    totals: Counter[str] = Counter()
-    for (op, _), each in times.items():
-        totals[op] += int(statistics.median(each) * len(each) / _PROFILED_CALLS)
-    return totals
-
-
 def _jax_call(workload: Workload) -> Callable[[], Any]:
     jitted, arrays = jax.jit(workload[0]), jax.device_put(workload[1])
     return lambda: jitted(*arrays).block_until_ready()
@@ -103,8 +81,8 @@ def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> di
                 calls[column] = _checked_call(column, folder / column, inputs, expected)
             except Exception as error:  # Another project's failure is a result.
                 print(f"{row}, {column}: {' '.join(str(error).split())[:200]}")
-        if flags.profile and column in calls and (folder / column / "model.onnx").exists():
-            costliest = _onnx_profile(folder / column, inputs).most_common(8)
+        if flags.profile and column in calls:
+            costliest = profile(folder / column, inputs).most_common(8)
             print(f"{row}, {column}:", ", ".join(f"{op} {time} us" for op, time in costliest))
     return _least_seconds(calls, flags.turns)
 
