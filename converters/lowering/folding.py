@@ -27,6 +27,7 @@ _IN_NUMPY = {
 # These are not folded: their rules lead to the ops above, or avoid materialising a broadcast.
 _LEFT_TO_RULES = {
     *("broadcast_in_dim", "clamp", "dim_as_value", "empty", "gather", "iota", "platform_index"),
+    *("max_contiguous", "multiple_of", "pallas_call", "run_scoped"),
     *("rng_uniform", "scan", "select_n", "split", "squeeze", "stack", "unstack"),
 }
 
@@ -48,7 +49,10 @@ def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
     if op.primitive is None:
         return None
     with jax.ensure_compile_time_eval(), jax.debug_nans(False):
-        results = op.primitive.bind(*map(jax.numpy.asarray, arrays), **op.params)
+        try:
+            results = op.primitive.bind(*map(jax.numpy.asarray, arrays), **op.params)
+        except NotImplementedError:  # It is for an accelerator. The search for a rule refuses it.
+            return None
     return [np.asarray(x) for x in (results if op.primitive.multiple_results else [results])]
 
 

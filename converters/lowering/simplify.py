@@ -125,6 +125,14 @@ def _slice_at(builder: GraphBuilder, op: Op, x: Value, starts: Value) -> Value |
     )
 
 
+def _written_back(
+    builder: GraphBuilder, op: Op, x: Value, update: Value, *starts: Value
+) -> Value | None:
+    """Drops the write of a slice to where it was read, as of each input of a Pallas kernel."""
+    read = update.origin("dynamic_slice")
+    return x if read and read[1] == (x, *starts) else None
+
+
 def _concatenate(builder: GraphBuilder, op: Op, *xs: Value) -> Value | None:
     filled = [x for x in xs if x.shape[op["dimension"]] != 0]
     if len(filled) == 1:
@@ -145,6 +153,7 @@ def _reduce(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
 _REWRITES: dict[str, Callable[..., Value | None]] = {
     "broadcast": _broadcast,
     "concatenate": _concatenate,
+    "dynamic_update_slice": _written_back,
     "pad_edges": _whole,
     "reshape": _reshape,
     "rev": _rev,
