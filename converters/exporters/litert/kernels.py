@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from jaxcross.converters.exporters.litert.caches import cached_attention
@@ -91,6 +92,27 @@ def _largest_indices(g: Subgraph, node: Node, x: int) -> int:
     return outputs[1]
 
 
+def _max_rows(g: Subgraph, node: Node, rows: int, at: int) -> int:
+    flat = g.add("RESHAPE", at, g.constant([-1]), out=Type(node.args[1].shape[:1], INT32))
+    (shape,) = node.sizes
+    if shape.const is None:
+        count = g.add(
+            "SLICE", g.read(shape), g.constant([0]), g.constant([1]), out=Type((1,), INT32)
+        )
+    else:
+        count = g.constant(shape.const[:1])
+    return g.add("UNSORTED_SEGMENT_MAX", rows, flat, count)
+
+
+def _rotate_left(g: Subgraph, node: Node, x: int) -> int:
+    """Shifts right as uint32, which brings in zeros. ADD takes no such dtype."""
+    bits, words = node.op["bits"], Type(node.op.shape, np.dtype(np.uint32))
+    amount = g.constant(32 - bits, words.dtype)
+    low = g.add("BITCAST", g.add("RIGHT_SHIFT", g.add("BITCAST", x, out=words), amount, out=words))
+    high = g.add("MUL", x, g.constant(2**bits), options=schema.MulOptionsT())
+    return g.add("ADD", high, low, options=schema.AddOptionsT())
+
+
 def _require(g: Subgraph, node: Node, holds: int) -> int:
     """Raises through a GATHER out of bounds. LiteRT runs every operator, even an unused one."""
     index = g.add("SUB", g.constant([1]), holds, options=schema.SubOptionsT())
@@ -157,5 +179,7 @@ KERNELS: dict[str, Kernel] = {
     "update_slice": _plain("DYNAMIC_UPDATE_SLICE"),
     "cached_attention": cached_attention,
     "take": _plain("GATHER", lambda node: schema.GatherOptionsT(node.op["axis"])),
+    "rotate_left": _rotate_left,
+    "max_rows": _max_rows,
     "sum_rows": lambda g, node, rows, at: g.add("SCATTER_ND", at, rows, g.read(*node.sizes)),
 }

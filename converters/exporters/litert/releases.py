@@ -16,6 +16,8 @@ _NEWER = {
     "bitcast": ("BITCAST", 1),
     "gelu": ("GELU", 1),
     "grouped_conv2d": ("CONV_2D", 6),
+    "max_rows": ("UNSORTED_SEGMENT_MAX", 1),
+    "rotate_left": ("RIGHT_SHIFT", 1),
     "shift_right": ("RIGHT_SHIFT", 1),
     "xor": ("BITWISE_XOR", 1),
 }

@@ -27,9 +27,10 @@ TARGET = Target(
     kernels=table(
         ("broadcast reshape transpose concatenate slice slice_at take choose cast", ALL),
         ("and or not reduce_and reduce_or", BOOL),
-        ("xor shift_right dim_as_value range floor_div small_mul largest_indices", INT),
+        ("xor shift_right rotate_left", INT),
+        ("dim_as_value range floor_div small_mul largest_indices", INT),
         ("add sub mul neg max min eq ne lt le gt ge bitcast rev pad_edges floor_mod", INT | FLOAT),
-        ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows", INT | FLOAT),
+        ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows max_rows", INT | FLOAT),
         ("div abs square pow sqrt rsqrt exp log logistic sin cos atan2 tanh", FLOAT),
         ("floor ceil round_even first_largest complex", FLOAT),
         ("matmul conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),

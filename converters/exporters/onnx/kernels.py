@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx import caches, layers, scatter, size_checks
+from jaxcross.converters.exporters.onnx import bits, caches, layers, scatter, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
-from jaxcross.converters.ir.graph import BOOL, INT32, Node
+from jaxcross.converters.ir.graph import BOOL, INT32, Node, is_static
 
 Kernel = Callable[..., str]
+
+_MANY_ELEMENTS = 512
 
 _SAME = {
     **{
@@ -126,6 +128,13 @@ def _set_row(g: OnnxGraph, node: Node, x: str, row: str, index: str) -> str:
     return g.add("ScatterND", x, place, g.add("Unsqueeze", row, g.constant([0])))
 
 
+def _take(g: OnnxGraph, node: Node, x: str, indices: str) -> str:
+    table, places = node.args
+    if len(table.shape) == 1 and (not is_static(places.shape) or places.size >= _MANY_ELEMENTS):
+        return g.picked(x, indices)
+    return g.add("Gather", x, indices, axis=node.op["axis"])
+
+
 def _cumsum(g: OnnxGraph, node: Node, x: str) -> str:
     return g.add("CumSum", x, g.constant(node.op["axis"]), reverse=int(node.op["reverse"]))
 
@@ -158,6 +167,7 @@ def _gelu(g: OnnxGraph, node: Node, x: str) -> str:
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     **{name: _bitwise(name.capitalize()) for name in ("and", "or", "xor")},
+    **bits.KERNELS,
     **layers.KERNELS,
     **caches.KERNELS,
     "ne": lambda g, node, x, y: g.add("Not", g.add("Equal", x, y)),
@@ -196,7 +206,8 @@ KERNELS: dict[str, Kernel] = {
     "slice": _slice,
     "slice_at": lambda g, node, x, at: g.add("Slice", x, at, g.add("Add", at, g.read(*node.sizes))),
     "pad_edges": _pad_edges,
-    "take": lambda g, node, x, indices: g.add("Gather", x, indices, axis=node.op["axis"]),
+    "take": _take,
     "set_row": _set_row,
-    "sum_rows": scatter.sum_rows,
+    "sum_rows": scatter.combined_rows,
+    "max_rows": scatter.combined_rows,
 }
