@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -30,6 +31,7 @@ def interpret(
     sizes = KnownSizes([param.shape for param in block.params], [x.shape for x in inputs])
     reads = readers(block)
     arrays: dict[Value, Array] = {}
+    with_numbers = functools.cache(lambda op: _with_numbers(op, sizes))  # Loops repeat their ops.
 
     def read(value: Value) -> Array:
         return arrays[value] if value.const is None else value.const
@@ -59,7 +61,18 @@ def interpret(
             while run(node.blocks[0], args)[0]:
                 args = run(node.blocks[1], args)
             return args
-        return compute(_with_numbers(node.op, sizes), args)
+        op = with_numbers(node.op)
+        return scan(op, node.blocks[0], args) if op.name == "scan" else compute(op, args)
+
+    def scan(op: Op, body: Block, args: list[Array]) -> list[Array]:
+        carry, inputs = args[: op["carried"]], args[op["carried"] :]
+        stacks = [np.empty(out.shape, out.dtype) for out in op.outs[len(carry) :]]
+        for index in range(len(inputs[0])):
+            results = run(body, [*carry, *(x[index, ...] for x in inputs)])
+            carry = results[: len(carry)]
+            for stack, row in zip(stacks, results[len(carry) :], strict=True):
+                stack[index] = row
+        return [*carry, *stacks]
 
     return run(block, inputs)
 

@@ -133,14 +133,6 @@ class Builder(SimplifyingBuilder):
             self._rule_depth -= 1
         return [self.broadcast(x, out.shape) for x, out in zip(results, op.outs, strict=True)]
 
-    def as_users_code(self, jaxpr: Any, args: Sequence[Value]) -> list[Value]:
-        """Runs a jaxpr that a rule took from the user, so refusals name the user's lines."""
-        depth, self._rule_depth = self._rule_depth, 0
-        try:
-            return self.run(jaxpr, args)
-        finally:
-            self._rule_depth = depth
-
     def refuse(self, op: Op, args: Sequence[Value], reason: str) -> list[Value]:
         """Marks an op as unsupported and goes on, so that one error can list them all."""
         types = tuple(leaf for out in op.outs for leaf in carrying.leaf_types(self.target, out))

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxcross.converters import jax_compat
-from jaxcross.converters.ir.graph import BOOL, Block, Op, Type, Value
+from jaxcross.converters.ir.graph import BOOL, INT32, Block, Op, Type, Value
+from jaxcross.converters.ir.loops import scan_op
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carrying import leaf_types
 from jaxcross.converters.lowering.errors import Refused
@@ -17,10 +18,6 @@ _BOOL = Type((), BOOL)
 def _inline(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     jaxpr = op.params.get("call_jaxpr") or op["jaxpr"]
     return builder.run(jaxpr, args)
-
-
-def _users_code(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
-    return builder.as_users_code(op["jaxpr"], args)
 
 
 def _identity(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
@@ -101,6 +98,40 @@ def _while(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     return _with_blocks(builder, "while", op.outs, initial, *blocks)
 
 
+def _scan(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
+    """Lowers a scan to one that runs forwards. Its last input is the index of each step's rows."""
+    fixed, carried = jax_compat.scan_counts(op.params, len(args))
+    initial, xs, length = args[fixed : fixed + carried], args[fixed + carried :], op["length"]
+    if length == 0:
+        return [*initial, *map(builder.zeros, op.outs[carried:])]
+
+    def in_order(x: Value) -> Value:
+        return builder.call("rev", x.type, x, dimensions=(0,)) if op["reverse"] else x
+
+    # Weights are looked up by the index, so that they are stored as they are.
+    scanned = [x for x in dict.fromkeys(xs) if x.const is None and 0 not in x.shape]
+
+    def body(*params: Value) -> list[Value]:
+        given = dict(zip(scanned, params[carried:], strict=False))
+        rows = [given.get(x) or builder.take(x, params[-1]) for x in xs]
+        return builder.run(op["jaxpr"], [*args[:fixed], *params[:carried], *rows])
+
+    if length == 1:
+        rows = [builder.reshape(x, x.shape[1:]) for x in scanned]
+        results = body(*initial, *rows, builder.constant(0, INT32))
+        return [builder.reshape(y, out.shape) for y, out in zip(results, op.outs, strict=True)]
+    (indices,) = builder.add_node(Op("range", (Type((length,), INT32),)), [])
+    inputs = [in_order(x) for x in (*scanned, indices)]
+    block = builder.nested(
+        [*op.outs[:carried], *(Type(x.shape[1:], x.dtype) for x in inputs)], body
+    )
+    scan = scan_op(block, len(builder.flatten(initial)), length)
+    leaves = builder.add_node(scan, builder.flatten([*initial, *inputs]), [block])
+    results = builder.unflatten(op.outs, leaves)
+    stacks = (builder.zeros(y.type) if 0 in y.shape else in_order(y) for y in results[carried:])
+    return [*results[:carried], *stacks]
+
+
 def _cond(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     index, *operands = args
     branches: Sequence[Any] = op["branches"]
@@ -151,7 +182,7 @@ HANDLERS: dict[str, Callable[[Builder, Op, Sequence[Value]], list[Value]]] = {
     "check": _check,
     "on_64_bits": _on_64_bits,
     "shard_map": _shard_map,
-    "users_code": _users_code,
+    "scan": _scan,
     "while": _while,
     "cond": _cond,
 }

@@ -17,10 +17,13 @@ from jaxcross.converters.passes import (
     attention,
     axes,
     closing,
+    hoisting,
     linear,
     nan_guards,
     norms,
+    recurrent,
     rotary,
+    stacking,
     sums,
     tails,
     tidying,
@@ -88,6 +91,9 @@ class Pipeline:
             tails.GELUS,
             axes.COLLAPSE,
             *self.caches,
+            hoisting.HOIST,
+            *([recurrent.recognising(self.target)] if self.target.has("lstm", FLOAT32) else []),
+            stacking.expand_scans(self.target),
             legalise(self.target),
             views.SINK,
             linear.AFFINE,
@@ -118,6 +124,11 @@ class Pipeline:
     def having(self, names: str, dtypes: DTypes) -> Pipeline:
         """A copy whose target also has these kernels for these dtypes."""
         kernels = {**self.target.kernels, **table((names, dtypes))}
+        return replace(self, target=replace(self.target, kernels=kernels))
+
+    def without(self, names: str) -> Pipeline:
+        """A copy whose target lacks these space-separated kernels."""
+        kernels = {name: x for name, x in self.target.kernels.items() if name not in names.split()}
         return replace(self, target=replace(self.target, kernels=kernels))
 
 

@@ -37,6 +37,7 @@ _ALWAYS = (
     ("largest_indices", FLOAT),
     ("first_largest mean softmax relu relu6 gelu rms_norm max_pool avg_pool", FLOAT),
     ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
+    ("gru lstm", FLOAT),
 )
 _SINCE = (
     (17, "layer_norm", FLOAT),
@@ -121,7 +122,7 @@ def pipeline(opset: int) -> Pipeline:
     kernels = table(*_ALWAYS, *(row[1:] for row in _SINCE if opset >= row[0]))
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
     return Pipeline(
-        Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
+        Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True, scans=True),
         Pass("work around ONNX Runtime", _work_around),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
         loses_nan=LOSES_NAN,

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import LoweredModel
-from jaxcross.converters.exporters.onnx import file, quantised, size_checks
+from jaxcross.converters.exporters.onnx import file, quantised, recurrent, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
@@ -87,7 +87,9 @@ def _run(g: OnnxGraph, block: Block, params: Sequence[str]) -> list[str]:
     for node in block.nodes:
         g.origin, args = node, map(g.read, node.args)
         if node.blocks:
-            results = (_loop if node.op.name == "while" else _branch)(g, node, list(args))
+            results = _CONTROL_FLOW[node.op.name](g, node, list(args))
+        elif node.op.name in recurrent.KERNELS:
+            results = list(recurrent.KERNELS[node.op.name](g, node, *args))
         elif node.op.name in quantised.KERNELS:
             results = [quantised.KERNELS[node.op.name](g, node)]
         else:
@@ -139,6 +141,16 @@ def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
     ]
 
 
+def _scan(g: OnnxGraph, node: Node, args: list[str]) -> list[str]:
+    (body,), names = node.blocks, [g.fresh() for _ in args]
+    with g.inside() as nodes:
+        results = _own(g, _run(g, body, names))
+    sides = _described(names, body.params), _described(results, body.results)
+    graph, g.origin = helper.make_graph(nodes, g.fresh(), *sides), node
+    attributes = {"body": graph, "num_scan_inputs": len(args) - node.op["carried"]}
+    return g.add_many("Scan", args, len(node.outs), attributes)
+
+
 def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
     graphs = {}
     for name, block in zip(("then_branch", "else_branch"), node.blocks, strict=True):
@@ -147,3 +159,6 @@ def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
         graphs[name] = helper.make_graph(nodes, g.fresh(), [], _described(results, block.results))
     g.origin = node
     return g.add_many("If", flag, len(node.outs), graphs)
+
+
+_CONTROL_FLOW = {"if": _branch, "scan": _scan, "while": _loop}
