@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
-from jaxcross.converters.ir.graph import Node
+from jaxcross.converters.ir.graph import FLOAT32, Node
 
 
 def _layer(g: OnnxGraph, node: Node, x: str, *rest: str) -> Sequence[str]:
+    # OpenVINO 2026.5 turns every transpose of the layer's input into a reshape, also one that
+    # another node reads. So the layer gets an input of its own.
+    x = g.add("Clip", x, *(g.constant(limit, FLOAT32) for limit in (-1e30, 1e30)), named=False)
     first_axis = g.constant([0])
     operands = [g.add("Unsqueeze", each, first_axis, named=False) for each in rest]
     inputs, attributes = [x, *operands[:3], "", *operands[3:]], {"hidden_size": node.op.shape[2]}

@@ -142,13 +142,29 @@ def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
 
 
 def _scan(g: OnnxGraph, node: Node, args: list[str]) -> list[str]:
-    (body,), names = node.blocks, [g.fresh() for _ in args]
+    """Writes a Scan or else a Loop, which is slower.
+
+    In OpenVINO 2026.5 a Scan can hold no other Scan, and can capture nothing but weights.
+    """
+    (body,), carried, names = node.blocks, node.op["carried"], [g.fresh() for _ in args]
+    computed = set(g.tensors.values()) - g.weights.keys()
     with g.inside() as nodes:
         results = _own(g, _run(g, body, names))
-    sides = _described(names, body.params), _described(results, body.results)
-    graph, g.origin = helper.make_graph(nodes, g.fresh(), *sides), node
-    attributes = {"body": graph, "num_scan_inputs": len(args) - node.op["carried"]}
-    return g.add_many("Scan", args, len(node.outs), attributes)
+    inputs, outputs = _described(names, body.params), _described(results, body.results)
+    g.origin = node
+    if computed.isdisjoint(_operands(nodes)) and not any(each.blocks for each in body.nodes):
+        graph = helper.make_graph(nodes, g.fresh(), inputs, outputs)
+        attributes = {"body": graph, "num_scan_inputs": len(args) - carried}
+        return g.add_many("Scan", args, len(node.outs), attributes)
+    index, flag, next_flag, flag_type = g.fresh(), g.fresh(), g.fresh(), Type((), BOOL)
+    pairs = zip(args[carried:], names[carried:], strict=True)
+    nodes[:0] = [helper.make_node("Gather", [x, index], [row]) for x, row in pairs]
+    nodes.append(helper.make_node("Identity", [flag], [next_flag]))
+    inputs = [described(index, Type((), np.int64)), described(flag, flag_type), *inputs[:carried]]
+    graph = helper.make_graph(nodes, g.fresh(), inputs, [described(next_flag, flag_type), *outputs])
+    count = g.add("Gather", g.add("Shape", args[-1]), g.constant(0))
+    operands = [count, g.constant(True, BOOL), *args[:carried]]
+    return g.add_many("Loop", operands, len(node.outs), {"body": graph})
 
 
 def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:

@@ -66,7 +66,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("column", [*COLUMNS, "onnx@openvino"])
 def test_scans_agree(column):
     assert_agree(column, CASES)
 

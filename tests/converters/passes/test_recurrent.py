@@ -86,9 +86,10 @@ def test_a_near_miss_stays_a_scan(name):
     assert not ops_after(PASSES, NEAR_MISSES[name], X).keys() & {"lstm", "gru"}
 
 
-def test_the_kernels_agree_in_onnx_runtime():
+@pytest.mark.parametrize("column", ["onnx", "onnx@openvino"])
+def test_the_kernels_agree(column):
     names = "lstm, joined", "gru, backwards", "gru, reset first"
-    assert_agree("onnx", [case(name, LAYERS[name], X) for name in names])
+    assert_agree(column, [case(name, LAYERS[name], X) for name in names])
 
 
 def test_the_scan_takes_over_where_the_kernel_is_inexact():
