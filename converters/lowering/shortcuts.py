@@ -11,6 +11,7 @@ from jax import Array
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Op, Type, Value, is_static
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.jax_compat import as_function
+from jaxcross.converters.lowering import idioms
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules import solving, sorting
@@ -111,6 +112,8 @@ def _solve(op: Op, a: Array, b: Array) -> Array:
 
 
 _SHORTCUTS: dict[str, Callable[..., Value | None]] = {
+    **dict.fromkeys(("add", "add_any", "or"), idioms.interleaving),
+    **dict.fromkeys(("integer_pow", "mul", "pow", "square"), idioms.squared_magnitude),
     "bitcast": _from_mantissa,
     "custom_linear_solve": _solved_by_inverse,
     "first_indices": _ranked_as_floats,
