@@ -50,7 +50,9 @@ def pipeline_of(column: Column, values: OptionValues, has_state: bool = False) -
     if has_state:
         pipeline = restrictions.with_state(pipeline)
     if precision:  # The weights of a recurrent kernel would stay in float32.
-        pipeline = replace(pipeline.without("gru lstm"), first=(*pipeline.first, LOOKUPS))
+        pipeline = replace(
+            pipeline.without("gru lstm"), first=(*pipeline.first, LOOKUPS), tunings=()
+        )
     has_integers = precision is not None and precision.has_integers
     if has_integers and abilities_of(column, values).levels is not None:
         pipeline = for_trained_models(pipeline)

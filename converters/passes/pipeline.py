@@ -17,6 +17,7 @@ from jaxcross.converters.passes import (
     attention,
     axes,
     closing,
+    framing,
     hoisting,
     linear,
     nan_guards,
@@ -61,6 +62,8 @@ class Pipeline:
         layout: Passes that bring layers to the form in which the format has them.
         closed: Whether loops and branches are functions, which see nothing around them.
         first: Passes that run before all others.
+        tunings: Passes that only make a float file faster on the CPU. A GPU or a quantiser, which
+            has other fast kernels and knows layers by their weights, goes without them.
         caches: Passes that run once attention has been recognised.
         finishes: If false, the `last` passes are left to a caller that will change the graph.
         loses_nan: The ops that are guarded where the model expects NaN.
@@ -71,6 +74,7 @@ class Pipeline:
     layout: Sequence[Pass] = ()
     closed: bool = False
     first: Sequence[Pass] = ()
+    tunings: Sequence[Pass] = ()
     caches: Sequence[Pass] = ()
     finishes: bool = True
     loses_nan: nan_guards.LosesNan = nan_guards.LosesNan()  # noqa: RUF009 (it is frozen)
@@ -89,6 +93,8 @@ class Pipeline:
             *([rotary.ROTARY] if self.target.has("rotary", FLOAT32) else []),
             attention.ATTENTION,
             tails.GELUS,
+            framing.FRAMES,
+            *self.tunings,
             axes.COLLAPSE,
             *self.caches,
             hoisting.HOIST,

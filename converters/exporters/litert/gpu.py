@@ -347,5 +347,8 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
         tidying.PRUNE,
     )
     return replace(
-        pipeline, workarounds=Pass("work around LiteRT's GPU delegate", _work_around), layout=layout
+        pipeline,
+        workarounds=Pass("work around LiteRT's GPU delegate", _work_around),
+        layout=layout,
+        tunings=(),
     )

@@ -126,6 +126,12 @@ def _complex(g: Subgraph, node: Node, *parts: int) -> int:
     return g.add("BITCAST", g.add("PACK", *parts, out=pairs, options=options))
 
 
+def _leaky_relu(g: Subgraph, node: Node, x: int) -> int:
+    """Scales the negative elements. That also gives an ELU its factor, which ELU does not take."""
+    alpha = node.op["alpha"]
+    return x if alpha == 1 else g.add("LEAKY_RELU", x, options=schema.LeakyReluOptionsT(alpha))
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     "add": _plain("ADD", lambda node: schema.AddOptionsT()),
@@ -134,6 +140,8 @@ KERNELS: dict[str, Kernel] = {
     "small_mul": _plain("MUL", lambda node: schema.MulOptionsT()),
     "div": _plain("DIV", lambda node: schema.DivOptionsT()),
     "gelu": _plain("GELU", lambda node: schema.GeluOptionsT(node.op["approximate"])),
+    "leaky_relu": _leaky_relu,
+    "elu": lambda g, node, x: _leaky_relu(g, node, g.add("ELU", x)),
     "softmax": _plain("SOFTMAX", lambda node: schema.SoftmaxOptionsT(1.0)),
     "choose": lambda g, node, yes, no, condition: g.add("SELECT_V2", condition, yes, no),
     "cast": _plain("CAST"),

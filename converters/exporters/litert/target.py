@@ -9,7 +9,15 @@ import numpy as np
 from jaxcross.converters.ir.graph import Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, weights, workarounds
+from jaxcross.converters.passes import (
+    caches,
+    parallel_scans,
+    phases,
+    rectifiers,
+    resizing,
+    weights,
+    workarounds,
+)
 from jaxcross.converters.passes.empty_arrays import never_empty
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -34,7 +42,7 @@ TARGET = Target(
         ("div abs square pow sqrt rsqrt exp log logistic sin cos atan2 tanh", FLOAT),
         ("floor ceil round_even first_largest complex", FLOAT),
         ("matmul conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
-        ("max_pool avg_pool mean softmax relu relu6 gelu", FLOAT),
+        ("max_pool avg_pool mean softmax relu relu6 leaky_relu elu gelu", FLOAT),
     ),
     max_rank=4,
 )
@@ -96,7 +104,12 @@ _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
-    TARGET, pass_by_op("work around LiteRT", WORKAROUNDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
+    TARGET,
+    pass_by_op("work around LiteRT", WORKAROUNDS),
+    _LAYOUT,
+    closed=True,
+    tunings=(rectifiers.RECTIFIERS, resizing.RESIZES, phases.PHASES, parallel_scans.LANES),
+    loses_nan=LOSES_NAN,
 )
 
 

@@ -108,5 +108,9 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
     steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
     layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
     return replace(
-        usual, target=own, workarounds=pass_by_op("work around WebGPU", steps), layout=layout
+        usual,
+        target=own,
+        workarounds=pass_by_op("work around WebGPU", steps),
+        layout=layout,
+        tunings=(),
     )

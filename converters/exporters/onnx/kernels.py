@@ -164,6 +164,17 @@ def _gelu(g: OnnxGraph, node: Node, x: str) -> str:
     return g.add("Mul", half, g.add("Add", odd, _number(g, node, 1)))
 
 
+def _leaky_relu(g: OnnxGraph, node: Node, x: str) -> str:
+    return x if node.op["alpha"] == 1 else g.add("LeakyRelu", x, alpha=node.op["alpha"])
+
+
+def _elu(g: OnnxGraph, node: Node, x: str) -> str:
+    """Avoids Elu, which loses its digits near 0. Below 0, expm1(x) is 2 softsign(tanh(x / 2))."""
+    half = g.add("Mul", x, _number(g, node, 0.5))
+    y = g.add("Max", half, g.add("Softsign", g.add("Tanh", half)))
+    return _leaky_relu(g, node, g.add("Add", y, y))
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     **{name: _bitwise(name.capitalize()) for name in ("and", "or", "xor")},
@@ -173,6 +184,8 @@ KERNELS: dict[str, Kernel] = {
     "ne": lambda g, node, x, y: g.add("Not", g.add("Equal", x, y)),
     "rsqrt": lambda g, node, x: g.add("Reciprocal", g.add("Sqrt", x)),
     "relu6": lambda g, node, x: layers.activated(g, "relu6", x),
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
     "gelu": _gelu,
     "logistic": _logistic,
     "floor_div": _floor_div,

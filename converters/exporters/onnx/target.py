@@ -11,7 +11,18 @@ import numpy as np
 from jaxcross.converters.ir.graph import Block, Node, Value
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, channels, tails, tidying, views, workarounds
+from jaxcross.converters.passes import (
+    caches,
+    channels,
+    parallel_scans,
+    phases,
+    rectifiers,
+    resizing,
+    tails,
+    tidying,
+    views,
+    workarounds,
+)
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, pass_by_op
@@ -35,7 +46,7 @@ _ALWAYS = (
     ("div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even floor_mod", FLOATS),
     ("tan asin acos atan sinh cosh asinh acosh atanh erf reduce_prod", FLOAT),
     ("largest_indices", FLOAT),
-    ("first_largest mean softmax relu relu6 gelu rms_norm max_pool avg_pool", FLOAT),
+    ("first_largest mean softmax relu relu6 leaky_relu elu gelu rms_norm max_pool avg_pool", FLOAT),
     ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
     ("gru lstm", FLOAT),
 )
@@ -125,6 +136,13 @@ def pipeline(opset: int) -> Pipeline:
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True, scans=True),
         Pass("work around ONNX Runtime", _work_around),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
+        tunings=(
+            rectifiers.RECTIFIERS,
+            rectifiers.PRELU,
+            resizing.RESIZES,
+            phases.PHASES,
+            parallel_scans.LANES,
+        ),
         loses_nan=LOSES_NAN,
     )
 

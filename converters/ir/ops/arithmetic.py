@@ -83,6 +83,17 @@ def _choice(op: Op, yes: Type, no: Type, condition: Type) -> Type:
     return Type(broadcast_shape(yes, no, condition), one_dtype(yes, no))
 
 
+def _below_zero(name: str, function: Callable[[Array], Any]) -> None:
+    """Declares an activation that keeps positive numbers, and is else `alpha * function(x)`."""
+
+    def compute(op: Op, x: Array) -> Any:
+        return np.where(x > 0, x, op["alpha"] * function(x))
+
+    declare(name, "f", same, compute, elementwise=True)
+
+
+_below_zero("leaky_relu", np.positive)
+_below_zero("elu", np.expm1)
 declare("gelu", "f", same, _gelu, elementwise=True)
 declare("choose", ANY, _choice, lambda op, yes, no, c: np.where(c, yes, no), elementwise=True)
 # An int32's bits, by 1 to 30 places. `by_shift` is set only where `shifts_exactly` has said yes.
