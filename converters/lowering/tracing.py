@@ -89,6 +89,5 @@ def raise_refusals(target: Target, block: Block, effects: Iterable[Node] = ()) -
 
 
 def _refusal(node: Node) -> Refusal:
-    frame = node.source.frame
-    place = "{}:{} ({})".format(*frame) if frame else "the edge of the model"
+    place = node.source.described("{0[0]}:{0[1]} ({0[2]})".format) or "the edge of the model"
     return Refusal(node.source.primitive or "an input or output", node.op["reason"], place)
