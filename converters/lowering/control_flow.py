@@ -20,6 +20,17 @@ def _inline(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     return builder.run(jaxpr, args)
 
 
+def _pallas(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
+    """Lowers a Pallas kernel, or a scope of buffers within one, as JAX's interpreter runs it."""
+    is_kernel = op.name == "pallas_call"
+    interpret = jax_compat.interpreted_kernel if is_kernel else jax_compat.interpreted_scope
+    try:
+        jaxpr = interpret(op.params, [jax_compat.spec(x.shape, x.dtype) for x in args])
+    except NotImplementedError as error:
+        raise Refused(f"JAX cannot interpret the kernel: {error}") from error
+    return builder.run(jaxpr, args)
+
+
 def _identity(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     return list(args[len(args) - len(op.outs) :])
 
@@ -168,6 +179,7 @@ _IDENTITIES = """
 """
 # Equinox's primitives that differ from the identity only under a transformation.
 _IDENTITIES += "announce nonbatchable nondifferentiable nondifferentiable_backward nontraceable"
+_IDENTITIES += " max_contiguous multiple_of"  # Hints to Pallas's compilers.
 _COLLECTIVES = """
     all_gather all_gather_invariant all_to_all axis_index pbroadcast pmax pmin ppermute psum
     psum2 psum_invariant reduce_scatter
@@ -179,6 +191,7 @@ HANDLERS: dict[str, Callable[[Builder, Op, Sequence[Value]], list[Value]]] = {
     **dict.fromkeys(("io_callback", "swap", "addupdate"), _effect),
     **dict.fromkeys(("pure_callback", "ffi_call", "call_tf"), _callback),
     **dict.fromkeys(_COLLECTIVES.split(), _collective),
+    **dict.fromkeys(("pallas_call", "run_scoped"), _pallas),
     "check": _check,
     "on_64_bits": _on_64_bits,
     "shard_map": _shard_map,

@@ -27,7 +27,6 @@ _IN_NUMPY = {
 # These are not folded: their rules lead to the ops above, or avoid materialising a broadcast.
 _LEFT_TO_RULES = {
     *("broadcast_in_dim", "clamp", "dim_as_value", "empty", "gather", "iota", "platform_index"),
-    *("max_contiguous", "multiple_of", "pallas_call", "run_scoped"),
     *("rng_uniform", "scan", "select_n", "split", "squeeze", "stack", "unstack"),
 }
 
