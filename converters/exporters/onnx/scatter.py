@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from onnx import numpy_helper
 
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
 from jaxcross.converters.ir.graph import Dim, Node, is_static
@@ -94,14 +95,12 @@ class _Scatter:
             if self._reduction == "max":
                 return g.add("ReduceMax", gathered, zero, keepdims=0)
             # ReduceSum is several times slower than this product, along a short first axis.
-            ones = g.add("Expand", g.constant(1, dtype), g.add("Concat", one, most, axis=0))
+            ones = self._filled(g.add("Concat", one, most, axis=0), dtype.type(1))
             total = g.add("MatMul", ones, g.add("Flatten", gathered))
             return g.add("Reshape", total, g.add("Shape", gathered, start=1))
 
-        ones = g.add("Expand", one, last)
-        lengths = g.add(
-            "ScatterElements", g.add("Expand", zero, count), indices, ones, reduction="add"
-        )
+        none, ones = self._filled(count, np.int64(0)), self._filled(last, np.int64(1))
+        lengths = g.add("ScatterElements", none, indices, ones, reduction="add")
         ends = g.add("CumSum", lengths, g.constant(0))
         starts = g.add("Sub", ends, lengths)
         head = g.add(
@@ -120,6 +119,11 @@ class _Scatter:
         chunks = summed(firsts, g.add("Gather", ends, owners), chunk)
         owners = g.add("Expand", g.add("Unsqueeze", owners, one), g.add("Shape", chunks))
         return g.add("ScatterElements", sums, owners, chunks, reduction=self._reduction)
+
+    def _filled(self, shape: str, number: np.generic) -> str:
+        """An array of one number. ONNX Runtime warns of an Expand that a branch reads as well."""
+        value = numpy_helper.from_array(np.array([number]))
+        return self._g.add("ConstantOfShape", shape, value=value)
 
     def _rows(self) -> str:
         return self._g.add("Gather", self._table, self._sources) if self._sources else self._table

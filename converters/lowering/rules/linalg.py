@@ -30,15 +30,26 @@ def repeat(count: Dim, step: Callable[[Array, Any], Any], state: Any) -> Any:
 
 
 def _sweep(count: Dim, step: Callable[[Any, Any], Any], state: Any, unrolls: bool = False) -> Any:
-    """Runs `state, parts = step(state, index)`, and stacks each part along a new last axis."""
+    """Runs `state, rows = step(state, index)`, and joins each of the rows into a matrix."""
     if not (unrolls and is_static([count]) and count <= _UNROLLED):
         state, stacks = lax.scan(step, state, k.positions(count))
-        return state, [jnp.moveaxis(stack, 0, -1) for stack in stacks]
+        return state, [jnp.moveaxis(jnp.squeeze(stack, -2), 0, -2) for stack in stacks]
     steps = []
     for index in range(count):
-        state, parts = step(state, np.int32(index))
-        steps.append(parts)
-    return state, [jnp.stack(parts, -1) for parts in zip(*steps, strict=True)]
+        state, rows = step(state, np.int32(index))
+        steps.append(rows)
+    return state, [k.concatenate(rows, rows[0].ndim - 2) for rows in zip(*steps, strict=True)]
+
+
+def _stacked(x: Array) -> Array:
+    """Merges the axes before the matrices into one, if there are several."""
+    return x if x.ndim == 2 else k.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
+
+
+def _outer(left: Array, right: Array) -> Array:
+    """The outer product of two rows. ONNX Runtime's Mul would start anew on each of its rows."""
+    shape = (*left.shape[:-2], left.shape[-1], right.shape[-1])
+    return k.call("matmul", shape, left.dtype, left, right, transpose_a=True, transpose_b=False)
 
 
 def grid(x: Array) -> tuple[Array, Array]:
@@ -65,14 +76,15 @@ def _cholesky(op: Op, x: Array) -> Array:
 
 @rule("lower_cholesky", Takes.COMPLEX)
 def _lower_cholesky(op: Op, x: Array) -> Array:
-    """Subtracts each column's outer product. No step reads what that leaves above the diagonal."""
+    """Eliminates by rows of the transpose, and takes the square roots of all pivots at the end."""
 
     def step(x: Array, j: Array) -> Any:
-        column = k.take(x, j, x.ndim - 1)
-        column /= jnp.sqrt(_column(column, j).real)
-        return x - column[..., None] * column[..., None, :].conj(), [column]
+        row = _row(x, j)
+        pivot = _column(row, j).real
+        return x - _outer(row.conj(), row / pivot), [row, pivot]
 
-    _, (factor,) = _sweep(x.shape[-1], step, x, unrolls=True)
+    _, (rows, pivots) = _sweep(x.shape[-1], step, _stacked(x).mT.conj(), unrolls=True)
+    factor = k.reshape((rows / jnp.sqrt(pivots)).mT.conj(), x.shape)
     return k.choose(jnp.greater_equal(*grid(x)), factor, 0)
 
 
@@ -97,24 +109,23 @@ def _lu(op: Op, x: Array) -> Any:
         chosen = rows_of(order, starts + pivot)
         order = k.choose(places == j, chosen, k.choose(places == pivot, _column(order, j), order))
         row, head = rows_of(x, chosen), rows_of(column, chosen)
-        column /= k.choose(head == 0, 1, head)
-        parts = column, k.reshape(row, (batch, width)), k.reshape(pivot, (batch,))
-        return (x - column[..., None] * row, order), parts
+        factors = (column / k.choose(head == 0, 1, head))[:, None]
+        return (x - _outer(factors, row), order), [factors, row, pivot[:, None]]
 
     if count == 0:
         return x, k.zeros(op.outs[1].shape, np.int32), k.positions(height, x.ndim - 2, x.ndim - 1)
     state = k.reshape(x, (batch, height, width)), starts + places
     (_, order), (lower, upper, pivots) = _sweep(count, step, state)
-    lower, upper = _widened(rows_of(lower, order), width), _widened(upper, height).mT
-    results = k.choose(jnp.greater(*grid(x)), lower, upper), pivots, order - starts
+    lower, upper = _extended(lower, width).mT, _extended(upper, height)
+    results = k.choose(jnp.greater(*grid(x)), rows_of(lower, order), upper), pivots, order - starts
     return [k.reshape(y, out.shape) for y, out in zip(results, op.outs, strict=True)]
 
 
-def _widened(x: Array, width: Dim) -> Array:
-    """Repeats the last column up to this width."""
-    if x.shape[-1] == width:
+def _extended(x: Array, height: Dim) -> Array:
+    """Repeats the last row up to this height."""
+    if x.shape[-2] == height:
         return x
-    return k.take(x, jnp.minimum(k.positions(width), k.size(x.shape[-1] - 1)), x.ndim - 1)
+    return k.take(x, jnp.minimum(k.positions(height), k.size(x.shape[-2] - 1)), x.ndim - 2)
 
 
 @rule("triangular_solve", Takes.COMPLEX)
@@ -175,18 +186,17 @@ def _householder_qr(op: Op, x: Array) -> Any:
         beta = k.choose(done, head, k.choose(head.real < 0, norm, -norm).astype(x.dtype))
         tau = k.choose(done, 0, (beta - head) / beta)
         vector = tail / k.choose(done, 1, head - beta) + (places == j).astype(x.dtype)
-        x -= (tau.conj() * vector)[..., None] * (vector[..., None, :].conj() @ x)
-        scalars = [k.reshape(each, x.shape[:-2]) for each in (beta, tau)]
-        return x, [vector, k.take(x, j, x.ndim - 2), *scalars]
+        vector, beta, tau = (each[..., None, :] for each in (vector, beta, tau))
+        x -= _outer(tau.conj() * vector, vector.conj() @ x)
+        return x, [vector, _row(x, j), beta, tau]
 
     if count == 0:
         return x, k.zeros(op.outs[1].shape, x.dtype)
-    _, (vectors, upper, betas, taus) = _sweep(count, step, x)
+    _, (vectors, upper, betas, taus) = _sweep(count, step, _stacked(x))
     rows, columns = grid(x)
-    upper = k.choose(
-        rows == columns, _widened(betas, width)[..., None, :], _widened(upper, height).mT
-    )
-    return k.choose(rows > columns, _widened(vectors, width), upper), taus
+    upper = k.choose(rows == columns, _extended(betas, height), _extended(upper, height))
+    packed = k.choose(rows > columns, _extended(vectors, width).mT, upper)
+    return k.reshape(packed, x.shape), k.reshape(taus, op.outs[1].shape)
 
 
 @rule("householder_product", Takes.COMPLEX)

@@ -1,4 +1,4 @@
-"""The fast decompositions of random bits, linear algebra, sorts and scatters, and their fallbacks."""
+"""Fast decompositions of random bits, linear algebra, sorts and scatters, and their fallbacks."""
 
 import functools
 from collections import Counter
