@@ -98,7 +98,8 @@ declare("gelu", "f", same, _gelu, elementwise=True)
 declare("choose", ANY, _choice, lambda op, yes, no, c: np.where(c, yes, no), elementwise=True)
 # An int32's bits, by 1 to 30 places. `by_shift` is set only where `shifts_exactly` has said yes.
 declare("rotate_left", "i", same, _rotate_left, elementwise=True)
-declare("shifts_exactly", "i", lambda op, x: Type((), BOOL), lambda op, x: True)
+# Whether the runtime that runs the file has an exact logical shift. "No" is always safe.
+declare("shifts_exactly", "i", lambda op, x: Type((), BOOL), lambda op, x: False)
 declare("round_by_cast", "f", same, lambda op, x: x.astype(op["to"]), elementwise=True)
 # Not element-wise, so that no pass moves it: some targets can do nothing else with its result.
 declare("complex", "f", as_stated, lambda op, *parts: np.vectorize(complex, "D")(*parts))

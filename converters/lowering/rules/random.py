@@ -27,7 +27,7 @@ def _threefry(op: Op, key0: Array, key1: Array, left: Array, right: Array) -> An
     rounds = functools.partial(_rounds, key0, key1, left, right)
     if is_static(op.shape) and math.prod(op.shape) < _MANY_WORDS:
         return rounds(by_shift=False)
-    trusted = k.call("shifts_exactly", (), bool, right)
+    trusted = k.call("shifts_exactly", (), bool, left + right)  # The sum depends on every operand.
     return lax.cond(trusted, lambda: rounds(by_shift=True), lambda: rounds(by_shift=False))
 
 

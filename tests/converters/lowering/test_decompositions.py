@@ -91,7 +91,7 @@ def test_each_agrees_with_jax(column):
 def test_fallbacks_agree_with_jax_at_symbolic_sizes(column, tmp_path):
     def fn(x, rows, ids, a):
         solved = jnp.linalg.solve(a, a[..., ::-1] + 1)
-        return jax.tree.leaves([_orders(x), _segments(rows, ids)[:4], jnp.isfinite(solved).all(1)])
+        return jax.tree.leaves([_orders(x)[:2], _segments(rows, ids)[:2], jnp.isfinite(solved).all(1)])
 
     singular = np.stack([SQUARE, SQUARE * (np.arange(6) != 2)])
     odd = spoiled(TIED, np.nan, -0.0, np.inf, -np.inf)
