@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import SMALL, Block, Node, Op, Type, Value, is_key
-from jaxcross.converters.lowering import carrying
+from jaxcross.converters.lowering import carrying, nibbles
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.rules.kernel_calls import APPLY
 from jaxcross.converters.lowering.rules.registry import Rule
@@ -153,6 +153,8 @@ class Builder(SimplifyingBuilder):
         if value.size > SMALL and len(types) == 1 and value.dtype in self.target.interface:
             # Weights stay as narrow in the file as they are in JAX.
             return tuple(self.add_node(Op("cast", types), [value]))
+        if nibbles.fit(value) and np.dtype(np.uint8) in self.target.interface:
+            return (nibbles.unpacked(self, value),)
         arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
         if carrying.in_halves(self.target, value.dtype):
             arrays = np.divmod(value.const, 2**16)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Op, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Op, Value
+from jaxcross.converters.lowering import folding
 from jaxcross.converters.lowering.families import ELEMENTWISE
 from jaxcross.converters.lowering.graph_builder import GraphBuilder
 
@@ -24,6 +25,8 @@ class SimplifyingBuilder(GraphBuilder):
 
 def simplify(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | None:
     """A cheaper way to the op's result, if there is one."""
+    if op.name == "cast" and (direct := _without_detour(builder, op, *args)):
+        return direct
     if op.name in ELEMENTWISE:
         return _neutral(builder, op, args) or _before_broadcast(builder, op, args)
     if op.name in ("reshape", "transpose", "slice", "slice_at", "rev", "take"):
@@ -32,6 +35,17 @@ def simplify(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | No
             return builder.broadcast(repeated, op.shape)
     rewrite = _REWRITES.get(op.name)
     return rewrite(builder, op, *args) if rewrite else None
+
+
+def _without_detour(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
+    """Skips the int32 between float32 and narrow weights, or floats that are whole numbers."""
+    inner = x.made_by("cast")
+    if not inner or (x.dtype, op.dtype) != (INT32, FLOAT32):
+        return None
+    (source,) = inner.args
+    if inner.op.params.get("exact") and source.dtype == FLOAT32:
+        return source
+    return builder.shared(op, [source])[0] if folding.are_levels(source) else None
 
 
 def _neutral_elements(op: Op, second: Value) -> dict[str, Any]:
