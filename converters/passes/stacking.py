@@ -21,6 +21,7 @@ from jaxcross.converters.ir.loops import ScanParts
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
+from jaxcross.converters.passes.unrolling import unrolled
 
 # The blocks that each outer loop carries. More mean more copies, and fewer mean more loops.
 _BLOCKS = 4
@@ -131,6 +132,9 @@ class _ScanExpander(Rewriter):
     def step(self, node: Node) -> list[Value] | None:
         if node.op.name != "scan" or (self._has_scan and is_never_empty(node)):
             return None
+        return unrolled(self, node, self._nest) or self._nest(node)
+
+    def _nest(self, node: Node) -> list[Value]:
         scan = ScanParts.of(node)
         sizes, start = _block_sizes(scan.length, scan.output_rows), self.constant(0, INT32)
         return _Nest(self, node.blocks[0], scan).run(scan.initial, scan.inputs, start, sizes)
