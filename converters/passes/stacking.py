@@ -28,7 +28,7 @@ _BLOCKS = 4
 # The innermost loop may carry this many elements: copying them costs less than a step does.
 _CHEAP_TO_COPY = 4096
 # Starting a loop costs as much as several steps.
-_FEWEST_STEPS = 16
+_FEWEST_STEPS = 4
 # The outer loops for a symbolic number of steps.
 _SYMBOLIC_LEVELS = 4
 
@@ -41,7 +41,7 @@ def _block_sizes(length: Dim, rows: Sequence[Value]) -> list[Dim]:
     most, sizes = max(_FEWEST_STEPS, _CHEAP_TO_COPY // max(elements, 1)), list[Dim]()
     if not is_static([length]):
         shares = (-(-length // _BLOCKS ** (level + 1)) for level in range(_SYMBOLIC_LEVELS))
-        sizes = [jax.core.max_dim(share, _FEWEST_STEPS) for share in shares]
+        sizes = [jax.core.max_dim(share, min(most, 32)) for share in shares]
         return [] if surely(lambda: length <= 2 * most) else sizes
     while length > 2 * most:
         length = -(-length // _BLOCKS)

@@ -12,7 +12,7 @@ _FEWEST_STEPS = 128
 _COPIES = range(4, 17)
 # Limits on all copies together. A runtime packs a layer's weights anew for each copy, and all of
 # them should stay in the processor's cache.
-_MOST_NODES, _MOST_WEIGHT_BYTES = 96, 2**19
+_MOST_NODES, _MOST_WEIGHT_BYTES = 128, 2**19
 
 
 def _copies(body: Block, length: int) -> int | None:
@@ -25,7 +25,9 @@ def _copies(body: Block, length: int) -> int | None:
     return max(fitting, key=lambda n: n - length % n, default=None)
 
 
-def _steps(g: Rewriter, body: Block, carry: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+def _steps(
+    g: Rewriter, body: Block, carry: Sequence[Value], inputs: Sequence[Value]
+) -> list[Value]:
     """Scans short inputs with no loop."""
     outputs, carried = [], len(carry)
     for step in range(inputs[0].shape[0]):
@@ -55,14 +57,22 @@ def unrolled(g: Rewriter, node: Node, expand: Callable[[Node], list[Value]]) -> 
         return None
     (count, rest), carried = divmod(scan.length, copies), len(scan.carry)
     whole = count * copies
-    inputs = [g.reshape(g.slice(x, 0, 0, whole), (count, copies, *x.shape[1:])) for x in scan.inputs]
+    inputs = [
+        g.reshape(g.slice(x, 0, 0, whole), (count, copies, *x.shape[1:])) for x in scan.inputs
+    ]
     types = [*(x.type for x in scan.carry), *(Type(x.shape[1:], x.dtype) for x in inputs)]
     with g.inside(types) as body:
         body.results = _steps(g, old, body.params[:carried], body.params[carried:])
     g.add_node(scan_op(body, carried, count), [*scan.initial, *inputs], [body])
     results = expand(g.block.nodes.pop())
-    carry, stacks = results[:carried], [g.reshape(y, (whole, *y.shape[2:])) for y in results[carried:]]
+    carry, stacks = (
+        results[:carried],
+        [g.reshape(y, (whole, *y.shape[2:])) for y in results[carried:]],
+    )
     if not rest:
         return [*carry, *stacks]
     last = _steps(g, old, carry, [g.slice(x, 0, whole, scan.length) for x in scan.inputs])
-    return [*last[:carried], *(_joined(g, pair) for pair in zip(stacks, last[carried:], strict=True))]
+    return [
+        *last[:carried],
+        *(_joined(g, pair) for pair in zip(stacks, last[carried:], strict=True)),
+    ]

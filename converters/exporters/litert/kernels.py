@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from jaxcross.converters.exporters.litert.caches import cached_attention
 from jaxcross.converters.exporters.litert.graph import Subgraph, tensor_type
-from jaxcross.converters.ir.graph import INT32, Node, Type, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value
 
 Kernel = Callable[..., int]
 
@@ -74,6 +74,8 @@ def _reshape(g: Subgraph, node: Node, x: int) -> int:
 
 def _broadcast(g: Subgraph, node: Node, x: int) -> int:
     if not node.op.params.get("tiles"):
+        if not node.args[0].shape and node.op.dtype in (FLOAT32, INT32):
+            return g.add("FILL", g.read(*node.sizes), x)  # BROADCAST_TO takes 16 ns an element.
         return g.add("BROADCAST_TO", x, g.read(*node.sizes))
     pairs = zip(node.op.shape, node.args[0].shape, strict=True)
     return g.add("TILE", x, g.constant([size // given for size, given in pairs]))

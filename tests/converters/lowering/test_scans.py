@@ -57,8 +57,8 @@ def nested(xs):
 
 PROJECTED = floats(6, 4), np.array([0, 4, -1, 9, 2, 2], np.int32), floats(4)
 CASES = [
-    exact("in blocks", totals, WIDE),
-    exact("in blocks, backwards", lambda xs: totals(xs, True), WIDE),
+    exact("in blocks", totals, WIDE[:101]),
+    exact("unrolled, with a rest, backwards", lambda xs: totals(xs, True), WIDE),
     exact("empty rows", lambda xs: lax.scan(lambda c, x: (c + 1, x), 0, xs[:, :0])[0], WIDE),
     case("projected", projected, *PROJECTED),
     case("counted", counted, floats(6, 4)),
