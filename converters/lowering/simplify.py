@@ -129,6 +129,15 @@ def _whole(builder: GraphBuilder, op: Op, x: Value, *rest: Value) -> Value | Non
     return x if x.shape == op.shape else None
 
 
+def _slice(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
+    """Drops a slice that takes everything, or that only shortens axes which were broadcast."""
+    small = x.unbroadcast
+    axes = zip(small.shape, x.shape, op.shape, strict=True)
+    if small is not x and all(own == 1 or whole == cut for own, whole, cut in axes):
+        return builder.broadcast(small, op.shape)
+    return _whole(builder, op, x)
+
+
 def _slice_at(builder: GraphBuilder, op: Op, x: Value, starts: Value) -> Value | None:
     if starts.const is None:
         return _whole(builder, op, x)
@@ -171,7 +180,7 @@ _REWRITES: dict[str, Callable[..., Value | None]] = {
     "pad_edges": _whole,
     "reshape": _reshape,
     "rev": _rev,
-    "slice": _whole,
+    "slice": _slice,
     "slice_at": _slice_at,
     "transpose": _transpose,
     **{f"reduce_{kind}": _reduce for kind in ("sum", "prod", "max", "min", "and", "or", "xor")},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from jaxcross.converters.exporters.litert.caches import cached_attention
 from jaxcross.converters.exporters.litert.graph import Subgraph, tensor_type
-from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value, is_static
 
 Kernel = Callable[..., int]
+
+_MANY_ELEMENTS = 1024
+_MOST_COPIES = 4096  # Each copy along an axis takes an index in the file.
 
 _SAME = {
     **{
@@ -72,11 +76,26 @@ def _reshape(g: Subgraph, node: Node, x: int) -> int:
     return g.add("RESHAPE", x, *vector, options=schema.ReshapeOptionsT(shape.const.tolist()))
 
 
+def _repeated(g: Subgraph, node: Node, x: int) -> int | None:
+    """Broadcasts a large array by GATHER, which copies whole rows where BROADCAST_TO does not."""
+    shape, dtype, given = node.op.shape, node.op.dtype, list(node.args[0].shape)
+    if not given or not is_static(shape) or math.prod(shape) < _MANY_ELEMENTS:
+        return None
+    axes = [axis for axis, dim in enumerate(shape) if dim != given[axis]]
+    if not axes or any(shape[axis] > _MOST_COPIES for axis in axes):
+        return None
+    for axis in reversed(axes):
+        given[axis], zeros = shape[axis], g.constant([0] * shape[axis])
+        out, options = Type(tuple(given), dtype), schema.GatherOptionsT(axis)
+        x = g.add("GATHER", x, zeros, out=out, options=options)
+    return x
+
+
 def _broadcast(g: Subgraph, node: Node, x: int) -> int:
     if not node.op.params.get("tiles"):
         if not node.args[0].shape and node.op.dtype in (FLOAT32, INT32):
             return g.add("FILL", g.read(*node.sizes), x)  # BROADCAST_TO takes 16 ns an element.
-        return g.add("BROADCAST_TO", x, g.read(*node.sizes))
+        return _repeated(g, node, x) or g.add("BROADCAST_TO", x, g.read(*node.sizes))
     pairs = zip(node.op.shape, node.args[0].shape, strict=True)
     return g.add("TILE", x, g.constant([size // given for size, given in pairs]))
 
