@@ -44,6 +44,8 @@ def _exponent(y: Value) -> Value | None:
     """Matches `expm1(x)` or `exp(x) - 1`, and returns x."""
     if node := y.made_by("expm1"):
         return node.args[0]
+    if (node := y.made_by("elu")) and node.op["alpha"] == 1:  # From `_clipped_expm1`.
+        return node.args[0]
     node = y.made_by("sub")
     power = node.args[0].made_by("exp") if node and node.args[1].scalar == 1 else None
     return power.args[0] if power else None
@@ -60,6 +62,14 @@ def _rectifier(g: Rewriter, node: Node) -> Value | None:
     return g.call("elu", x.type, x, alpha=alpha) if is_elu else None
 
 
+def _clipped_expm1(g: Rewriter, node: Node) -> Value | None:
+    """Matches `expm1(min(x, 0) / alpha)`, as in CELU. With no positive operand, that is an ELU."""
+    (x,), product = node.args, m.product_of(*node.args)
+    is_scaled = product.coefficient > 0 and len(product.above) == 1 and not product.below
+    fits = is_scaled and x.dtype == FLOAT32 and m.beside(product.above[0], "min", 0)
+    return g.call("elu", x.type, x, alpha=1.0) if fits else None
+
+
 def _prelu(g: Rewriter, node: Node) -> Value | None:
     """Turns a ReLU with a slope for each channel into the sum of its two sides."""
     if not (found := _negative_side(node)) or len(found[1].above) != 2:
@@ -72,5 +82,7 @@ def _prelu(g: Rewriter, node: Node) -> Value | None:
     return g.each("add", g.each("relu", x), g.each("mul", g.each("min", x, 0), slope))
 
 
-RECTIFIERS = pass_by_op("recognise leaky ReLU and ELU", {"choose": _rectifier})
+RECTIFIERS = pass_by_op(
+    "recognise leaky ReLU and ELU", {"choose": _rectifier, "expm1": _clipped_expm1}
+)
 PRELU = pass_by_op("recognise PReLU", {"choose": _prelu})
