@@ -11,7 +11,7 @@ from jaxcross.converters.lowering.tracing import TargetBuilder, raise_refusals
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 # Ops by which layers are recognised, and which some targets lack.
-_SPELLINGS = table(("erf erfc expm1 square reduce_window_sum", frozenset({FLOAT32})))
+_SPELLINGS = table(("erf erfc expm1 grouped_matmul square reduce_window_sum", frozenset({FLOAT32})))
 
 
 def permissive(target: Target) -> Target:

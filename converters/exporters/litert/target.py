@@ -11,6 +11,7 @@ from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import (
     caches,
+    experts,
     parallel_scans,
     phases,
     rectifiers,
@@ -108,7 +109,13 @@ PIPELINE = Pipeline(
     pass_by_op("work around LiteRT", WORKAROUNDS),
     _LAYOUT,
     closed=True,
-    tunings=(rectifiers.RECTIFIERS, resizing.RESIZES, phases.PHASES, parallel_scans.LANES),
+    tunings=(
+        rectifiers.RECTIFIERS,
+        resizing.RESIZES,
+        phases.PHASES,
+        experts.EXPERTS,
+        parallel_scans.LANES,
+    ),
     loses_nan=LOSES_NAN,
 )
 

@@ -14,6 +14,7 @@ from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import (
     caches,
     channels,
+    experts,
     parallel_scans,
     phases,
     rectifiers,
@@ -141,6 +142,7 @@ def pipeline(opset: int) -> Pipeline:
             rectifiers.PRELU,
             resizing.RESIZES,
             phases.PHASES,
+            experts.EXPERTS,
             parallel_scans.LANES,
         ),
         loses_nan=LOSES_NAN,

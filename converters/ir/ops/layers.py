@@ -128,6 +128,21 @@ for _name in CONVOLUTIONS[:-1]:
 _layer("conv2d_transpose", _transposed_type, _convolve_transposed, lambda op, *_: [op.shape])
 
 
+def _grouped_product(op: Op, x: Array, weights: Array, sizes: Array) -> Any:
+    ends, row = np.cumsum(sizes)[:, None], np.arange(len(x))
+    members = (row < ends) & (row >= ends - sizes[:, None])
+    return (np.where(members[..., None], x, 0) @ weights).sum(0)
+
+
+# Multiplies each run of rows by a matrix of its own. The third operand has the runs' lengths.
+declare(
+    "grouped_matmul",
+    "f",
+    lambda op, x, weights, sizes: Type((x.shape[0], weights.shape[2]), one_dtype(x, weights)),
+    _grouped_product,
+)
+
+
 def _pool(name: str, reduce: Callable[..., Any], fill: float) -> None:
     declare(
         name,

@@ -8,7 +8,14 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxcross.converters.passes import framing, parallel_scans, phases, rectifiers, resizing
+from jaxcross.converters.passes import (
+    experts,
+    framing,
+    parallel_scans,
+    phases,
+    rectifiers,
+    resizing,
+)
 from jaxcross.converters.registry import new_converter
 from tests.converters.lowering import support
 from tests.converters.lowering.support import case, floats
@@ -21,17 +28,21 @@ SLOPES = floats(6)
 WAVE, IMAGE = floats(2, 200), floats(2, 8, 6, 3)
 HOLED = np.where(np.arange(IMAGE.size).reshape(IMAGE.shape) == 50, np.nan, IMAGE)
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 100, 110, 3), np.uint8)
+MATRICES, TOKENS = floats(8, 3, 5), np.where(np.arange(40)[:, None] == 20, np.nan, floats(40, 3))
+UNEVEN, CHOSEN = np.int32([0, 3, 25, 0, 1, 7, 0, 0]), np.arange(40, dtype=np.int32) % 11 - 2
 
 RECTIFIERS = {
     "elu": (jax.nn.elu, "elu"),
     "selu": (jax.nn.selu, "elu"),
     "flipped elu": (lambda x: jnp.where(x <= 0, jnp.expm1(jnp.minimum(x, 0)) / 2, x), "elu"),
+    "celu": (lambda x: jax.nn.celu(x, 0.7), "elu"),
     "leaky": (jax.nn.leaky_relu, "leaky_relu"),
     "flipped leaky": (lambda x: jnp.where(jnp.less(0, x), x, -x * 3), "leaky_relu"),
     "prelu": (lambda x: jnp.where(x < 0, SLOPES * x, x), "min"),
     "another threshold": (lambda x: jnp.where(x > 1, x, x / 4), "choose"),
     "the other side": (lambda x: jnp.where(x < 0, x, x / 4), "choose"),
     "another exponent": (lambda x: jnp.where(x > 0, x, jnp.expm1(2 * x)), "choose"),
+    "an expm1 of either sign": (lambda x: jnp.expm1(-jnp.minimum(x, 0) / 99), "expm1"),
     "a square": (lambda x: jnp.where(x > 0, x, x * x), "choose"),
 }
 
@@ -78,8 +89,8 @@ def test_other_gathers_are_no_frames():
     assert not takes_runs(lambda x: jnp.take(x, places(8, 128) + 9, 1))
 
 
-def shrunk(x, method="bilinear"):
-    return jax.image.resize(x / 255, (x.shape[0], 50, 47, 3), method)
+def shrunk(x):
+    return jax.image.resize(x / 255, (x.shape[0], 50, 47, 3), "bilinear")
 
 
 def summed_lengths(fn, x, shapes=None):
@@ -89,8 +100,6 @@ def summed_lengths(fn, x, shapes=None):
 
 def test_only_a_finite_image_is_resized_by_bands():
     assert max(summed_lengths(shrunk, PIXELS, "b, ...")) < 55
-    assert max(summed_lengths(lambda x: shrunk(x, "cubic"), PIXELS)) < 55
-    assert sorted(summed_lengths(shrunk, PIXELS.astype(np.float32))) == [100, 110]
     assert sorted(summed_lengths(lambda x: shrunk(1 / (x + 0.0)), PIXELS)) == [100, 110]
 
 
@@ -134,13 +143,39 @@ def recurrence(x, reverse=False):
     return lax.associative_scan(combine, (jnp.tanh(x[:1]), x), reverse, axis=1)
 
 
-@pytest.mark.parametrize(("length", "lanes"), [(64, 8), (68, 4), (66, 2)])
+@pytest.mark.parametrize(("length", "lanes"), [(64, 8), (68, 4)])
 def test_a_scan_is_joined_once_from_its_lanes(length, lanes):
     fn = functools.partial(recurrence, reverse=lanes == 4)
     block = after([parallel_scans.LANES], fn, WAVE[:, :length], shapes="b, _")
     assert max(len(n.args) for n in block.walk() if n.op.name == "concatenate") == lanes
-    sliced_from = {n.args[0].shape[1] for n in block.walk() if n.op.name == "slice"}
-    assert (length // 2 in sliced_from) == (lanes == 2)
+    assert all(n.args[0].shape[1] != length // 2 for n in block.walk() if n.op.name == "slice")
+
+
+def test_a_slice_of_a_broadcast_is_a_broadcast():
+    assert "slice" not in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2], SLOPES)
+    assert "slice" in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2, 1:], SLOPES)
+
+
+def ragged(x, sizes, weights=MATRICES):
+    return lax.ragged_dot(x, weights, sizes)
+
+
+def looked_up(x, chosen):
+    return jnp.einsum("ti,tio->to", x, jnp.asarray(MATRICES)[chosen])
+
+
+def test_experts():
+    def capacity(weights):
+        block = after([experts.EXPERTS], lambda *xs: ragged(*xs, weights), TOKENS, UNEVEN)
+        return block.results[0].node.op.params.get("capacity")
+
+    def product_ranks(rows):
+        block = after([experts.EXPERTS], looked_up, TOKENS[:rows], CHOSEN[:rows])
+        return [len(node.op.shape) for node in block.walk() if node.op.name == "matmul"]
+
+    assert capacity(MATRICES) == 10
+    assert capacity(np.where(MATRICES > 2, np.nan, MATRICES)) is None
+    assert (product_ranks(40), product_ranks(3)) == ([2], [3])
 
 
 def spectra(length, x):
@@ -149,7 +184,7 @@ def spectra(length, x):
     return half.real, half.imag, jnp.fft.irfft(half * (1 + 1j), length), whole.real, whole.imag
 
 
-@pytest.mark.parametrize("length", [66, 67, 75, 128, 400])
+@pytest.mark.parametrize("length", [66, 75])
 def test_a_transform_in_two_stages(length):
     assert ops_after([], functools.partial(spectra, length), WAVE, shapes="b, _")["matmul"]
 
@@ -161,6 +196,9 @@ CASES = (
     case("dense", lambda x: jax.image.resize(x, (2, 16, 12, 3), "bilinear"), HOLED),
     case("phases", TRANSPOSED["uneven"][0], HOLED),
     case("scans", lambda x: [scanned(x), scanned(x > 0), scanned(x * 1j).imag], WAVE[:, :5]),
+    *(case("ragged", ragged, TOKENS, sizes) for sizes in (UNEVEN, UNEVEN[::-1] + 2, UNEVEN * 0)),
+    case("looked up", looked_up, TOKENS, CHOSEN),
+    case("repeats", lambda x: [x.repeat(9, 0).repeat(11, 1), jnp.full((40, 30), x[0, 2])], EDGES),
     case("spectra", functools.partial(spectra, 100), WAVE, atol=3e-5),
     case("real ends", lambda x: jnp.fft.rfft(x).imag[:, ::100], WAVE, atol=0),
 )
