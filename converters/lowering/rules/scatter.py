@@ -26,7 +26,7 @@ _COMBINERS: dict[str, Callable[[Array, Array], Array]] = {
     "scatter-mul": jnp.multiply,
 }
 _ORDERED = FLOAT32, INT32
-_FEW_UPDATES = 1024  # Searching this many for NaN is faster than a branch.
+_FEW_UPDATES = 1024  # This many are quickly sorted, or searched for NaN without a branch.
 _HUGE = 1e38  # Some kernels clamp NaN to the largest float.
 
 
@@ -89,18 +89,35 @@ def _update_rows(op: Op, rows: Array, at: Array, updates: Array, distinct: bool)
             updates = k.reshape(updates, at.shape)
         extremes = k.cut(_extremes(updates, at, count + 1, op.name == "scatter-max"), 0, 0, count)
         return _COMBINERS[op.name](rows, k.reshape(extremes, rows.shape))
+    return _by_winners(_COMBINERS.get(op.name), rows, at, updates, distinct)
 
-    combine = _COMBINERS.get(op.name)
-    number = k.positions(at.shape[0])
+
+def _by_winners(
+    combine: Callable[[Array, Array], Array] | None,
+    rows: Array,
+    at: Array,
+    updates: Array,
+    distinct: bool,
+) -> Array:
+    """Finds for each row the one update that stands for all of its updates, and applies that."""
+    count, number = rows.shape[0], k.positions(at.shape[0])
     if distinct:
         winner = k.sum_rows(number + 1, at, count + 1) - 1
     elif combine:
         winner, updates = _combined_runs(combine, updates, at, count + 1)
-    else:
+    elif is_static(at.shape) and at.size > _FEW_UPDATES:
         winner = k.call("max_rows", (count + 1,), np.int32, number, at[:, None], numbers=True)
+    else:  # A sort keeps every size static in LiteRT, as a cache that is written in place needs.
+        winner = _last_updates(at, count + 1)
     winner = k.cut(winner, 0, 0, count)
     chosen = _winning(updates, winner)
     return k.choose(k.along(winner >= 0, 0, 2), combine(rows, chosen) if combine else chosen, rows)
+
+
+def _last_updates(at: Array, count: Dim) -> Array:
+    """For each of `count` rows, the number of its last update, or -1."""
+    at, order = lax.sort((at, k.positions(at.shape[0])), num_keys=1)
+    return _last_of_runs(order, at, count)
 
 
 def _winning(updates: Array, winner: Array) -> Array:
@@ -128,8 +145,7 @@ def _max_rows(op: Op, updates: Array, indices: Array) -> Array:
     """Takes segment maxima by a stable sort. `numbers` says that the updates are 0, 1, 2, ..."""
     at, lowest = k.reshape(indices, indices.shape[:1]), identity("max", op.dtype)
     if op.params.get("numbers"):
-        at, order = lax.sort((at, updates), num_keys=1)
-        winner = _last_of_runs(order, at, op.shape[0])
+        winner = _last_updates(at, op.shape[0])
         return k.choose(winner >= 0, winner, lowest)
     winner, updates = _combined_runs(jnp.maximum, updates, at, op.shape[0])
     return k.choose(k.along(winner >= 0, 0, updates.ndim), _winning(updates, winner), lowest)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxcross.converters.exporters.litert.gpu import for_the_delegate
+from jaxcross.converters.exporters.litert.target import PIPELINE
 from jaxcross.converters.exporters.onnx.target import pipeline
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.passes.pipeline import compile_jaxpr
@@ -53,7 +55,7 @@ def _segments(x, ids):
         jax.ops.segment_max(x, ids, 90),
         jax.ops.segment_min(x[:, 1], ids, 90),
         jnp.arange(90).at[ids].min(ids * ids[::-1] * 99991),
-        jnp.zeros(90).at[ids].set(x[:, 2]),
+        jnp.zeros(90).at[jnp.tile(ids, 4)].set(x[:, 2:6].ravel()),
         jax.ops.segment_sum(x[:40][ids % 40], ids, 90),
     )
 
@@ -91,7 +93,9 @@ def test_each_agrees_with_jax(column):
 def test_fallbacks_agree_with_jax_at_symbolic_sizes(column, tmp_path):
     def fn(x, rows, ids, a):
         solved = jnp.linalg.solve(a, a[..., ::-1] + 1)
-        return jax.tree.leaves([_orders(x)[:2], _segments(rows, ids)[:2], jnp.isfinite(solved).all(1)])
+        return jax.tree.leaves(
+            [_orders(x)[:2], _segments(rows, ids)[:2], jnp.isfinite(solved).all(1)]
+        )
 
     singular = np.stack([SQUARE, SQUARE * (np.arange(6) != 2)])
     odd = spoiled(TIED, np.nan, -0.0, np.inf, -np.inf)
@@ -151,3 +155,9 @@ def test_only_a_mantissa_skips_the_decoding_of_a_float(shift, is_mantissa):
     (y,), counts = ops_run(fn, KEY)
     assert (counts["take"] == 0) == is_mantissa
     np.testing.assert_array_equal(y, fn(KEY))
+
+
+def test_the_gpu_delegate_is_given_no_segment_maximum():
+    jaxpr = jax.make_jaxpr(lambda x, ids: jax.ops.segment_max(x, ids, 3))(RIGHT, IDS[:6])
+    blocks = [compile_jaxpr(jaxpr, each).block for each in (PIPELINE, for_the_delegate(PIPELINE))]
+    assert [any(n.op.name == "max_rows" for n in x.walk()) for x in blocks] == [True, False]
