@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,11 +18,17 @@ from jaxcross.converters.ir.sizes import KnownSizes
 def compute(op: Op, arrays: Sequence[Array]) -> list[Array]:
     """The results of one op that has no symbolic size. They may be views of the operands."""
     with np.errstate(all="ignore"):
-        results = OPS[op.name].compute(op, *arrays)
-        return [
-            np.broadcast_to(np.asarray(y).astype(out.dtype, copy=False), out.shape)
-            for y, out in zip(results if len(op.outs) > 1 else [results], op.outs, strict=True)
-        ]
+        return _computed(op, arrays)
+
+
+def _computed(op: Op, arrays: Sequence[Array]) -> list[Array]:
+    results = OPS[op.name].compute(op, *arrays)
+    return list(map(_as_type, results if len(op.outs) > 1 else [results], op.outs))
+
+
+def _as_type(result: Any, of: Type) -> Array:
+    array = np.asarray(result).astype(of.dtype, copy=False)
+    return array if array.shape == of.shape else np.broadcast_to(array, of.shape)
 
 
 def interpret(
@@ -62,7 +69,7 @@ def interpret(
                 args = run(node.blocks[1], args)
             return args
         op = with_numbers(node.op)
-        return scan(op, node.blocks[0], args) if op.name == "scan" else compute(op, args)
+        return scan(op, node.blocks[0], args) if op.name == "scan" else _computed(op, args)
 
     def scan(op: Op, body: Block, args: list[Array]) -> list[Array]:
         carry, inputs = args[: op["carried"]], args[op["carried"] :]
@@ -74,7 +81,8 @@ def interpret(
                 stack[index] = row
         return [*carry, *stacks]
 
-    return run(block, inputs)
+    with np.errstate(all="ignore"):
+        return run(block, inputs)
 
 
 def _with_numbers(op: Op, sizes: KnownSizes) -> Op:

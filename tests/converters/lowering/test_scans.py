@@ -7,8 +7,10 @@ import pytest
 from jax import lax
 
 from jaxcross.converters.exporters.litert.target import PIPELINE
+from jaxcross.converters.ir.graph import Subfunction
 from jaxcross.converters.passes.hoisting import HOIST
 from jaxcross.converters.passes.pipeline import compile_jaxpr
+from jaxcross.converters.quantising.statistics import run_feeds
 from tests.converters.lowering.support import (
     COLUMNS,
     assert_agree,
@@ -116,3 +118,15 @@ def test_a_large_value_is_not_kept_for_all_steps():
         return lax.map(lambda x: (x[:, None] * x).sum(), xs)
 
     assert in_the_loop(outer_products, floats(3, 200) / 9) == ["mul", "reduce_sum"]
+
+
+def test_calibration_sees_every_step_of_a_scan_in_few_calls():
+    block, xs, seen = after([], totals, WIDE), WIDE, []
+    total = next(node for node in block.walk() if node.op.name == "add").outs[0]
+
+    def watch(value, array):
+        seen.extend([array] if value is total else [])
+
+    list(run_feeds(block, [(Part.whole(block), [xs])], watch))
+    assert len(seen) == 2
+    np.testing.assert_array_equal(np.concatenate(seen), (xs[0] + xs.cumsum(0)).ravel())
