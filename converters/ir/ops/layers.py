@@ -27,7 +27,10 @@ ABSORBING = -1e30
 
 
 class Masking(enum.Enum):
-    """How attention applies its bias. Replacing a score hides it even if it is NaN."""
+    """How attention applies its bias. Replacing a score hides it even if it is NaN.
+
+    If the op has a `fill`, the scores are replaced by that and not by the bias.
+    """
 
     ADDS = "adds"
     REPLACES = "replaces"  # The bias replaces scores where it is <= `ABSORBING`, and is else 0.
@@ -220,7 +223,7 @@ def _attention(op: Op, q: Array, k: Array, v: Array, *bias: Array) -> Any:
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = sum(bias, q @ k.mT * op["scale"])
     if op["masking"] is not Masking.ADDS:
-        scores = np.where(bias[0] <= ABSORBING, bias[0], scores)
+        scores = np.where(bias[0] <= ABSORBING, op.params.get("fill", bias[0]), scores)
     return _softmax(op, scores) @ v
 
 
