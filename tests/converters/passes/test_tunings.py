@@ -15,6 +15,7 @@ from jaxcross.converters.passes import (
     phases,
     rectifiers,
     resizing,
+    views,
 )
 from jaxcross.converters.registry import new_converter
 from tests.converters.lowering import support
@@ -154,6 +155,14 @@ def test_a_scan_is_joined_once_from_its_lanes(length, lanes):
 def test_a_slice_of_a_broadcast_is_a_broadcast():
     assert "slice" not in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2], SLOPES)
     assert "slice" in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2, 1:], SLOPES)
+
+
+def test_a_groups_mean_reads_the_channels_where_they_are():
+    def group_means(x):
+        return x.transpose(0, 2, 3, 1).reshape(-1, 6, 3, 2, 4).sum((1, 2, 4))
+
+    block = after([views.SINK], group_means, IMAGE, shapes="b, ...")
+    assert not any(node.op.name == "transpose" for node in block.walk())
 
 
 def ragged(x, sizes, weights=MATRICES):
