@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 import timeit
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ def _started(interpreter: Any, inputs: list[Any]) -> Any:
 
 def _litert_profile(path: Path, inputs: list[Any]) -> Counter[str]:
     """Times each operator alone on its real operands, as LiteRT's Python API has no profiler."""
-    whole = _started(Interpreter(str(path), experimental_preserve_all_tensors=True), inputs)
+    with warnings.catch_warnings(action="ignore"):  # LiteRT warns of the memory that this takes.
+        whole = _started(Interpreter(str(path), experimental_preserve_all_tensors=True), inputs)
     model = flatbuffer_utils.read_model(str(path))
     graph, model.signatureDefs = model.subgraphs[0], []
     names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
