@@ -297,6 +297,11 @@ def live_nodes(values: Iterable[Value]) -> set[Node]:
     return live
 
 
+def values_read(results: Sequence[Value]) -> set[Value]:
+    """The values on which the results depend, and the results themselves."""
+    return {*results, *(x for node in live_nodes(results) for x in operands(node))}
+
+
 def readers(block: Block, live: Iterable[Node] | None = None) -> Counter[Value]:
     """Counts the reads of each value by the block's results and by its `live_nodes`."""
     nodes = live_nodes(block.results) if live is None else live

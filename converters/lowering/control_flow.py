@@ -10,6 +10,7 @@ from jaxcross.converters.ir.graph import BOOL, INT32, Block, Op, Type, Value
 from jaxcross.converters.ir.loops import scan_op
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carrying import leaf_types
+from jaxcross.converters.lowering.deferred_writes import DeferredWrite, find_writes
 from jaxcross.converters.lowering.errors import Refused
 
 _BOOL = Type((), BOOL)
@@ -132,15 +133,39 @@ def _scan(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
         results = body(*initial, *rows, builder.constant(0, INT32))
         return [builder.reshape(y, out.shape) for y, out in zip(results, op.outs, strict=True)]
     (indices,) = builder.add_node(Op("range", (Type((length,), INT32),)), [])
-    inputs = [in_order(x) for x in (*scanned, indices)]
-    block = builder.nested(
-        [*op.outs[:carried], *(Type(x.shape[1:], x.dtype) for x in inputs)], body
-    )
-    scan = scan_op(block, len(builder.flatten(initial)), length)
-    leaves = builder.add_node(scan, builder.flatten([*initial, *inputs]), [block])
-    results = builder.unflatten(op.outs, leaves)
+    results = _scanned(builder, body, initial, [in_order(x) for x in (*scanned, indices)])
     stacks = (builder.zeros(y.type) if 0 in y.shape else in_order(y) for y in results[carried:])
     return [*results[:carried], *stacks]
+
+
+def _scanned(
+    builder: Builder,
+    body: Callable[..., list[Value]],
+    initial: Sequence[Value],
+    inputs: Sequence[Value],
+) -> list[Value]:
+    """Adds a scan whose body takes the carry and a row of each input, and returns its results."""
+    length, carried = inputs[0].shape[0], len(initial)
+    writes, outs = list[DeferredWrite](), [x.type for x in initial]
+
+    def deferring(*params: Value) -> list[Value]:
+        results = body(*params)
+        writes.extend(find_writes(builder, params[:carried], results, length))
+        for write in writes:
+            results[write.index] = params[write.index]
+            results += write.operands
+        outs.extend(Type((length, *y.shape), y.dtype) for y in results[carried:])
+        return results
+
+    block = builder.nested([*outs, *(Type(x.shape[1:], x.dtype) for x in inputs)], deferring)
+    scan = scan_op(block, len(builder.flatten(initial)), length)
+    leaves = builder.add_node(scan, builder.flatten([*initial, *inputs]), [block])
+    results = builder.unflatten(outs, leaves)
+    for write in reversed(writes):
+        count = len(write.operands)
+        results, stacks = results[:-count], results[-count:]
+        results[write.index] = write.applied(builder, initial[write.index], stacks)
+    return results
 
 
 def _cond(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:

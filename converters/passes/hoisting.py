@@ -20,9 +20,8 @@ from jaxcross.converters.ir.graph import (
     Type,
     Value,
     is_static,
-    live_nodes,
-    operands,
     readers,
+    values_read,
 )
 from jaxcross.converters.ir.loops import ScanParts, scan_op
 from jaxcross.converters.ir.ops import ELEMENTWISE
@@ -121,16 +120,11 @@ def _is_small(op: Op, length: Dim) -> bool:
     return len(fixed) + 1 >= len(op.shape) < SAFE_RANK and math.prod(fixed) <= most
 
 
-def _reads(results: Sequence[Value]) -> set[Value]:
-    """The values on which the results depend, and the results themselves."""
-    return {*results, *(x for node in live_nodes(results) for x in operands(node))}
-
-
 def _needed_carries(scan: ScanParts, used: Collection[int], rows: Sequence[Value]) -> list[int]:
     """The indices of the carries that are `used` after the scan, or that lead to one or to rows."""
     needed = sorted(used)
     while True:
-        reads = _reads([*rows, *(scan.next_carry[index] for index in needed)])
+        reads = values_read([*rows, *(scan.next_carry[index] for index in needed)])
         found = [i for i, param in enumerate(scan.carry) if i in used or param in reads]
         if found == needed:
             return needed
@@ -200,7 +194,7 @@ class _Hoister(Rewriter):
         needed = _needed_carries(scan, finals, [body.results[i] for i in stacked])
         kept = [i for i in needed if i not in counters]
         if body_results := [body.results[i] for i in (*kept, *stacked)]:
-            reads = _reads(body_results)
+            reads = values_read(body_results)
             rows = [row for row in wholes if row in reads] or scan.rows[-1:]
             block = Block([*(scan.carry[i] for i in kept), *rows], body.nodes, body_results)
             args = [*(scan.initial[i] for i in kept), *(wholes[row] for row in rows)]

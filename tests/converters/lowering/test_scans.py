@@ -57,6 +57,18 @@ def nested(xs):
     return lax.scan(step, 0.0, xs)
 
 
+def written(xs, places, read=lambda out: 0):
+    """Writes some rows twice, and some out of bounds."""
+
+    def step(i, carry):
+        h = carry[0] / 2 + xs[i] + read(carry[1])
+        pair = lax.dynamic_update_slice(carry[2], jnp.stack([h, -h], 1), (0, places[i]))
+        return h, carry[1].at[places[i]].set(h), pair
+
+    return lax.fori_loop(0, len(xs), step, (xs[0], xs, xs.T))
+
+
+WRITTEN = floats(20, 3), np.arange(20, dtype=np.int32) ** 2 % 29 - 3
 PROJECTED = floats(6, 4), np.array([0, 4, -1, 9, 2, 2], np.int32), floats(4)
 CASES = [
     exact("in blocks", totals, WIDE[:101]),
@@ -64,6 +76,7 @@ CASES = [
     exact("empty rows", lambda xs: lax.scan(lambda c, x: (c + 1, x), 0, xs[:, :0])[0], WIDE),
     case("projected", projected, *PROJECTED),
     case("counted", counted, floats(6, 4)),
+    case("written", written, *WRITTEN),
     case("nested", nested, floats(6, 4)),
 ]
 
@@ -111,6 +124,15 @@ def in_the_loop(fn, *inputs):
 def test_only_what_depends_on_the_carry_stays_in_the_loop():
     assert in_the_loop(projected, *PROJECTED) == ["add", "matmul", "sin"]
     assert in_the_loop(counted, floats(6, 4)) == ["add", "div"]
+
+
+def test_an_array_that_is_only_written_is_not_carried():
+    def carried(fn):
+        (scan,) = (node for node in after([HOIST], fn, *WRITTEN).nodes if node.op.name == "scan")
+        return [x.size for x in scan.args[: scan.op["carried"]]]
+
+    assert carried(written) == [3]
+    assert carried(lambda *xs: written(*xs, read=lambda out: out[1] / 4)) == [3, 60]
 
 
 def test_a_large_value_is_not_kept_for_all_steps():
