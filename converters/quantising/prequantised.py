@@ -41,21 +41,25 @@ class _Widener(Rewriter):
         return self._computed_now(node)
 
     def _computed_now(self, node: Node) -> list[Value] | None:
-        if node.blocks or len(node.outs) != 1 or node.op.name not in OPS or not node.args:
+        if not self._is_fixed(node):
             return None
-        (y,), known = node.outs, [x.const is not None for x in node.args]
-        fixed = (is_known or x in self._fixed for x, is_known in zip(node.args, known, strict=True))
-        if not (all(fixed) and is_static(y.shape)):
-            return None
+        (y,) = node.outs
         self._fixed[y] = any(map(self._is_from_levels, node.args))
         if self._fixed[y] and y.dtype == FLOAT32 and node.op.name != "broadcast":
             wide = self._constant_of(y)
             self._widened.add(wide)
             return [wide]
-        if not all(known) or node.op.name == "cast":
+        if any(x.const is None for x in node.args) or node.op.name == "cast":
             return None
         (folded,) = self.apply(node.op, node.args)
         return None if folded.const is None else [folded]
+
+    def _is_fixed(self, node: Node) -> bool:
+        """Whether a node gives one array, of fixed size, which depends only on constants."""
+        if node.blocks or len(node.outs) != 1 or node.op.name not in OPS or not node.args:
+            return False
+        known = (x.const is not None or x in self._fixed for x in node.args)
+        return all(known) and is_static(node.op.shape)
 
     def _is_from_levels(self, x: Value) -> bool:
         return _is_levels(x) or x in self._widened or self._fixed.get(x, False)
