@@ -92,7 +92,8 @@ def _solved_by_inverse(builder: Builder, op: Op, *args: Value) -> Value | None:
     if origin is None or origin[1] != (a,) or not solving.is_worth_inverting(a):
         return None
     results = builder.apply(*origin)
-    if op.dtype != FLOAT32 or not all(x in results for x in factors):
+    traced = op["jaxprs"].solve.out_avals[0].dtype  # The op's own may be a narrowed float64.
+    if traced != FLOAT32 or not all(x in results for x in factors):
         return None
     # Under another key, so that the factors are computed anew in the branch that needs them.
     lu = origin[0].changed(in_branch=True)

@@ -105,7 +105,7 @@ def _lu(op: Op, x: Array) -> Any:
         ordered = rows_of(column, order)
         size = abs(ordered.real) + abs(ordered.imag) if x.dtype.kind == "c" else abs(ordered)
         size = k.choose((places >= j) & (size == size), size, -1)
-        pivot = jnp.maximum(k.call("first_largest", (batch,), np.int32, size, axis=1), j)[:, None]
+        pivot = jnp.maximum(_first_largest(size), j)[:, None]
         chosen = rows_of(order, starts + pivot)
         order = k.choose(places == j, chosen, k.choose(places == pivot, _column(order, j), order))
         row, head = rows_of(x, chosen), rows_of(column, chosen)
@@ -119,6 +119,13 @@ def _lu(op: Op, x: Array) -> Any:
     lower, upper = _extended(lower, width).mT, _extended(upper, height)
     results = k.choose(jnp.greater(*grid(x)), rows_of(lower, order), upper), pivots, order - starts
     return [k.reshape(y, out.shape) for y, out in zip(results, op.outs, strict=True)]
+
+
+def _first_largest(sizes: Array) -> Array:
+    """The argmax of each row, which holds no NaN. Not every target has that kernel in float64."""
+    if sizes.dtype != np.float32:
+        return lax.argmax(sizes, 1, np.int32)
+    return k.call("first_largest", sizes.shape[:1], np.int32, sizes, axis=1)
 
 
 def _extended(x: Array, height: Dim) -> Array:

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +77,7 @@ SWAPS = np.array([[[0, 1, 2], [1, 1, 0], [-1, 1, 4], [0, -2, 1]], [[0, 1, 2]] * 
 CASES = (
     exact("many bits", lambda key: jax.random.uniform(key, (2050,)), KEY),
     exact("orders", _orders, floats(2, 150)),
+    exact("odd floats", lambda x: lax.top_k(x, 99), spoiled(TIED, np.nan, -0.0, np.inf)),
     exact("segments", _segments, spoiled(ROWS, np.nan, -np.inf, LOWEST), IDS),
     case("solves", _both, np.stack([SQUARE, SQUARE.T]), np.stack([RIGHT, -RIGHT]), rtol=1e-4),
     case("tied pivots", lax.linalg.lu, SWAPS.astype(np.float32)),
@@ -83,12 +85,15 @@ CASES = (
 )
 
 
-@pytest.mark.parametrize("column", ["onnx", "litert", "onnx@openvino"])
+@pytest.mark.parametrize(
+    "column", ["onnx", "litert", pytest.param("onnx@openvino", marks=pytest.mark.slow)]
+)
 def test_each_agrees_with_jax(column):
     started(column).close()  # Skips a runtime that is not installed.
     assert not differences(column, CASES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["onnx", "litert"])
 def test_fallbacks_agree_with_jax_at_symbolic_sizes(column, tmp_path):
     def fn(x, rows, ids, a):
@@ -161,3 +166,14 @@ def test_the_gpu_delegate_is_given_no_segment_maximum():
     jaxpr = jax.make_jaxpr(lambda x, ids: jax.ops.segment_max(x, ids, 3))(RIGHT, IDS[:6])
     blocks = [compile_jaxpr(jaxpr, each).block for each in (PIPELINE, for_the_delegate(PIPELINE))]
     assert [any(n.op.name == "max_rows" for n in x.walk()) for x in blocks] == [True, False]
+
+
+@pytest.mark.parametrize("narrows", [False, True])
+def test_a_solve_in_float64(narrows):
+    usual, dtype = pipeline(20), np.float32 if narrows else np.float64
+    chosen = replace(usual, target=replace(usual.target, narrows=narrows))
+    with jax.enable_x64():
+        jaxpr = jax.make_jaxpr(jnp.linalg.solve)(SQUARE.astype(float), RIGHT.astype(float))
+        block = compile_jaxpr(jaxpr, chosen).block
+    (x,) = interpret(block, [SQUARE.astype(dtype), RIGHT.astype(dtype)])
+    np.testing.assert_allclose(SQUARE @ x, RIGHT, atol=1e-5 if narrows else 1e-12)
