@@ -4,8 +4,8 @@ Such a runtime copies a loop's whole carry in every step, so one loop that carri
 would take quadratic time. A long scan therefore becomes a nest of loops. Each carries a few blocks
 of outputs, and has the loop within it fill the next block from a window of the inputs.
 
-A block is shifted in at the end of those before it, which is a plain copy. Where the steps do not
-divide evenly, it is therefore the first block that starts with unused rows.
+A new block or row goes last, and the oldest is dropped, which takes only plain copies. Where the
+steps do not divide evenly, it is therefore the first block that starts with unused rows.
 """
 
 from __future__ import annotations
@@ -60,52 +60,59 @@ class _Nest:
     def run(
         self, carry: Sequence[Value], inputs: Sequence[Value], start: Value, sizes: Sequence[Dim]
     ) -> list[Value]:
-        """Scans the inputs from row `start` on. The outputs' rows before that one are zeros."""
-        g, length, carried = self.g, inputs[0].shape[0], len(carry)
-        size = sizes[0] if sizes else 1
+        """Scans the inputs from row `start` on, in blocks of `sizes[0]` steps, and so on inwards.
+
+        The outputs' rows before that one are zeros.
+        """
+        if not sizes:
+            return self._innermost(carry, inputs, start)
+        g, length, carried, size = self.g, inputs[0].shape[0], len(carry), sizes[0]
+        outputs, offsets = len(self.scan.output_rows), g.call("range", Type((size,), INT32))
 
         def step(place: Value, *state: Value) -> list[Value]:
-            if sizes:
-                results = self._block(state[:carried], inputs, place, start, sizes)
-            else:
-                results = self._step(state[:carried], inputs, place)
-            stacks = map(self._shifted_in, state[carried:], results[carried:])
-            return [g.each("add", place, self._number(size)), *results[:carried], *stacks]
+            places = g.each("max", g.each("add", offsets, place), 0)
+            skipped = g.each("max", g.each("sub", start, place), 0)
+            results = self.run(
+                state[:carried], [g.take(x, places) for x in inputs], skipped, sizes[1:]
+            )
+            blocks = *state[carried + outputs :], *results[carried:]
+            return [g.each("add", place, self._number(size)), *results[:carried], *blocks]
 
         # The last block ends with the inputs, so the first may begin before `start`.
         spare = g.each("floor_mod", g.each("sub", start, self._number(length)), self._number(size))
-        first = g.each("sub", start, spare) if sizes else start
-        zeros = [
-            g.broadcast(g.constant(0, y.dtype), (length, *y.shape)) for y in self.scan.output_rows
-        ]
-        return self._while([first, *carry, *zeros], self._number(length), step)[1:]
+        initial = [g.each("sub", start, spare), *carry, *self._zeros(size) * _BLOCKS]
+        _, *state = self._while(initial, length, step)
+        stacks = (self._last_rows(state[carried + i :: outputs], length) for i in range(outputs))
+        return [*state[:carried], *stacks]
 
-    def _step(self, carry: Sequence[Value], inputs: Sequence[Value], place: Value) -> list[Value]:
-        """Runs the body once. Each output is a block of one row."""
-        rows = [place if x.made_by("range") else self.g.take(x, place) for x in inputs]
-        results = self.g.inlined(self.body, [*carry, *rows])
-        blocks = (self.g.reshape(y, (1, *y.shape)) for y in results[len(carry) :])
-        return [*results[: len(carry)], *blocks]
-
-    def _block(
-        self,
-        carry: Sequence[Value],
-        inputs: Sequence[Value],
-        place: Value,
-        start: Value,
-        sizes: Sequence[Dim],
+    def _innermost(
+        self, carry: Sequence[Value], inputs: Sequence[Value], start: Value
     ) -> list[Value]:
-        """Runs the next loop inwards, on the window of the inputs that begins at `place`."""
-        g = self.g
-        places = g.each("max", g.each("add", g.call("range", Type((sizes[0],), INT32)), place), 0)
-        skipped = g.each("max", g.each("sub", start, place), 0)
-        return self.run(carry, [g.take(x, places) for x in inputs], skipped, sizes[1:])
+        g, length, carried = self.g, inputs[0].shape[0], len(carry)
 
-    def _shifted_in(self, stack: Value, block: Value) -> Value:
-        count, added = stack.shape[0], block.shape[0]
-        longer = Type((count + added, *stack.shape[1:]), stack.dtype)
-        joined = self.g.call("concatenate", longer, stack, block, dimension=0)
-        return self.g.slice(joined, 0, added, added + count)
+        def step(place: Value, *state: Value) -> list[Value]:
+            rows = [place if x.made_by("range") else g.take(x, place) for x in inputs]
+            results = g.inlined(self.body, [*state[:carried], *rows])
+            stacks = (
+                self._last_rows([stack, g.reshape(y, (1, *y.shape))], length)
+                for stack, y in zip(state[carried:], results[carried:], strict=True)
+            )
+            return [g.each("add", place, 1), *results[:carried], *stacks]
+
+        return self._while([start, *carry, *self._zeros(length)], length, step)[1:]
+
+    def _zeros(self, count: Dim) -> list[Value]:
+        g = self.g
+        return [
+            g.broadcast(g.constant(0, y.dtype), (count, *y.shape)) for y in self.scan.output_rows
+        ]
+
+    def _last_rows(self, blocks: Sequence[Value], count: Dim) -> Value:
+        total = sum(block.shape[0] for block in blocks)
+        whole = Type((total, *blocks[0].shape[1:]), blocks[0].dtype)
+        return self.g.slice(
+            self.g.call("concatenate", whole, *blocks, dimension=0), 0, total - count, total
+        )
 
     def _number(self, dim: Dim) -> Value:
         if is_static([dim]):
@@ -113,12 +120,12 @@ class _Nest:
         return self.g.call("dim_as_value", Type((), INT32), dim=dim)
 
     def _while(
-        self, initial: Sequence[Value], limit: Value, step: Callable[..., list[Value]]
+        self, initial: Sequence[Value], limit: Dim, step: Callable[..., list[Value]]
     ) -> list[Value]:
         """Loops while the first value of the carry is below the limit."""
-        g, types = self.g, [x.type for x in initial]
+        g, types, end = self.g, [x.type for x in initial], self._number(limit)
         with g.inside(types) as condition:
-            condition.results = [g.each("lt", condition.params[0], limit)]
+            condition.results = [g.each("lt", condition.params[0], end)]
         with g.inside(types) as body:
             body.results = step(*body.params)
         return g.add_node(Op("while", tuple(types)), initial, (condition, body))
