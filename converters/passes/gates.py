@@ -72,16 +72,20 @@ class Units:
     def unviewed(self) -> Units:
         """The same matrix, from before any reshapes, transposes and reversals."""
         node = self.value.made_by("reshape", "transpose", "rev")
-        earlier = self._before(node) if node else None
+        if node is None:
+            return self
+        earlier = self._unreshaped(*node.args) if node.op.name == "reshape" else self._unmoved(node)
         return earlier.unviewed() if earlier else self
 
-    def _before(self, node: Node) -> Units | None:
+    def _unreshaped(self, x: Value) -> Units | None:
+        ahead, size = math.prod(self.value.shape[: self.axis]), self.value.shape[self.axis]
+        same = [
+            a for a, dim in enumerate(x.shape) if (math.prod(x.shape[:a]), dim) == (ahead, size)
+        ]
+        return Units(x, same[-1], self.moves) if same else None
+
+    def _unmoved(self, node: Node) -> Units | None:
         (x,), axis = node.args, self.axis
-        if node.op.name == "reshape":
-            ahead, size = math.prod(self.value.shape[:axis]), self.value.shape[axis]
-            places = [a for a, dim in enumerate(x.shape) if dim == size]
-            same = [a for a in places if math.prod(x.shape[:a]) == ahead]
-            return Units(x, same[-1], self.moves) if same else None
         if node.op.name == "rev":
             axes = tuple(node.op["dimensions"])
             if axis in axes:
@@ -89,9 +93,9 @@ class Units:
         else:
             axis = node.op["permutation"][axis]
             axes = tuple(a for a in node.op["permutation"] if a != axis)
-        long = [a for a in axes if x.shape[a] != 1]
-        if node.op.name == "transpose" and long == sorted(long):
-            return Units(x, axis, self.moves)
+            long = [a for a in axes if x.shape[a] != 1]
+            if long == sorted(long):
+                return Units(x, axis, self.moves)
         move = Move(node.op.name, _other_axes(x.shape, axis), tuple(a - (a > axis) for a in axes))
         return Units(x, axis, (move, *self.moves))
 
@@ -108,7 +112,7 @@ def polynomial_of(y: Units, depth: int = _DEEPEST_PRODUCT) -> Polynomial:
     node = y.value.made_by("add", "sub", "mul", "neg") if depth else None
     if node is None:
         return {frozenset({y}): 1.0}
-    sides = [
+    sides: list[Polynomial] = [
         polynomial_of(y.operand(x), depth - 1)
         if x.scalar is None
         else {frozenset(): float(x.scalar)}

@@ -120,15 +120,15 @@ def _is_small(op: Op, length: Dim) -> bool:
     return len(fixed) + 1 >= len(op.shape) < SAFE_RANK and math.prod(fixed) <= most
 
 
-def _needed_carries(scan: ScanParts, used: Collection[int], rows: Sequence[Value]) -> list[int]:
-    """The indices of the carries that are `used` after the scan, or that lead to one or to rows."""
-    needed = sorted(used)
+def _needed(scan: ScanParts, body: Block, wanted: Collection[int]) -> list[int]:
+    """The indices of the `wanted` results of a scan, and of the carries on which they depend."""
+    needed = set(wanted)
     while True:
-        reads = values_read([*rows, *(scan.next_carry[index] for index in needed)])
-        found = [i for i, param in enumerate(scan.carry) if i in used or param in reads]
-        if found == needed:
-            return needed
-        needed = found
+        reads = values_read([body.results[index] for index in needed])
+        found = {index for index, param in enumerate(scan.carry) if param in reads}
+        if found <= needed:
+            return sorted(needed)
+        needed |= found
 
 
 class _Hoister(Rewriter):
@@ -186,21 +186,25 @@ class _Hoister(Rewriter):
         wholes, carried = dict(zip(scan.rows, scan.inputs, strict=True)), len(scan.carry)
         used = [index for index, out in enumerate(self.original.outs) if self._used[out]]
         outs = self._counters(scan, wholes)
-        counters = set(outs)
         self._hoist(body, wholes, scan.length)
-        outs |= {i: wholes[y] for i, y in enumerate(body.results) if i >= carried and y in wholes}
-        stacked = [i for i in used if i >= carried and i not in outs]
-        finals = [i for i in used if i < carried and i not in outs]
-        needed = _needed_carries(scan, finals, [body.results[i] for i in stacked])
-        kept = [i for i in needed if i not in counters]
-        if body_results := [body.results[i] for i in (*kept, *stacked)]:
-            reads = values_read(body_results)
-            rows = [row for row in wholes if row in reads] or scan.rows[-1:]
-            block = Block([*(scan.carry[i] for i in kept), *rows], body.nodes, body_results)
-            args = [*(scan.initial[i] for i in kept), *(wholes[row] for row in rows)]
-            results = self.add_node(scan_op(block, len(kept), scan.length), args, [block])
-            outs.update(zip((*kept, *stacked), results, strict=True))
+        outs |= {i: wholes[y] for i, y in enumerate(scan.output_rows, carried) if y in wholes}
+        wanted = [index for index in used if index not in outs]
+        kept = [index for index in _needed(scan, body, wanted) if index not in outs]
+        outs.update(zip(kept, self._reduced(scan, body, kept, wholes), strict=True))
         return [outs.get(index, unused) for index, unused in enumerate(node.outs)]
+
+    def _reduced(
+        self, scan: ScanParts, body: Block, kept: Sequence[int], wholes: dict[Value, Value]
+    ) -> list[Value]:
+        """Adds a scan that has only the `kept` results, and only the inputs that those read."""
+        if not kept:
+            return []
+        results = [body.results[index] for index in kept]
+        reads, carry = values_read(results), [index for index in kept if index < len(scan.carry)]
+        rows = [row for row in wholes if row in reads] or scan.rows[-1:]
+        block = Block([*(scan.carry[index] for index in carry), *rows], body.nodes, results)
+        args = [*(scan.initial[index] for index in carry), *(wholes[row] for row in rows)]
+        return self.add_node(scan_op(block, len(carry), scan.length), args, [block])
 
 
 class _Reshaper(Rewriter):

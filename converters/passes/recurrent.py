@@ -121,16 +121,10 @@ class _Recogniser(Rewriter, TargetBuilder):
 
     def _layer(self, node: Node, cell: _Cell) -> list[Value]:
         scan = ScanParts.of(node)
-        h, next_h = (Units.last(values[cell.state[0]]) for values in (scan.carry, scan.next_carry))
+        h = Units.last(scan.carry[cell.state[0]])
+        next_h = Units.last(scan.next_carry[cell.state[0]])
         expect(all(Units.last(y) == next_h for y in scan.output_rows))
-        expect(all(h in gate.weights and not gate.scaled for gate in cell.gates))
-        # Every gate reads the same inputs, which were computed ahead of the scan.
-        sources = [x for x in cell.gates[0].weights if x != h]
-        expect(sources and all(set(gate.weights) == {h, *sources} for gate in cell.gates))
-        (body,), units, batch = node.blocks, h.count, h.value.size // h.count
-        within = {*body.params, *(y for each in body.nodes for y in each.outs)}
-        expect(within.isdisjoint(x.value for x in sources))
-        expect(all(x.value.size == scan.length * batch * x.count for x in sources))
+        units, batch, sources = h.count, h.value.size // h.count, _sources(node, cell, h)
         rows = [self.reshape(self._matrix(x), (scan.length, batch, x.count)) for x in sources]
         features = Type((scan.length, batch, sum(x.count for x in sources)), FLOAT32)
         args = [
@@ -156,6 +150,16 @@ class _Recogniser(Rewriter, TargetBuilder):
             else:
                 y = self.transpose(y, (*move.axes, len(move.axes)))
         return y
+
+
+def _sources(node: Node, cell: _Cell, h: Units) -> list[Units]:
+    """The inputs that every gate reads beside the state, all computed ahead of the scan."""
+    sources = [x for x in cell.gates[0].weights if x != h]
+    expect(sources and all(set(g.weights) == {h, *sources} and not g.scaled for g in cell.gates))
+    (body,), rows = node.blocks, ScanParts.of(node).length * (h.value.size // h.count)
+    within = {*body.params, *(y for each in body.nodes for y in each.outs)}
+    expect(all(x.value not in within and x.value.size == rows * x.count for x in sources))
+    return sources
 
 
 def _weights(cell: _Cell, sources: Sequence[Units], h: Units) -> list[Array]:
