@@ -11,6 +11,7 @@ from jaxcross.converters.exporters.litert.target import TARGET
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.lowering.tracing import lower_jaxpr
 from tests.converters.lowering.support import floats, run_converted
+from tests.support import jaxcross, write
 
 pytestmark = pytest.mark.quick
 
@@ -140,3 +141,26 @@ def test_only_a_slice_that_goes_back_to_its_place_is_not_written(shift, is_dropp
 
     block = lower_jaxpr(jax.make_jaxpr(write_back)(floats(6, 3), 1), TARGET).block
     assert (block.results[0] is block.params[0]) == is_dropped
+
+
+@pytest.mark.slow
+def test_a_kernel_for_an_accelerator_is_checked_on_the_cpu(tmp_path):
+    write(
+        tmp_path / "models.py",
+        """
+        import jax, jaxcross, numpy as np
+        from jax.experimental import pallas as pl
+
+        def kernel(x, out):
+            out[...] = jax.numpy.tanh(x[...])
+
+        @jaxcross.example("kernel")
+        def model():
+            x = np.linspace(-2, 2, 8, dtype=np.float32)
+            call = pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))
+            return jaxcross.ModelHarness.from_function(call, [x])
+        """,
+    )
+    done = jaxcross("--harness_file=models.py", "--converters=onnx", "--nocache", cwd=tmp_path)
+    (cell,) = done.cells.values()
+    assert (cell["status"], cell["caveats"]) == ("pass", [])

@@ -11,6 +11,7 @@ import jaxcross
 from jaxcross.converters.exporters.litert.target import TARGET
 from jaxcross.converters.lowering.tracing import lower_jaxpr
 from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.jaxprs.sources import source_line
 from tests.converters.lowering.support import floats
 
 HERE = r"test_source\.py:\d+"
@@ -42,3 +43,8 @@ def test_a_keras_op_has_its_layers_line_and_none_of_jaxcrosss():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
     found = lines(jaxcross.ModelHarness.from_keras(model, [floats(2, 4)]))
     assert re.fullmatch(rf"{HERE} via keras/src/layers/core/dense\.py:\d+", found["matmul"])
+
+
+def test_the_harness_names_the_same_lines_as_the_lowering():
+    traced = jax.make_jaxpr(lambda x: nn.pooling.max_pool(x, (2,)))(floats(1, 4, 2))
+    assert re.fullmatch(rf".*{HERE} via flax/linen/pooling\.py:\d+", source_line(traced.eqns[-1:]))
