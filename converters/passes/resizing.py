@@ -23,7 +23,7 @@ _MOVES = ("reshape", "transpose", "slice", "take", "rev", "broadcast")
 def _bound(x: Value, depth: int = 24) -> float:
     """A number that no element exceeds in size. It is infinite or NaN if none is known."""
     if x.dtype.kind in "biu":
-        return 2.0 ** (8 * x.dtype.itemsize)
+        return float(256**x.dtype.itemsize)
     if x.const is not None:
         return float(np.abs(x.const).max(initial=0))
     node = x.made_by(*_MOVES, "cast", "add", "sub", "mul", "div", "matmul") if depth else None

@@ -27,7 +27,7 @@ _LONGEST_STAGE = 128
 
 def _roots(turns: NDArray[Any], length: int) -> NDArray[Any]:
     """`exp(-2 pi i turns / length)`, with exact zeros, so that a real result has no other part."""
-    return np.exp(-2j * np.pi * (turns % length) / length).round(15)
+    return np.asarray(np.exp(-2j * np.pi * (turns % length) / length).round(15))
 
 
 def _as_reals(matrices: NDArray[Any]) -> NDArray[Any]:

@@ -152,6 +152,13 @@ def test_a_scan_is_joined_once_from_its_lanes(length, lanes):
     assert all(n.args[0].shape[1] != length // 2 for n in block.walk() if n.op.name == "slice")
 
 
+def test_one_interleaving_is_no_scan():
+    def merged(x):
+        return jnp.concatenate([x[:, None], -x[:, None]], 1).reshape(-1)
+
+    assert "slice" not in ops_after([parallel_scans.LANES], merged, WAVE[0])
+
+
 def test_a_slice_of_a_broadcast_is_a_broadcast():
     assert "slice" not in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2], SLOPES)
     assert "slice" in ops_after([], lambda x: jnp.broadcast_to(x, (9, 6))[1::2, 1:], SLOPES)
@@ -208,6 +215,7 @@ CASES = (
     *(case("ragged", ragged, TOKENS, sizes) for sizes in (UNEVEN, UNEVEN[::-1] + 2, UNEVEN * 0)),
     case("looked up", looked_up, TOKENS, CHOSEN),
     case("repeats", lambda x: [x.repeat(9, 0).repeat(11, 1), jnp.full((40, 30), x[0, 2])], EDGES),
+    case("lanes", scanned, WAVE[:, :64]),
     case("spectra", functools.partial(spectra, 100), WAVE, atol=3e-5),
     case("real ends", lambda x: jnp.fft.rfft(x).imag[:, ::100], WAVE, atol=0),
 )
