@@ -57,7 +57,9 @@ def _least_seconds(calls: dict[str, Callable[[], Any]], turns: int) -> dict[str,
     """The least CPU time that each function takes for a call, when all are run in turns."""
     timers = {name: timeit.Timer(call, timer=time.process_time) for name, call in calls.items()}
     counts = {name: 1 + int(_TURN_SECONDS / timer.timeit(1)) for name, timer in timers.items()}
-    rounds = [{n: timers[n].timeit(counts[n]) / counts[n] for n in calls} for _ in range(turns)]
+    # The order alternates, so that no file always runs straight after JAX.
+    orders = (list(calls)[:: -1 if turn % 2 else 1] for turn in range(turns))
+    rounds = [{n: timers[n].timeit(counts[n]) / counts[n] for n in order} for order in orders]
     return {name: min(times[name] for times in rounds) for name in calls}
 
 
