@@ -116,8 +116,12 @@ def _by_winners(
 
 def _last_updates(at: Array, count: Dim) -> Array:
     """For each of `count` rows, the number of its last update, or -1."""
-    at, order = lax.sort((at, k.positions(at.shape[0])), num_keys=1)
-    return _last_of_runs(order, at, count)
+    number = k.positions(at.shape[0])
+    # Keys with no ties also keep their order in OpenVINO, whose sort is not stable.
+    is_small = is_static([count, at.size]) and count * at.size <= 2**24
+    keys = k.elementwise("small_mul", at, at.size) + number if is_small else at
+    _, order = lax.sort((keys, number), num_keys=1)
+    return _last_of_runs(order, k.take(at, order), count)
 
 
 def _winning(updates: Array, winner: Array) -> Array:

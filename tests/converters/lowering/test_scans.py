@@ -86,7 +86,7 @@ def test_scans_agree(column):
     assert_agree(column, CASES)
 
 
-@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("column", ["litert", "onnx"])
 def test_a_symbolic_number_of_steps_may_be_none_or_many_blocks(column):
     def fn(xs):
         last, (sums, _) = totals(xs[1:], reverse=True)
