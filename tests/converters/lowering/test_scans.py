@@ -149,6 +149,6 @@ def test_calibration_sees_every_step_of_a_scan_in_few_calls():
     def watch(value, array):
         seen.extend([array] if value is total else [])
 
-    list(run_feeds(block, [(Part.whole(block), [xs])], watch))
+    list(run_feeds(block, [(Subfunction.whole(block), [xs])], watch))
     assert len(seen) == 2
     np.testing.assert_array_equal(np.concatenate(seen), (xs[0] + xs.cumsum(0)).ravel())

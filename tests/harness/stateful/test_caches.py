@@ -118,7 +118,9 @@ def stacked_step(arrange=list, extra=lambda cache: 0, shift=0):
         layers, at, y = [], state["seen"], extra(state["cache"])
         for layer in range(2):
             k, v = (
-                jax.lax.dynamic_update_slice_in_dim(old, new * (1 + layer + side / 2), at + shift * layer, 1)
+                jax.lax.dynamic_update_slice_in_dim(
+                    old, new * (1 + layer + side / 2), at + shift * layer, 1
+                )
                 for side, old in enumerate(jnp.unstack(state["cache"][:, layer], axis=1))
             )
             scores = jnp.einsum("bqhd,bkhd->bhqk", q, k)
