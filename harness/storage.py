@@ -178,7 +178,7 @@ def _explained(action: str, location: Location) -> Iterator[None]:
 
 def _reason(error: Exception, extra: str | None) -> str:
     if isinstance(error, ImportError) and extra:
-        return f"its library is missing. Install it with: pip install 'jaxcross[{extra}]'"
+        return f"its library is missing. In a clone of jaxcross, run: pip install '.[{extra}]'"
     if isinstance(error, FileNotFoundError):
         return "it does not exist. Check the " + ("bucket and the path." if extra else "path.")
     text = (error.strerror if isinstance(error, OSError) else None) or str(error)

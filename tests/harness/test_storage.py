@@ -118,7 +118,7 @@ def test_a_missing_extra_gets_the_install_command(bucket):
         f"from jaxcross.harness import storage; storage.read_bytes('{bucket}/key')"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'jaxcross[s3]'" in done.stderr.splitlines()[-1]
+    assert "pip install '.[s3]'" in done.stderr.splitlines()[-1]
 
 
 def test_an_unknown_protocol_is_wrong_use():

@@ -15,7 +15,7 @@ from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.harness.checkpoints.formats.safetensors_file import read_safetensors
 from jaxcross.harness.checkpoints.names import name_of_path
 
-_INSTALL = "pip install 'jaxcross[pretrained]'"
+_INSTALL = "pip install '.[pretrained]' (in a clone of jaxcross)"
 HUB = Backend("huggingface_hub", "huggingface-hub", _INSTALL)
 TOKENIZERS = Backend("tokenizers", "tokenizers", _INSTALL)
 

@@ -20,7 +20,7 @@ def built(port):
 
 def test_a_missing_extra_gets_the_install_command(monkeypatch):
     monkeypatch.setattr(hub, "HUB", dataclasses.replace(hub.HUB, module="not_installed"))
-    with pytest.raises(UnavailableError, match=r"pip install 'jaxcross\[pretrained\]'"):
+    with pytest.raises(UnavailableError, match=r"pip install '.\[pretrained\]'"):
         resnet18.build()
 
 
