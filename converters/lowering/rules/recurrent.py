@@ -12,6 +12,9 @@ from jaxcross.converters.lowering.rules import kernel_calls as k
 # ONNX Runtime's gates are right to about 1e-7, however small they are. That error shows in a
 # hidden state of a shorter length than this, and where a gate multiplies a larger state than that.
 _SHORTEST_STATE, _LARGEST_STATE = 2**-8, 2**7
+# It also shows in each unit that a closed gate makes tiny. A sum that cancels makes one tiny too,
+# but in a smaller share of the units than this.
+_TINY, _TINY_BY_CHANCE = 1e-5, 5e-4
 _LARGEST_INPUT = 1e15
 
 
@@ -25,7 +28,9 @@ def checked_layer(op: Op, x: Array, *rest: Array) -> list[Array]:
     is_right = jnp.sum(x * x) < _LARGEST_INPUT**2
     for state in first:
         is_right &= jnp.all(abs(state) < _LARGEST_STATE)
-    is_right &= jnp.all(jnp.sum(fast[0] * fast[0], -1) > _SHORTEST_STATE**2)
+    squares = fast[0] * fast[0]
+    is_right &= jnp.all(jnp.sum(squares, -1) > _SHORTEST_STATE**2)
+    is_right &= jnp.mean((squares < _TINY**2).astype(x.dtype)) < _TINY_BY_CHANCE
 
     def scanned() -> list[Array]:
         input_bias, bias = jnp.split(biases, 2)

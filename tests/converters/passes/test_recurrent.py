@@ -104,6 +104,7 @@ def test_the_scan_takes_over_where_the_kernel_is_inexact():
         [missing, zero],
         [X * 9, np.full_like(zero, 1e6)],
         [X * 0 + closed, zero],
+        [X * 6, zero],
     ]
     specs = jax.export.symbolic_args_specs(trials[0], ["t, b, _", ""])
     ((_, results),) = run_converted("onnx", fn, specs, trials)
