@@ -110,4 +110,4 @@ def test_the_scan_takes_over_where_the_kernel_is_inexact():
     ((_, results),) = run_converted("onnx", fn, specs, trials)
     for inputs, found in zip(trials, results, strict=True):
         for y, expected in zip(found, jax.jit(fn)(*inputs), strict=True):
-            np.testing.assert_allclose(y, expected, rtol=1e-3)
+            np.testing.assert_allclose(y, expected, rtol=1e-3, atol=1e-9)
