@@ -74,7 +74,7 @@ def _is_worth_folding(op: Op, args: Sequence[Value], stored_bytes: int) -> bool:
     if op.name == "broadcast" and math.prod(op.shape) > SMALL:
         return False
     if op.name in ("cast", "convert_element_type") and are_levels(args[0]):
-        return op.dtype == args[0].dtype or op.dtype == BOOL
+        return op.dtype in (args[0].dtype, BOOL)
     result_bytes = sum(math.prod(out.shape) * out.dtype.itemsize for out in op.outs)
     return bool(result_bytes <= max(_FREE_BYTES, stored_bytes))
 
