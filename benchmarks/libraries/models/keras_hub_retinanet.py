@@ -31,7 +31,12 @@ def retinanet():
             "yxyx", from_logits=True, max_detections=8
         ),
     )
-    images = np.random.default_rng(0).normal(size=(1, 32, 32, 3)).astype(np.float32)
+    rng = np.random.default_rng(0)
+    # With the zero biases of a new model all boxes score alike, and rounding picks among them.
+    for variable in detector.trainable_variables:
+        if variable.name in ("bias", "beta"):
+            variable.assign(rng.normal(size=variable.shape).astype(np.float32))
+    images = rng.normal(size=(1, 16, 16, 3)).astype(np.float32)
 
     def detect(detector, images):
         return detector.decode_predictions(detector(images), images)
