@@ -148,7 +148,7 @@ class _ScanExpander(Rewriter):
 
 
 def is_never_empty(node: Node) -> bool:
-    """Whether all of a scan's arrays have elements, without which ONNX's Scan fails."""
+    """Whether all of a scan's arrays have elements, without which ONNX's Loop may fail."""
     return surely(lambda: all(dim >= 1 for x in (*node.args, *node.outs) for dim in x.shape))
 
 

@@ -142,20 +142,16 @@ def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
 
 
 def _scan(g: OnnxGraph, node: Node, args: list[str]) -> list[str]:
-    """Writes a Scan or else a Loop, which is slower.
+    """Writes a Loop that stacks its outputs.
 
-    In OpenVINO 2026.5 a Scan can hold no other Scan, and can capture nothing but weights.
+    ONNX's Scan is a little faster, but OpenVINO 2026.5 gives wrong numbers for many, with no error:
+    a Scan that ignores its rows, that carries a row on, or that carries a sliding window.
     """
     (body,), carried, names = node.blocks, node.op["carried"], [g.fresh() for _ in args]
-    computed = set(g.tensors.values()) - g.weights.keys()
     with g.inside() as nodes:
         results = _own(g, _run(g, body, names))
     inputs, outputs = _described(names, body.params), _described(results, body.results)
     g.origin = node
-    if computed.isdisjoint(_operands(nodes)) and not any(each.blocks for each in body.nodes):
-        graph = helper.make_graph(nodes, g.fresh(), inputs, outputs)
-        attributes = {"body": graph, "num_scan_inputs": len(args) - carried}
-        return g.add_many("Scan", args, len(node.outs), attributes)
     index, flag, next_flag, flag_type = g.fresh(), g.fresh(), g.fresh(), Type((), BOOL)
     pairs = zip(args[carried:], names[carried:], strict=True)
     nodes[:0] = [helper.make_node("Gather", [x, index], [row]) for x, row in pairs]
