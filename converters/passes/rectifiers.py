@@ -79,7 +79,8 @@ def _prelu(g: Rewriter, node: Node) -> Value | None:
     if len(slopes) != 1 or slopes[0] is None or not np.isfinite(slopes[0]).all():
         return None
     slope = g.dense(slopes[0] * product.coefficient, FLOAT32)
-    return g.each("add", g.each("relu", x), g.each("mul", g.each("min", x, 0), slope))
+    # OpenVINO's Relu loses NaN, and its Min keeps one only in the second operand.
+    return g.each("add", g.each("relu", x), g.each("mul", g.each("min", 0, x), slope))
 
 
 RECTIFIERS = pass_by_op(

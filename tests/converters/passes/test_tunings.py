@@ -21,7 +21,7 @@ from jaxcross.converters.registry import new_converter
 from tests.converters.lowering import support
 from tests.converters.lowering.support import case, floats
 from tests.converters.passes.support import after, ops_after
-from tests.converters.programs import program_of
+from tests.converters.programs import assert_agrees, loaded, program_of, started
 
 pytestmark = pytest.mark.quick
 EDGES = np.float32([[np.nan, np.inf, -np.inf, 0, -1e-8, -1e-4], [-0.01, -0.7, -5, -200, 1e-7, 90]])
@@ -53,6 +53,12 @@ def test_rectifiers(fn, op):
     ops = ops_after([rectifiers.RECTIFIERS, rectifiers.PRELU], fn, EDGES, shapes="b, _")
     assert ops[op] == 1
     assert op == "choose" or "choose" not in ops
+
+
+def test_prelu_keeps_an_unexpected_nan_in_openvino(tmp_path):
+    program = program_of(lambda x: [RECTIFIERS["prelu"][0](x)], [EDGES])
+    with loaded(started("onnx@openvino"), program, tmp_path) as run:
+        assert_agrees(run, program, [EDGES])
 
 
 def places(hop, width, start=0):
