@@ -10,8 +10,10 @@ from jaxcross.converters.ir.graph import FLOAT32, Node
 
 def _layer(g: OnnxGraph, node: Node, x: str, *rest: str) -> Sequence[str]:
     # OpenVINO 2026.5 turns every transpose of the layer's input into a reshape, also one that
-    # another node reads. So the layer gets an input of its own.
-    x = g.add("Clip", x, *(g.constant(limit, FLOAT32) for limit in (-1e30, 1e30)), named=False)
+    # another node reads. So the layer gets an input of its own, by a clip whose limit no other
+    # has: equal nodes would be merged.
+    limit = 1e25 * (1 + len(g.tensors))
+    x = g.add("Clip", x, *(g.constant(end, FLOAT32) for end in (-limit, limit)), named=False)
     first_axis = g.constant([0])
     operands = [g.add("Unsqueeze", each, first_axis, named=False) for each in rest]
     inputs, attributes = [x, *operands[:3], "", *operands[3:]], {"hidden_size": node.op.shape[2]}

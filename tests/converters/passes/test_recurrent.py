@@ -92,6 +92,15 @@ def test_the_kernels_agree(column):
     assert_agree(column, [case(name, LAYERS[name], X) for name in names])
 
 
+def test_layers_share_an_input_that_is_also_an_output_in_openvino():
+    def fn(xs):
+        xs = jnp.sin(xs)
+        chosen = lax.cond(xs[0, 0, 0] > 0, lambda: xs * 2, lambda: xs[::-1])
+        return xs, chosen, joined_lstm(xs)[1], joined_lstm(xs, c=-1)[1]
+
+    assert_agree("onnx@openvino", [case("shared", fn, X)])
+
+
 def test_the_scan_takes_over_where_the_kernel_is_inexact():
     def fn(xs, c):
         return jax.tree.leaves(joined_lstm(xs, c))
