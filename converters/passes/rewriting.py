@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, live_nodes, readers
+from jaxcross.converters.ir.graph import Array, Block, Node, Op, Type, Value, live_nodes, readers
 from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 
 
@@ -46,11 +46,16 @@ class Rewriter(SimplifyingBuilder):
         data = np.asarray(array, dtype)
         return self.intern(Value(Type.of(data), const=data))
 
-    def rescaled(self, weights: Value, array: Any) -> Value:
-        """New weights that remember the old as their origin, by which a quantiser names them."""
-        new = self.dense(array, weights.dtype)
-        if new.serial > weights.serial:
-            new.origins.append((Op("mul", (new.type,)), (weights,)))
+    def rescaled(self, weights: Value, factors: Array) -> Value:
+        """Constant weights times factors, with the product recorded as their origin.
+
+        A quantiser names the new weights by that origin, and may compute them again from it.
+        """
+        aligned = factors.reshape((1,) * (len(weights.shape) - factors.ndim) + factors.shape)
+        args = weights, self.dense(aligned, weights.dtype)
+        new = self.dense(np.asarray(weights.const) * aligned, weights.dtype)
+        if all(new.serial > arg.serial for arg in args):
+            new.origins.append((Op("mul", (new.type,)), args))
         return new
 
     def inlined(self, block: Block, args: Sequence[Value]) -> list[Value]:

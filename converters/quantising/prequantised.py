@@ -10,6 +10,7 @@ from __future__ import annotations
 from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Value, is_static
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.ir.ops import OPS
+from jaxcross.converters.passes.legalising import SPELLINGS
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 _MOST_STEPS = 64  # From integers to weights. Other constants may have far longer histories.
@@ -87,9 +88,11 @@ def _smallest_sources(x: Value) -> set[Value]:
 
     def search(y: Value, steps: int) -> set[Value]:
         if y not in found:
-            args = y.origins[0][1] if y.origins and steps and not _is_levels(y) else ()
+            # The graph is already legal when steps are put back, and a target may lack a spelling.
+            can_redo = y.origins and y.origins[0][0].name not in SPELLINGS
+            args = y.origins[0][1] if can_redo and steps and not _is_levels(y) else ()
             sources = {source for arg in args for source in search(arg, steps - 1)}
-            found[y] = sources if sources and _bytes(sources) <= _bytes({y}) else {y}
+            found[y] = sources if sources and _bytes(sources) < _bytes({y}) else {y}
         return found[y]
 
     return search(x, _MOST_STEPS)

@@ -125,6 +125,19 @@ def test_a_quantised_file_keeps_the_models_levels(name, model, tmp_path):
     assert case.summary.multiply_adds == {kernel or "float32": 1}
 
 
+@pytest.mark.parametrize(
+    ("fn", "least"),
+    [
+        (lambda *xs: by_block(*xs) * np.linspace(1, 2, OUTPUTS, dtype=np.float32), 120),
+        (lambda q, scale, x: x @ jnp.square(q.astype(jnp.float32) * scale[0]), 30),
+    ],
+    ids=["with a gain folded in", "by an op that the format lacks"],
+)
+def test_weights_that_are_computed_further(fn, least, tmp_path):
+    case = Case(fn, MODELS["int8 blocks"][1], drawn(4, INPUTS))
+    assert case.run("onnx+int8", tmp_path) > least
+
+
 def test_a_recipe_that_names_the_layer_rounds_it_again(tmp_path):
     case = Case(*MODELS["int8"][:2], drawn(4, INPUTS))
     assert case.run("onnx+int4", tmp_path / "file", Recipe(layers={"*": LayerPrecision.INT4})) < 30
