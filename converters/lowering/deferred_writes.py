@@ -55,7 +55,9 @@ def find_writes(
 def _pays(x: Value, rows: Value, length: Dim) -> bool:
     is_short = surely(lambda: length < _FEWEST_STEPS)
     fits = surely(lambda: length * rows.size <= _MOST_OVERWRITTEN * x.size)
-    return fits and not is_short and 0 not in rows.shape
+    # A scatter of a symbolic number of rows fails if that number is 0.
+    is_never_empty = surely(lambda: all(dim >= 1 for dim in (length, *rows.shape)))
+    return fits and not is_short and is_never_empty
 
 
 def _write_all(op: Op, x: Array, *stacks: Array) -> Array:

@@ -90,7 +90,10 @@ def test_scans_agree(column):
 def test_a_symbolic_number_of_steps_may_be_none_or_many_blocks(column):
     def fn(xs):
         last, (sums, _) = totals(xs[1:], reverse=True)
-        return [last, jnp.concatenate([xs[:1], sums]), totals(xs)[1][0]]
+        (moved, _), _ = lax.scan(
+            lambda s, x: ((s[0].at[s[1]].set(x), s[1] + 1), ()), (xs, 0), xs[1:]
+        )
+        return [last, jnp.concatenate([xs[:1], sums]), totals(xs)[1][0], moved]
 
     trials = [[WIDE[:length, :2]] for length in (1, 2, 70)]
     specs = jax.export.symbolic_args_specs(trials[0], "t, _")
