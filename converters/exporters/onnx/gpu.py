@@ -103,14 +103,9 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
 
     Not every adapter has float16, so that dtype is carried in float32.
     """
-    usual = usual.without("gru lstm")
-    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"), scans=False)
+    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
     steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
     layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
     return replace(
-        usual,
-        target=own,
-        workarounds=pass_by_op("work around WebGPU", steps),
-        layout=layout,
-        tunings=(),
+        usual, target=own, workarounds=pass_by_op("work around WebGPU", steps), layout=layout
     )

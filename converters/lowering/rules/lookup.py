@@ -19,7 +19,6 @@ from jaxcross.converters.lowering.rules import (  # noqa: F401 (importing regist
     layers,
     linalg,
     loops,
-    ragged,
     random,
     ranks,
     reductions,

@@ -99,24 +99,3 @@ def test_a_loop_of_no_steps_returns_a_start_that_its_body_never_reads(tmp_path):
     with loaded(started("onnx@openvino"), program, tmp_path) as run:
         for count in (0, 2):
             assert_agrees(run, program, [floats(4), np.array(count, np.int32)])
-
-
-@pytest.mark.parametrize("name", ["onnx", "onnx@openvino"])
-def test_scans_that_ignore_their_rows_or_carry_them_on_are_right(name, tmp_path):
-    def model(rows):
-        def scanned(step, carry):
-            return jax.lax.scan(step, carry, rows)[1]
-
-        return [
-            scanned(lambda h, _: (jnp.tanh(h), h), rows[0]),
-            scanned(lambda last, row: (row, row - last), rows[0]),
-            scanned(lambda last, row: (row.reshape(2, 2), last * 2), rows[:2, :2]),
-            scanned(lambda pair, row: ((pair[1], row), pair[0] * row), (rows[0], rows[1])),
-            scanned(lambda seen, row: (jnp.vstack([seen[1:], row]), seen.sum(0)), rows[:3]),
-            scanned(lambda h, row: (jnp.tanh(h + row), row), rows[0]),
-        ]
-
-    program = program_of(model, [floats(9, 4)])
-    with loaded(started(name), program, tmp_path) as run:
-        for seed in (1, 2):
-            assert_agrees(run, program, [floats(9, 4, seed=seed)])

@@ -1,1 +1,0 @@
-"""The suite `libraries/*`: unmodified models from other projects."""
