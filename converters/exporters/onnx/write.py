@@ -97,8 +97,13 @@ def _run(g: OnnxGraph, block: Block, params: Sequence[str]) -> list[str]:
 
 
 def _own(g: OnnxGraph, results: Sequence[str]) -> list[str]:
-    """Copies results as needed, since a graph's outputs must be distinct and made by the graph."""
-    made = {name for node in g.nodes for name in node.output}
+    """Copies results as needed, since a graph's outputs must be distinct and made by the graph.
+
+    Nor may an inner graph read one: OpenVINO 2026.5 would take it for a result of that branch.
+    """
+    inner = (attribute.g for node in g.nodes for attribute in node.attribute)
+    captured = {name for graph in inner for name in _operands(graph.node)}
+    made = {name for node in g.nodes for name in node.output} - captured
     own: list[str] = []
     for name in results:
         if name not in made or name in own:

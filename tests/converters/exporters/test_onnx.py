@@ -99,3 +99,14 @@ def test_a_loop_of_no_steps_returns_a_start_that_its_body_never_reads(tmp_path):
     with loaded(started("onnx@openvino"), program, tmp_path) as run:
         for count in (0, 2):
             assert_agrees(run, program, [floats(4), np.array(count, np.int32)])
+
+
+def test_a_branch_may_read_an_output_in_openvino(tmp_path):
+    def model(x):
+        x = jnp.sin(x)
+        return [x, jax.lax.cond(x[0, 0] > 0, lambda: x * 2, lambda: x[::-1])]
+
+    program = program_of(model, [floats(5, 3)])
+    with loaded(started("onnx@openvino"), program, tmp_path) as run:
+        for sign in (1, -1):
+            assert_agrees(run, program, [floats(5, 3) * sign])
