@@ -52,7 +52,9 @@ def jaxcross(*args, cwd, env=None, new_process=False):
     words, env = list(map(str, args)), {name: str(text) for name, text in (env or {}).items()}
     if new_process or env.keys() & {"PYTHONPATH", "TMPDIR"}:
         env = {**os.environ, **env}
-        done = subprocess.run([*COMMAND, *words], cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            [*COMMAND, *words], cwd=cwd, env=env, capture_output=True, text=True, timeout=900
+        )
         finished = Finished(done.returncode, done.stdout, done.stderr, Path(cwd))
     else:
         with (
