@@ -18,6 +18,7 @@ _SINCE = {
     "GELU": {1: 9},
     "RIGHT_SHIFT": {1: 13},
     "TRANSPOSE_CONV": {4: 13},
+    "UNSORTED_SEGMENT_MAX": {1: 10},
 }
 
 

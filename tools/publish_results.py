@@ -13,10 +13,11 @@ from jaxcross.reports import store
 from jaxcross.reports.results import CellResult
 from jaxcross.reports.write import write_report
 
-# The start of an absolute path, up to a library's folder, jaxcross's package or a run's scratch.
+# The start of an absolute path, up to a library's folder, one of jaxcross's or a run's scratch.
 _FOLDERS = re.compile(
     r"(?:/[\w.+-]+)*/"
-    r"(?:site-packages/|(?=python3\.\d+/)|(?=jaxcross/)|jaxcross-run-\w+/|(?=\.venv[\w-]*/bin/))"
+    r"(?:site-packages/|(?=python3\.\d+/)|(?=jaxcross/)|jaxcross-run-\w+/|(?=\.venv[\w-]*/bin/)"
+    r"|(?=benchmarks/))"
 )
 
 

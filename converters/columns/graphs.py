@@ -31,8 +31,10 @@ from jaxcross.converters.passes.weights import LOOKUPS
 from jaxcross.converters.placement import HazardMet
 from jaxcross.converters.program import Program
 from jaxcross.converters.quantising.abilities import Abilities
+from jaxcross.converters.quantising.prequantised import WIDEN
 from jaxcross.converters.quantising.statistics import Feed
 from jaxcross.converters.quantising.trained import for_trained_models
+from jaxcross.converters.quantising.unpacking import unpacked_at_load
 from jaxcross.converters.stateful import StatefulProgram
 
 _NO_GRIDS: Mapping[int, Grid] = MappingProxyType({})
@@ -49,11 +51,15 @@ def pipeline_of(column: Column, values: OptionValues, has_state: bool = False) -
     pipeline = restrictions.pipeline(column.format.pipeline(values))
     if has_state:
         pipeline = restrictions.with_state(pipeline)
-    if precision:
-        pipeline = replace(pipeline, first=(*pipeline.first, LOOKUPS))
+    if precision:  # The weights of a recurrent kernel would stay in float32.
+        pipeline = replace(
+            pipeline.without("gru lstm"), first=(*pipeline.first, LOOKUPS), tunings=()
+        )
     has_integers = precision is not None and precision.has_integers
     if has_integers and abilities_of(column, values).levels is not None:
         pipeline = for_trained_models(pipeline)
+    elif column.runtime.gpu:  # A GPU's layers need constant weights.
+        pipeline = replace(pipeline, first=(*pipeline.first, WIDEN))
     if has_integers or column.runtime.gpu:  # Neither can keep NaN, so guards would be wasted.
         pipeline = replace(pipeline, loses_nan=LosesNan())
     if values[FLOAT16]:
@@ -137,7 +143,10 @@ def lower_program(
     for name, entry in entries_of(program).items():
         with _in_entry_point(name) if has_state else contextlib.nullcontext():
             models[name] = _lower_entry(column, values, entry, pipeline)
-    return LoweredProgram(column, values, program, pipeline, Joined.of(models))
+    joined = Joined.of(models)
+    if not column.precision:
+        joined = replace(joined, block=unpacked_at_load(joined.block, abilities_of(column, values)))
+    return LoweredProgram(column, values, program, pipeline, joined)
 
 
 def _lower_entry(

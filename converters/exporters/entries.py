@@ -103,7 +103,8 @@ def _state_use(
         for index in writes
         if (node := new[index].made_by("update_slice", "set_at"))
         and node.args[0] is old[index]
-        and uses[old[index]] == 1 == block.results.count(new[index])
+        and (uses[old[index]] == 1 or node.op.params.get("read_as_updated"))
+        and block.results.count(new[index]) == 1
     ]
     return [index for index, leaf in enumerate(old) if uses[leaf]], writes, in_place
 

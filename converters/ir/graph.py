@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -17,6 +18,10 @@ from numpy.typing import NDArray
 Dim: TypeAlias = Any  # An int, or one of jax.export's symbolic dimensions.
 Shape: TypeAlias = tuple[Dim, ...]
 Array: TypeAlias = NDArray[Any]
+Frame: TypeAlias = tuple[str, int, str]  # A source file, a line and a function.
+
+# The folders before a library's own, in the path of one of its files.
+INSTALLED = re.compile(r".*/(site|dist)-packages/")
 
 # Constants up to this many elements are not worth storing once, or as one repeated value.
 SMALL = 64
@@ -195,14 +200,26 @@ class Source:
         return ""
 
     @property
-    def frame(self) -> tuple[str, int, str] | None:
-        """The user's file, line and function."""
+    def frame(self) -> Frame | None:
+        """The innermost call in the user's own code."""
         return None
 
     @property
+    def library_frame(self) -> Frame | None:
+        """The call in an installed library that made the op, if the user's code did not."""
+        return None
+
+    def described(self, spell: Callable[[Frame], str]) -> str:
+        """The user's line, as `spell` gives it, and then the library's. Either may be missing."""
+        places = [spell(self.frame)] if self.frame else []
+        if library := self.library_frame:
+            places.append(f"{INSTALLED.sub('', library[0])}:{library[1]}")
+        return " via ".join(places)
+
+    @property
     def line(self) -> str:
-        """The file and line, as in `model.py:31`. Exported files hold it, so it has no folder."""
-        return f"{self.frame[0].rpartition('/')[2]}:{self.frame[1]}" if self.frame else ""
+        """Such as `model.py:31 via flax/linen/linear.py:287`, with no folder of this machine."""
+        return self.described(lambda frame: f"{frame[0].rpartition('/')[2]}:{frame[1]}")
 
 
 @dataclass(eq=False)
@@ -278,6 +295,11 @@ def live_nodes(values: Iterable[Value]) -> set[Node]:
             live.add(node)
             pending += operands(node)
     return live
+
+
+def values_read(results: Sequence[Value]) -> set[Value]:
+    """The values on which the results depend, and the results themselves."""
+    return {*results, *(x for node in live_nodes(results) for x in operands(node))}
 
 
 def readers(block: Block, live: Iterable[Node] | None = None) -> Counter[Value]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,11 +18,17 @@ from jaxcross.converters.ir.sizes import KnownSizes
 def compute(op: Op, arrays: Sequence[Array]) -> list[Array]:
     """The results of one op that has no symbolic size. They may be views of the operands."""
     with np.errstate(all="ignore"):
-        results = OPS[op.name].compute(op, *arrays)
-        return [
-            np.broadcast_to(np.asarray(y).astype(out.dtype, copy=False), out.shape)
-            for y, out in zip(results if len(op.outs) > 1 else [results], op.outs, strict=True)
-        ]
+        return _computed(op, arrays)
+
+
+def _computed(op: Op, arrays: Sequence[Array]) -> list[Array]:
+    results = OPS[op.name].compute(op, *arrays)
+    return list(map(_as_type, results if len(op.outs) > 1 else [results], op.outs))
+
+
+def _as_type(result: Any, of: Type) -> Array:
+    array = np.asarray(result).astype(of.dtype, copy=False)
+    return array if array.shape == of.shape else np.broadcast_to(array, of.shape)
 
 
 def interpret(
@@ -30,6 +38,7 @@ def interpret(
     sizes = KnownSizes([param.shape for param in block.params], [x.shape for x in inputs])
     reads = readers(block)
     arrays: dict[Value, Array] = {}
+    with_numbers = functools.cache(lambda op: _with_numbers(op, sizes))  # Loops repeat their ops.
 
     def read(value: Value) -> Array:
         return arrays[value] if value.const is None else value.const
@@ -59,9 +68,21 @@ def interpret(
             while run(node.blocks[0], args)[0]:
                 args = run(node.blocks[1], args)
             return args
-        return compute(_with_numbers(node.op, sizes), args)
+        op = with_numbers(node.op)
+        return scan(op, node.blocks[0], args) if op.name == "scan" else _computed(op, args)
 
-    return run(block, inputs)
+    def scan(op: Op, body: Block, args: list[Array]) -> list[Array]:
+        carry, inputs = args[: op["carried"]], args[op["carried"] :]
+        stacks = [np.empty(out.shape, out.dtype) for out in op.outs[len(carry) :]]
+        for index in range(len(inputs[0])):
+            results = run(body, [*carry, *(x[index, ...] for x in inputs)])
+            carry = results[: len(carry)]
+            for stack, row in zip(stacks, results[len(carry) :], strict=True):
+                stack[index] = row
+        return [*carry, *stacks]
+
+    with np.errstate(all="ignore"):
+        return run(block, inputs)
 
 
 def _with_numbers(op: Op, sizes: KnownSizes) -> Op:

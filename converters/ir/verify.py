@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, is_static, live_nodes
+from jaxcross.converters.ir.loops import ScanParts, scan_op
 from jaxcross.converters.ir.ops import OPS, InvalidError
 from jaxcross.converters.ir.ops.declaring import require
 
@@ -29,7 +30,7 @@ def _verify(block: Block, live: set[Node], outer: set[Value]) -> None:
         try:
             check_reads([*node.args, *node.sizes])
             require(_types(node.outs) == list(node.op.outs), "the results are not the op's")
-            (_check_control_flow if node.blocks else _check_op)(node)
+            _CHECKS.get(node.op.name, _check_op)(node)
         except (InvalidError, TypeError, ValueError, LookupError) as error:
             operands = ", ".join(str(arg.type) for arg in node.args)
             place = f" from {node.source.line}" if node.source.line else ""
@@ -45,6 +46,7 @@ def _types(values: Sequence[Value]) -> list[Type]:
 
 
 def _check_op(node: Node) -> None:
+    require(not node.blocks, "it cannot hold blocks")
     require(node.op.name in OPS, "there is no such op")
     definition, types = OPS[node.op.name], _types(node.args)
     require(not types or types[0].dtype.kind in definition.kinds, "it does not take this dtype")
@@ -67,8 +69,19 @@ def _check_control_flow(node: Node) -> None:
         require(_types(first.results) == outs, "a branch gives other types")
         given = given[1:]
     else:
-        require(node.op.name == "while", "it cannot hold blocks")
         require(_types(first.results) == flag, "the condition is no bool scalar")
         require(given == outs, "the loop's operands and results differ")
     require(_types(second.results) == outs, "a block gives other types")
     require(_types(first.params) == given == _types(second.params), "a block takes other types")
+
+
+def _check_scan(node: Node) -> None:
+    scan = ScanParts.of(node)
+    carry, stacked = _types(scan.carry), [Type((scan.length, *x.shape), x.dtype) for x in scan.rows]
+    require(_types(scan.initial) == carry == _types(scan.next_carry), "the carry's types change")
+    require(_types(scan.inputs) == stacked, "the body takes other rows")
+    stated = scan_op(node.blocks[0], len(carry), scan.length).outs
+    require(stated == node.op.outs, "the body gives other types")
+
+
+_CHECKS = {"if": _check_control_flow, "scan": _check_scan, "while": _check_control_flow}

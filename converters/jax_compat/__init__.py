@@ -34,6 +34,11 @@ from jaxcross.converters.jax_compat.keys import (
     sampler,
     threefry_partitionable,
 )
+from jaxcross.converters.jax_compat.pallas import (
+    interpret_kernels_on_cpu,
+    interpreted_kernel,
+    interpreted_scope,
+)
 from jaxcross.converters.jax_compat.pickling import UNUSED_PARAMS, dimensions_like, reduce_part
 from jaxcross.converters.jax_compat.plain_values import (
     low_level,
@@ -61,6 +66,9 @@ __all__ = [
     "dimension_terms",
     "dimensions_like",
     "frames_outside_jax",
+    "interpret_kernels_on_cpu",
+    "interpreted_kernel",
+    "interpreted_scope",
     "is_jax_file",
     "is_literal",
     "key_generator",

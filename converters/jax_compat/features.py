@@ -22,6 +22,7 @@ class Feature(enum.Enum):
     SCANS = "lower or explain a scan"
     REFERENCES = "lower a model that uses `jax.new_ref`"
     HIGH_LEVEL = "lower a model with high-level (hijax) primitives"
+    PALLAS = "lower a Pallas kernel, or run one on the CPU"
     DEFINITIONS = "lower the primitives that JAX itself defines by simpler ones"
     CUSTOM_KEYS = "lower random keys of a custom generator"
     RANDOM_BITS = "lower random draws"

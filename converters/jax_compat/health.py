@@ -52,6 +52,17 @@ def _references() -> None:
     jax_compat.prepared(jax.make_jaxpr(lambda: outside[...])())
 
 
+def _pallas() -> None:
+    from jax.experimental import pallas
+
+    def copy(source: Any, target: Any) -> None:
+        target[...] = source[...]
+
+    array = jax_compat.spec((1,), "float32")
+    call = _last_equation(pallas.pallas_call(copy, array), array)
+    jax_compat.interpreted_kernel(call.params, [array])
+
+
 def _definitions() -> None:
     if jax_compat.definition(jax.lax.igamma_p) is None:
         raise LookupError("its lowering rules have another form")
@@ -90,6 +101,7 @@ _USES: dict[Feature, Callable[[], object]] = {
     Feature.SCANS: _scans,
     Feature.REFERENCES: _references,
     Feature.HIGH_LEVEL: lowering_of_high_level,
+    Feature.PALLAS: _pallas,
     Feature.DEFINITIONS: _definitions,
     Feature.CUSTOM_KEYS: _custom_keys,
     Feature.RANDOM_BITS: _random_bits,

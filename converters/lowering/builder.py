@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcross.converters import jax_compat
 from jaxcross.converters.ir.graph import SMALL, Block, Node, Op, Type, Value, is_key
-from jaxcross.converters.lowering import carrying
+from jaxcross.converters.lowering import carrying, nibbles
 from jaxcross.converters.lowering.errors import Refused
 from jaxcross.converters.lowering.rules.kernel_calls import APPLY
 from jaxcross.converters.lowering.rules.registry import Rule
@@ -133,14 +133,6 @@ class Builder(SimplifyingBuilder):
             self._rule_depth -= 1
         return [self.broadcast(x, out.shape) for x, out in zip(results, op.outs, strict=True)]
 
-    def as_users_code(self, jaxpr: Any, args: Sequence[Value]) -> list[Value]:
-        """Runs a jaxpr that a rule took from the user, so refusals name the user's lines."""
-        depth, self._rule_depth = self._rule_depth, 0
-        try:
-            return self.run(jaxpr, args)
-        finally:
-            self._rule_depth = depth
-
     def refuse(self, op: Op, args: Sequence[Value], reason: str) -> list[Value]:
         """Marks an op as unsupported and goes on, so that one error can list them all."""
         types = tuple(leaf for out in op.outs for leaf in carrying.leaf_types(self.target, out))
@@ -161,6 +153,8 @@ class Builder(SimplifyingBuilder):
         if value.size > SMALL and len(types) == 1 and value.dtype in self.target.interface:
             # Weights stay as narrow in the file as they are in JAX.
             return tuple(self.add_node(Op("cast", types), [value]))
+        if nibbles.fit(value) and np.dtype(np.uint8) in self.target.interface:
+            return (nibbles.unpacked(self, value),)
         arrays = (value.const.real, value.const.imag) if len(types) == 2 else (value.const,)
         if carrying.in_halves(self.target, value.dtype):
             arrays = np.divmod(value.const, 2**16)

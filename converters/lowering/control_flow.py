@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxcross.converters import jax_compat
-from jaxcross.converters.ir.graph import BOOL, Block, Op, Type, Value
+from jaxcross.converters.ir.graph import BOOL, INT32, Block, Op, Type, Value
+from jaxcross.converters.ir.loops import scan_op
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carrying import leaf_types
+from jaxcross.converters.lowering.deferred_writes import DeferredWrite, find_writes
 from jaxcross.converters.lowering.errors import Refused
 
 _BOOL = Type((), BOOL)
@@ -19,8 +21,15 @@ def _inline(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     return builder.run(jaxpr, args)
 
 
-def _users_code(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
-    return builder.as_users_code(op["jaxpr"], args)
+def _pallas(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
+    """Lowers a Pallas kernel, or a scope of buffers within one, as JAX's interpreter runs it."""
+    is_kernel = op.name == "pallas_call"
+    interpret = jax_compat.interpreted_kernel if is_kernel else jax_compat.interpreted_scope
+    try:
+        jaxpr = interpret(op.params, [jax_compat.spec(x.shape, x.dtype) for x in args])
+    except NotImplementedError as error:
+        raise Refused(f"JAX cannot interpret the kernel: {error}") from error
+    return builder.run(jaxpr, args)
 
 
 def _identity(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
@@ -101,6 +110,64 @@ def _while(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     return _with_blocks(builder, "while", op.outs, initial, *blocks)
 
 
+def _scan(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
+    """Lowers a scan to one that runs forwards. Its last input is the index of each step's rows."""
+    fixed, carried = jax_compat.scan_counts(op.params, len(args))
+    initial, xs, length = args[fixed : fixed + carried], args[fixed + carried :], op["length"]
+    if length == 0:
+        return [*initial, *map(builder.zeros, op.outs[carried:])]
+
+    def in_order(x: Value) -> Value:
+        return builder.call("rev", x.type, x, dimensions=(0,)) if op["reverse"] else x
+
+    # Weights are looked up by the index, so that they are stored as they are.
+    scanned = [x for x in dict.fromkeys(xs) if x.const is None and 0 not in x.shape]
+
+    def body(*params: Value) -> list[Value]:
+        given = dict(zip(scanned, params[carried:], strict=False))
+        rows = [given.get(x) or builder.take(x, params[-1]) for x in xs]
+        return builder.run(op["jaxpr"], [*args[:fixed], *params[:carried], *rows])
+
+    if length == 1:
+        rows = [builder.reshape(x, x.shape[1:]) for x in scanned]
+        results = body(*initial, *rows, builder.constant(0, INT32))
+        return [builder.reshape(y, out.shape) for y, out in zip(results, op.outs, strict=True)]
+    (indices,) = builder.add_node(Op("range", (Type((length,), INT32),)), [])
+    results = _scanned(builder, body, initial, [in_order(x) for x in (*scanned, indices)])
+    stacks = (builder.zeros(y.type) if 0 in y.shape else in_order(y) for y in results[carried:])
+    return [*results[:carried], *stacks]
+
+
+def _scanned(
+    builder: Builder,
+    body: Callable[..., list[Value]],
+    initial: Sequence[Value],
+    inputs: Sequence[Value],
+) -> list[Value]:
+    """Adds a scan whose body takes the carry and a row of each input, and returns its results."""
+    length, carried = inputs[0].shape[0], len(initial)
+    writes, outs = list[DeferredWrite](), [x.type for x in initial]
+
+    def deferring(*params: Value) -> list[Value]:
+        results = body(*params)
+        writes.extend(find_writes(builder, params[:carried], results, length))
+        for write in writes:
+            results[write.index] = params[write.index]
+            results += write.operands
+        outs.extend(Type((length, *y.shape), y.dtype) for y in results[carried:])
+        return results
+
+    block = builder.nested([*outs, *(Type(x.shape[1:], x.dtype) for x in inputs)], deferring)
+    scan = scan_op(block, len(builder.flatten(initial)), length)
+    leaves = builder.add_node(scan, builder.flatten([*initial, *inputs]), [block])
+    results = builder.unflatten(outs, leaves)
+    for write in reversed(writes):
+        count = len(write.operands)
+        results, stacks = results[:-count], results[-count:]
+        results[write.index] = write.applied(builder, initial[write.index], stacks)
+    return results
+
+
 def _cond(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
     index, *operands = args
     branches: Sequence[Any] = op["branches"]
@@ -137,6 +204,7 @@ _IDENTITIES = """
 """
 # Equinox's primitives that differ from the identity only under a transformation.
 _IDENTITIES += "announce nonbatchable nondifferentiable nondifferentiable_backward nontraceable"
+_IDENTITIES += " max_contiguous multiple_of"  # Hints to Pallas's compilers.
 _COLLECTIVES = """
     all_gather all_gather_invariant all_to_all axis_index pbroadcast pmax pmin ppermute psum
     psum2 psum_invariant reduce_scatter
@@ -148,10 +216,11 @@ HANDLERS: dict[str, Callable[[Builder, Op, Sequence[Value]], list[Value]]] = {
     **dict.fromkeys(("io_callback", "swap", "addupdate"), _effect),
     **dict.fromkeys(("pure_callback", "ffi_call", "call_tf"), _callback),
     **dict.fromkeys(_COLLECTIVES.split(), _collective),
+    **dict.fromkeys(("pallas_call", "run_scoped"), _pallas),
     "check": _check,
     "on_64_bits": _on_64_bits,
     "shard_map": _shard_map,
-    "users_code": _users_code,
+    "scan": _scan,
     "while": _while,
     "cond": _cond,
 }

@@ -19,7 +19,7 @@ class Refusal:
     Attributes:
         primitive: The primitive's name in the user's jaxpr.
         reason: Why this use is unsupported.
-        place: The user's source line, as `file:line (function)`.
+        place: The user's source line, as `file:line (function)`, and then any library's.
     """
 
     primitive: str

@@ -10,12 +10,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxcross.converters.ir.graph import SMALL, Op, Value, is_key, is_static
+from jaxcross.converters.ir.graph import BOOL, SMALL, Op, Value, is_key, is_static
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.ir.ops import OPS
 
 # A result may outgrow its operands up to this many bytes: index tables and small masks.
 _FREE_BYTES = 16384
+
+# From this many elements, narrow integers are stored as they are, and widened by the runtime.
+_FEWEST_LEVELS = 1024
 
 # The primitives that NumPy computes as JAX does. JAX compiles each op before it runs it, which
 # takes a hundred times longer.
@@ -48,8 +51,17 @@ def fold(op: Op, args: Sequence[Value]) -> list[NDArray[Any]] | None:
     if op.primitive is None:
         return None
     with jax.ensure_compile_time_eval(), jax.debug_nans(False):
-        results = op.primitive.bind(*map(jax.numpy.asarray, arrays), **op.params)
+        try:
+            results = op.primitive.bind(*map(jax.numpy.asarray, arrays), **op.params)
+        except NotImplementedError:  # It is for an accelerator. The search for a rule refuses it.
+            return None
     return [np.asarray(x) for x in (results if op.primitive.multiple_results else [results])]
+
+
+def are_levels(x: Value) -> bool:
+    """Whether a value is a large constant of integers of 8 bits or fewer, as quantised weights."""
+    is_narrow = jax.numpy.issubdtype(x.dtype, np.integer) and x.dtype.itemsize == 1
+    return x.const is not None and is_narrow and x.size >= _FEWEST_LEVELS
 
 
 def _is_worth_folding(op: Op, args: Sequence[Value], stored_bytes: int) -> bool:
@@ -61,6 +73,8 @@ def _is_worth_folding(op: Op, args: Sequence[Value], stored_bytes: int) -> bool:
         return False
     if op.name == "broadcast" and math.prod(op.shape) > SMALL:
         return False
+    if op.name in ("cast", "convert_element_type") and are_levels(args[0]):
+        return op.dtype in (args[0].dtype, BOOL)
     result_bytes = sum(math.prod(out.shape) * out.dtype.itemsize for out in op.outs)
     return bool(result_bytes <= max(_FREE_BYTES, stored_bytes))
 

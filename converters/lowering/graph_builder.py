@@ -49,10 +49,11 @@ class GraphBuilder:
         if (results := self._results.get(key)) is None:
             before = Value(Type((), None)).serial
             results = self._lower(op, args)
-            is_new = len(results) == 1 and results[0].serial > before
             # A constant is seen from every block, so it must not lead to the nodes of one.
-            if is_new and (results[0].const is None or all(x.const is not None for x in args)):
-                results[0].origins.append((op, tuple(args)))
+            is_folded = len(results) == 1 and all(x.const is not None for x in args)
+            for result in results:
+                if result.serial > before and (result.const is None or is_folded):
+                    result.origins.append((op, tuple(args)))
             self._results[key] = results
         return results
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Op, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Op, Value
+from jaxcross.converters.lowering import folding
 from jaxcross.converters.lowering.families import ELEMENTWISE
 from jaxcross.converters.lowering.graph_builder import GraphBuilder
 
@@ -24,6 +25,8 @@ class SimplifyingBuilder(GraphBuilder):
 
 def simplify(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | None:
     """A cheaper way to the op's result, if there is one."""
+    if op.name == "cast" and (direct := _without_detour(builder, op, *args)):
+        return direct
     if op.name in ELEMENTWISE:
         return _neutral(builder, op, args) or _before_broadcast(builder, op, args)
     if op.name in ("reshape", "transpose", "slice", "slice_at", "rev", "take"):
@@ -32,6 +35,17 @@ def simplify(builder: GraphBuilder, op: Op, args: Sequence[Value]) -> Value | No
             return builder.broadcast(repeated, op.shape)
     rewrite = _REWRITES.get(op.name)
     return rewrite(builder, op, *args) if rewrite else None
+
+
+def _without_detour(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
+    """Skips the int32 between float32 and narrow weights, or floats that are whole numbers."""
+    inner = x.made_by("cast")
+    if not inner or (x.dtype, op.dtype) != (INT32, FLOAT32):
+        return None
+    (source,) = inner.args
+    if inner.op.params.get("exact") and source.dtype == FLOAT32:
+        return source
+    return builder.shared(op, [source])[0] if folding.are_levels(source) else None
 
 
 def _neutral_elements(op: Op, second: Value) -> dict[str, Any]:
@@ -115,6 +129,15 @@ def _whole(builder: GraphBuilder, op: Op, x: Value, *rest: Value) -> Value | Non
     return x if x.shape == op.shape else None
 
 
+def _slice(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
+    """Drops a slice that takes everything, or that only shortens axes which were broadcast."""
+    small = x.unbroadcast
+    axes = zip(small.shape, x.shape, op.shape, strict=True)
+    if small is not x and all(own == 1 or whole == cut for own, whole, cut in axes):
+        return builder.broadcast(small, op.shape)
+    return _whole(builder, op, x)
+
+
 def _slice_at(builder: GraphBuilder, op: Op, x: Value, starts: Value) -> Value | None:
     if starts.const is None:
         return _whole(builder, op, x)
@@ -123,6 +146,14 @@ def _slice_at(builder: GraphBuilder, op: Op, x: Value, starts: Value) -> Value |
     return builder.call(
         "slice", op.outs[0], x, start_indices=begin, limit_indices=end, strides=None
     )
+
+
+def _written_back(
+    builder: GraphBuilder, op: Op, x: Value, update: Value, *starts: Value
+) -> Value | None:
+    """Drops the write of a slice to where it was read, as of each input of a Pallas kernel."""
+    read = update.origin("dynamic_slice")
+    return x if read and read[1] == (x, *starts) else None
 
 
 def _concatenate(builder: GraphBuilder, op: Op, *xs: Value) -> Value | None:
@@ -145,10 +176,11 @@ def _reduce(builder: GraphBuilder, op: Op, x: Value) -> Value | None:
 _REWRITES: dict[str, Callable[..., Value | None]] = {
     "broadcast": _broadcast,
     "concatenate": _concatenate,
+    "dynamic_update_slice": _written_back,
     "pad_edges": _whole,
     "reshape": _reshape,
     "rev": _rev,
-    "slice": _whole,
+    "slice": _slice,
     "slice_at": _slice_at,
     "transpose": _transpose,
     **{f"reduce_{kind}": _reduce for kind in ("sum", "prod", "max", "min", "and", "or", "xor")},

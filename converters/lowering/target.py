@@ -48,6 +48,7 @@ class Target:
         pairs: Whether a complex input or output is a real one with a last axis of two.
         halves: Whether uint32 is carried in two halves. Inputs and outputs are float32 pairs.
         passes_bool: Whether an input or output can be bool. Otherwise it is int32.
+        scans: Whether it has a loop that stacks its outputs. Otherwise `while` loops do that.
         narrows: Whether float64 and int64 become float32 and int32, which is not exact.
         multiplies_bytes_as_floats: Whether a product of 8-bit integers becomes a float layer,
             which a quantiser then turns into an integer layer. Sums past 2**24 are rounded.
@@ -61,6 +62,7 @@ class Target:
     pairs: bool = False
     halves: bool = False
     passes_bool: bool = True
+    scans: bool = False
     narrows: bool = False
     multiplies_bytes_as_floats: bool = False
 

@@ -15,6 +15,7 @@ from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carriers.dispatch import apply_carried
 from jaxcross.converters.lowering.errors import Refusal, Refused, UnsupportedError
 from jaxcross.converters.lowering.rules import dot, gather, lookup
+from jaxcross.converters.lowering.shortcuts import shortcut
 from jaxcross.converters.lowering.simplify import simplify
 from jaxcross.converters.lowering.target import Target
 
@@ -43,7 +44,7 @@ class TargetBuilder(Builder):
                 return handler(self, op, args)
             if op.name == "zeros" or (op.outs and all(0 in out.shape for out in op.outs)):
                 return [self.zeros(out) for out in op.outs]
-            return self.folded(op, args) or self._computed(op, args)
+            return self.folded(op, args) or shortcut(self, op, args) or self._computed(op, args)
         except Refused as reason:
             return self.refuse(op, args, str(reason))
         except jax.errors.InconclusiveDimensionOperation:
@@ -88,6 +89,5 @@ def raise_refusals(target: Target, block: Block, effects: Iterable[Node] = ()) -
 
 
 def _refusal(node: Node) -> Refusal:
-    frame = node.source.frame
-    place = "{}:{} ({})".format(*frame) if frame else "the edge of the model"
+    place = node.source.described("{0[0]}:{0[1]} ({0[2]})".format) or "the edge of the model"
     return Refusal(node.source.primitive or "an input or output", node.op["reason"], place)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxcross.converters.ir.graph import FLOAT32, Node, Type, Value, is_static
 from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 from jaxcross.converters.passes import axes as ax
+from jaxcross.converters.passes.caches import reads_a_cache
 from jaxcross.converters.passes.masks import may_add_mask
 from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
+
+# A fill between `ABSORBING` and this is recognised only where it shortens the reading of a cache.
+_HIGHEST_FILL = -1e4
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,10 @@ class _Term:
 
 
 def _hidden_scores(choice: Node) -> Value | None:
-    """The scores operand of a `choose`, if its other operand is an `ABSORBING` fill value."""
+    """The scores operand of a `choose`, if its other operand is a very low fill value."""
     for scores, fill in (choice.args[:2], choice.args[1::-1]):
-        absorbs = fill.scalar is not None and fill.scalar <= ABSORBING
-        if absorbs and scores.shape == choice.op.shape:
+        is_low = fill.scalar is not None and fill.scalar <= _HIGHEST_FILL
+        if is_low and scores.shape == choice.op.shape:
             return scores
     return None
 
@@ -93,6 +97,18 @@ def _masking(terms: list[_Term], q: Value, k: Value, v: Value) -> Masking:
     if all(term.fill is None for term in terms) or may_add_mask(q, k, v):
         return Masking.ADDS
     return Masking.BOTH if any(term.fill is None for term in terms) else Masking.REPLACES
+
+
+def _masked(
+    g: Rewriter, terms: list[_Term], axes: ax.Axes, *qkv: Value
+) -> tuple[list[Value], dict[str, object]] | None:
+    """The bias operand of attention, if it has one, and the parameters that say how it applies."""
+    soft = [term.fill.scalar for term in terms if term.fill and term.fill.scalar > ABSORBING]
+    if not soft:
+        return _bias(g, terms, axes), {"masking": _masking(terms, *qkv)}
+    bias = _bias(g, [replace(terms[0], fill=g.constant(2 * ABSORBING, FLOAT32))], axes)
+    params = {"masking": Masking.REPLACES, "fill": float(soft[0])}
+    return (bias, params) if len(terms) == 1 and reads_a_cache(*qkv, *bias) else None
 
 
 def _operand_axes(
@@ -174,8 +190,9 @@ def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
     have = _operand_axes(mixing, 1 - side, their_stack, width, keys)
     v = ax.arranged(g, mixing.args[1 - side], have, [batch, heads, keys, width])
     out = Type((*q.shape[:3], v.shape[3]), FLOAT32)
-    bias, masking = _bias(g, weights.terms, [*query_axes, keys]), _masking(weights.terms, q, k, v)
-    y = g.call("attention", out, q, k, v, *bias, scale=weights.scale, masking=masking)
+    if (masked := _masked(g, weights.terms, [*query_axes, keys], q, k, v)) is None:
+        return None
+    y = g.call("attention", out, q, k, v, *masked[0], scale=weights.scale, **masked[1])
     result = [width, queries] if side else [queries, width]
     return ax.arranged(g, y, [*query_axes, width], [*their_stack, *result])
 

@@ -11,12 +11,12 @@ from jaxcross.converters.lowering.tracing import TargetBuilder, raise_refusals
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 # Ops by which layers are recognised, and which some targets lack.
-_SPELLINGS = table(("erf erfc square reduce_window_sum", frozenset({FLOAT32})))
+SPELLINGS = table(("erf erfc expm1 grouped_matmul square reduce_window_sum", frozenset({FLOAT32})))
 
 
 def permissive(target: Target) -> Target:
     """A target with more kernels for the first lowering, so that layers stay recognisable."""
-    kernels = {n: more | target.kernels.get(n, frozenset()) for n, more in _SPELLINGS.items()}
+    kernels = {n: more | target.kernels.get(n, frozenset()) for n, more in SPELLINGS.items()}
     return replace(target, kernels={**target.kernels, **kernels}, max_rank=64)
 
 

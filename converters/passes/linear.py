@@ -52,7 +52,7 @@ def _scaled(
     if not np.all((factors == 0) | ((abs(factors) > 1e-12) & (abs(factors) < 1e12))):
         return None
     vector = np.broadcast_to(factors, layer.op.shape[-1:]).astype(FLOAT32)
-    scaled = g.rescaled(weights, arrays[0] * _along_outputs(layer, vector))
+    scaled = g.rescaled(weights, _along_outputs(layer, vector))
     return _reapplied(g, layer, [x, scaled, *(g.dense(b * vector, FLOAT32) for b in arrays[1:])])
 
 

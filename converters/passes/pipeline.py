@@ -17,10 +17,15 @@ from jaxcross.converters.passes import (
     attention,
     axes,
     closing,
+    framing,
+    hoisting,
     linear,
     nan_guards,
     norms,
+    recurrent,
     rotary,
+    stacked_caches,
+    stacking,
     sums,
     tails,
     tidying,
@@ -58,6 +63,8 @@ class Pipeline:
         layout: Passes that bring layers to the form in which the format has them.
         closed: Whether loops and branches are functions, which see nothing around them.
         first: Passes that run before all others.
+        tunings: Passes that only make a float file faster on the CPU. A GPU or a quantiser, which
+            has other fast kernels and knows layers by their weights, goes without them.
         caches: Passes that run once attention has been recognised.
         finishes: If false, the `last` passes are left to a caller that will change the graph.
         loses_nan: The ops that are guarded where the model expects NaN.
@@ -68,6 +75,7 @@ class Pipeline:
     layout: Sequence[Pass] = ()
     closed: bool = False
     first: Sequence[Pass] = ()
+    tunings: Sequence[Pass] = ()
     caches: Sequence[Pass] = ()
     finishes: bool = True
     loses_nan: nan_guards.LosesNan = nan_guards.LosesNan()  # noqa: RUF009 (it is frozen)
@@ -86,8 +94,14 @@ class Pipeline:
             *([rotary.ROTARY] if self.target.has("rotary", FLOAT32) else []),
             attention.ATTENTION,
             tails.GELUS,
+            framing.FRAMES,
+            *self.tunings,
             axes.COLLAPSE,
+            *([stacked_caches.RESTACKED] if self.target.has("update_slice", FLOAT32) else []),
             *self.caches,
+            hoisting.HOIST,
+            *([recurrent.recognising(self.target)] if self.target.has("lstm", FLOAT32) else []),
+            stacking.expand_scans(self.target),
             legalise(self.target),
             views.SINK,
             linear.AFFINE,
@@ -118,6 +132,11 @@ class Pipeline:
     def having(self, names: str, dtypes: DTypes) -> Pipeline:
         """A copy whose target also has these kernels for these dtypes."""
         kernels = {**self.target.kernels, **table((names, dtypes))}
+        return replace(self, target=replace(self.target, kernels=kernels))
+
+    def without(self, names: str) -> Pipeline:
+        """A copy whose target lacks these space-separated kernels."""
+        kernels = {name: x for name, x in self.target.kernels.items() if name not in names.split()}
         return replace(self, target=replace(self.target, kernels=kernels))
 
 

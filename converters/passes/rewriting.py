@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Block, Node, Op, Type, Value, live_nodes, readers
+from jaxcross.converters.ir.graph import Array, Block, Node, Op, Type, Value, live_nodes, readers
 from jaxcross.converters.lowering.simplify import SimplifyingBuilder
 
 
@@ -46,12 +46,41 @@ class Rewriter(SimplifyingBuilder):
         data = np.asarray(array, dtype)
         return self.intern(Value(Type.of(data), const=data))
 
-    def rescaled(self, weights: Value, array: Any) -> Value:
-        """New weights that remember the old as their origin, by which a quantiser names them."""
-        new = self.dense(array, weights.dtype)
-        if new.serial > weights.serial:
-            new.origins.append((Op("mul", (new.type,)), (weights,)))
+    def rescaled(self, weights: Value, factors: Array) -> Value:
+        """Constant weights times factors, with the product recorded as their origin.
+
+        A quantiser names the new weights by that origin, and may compute them again from it.
+        """
+        aligned = factors.reshape((1,) * (len(weights.shape) - factors.ndim) + factors.shape)
+        args = weights, self.dense(aligned, weights.dtype)
+        new = self.dense(np.asarray(weights.const) * aligned, weights.dtype)
+        if all(new.serial > arg.serial for arg in args):
+            new.origins.append((Op("mul", (new.type,)), args))
         return new
+
+    def inlined(self, block: Block, args: Sequence[Value]) -> list[Value]:
+        """Adds a copy of a block of the new graph, applied to `args`, and returns its results."""
+        return self._inlined(block, args, {})
+
+    def _inlined(
+        self, block: Block, args: Sequence[Value], seen: dict[Value, Value]
+    ) -> list[Value]:
+        seen.update(zip(block.params, args, strict=True))
+        source = self.source
+        for node in block.nodes:
+            blocks, given = [], [seen.get(x, x) for x in node.args]
+            for inner in node.blocks:
+                with self.inside([param.type for param in inner.params]) as copy:
+                    copy.results = self._inlined(inner, copy.params, seen)
+                blocks.append(copy)
+            self.source = node.source
+            if node.op.name == "reshape":  # It may undo the one that gave an argument its shape.
+                outs = [self.reshape(given[0], node.op.shape)]
+            else:
+                outs = self.add_node(node.op, given, blocks)
+            seen.update(zip(node.outs, outs, strict=True))
+        self.source = source
+        return [seen.get(y, y) for y in block.results]
 
     def _keep(self, old: Collection[Value], new: Collection[Value]) -> None:
         for before, after in zip(old, new, strict=True):

@@ -151,9 +151,23 @@ def _per_axis(g: Rewriter, node: Node) -> Value | None:
     return g.transpose(g.apply(moved, [g.transpose(x, back), *rest])[0], order)
 
 
+def _groups_split_first(g: Rewriter, x: Value) -> Value | None:
+    """Splits the channels into a group norm's groups before they are moved last, and not after."""
+    whole, rank = bare(x), len(bare(x).shape)
+    is_split = len(x.shape) == rank + 1 and x.shape[:-2] == whole.shape[:-1]
+    if not is_split or _channel_order(whole) != to_last(rank):
+        return None
+    groups = g.reshape(
+        g.transpose(whole, to_first(rank)), (x.shape[0], *x.shape[-2:], *x.shape[1:-2])
+    )
+    return g.transpose(groups, (0, *range(3, rank + 1), 1, 2))
+
+
 def _reduction(g: Rewriter, node: Node) -> Value | None:
     op, (x,) = node.op, node.args
-    if (order := _channel_order(x)) is None:
+    grouped = _groups_split_first(g, x)
+    x, order = (grouped, _order_of(grouped)) if grouped else (x, _channel_order(x))
+    if order is None:
         return None
     inner, axes = g.transpose(x, inverse(order)), tuple(sorted(order[a] for a in op["axes"]))
     kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(inner.shape))

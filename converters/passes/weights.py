@@ -80,7 +80,13 @@ def _outputs_first(g: Rewriter, node: Node) -> Value | None:
         return None
     x = g.transpose(x, (1, 0)) if op["transpose_a"] else x
     weights = weights if op["transpose_b"] else g.transpose(weights, (1, 0))
-    return g.apply(op.changed(transpose_a=False, transpose_b=True), [x, weights, *bias])[0]
+    op = op.changed(transpose_a=False, transpose_b=True)
+    if not bias or bias[0].const is not None:
+        return g.apply(op, [x, weights, *bias])[0]
+    # XNNPACK leaves a layer with a computed bias to a kernel that is several times slower.
+    (y,) = g.apply(op.changed(activation=None), [x, weights])
+    y = g.each("add", y, g.reshape(bias[0], (1, *bias[0].shape)))
+    return g.each(op["activation"], y) if op.params.get("activation") else y
 
 
 def _row_as_lookup(g: Rewriter, node: Node) -> Value | None:

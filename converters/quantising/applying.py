@@ -16,6 +16,7 @@ from jaxcross.converters.passes.rewriting import Rewriter
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
 from jaxcross.converters.quantising.packing import Packed
+from jaxcross.converters.quantising.prequantised import is_prequantised, restored
 from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.regions import MOST_BIAS_LEVEL, Regions, float_operands
 from jaxcross.converters.quantising.rounding import keeps_pair_limit
@@ -58,7 +59,8 @@ class _Applier(Rewriter):
     def read(self, old: Value) -> Value:
         layer = self._layers.get(old)
         if layer is None or self._plan.precisions[layer] is LayerPrecision.FLOAT32:
-            return super().read(old)
+            is_narrow = layer is not None and is_prequantised(old)
+            return restored(self, old) if is_narrow else super().read(old)
         if self._plan.precisions[layer] is LayerPrecision.FP16:
             return self._new(
                 "unpack", old.type, self._once(layer, lambda: layer.array.astype(_HALF))

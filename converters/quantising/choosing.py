@@ -11,6 +11,7 @@ from jaxcross.converters.ir.ops.quantised import BLOCK, Grid
 from jaxcross.converters.passes.axes import views_before
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import FEWEST_STORED, Layer
+from jaxcross.converters.quantising.prequantised import is_prequantised
 from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.rounding import row_chunks
 from jaxcross.converters.quantising.statistics import MASKS_FROM, Statistics
@@ -37,7 +38,36 @@ def snapped(x: Value) -> bool:
 def choose(
     layer: Layer, wanted: LayerPrecision, abilities: Abilities, statistics: Statistics, forced: bool
 ) -> Choice:
-    """Chooses the precision nearest to `wanted`. With `forced`, a small layer is quantised too."""
+    """Chooses the precision nearest to `wanted` that does not round quantised weights again.
+
+    With `forced`, such weights are rounded if need be, and a small layer is quantised too.
+    """
+    if forced or not (np.isfinite(layer.largest) and is_prequantised(layer.weights)):
+        return _nearest(layer, wanted, abilities, statistics, forced)
+    has_int4 = not _no_int4(layer, abilities) and layer.own_int4
+    if has_int4 and (wanted is LayerPrecision.INT4 or not layer.own_int8):
+        return Choice(LayerPrecision.INT4)
+    if layer.own_int8:
+        was_int4 = wanted is LayerPrecision.INT4
+        wanted = _instead_of_int4(layer, abilities) if was_int4 else wanted
+        choice = _nearest(layer, wanted, abilities, statistics, forced)
+        if choice.precision is not LayerPrecision.FP16:
+            reason = "the model has quantised it, and 4 bits would round it again"
+            return Choice(choice.precision, choice.reason or (reason if was_int4 else ""))
+    return Choice(
+        LayerPrecision.FLOAT32,
+        "no integer kernel takes its scales, so the file stores it as the model does",
+    )
+
+
+def _instead_of_int4(layer: Layer, abilities: Abilities) -> LayerPrecision:
+    dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"}
+    return LayerPrecision.DYNAMIC if dynamic else LayerPrecision.WEIGHTS
+
+
+def _nearest(
+    layer: Layer, wanted: LayerPrecision, abilities: Abilities, statistics: Statistics, forced: bool
+) -> Choice:
     if wanted is LayerPrecision.FLOAT32:
         return Choice(wanted)
     if not layer.largest < MASKS_FROM:
@@ -49,9 +79,7 @@ def choose(
     if wanted is LayerPrecision.INT4:
         if not (reason := _no_int4(layer, abilities)):
             return Choice(wanted)
-        dynamic = layer.kind in abilities.dynamic & {"matmul", "conv2d"}
-        wanted = LayerPrecision.DYNAMIC if dynamic else LayerPrecision.WEIGHTS
-        choice = _in_int8(layer, wanted, abilities, statistics, forced)
+        choice = _in_int8(layer, _instead_of_int4(layer, abilities), abilities, statistics, forced)
         return Choice(choice.precision, choice.reason or reason)
     if wanted is LayerPrecision.INT8:
         if any(snapped(node.args[0]) for node in layer.products):

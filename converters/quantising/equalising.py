@@ -19,7 +19,7 @@ from jaxcross.converters.passes import tidying
 from jaxcross.converters.passes.rewriting import Rewriter, rewrite_nodes
 from jaxcross.converters.quantising.abilities import kind_of
 from jaxcross.converters.quantising.layers import Layer, find_layers
-from jaxcross.converters.quantising.rounding import own_grid
+from jaxcross.converters.quantising.prequantised import is_prequantised
 from jaxcross.converters.quantising.statistics import Feed, run_feeds
 
 _BATCHES = 8
@@ -111,7 +111,7 @@ def _rescaled(block: Block, layers: dict[Node, Layer], factors: dict[_Stream, Ar
     def step(g: Rewriter, node: Node) -> Value:
         made, used = makers.get(g.original), users.get(g.original)
         layer, bias = layers[g.original], list(node.args[2:])
-        matrix = layer.matrix()
+        matrix = np.ones(layer.shape, FLOAT32)
         if used is not None:
             matrix = matrix * used[_by_input(layer, len(used))]
         if made is not None:
@@ -130,7 +130,7 @@ def equalise(block: Block, batches: Iterable[Feed]) -> Block:
         for layer in find_layers(block)
         if layer.kind in _CONVOLUTIONS and len(layer.nodes) == 1 and layer.shape[1] > 1
         if all(x.const is not None for x in layer.nodes[0].args[2:])
-        if own_grid(layer.matrix(), 127) is None
+        if not (layer.own_int8 or is_prequantised(layer.weights))
     }
     streams = {x: stream for stream in _streams(block, layers) for x in stream.values}
     largest: dict[_Stream, Array] = {}

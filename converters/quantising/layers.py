@@ -15,6 +15,7 @@ import numpy as np
 from jaxcross.converters.ir.graph import FLOAT32, SMALL, Array, Block, Node, Value, operands
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
 from jaxcross.converters.quantising.abilities import kind_of
+from jaxcross.converters.quantising.rounding import Rounded, own_blocks, own_grid
 
 # A constant that only passes through these on its way to a product is a weight, and no mask.
 _MOVES = ("take", "slice", "slice_at", "reshape", "transpose", "broadcast", "rev", "concatenate")
@@ -80,6 +81,16 @@ class Layer:
     def matrix(self) -> Array:
         """The weights as a matrix with one row for each output channel."""
         return self.array.transpose(self.order).reshape(self.shape)
+
+    @functools.cached_property
+    def own_int8(self) -> Rounded | None:
+        """The weights as 8-bit levels with a scale for each output, if they lie on such a grid."""
+        return own_grid(self.matrix(), 127)
+
+    @functools.cached_property
+    def own_int4(self) -> Rounded | None:
+        """The weights as 4-bit levels with a scale for each block, if they lie on such a grid."""
+        return own_blocks(self.matrix())
 
     def unmatrixed(self, matrix: Array) -> Array:
         """The inverse of `matrix`. A single column becomes an array that broadcasts."""

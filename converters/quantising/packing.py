@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxcross.converters.ir.graph import FLOAT32, Array
-from jaxcross.converters.ir.ops.quantised import BLOCK
 from jaxcross.converters.quantising import rounding
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
@@ -50,7 +49,7 @@ def pack(
         least: The smallest scales with which the bias fits 32 bits.
     """
     matrix, int4 = layer.matrix(), precision is LayerPrecision.INT4
-    if (own := _own(matrix, int4, abilities)) and (own.scales.min(1) >= least).all():
+    if (own := _own(layer, int4, abilities)) and (own.scales.min(1) >= least).all():
         return Packed(own, Smoothing(), None)
     added = None if smoothing.shift is None else matrix @ smoothing.shift
     matrix = matrix if smoothing.factors is None else matrix * smoothing.factors
@@ -71,12 +70,11 @@ def pack(
     return Packed(rounded, smoothing, added)
 
 
-def _own(matrix: Array, int4: bool, abilities: Abilities) -> Rounded | None:
-    own = rounding.own_grid(matrix, 7 if int4 else 127)
-    if own is None or not int4:
-        return own
-    scales = rounding.storable_scales(own.scales, abilities.signed_scales)
-    return Rounded(own.levels, np.repeat(scales, -(-matrix.shape[1] // BLOCK), 1), is_own=True)
+def _own(layer: Layer, int4: bool, abilities: Abilities) -> Rounded | None:
+    if not (int4 and layer.own_int4):
+        return None if int4 else layer.own_int8
+    scales = rounding.storable_scales(layer.own_int4.scales, abilities.signed_scales)
+    return Rounded(layer.own_int4.levels, scales, is_own=True)
 
 
 def _mean_error(layer: Layer, matrix: Array, rounded: Rounded, mean: Array) -> Array:

@@ -185,6 +185,18 @@ def own_grid(matrix: Array, most: int) -> Rounded | None:
     return None
 
 
+def own_blocks(matrix: Array) -> Rounded | None:
+    """The grid of 4 bits that trained weights lie on, with a scale for each block, if any."""
+    if own := own_grid(matrix, 7):
+        return Rounded(own.levels, np.repeat(own.scales, -(-matrix.shape[1] // BLOCK), 1), True)
+    if not all(_may_be_on_grid(row[:BLOCK], 7) for row in matrix[:4]):
+        return None
+    if (steps := _own_steps(_blocks(matrix).reshape(-1, BLOCK), 7)) is None:
+        return None
+    scales = steps.reshape(len(matrix), -1).astype(FLOAT32)
+    return Rounded(np.rint(matrix / _spread(scales, matrix.shape[1])).astype(np.int8), scales, True)
+
+
 def _are_levels(rows: Array, most: int) -> Array:
     """For each row, whether it holds only whole numbers up to `most`."""
     return np.asarray(((abs(rows - np.rint(rows)) < 1e-3) & (rows < most + 0.5)).all(1))

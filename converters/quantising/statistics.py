@@ -36,6 +36,7 @@ with np.errstate(invalid="ignore"):
 MASKS_FROM = 1e8
 _ROWS_A_BATCH, _MOST_ROWS = 64, 512
 _PATCHES_A_BATCH = 2048
+_ELEMENTS_A_WATCH = 2**15
 # Inputs are taken to be unrelated beyond this many, which bounds the memory and the time.
 _WIDEST_MOMENTS = 2304
 
@@ -49,7 +50,23 @@ def run_feeds(
     watch: Callable[[Value, Array], None],
     wanted: Collection[Value] | None = None,
 ) -> Iterator[Feed]:
-    """Runs each batch and then yields it. With `wanted`, only those values are computed."""
+    """Runs each batch and then yields it. With `wanted`, only those values are computed.
+
+    `watch` sees a value within a loop for many steps at once, joined along its first axis.
+    """
+    in_loops = {y for n in block.nodes for body in n.blocks for y in _values(body)}
+    steps: dict[Value, list[Array]] = {}
+
+    def flush(value: Value) -> None:
+        watch(value, np.concatenate([np.atleast_1d(x) for x in steps.pop(value)]))
+
+    def gather(value: Value, array: Array) -> None:
+        if value not in in_loops:
+            watch(value, array)
+        elif wanted is None or value in wanted:
+            steps.setdefault(value, []).append(array)
+            if len(steps[value]) * max(array.size, 1) >= _ELEMENTS_A_WATCH:
+                flush(value)
 
     @functools.cache
     def function(part: Subfunction) -> Block:
@@ -61,7 +78,9 @@ def run_feeds(
 
     for part, inputs in feeds:
         with np.errstate(all="ignore"):
-            interpret(function(part), inputs, watch)
+            interpret(function(part), inputs, gather)
+            for value in list(steps):
+                flush(value)
         yield part, inputs
 
 

@@ -12,14 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import FLOAT32, INT32, Array, Node, Value
+from jaxcross.converters.ir.graph import FLOAT32, Array, Node, Value
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes import matching
 from jaxcross.converters.passes.axes import views_before
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
+from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
+from jaxcross.converters.quantising.prequantised import WIDEN
 
 _LONGEST_CHAIN = 64
 _ROUNDINGS = ("round_even", "floor")
@@ -30,21 +31,6 @@ def for_trained_models(pipeline: Pipeline) -> Pipeline:
     having = pipeline.having("snap", frozenset({FLOAT32})).target
     target = replace(having, multiplies_bytes_as_floats=True)
     return replace(pipeline, target=target, first=(*pipeline.first, WIDEN, SNAPS, GAINS))
-
-
-class _Widener(Rewriter):
-    """Turns narrow constant weights into float32, and drops the int32 casts of byte products."""
-
-    def step(self, node: Node) -> list[Value] | None:
-        if node.op.name == "cast" and node.op.dtype == FLOAT32:
-            inner = node.args[0].made_by("cast")
-            if (narrow := (inner or node).args[0]).const is not None:
-                return [self.dense(narrow.const, FLOAT32)]
-            # The sum of products of bytes, which was computed in floats.
-            if inner and inner.op.params.get("exact") and inner.op.dtype == INT32:
-                return [inner.args[0]]
-        known = node.args and not node.blocks and all(x.const is not None for x in node.args)
-        return self.apply(node.op, node.args) if known and node.op.name != "cast" else None
 
 
 def _chains(y: Value) -> Iterator[tuple[Value, list[Node]]]:
@@ -126,6 +112,5 @@ def _gain(g: Rewriter, node: Node) -> Value | None:
     return g.apply(node.op, [x, g.each("mul", weights, found[1]), *bias])[0]
 
 
-WIDEN = Pass("widen narrow weights", lambda block: _Widener().rewritten(block))
 SNAPS = pass_by_op("recognise rounding to a grid", dict.fromkeys(ELEMENTWISE, _snap), _ROUNDINGS)
 GAINS = pass_by_op("move gains into weights", dict.fromkeys(LINEAR, _gain), ("snap",))

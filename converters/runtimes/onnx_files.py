@@ -103,7 +103,7 @@ def _of_sizes(graph: Any) -> Iterator[str]:
     known, sizes = {x.name for x in graph.initializer}, set[str]()
     for node in nodes_of(graph):
         given = set(node.input) - known
-        is_vector = node.op_type not in ("Expand", "Range", "Loop", "If")
+        is_vector = node.op_type not in ("Expand", "Range", "Loop", "Scan", "If")
         if node.op_type == "Shape" or (given and given <= sizes and is_vector):
             sizes.update(node.output)
             yield node.name

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 
-from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
+from jaxcross.converters.backends import LostFeatureError, NoSuchReleaseError, UnavailableError
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.registry import converter_class, new_converter
@@ -24,6 +25,8 @@ def start_worker(sources: Sources) -> None:
         importlib.import_module("jax").devices()
         importlib.import_module("jaxcross.harness.tasks.cell")
         importlib.import_module("jaxcross.harness.tasks.model_store").initial_settings()
+        with contextlib.suppress(LostFeatureError):  # A row with a kernel is then told so.
+            importlib.import_module("jaxcross.converters.jax_compat").interpret_kernels_on_cpu()
 
 
 def start_converter(column: ColumnSpec) -> None:

@@ -347,5 +347,8 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
         tidying.PRUNE,
     )
     return replace(
-        pipeline, workarounds=Pass("work around LiteRT's GPU delegate", _work_around), layout=layout
+        pipeline.without("max_rows"),  # Its result has a dynamic size, which the delegate refuses.
+        workarounds=Pass("work around LiteRT's GPU delegate", _work_around),
+        layout=layout,
+        tunings=(),
     )

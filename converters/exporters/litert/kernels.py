@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from jaxcross.converters.exporters.litert.caches import cached_attention
 from jaxcross.converters.exporters.litert.graph import Subgraph, tensor_type
-from jaxcross.converters.ir.graph import INT32, Node, Type, Value
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Node, Type, Value, is_static
 
 Kernel = Callable[..., int]
+
+_MANY_ELEMENTS = 1024
+_MOST_COPIES = 4096  # Each copy along an axis takes an index in the file.
 
 _SAME = {
     **{
@@ -71,9 +76,26 @@ def _reshape(g: Subgraph, node: Node, x: int) -> int:
     return g.add("RESHAPE", x, *vector, options=schema.ReshapeOptionsT(shape.const.tolist()))
 
 
+def _repeated(g: Subgraph, node: Node, x: int) -> int | None:
+    """Broadcasts a large array by GATHER, which copies whole rows where BROADCAST_TO does not."""
+    shape, dtype, given = node.op.shape, node.op.dtype, list(node.args[0].shape)
+    if not given or not is_static(shape) or math.prod(shape) < _MANY_ELEMENTS:
+        return None
+    axes = [axis for axis, dim in enumerate(shape) if dim != given[axis]]
+    if not axes or any(shape[axis] > _MOST_COPIES for axis in axes):
+        return None
+    for axis in reversed(axes):
+        given[axis], zeros = shape[axis], g.constant([0] * shape[axis])
+        out, options = Type(tuple(given), dtype), schema.GatherOptionsT(axis)
+        x = g.add("GATHER", x, zeros, out=out, options=options)
+    return x
+
+
 def _broadcast(g: Subgraph, node: Node, x: int) -> int:
     if not node.op.params.get("tiles"):
-        return g.add("BROADCAST_TO", x, g.read(*node.sizes))
+        if not node.args[0].shape and node.op.dtype in (FLOAT32, INT32):
+            return g.add("FILL", g.read(*node.sizes), x)  # BROADCAST_TO takes 16 ns an element.
+        return _repeated(g, node, x) or g.add("BROADCAST_TO", x, g.read(*node.sizes))
     pairs = zip(node.op.shape, node.args[0].shape, strict=True)
     return g.add("TILE", x, g.constant([size // given for size, given in pairs]))
 
@@ -91,6 +113,27 @@ def _largest_indices(g: Subgraph, node: Node, x: int) -> int:
     return outputs[1]
 
 
+def _max_rows(g: Subgraph, node: Node, rows: int, at: int) -> int:
+    flat = g.add("RESHAPE", at, g.constant([-1]), out=Type(node.args[1].shape[:1], INT32))
+    (shape,) = node.sizes
+    if shape.const is None:
+        count = g.add(
+            "SLICE", g.read(shape), g.constant([0]), g.constant([1]), out=Type((1,), INT32)
+        )
+    else:
+        count = g.constant(shape.const[:1])
+    return g.add("UNSORTED_SEGMENT_MAX", rows, flat, count)
+
+
+def _rotate_left(g: Subgraph, node: Node, x: int) -> int:
+    """Shifts right as uint32, which brings in zeros. ADD takes no such dtype."""
+    bits, words = node.op["bits"], Type(node.op.shape, np.dtype(np.uint32))
+    amount = g.constant(32 - bits, words.dtype)
+    low = g.add("BITCAST", g.add("RIGHT_SHIFT", g.add("BITCAST", x, out=words), amount, out=words))
+    high = g.add("MUL", x, g.constant(2**bits), options=schema.MulOptionsT())
+    return g.add("ADD", high, low, options=schema.AddOptionsT())
+
+
 def _require(g: Subgraph, node: Node, holds: int) -> int:
     """Raises through a GATHER out of bounds. LiteRT runs every operator, even an unused one."""
     index = g.add("SUB", g.constant([1]), holds, options=schema.SubOptionsT())
@@ -104,6 +147,12 @@ def _complex(g: Subgraph, node: Node, *parts: int) -> int:
     return g.add("BITCAST", g.add("PACK", *parts, out=pairs, options=options))
 
 
+def _leaky_relu(g: Subgraph, node: Node, x: int) -> int:
+    """Scales the negative elements. That also gives an ELU its factor, which ELU does not take."""
+    alpha = node.op["alpha"]
+    return x if alpha == 1 else g.add("LEAKY_RELU", x, options=schema.LeakyReluOptionsT(alpha))
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     "add": _plain("ADD", lambda node: schema.AddOptionsT()),
@@ -112,6 +161,8 @@ KERNELS: dict[str, Kernel] = {
     "small_mul": _plain("MUL", lambda node: schema.MulOptionsT()),
     "div": _plain("DIV", lambda node: schema.DivOptionsT()),
     "gelu": _plain("GELU", lambda node: schema.GeluOptionsT(node.op["approximate"])),
+    "leaky_relu": _leaky_relu,
+    "elu": lambda g, node, x: _leaky_relu(g, node, g.add("ELU", x)),
     "softmax": _plain("SOFTMAX", lambda node: schema.SoftmaxOptionsT(1.0)),
     "choose": lambda g, node, yes, no, condition: g.add("SELECT_V2", condition, yes, no),
     "cast": _plain("CAST"),
@@ -157,5 +208,7 @@ KERNELS: dict[str, Kernel] = {
     "update_slice": _plain("DYNAMIC_UPDATE_SLICE"),
     "cached_attention": cached_attention,
     "take": _plain("GATHER", lambda node: schema.GatherOptionsT(node.op["axis"])),
+    "rotate_left": _rotate_left,
+    "max_rows": _max_rows,
     "sum_rows": lambda g, node, rows, at: g.add("SCATTER_ND", at, rows, g.read(*node.sizes)),
 }

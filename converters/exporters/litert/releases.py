@@ -16,6 +16,7 @@ _NEWER = {
     "bitcast": ("BITCAST", 1),
     "gelu": ("GELU", 1),
     "grouped_conv2d": ("CONV_2D", 6),
+    "rotate_left": ("RIGHT_SHIFT", 1),
     "shift_right": ("RIGHT_SHIFT", 1),
     "xor": ("BITWISE_XOR", 1),
 }
@@ -28,9 +29,9 @@ _PADDING = pass_by_op(
 def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
     """Removes the kernels that came later, and works around older XNNPACK's SAME padding."""
     lacking = {name for name, needed in _NEWER.items() if not has(release, *needed)}
-    kernels = {name: x for name, x in pipeline.target.kernels.items() if name not in lacking}
-    target = replace(pipeline.target, kernels=kernels)
-    return replace(pipeline, target=target, layout=(_PADDING, *pipeline.layout))
+    if release < (2, 15):  # Its result has a dynamic size, for which these drop XNNPACK.
+        lacking.add("max_rows")
+    return replace(pipeline.without(" ".join(lacking)), layout=(_PADDING, *pipeline.layout))
 
 
 def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:

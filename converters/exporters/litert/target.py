@@ -9,7 +9,16 @@ import numpy as np
 from jaxcross.converters.ir.graph import Node, Value, is_static
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, weights, workarounds
+from jaxcross.converters.passes import (
+    caches,
+    experts,
+    parallel_scans,
+    phases,
+    rectifiers,
+    resizing,
+    weights,
+    workarounds,
+)
 from jaxcross.converters.passes.empty_arrays import never_empty
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -27,13 +36,14 @@ TARGET = Target(
     kernels=table(
         ("broadcast reshape transpose concatenate slice slice_at take choose cast", ALL),
         ("and or not reduce_and reduce_or", BOOL),
-        ("xor shift_right dim_as_value range floor_div small_mul largest_indices", INT),
+        ("xor shift_right rotate_left", INT),
+        ("dim_as_value range floor_div small_mul largest_indices", INT),
         ("add sub mul neg max min eq ne lt le gt ge bitcast rev pad_edges floor_mod", INT | FLOAT),
-        ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows", INT | FLOAT),
+        ("reduce_sum reduce_prod reduce_max reduce_min cumsum sum_rows max_rows", INT | FLOAT),
         ("div abs square pow sqrt rsqrt exp log logistic sin cos atan2 tanh", FLOAT),
         ("floor ceil round_even first_largest complex", FLOAT),
         ("matmul conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
-        ("max_pool avg_pool mean softmax relu relu6 gelu", FLOAT),
+        ("max_pool avg_pool mean softmax relu relu6 leaky_relu elu gelu", FLOAT),
     ),
     max_rank=4,
 )
@@ -95,7 +105,18 @@ _LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))
 
 PIPELINE = Pipeline(
-    TARGET, pass_by_op("work around LiteRT", WORKAROUNDS), _LAYOUT, closed=True, loses_nan=LOSES_NAN
+    TARGET,
+    pass_by_op("work around LiteRT", WORKAROUNDS),
+    _LAYOUT,
+    closed=True,
+    tunings=(
+        rectifiers.RECTIFIERS,
+        resizing.RESIZES,
+        phases.PHASES,
+        experts.EXPERTS,
+        parallel_scans.LANES,
+    ),
+    loses_nan=LOSES_NAN,
 )
 
 

@@ -103,9 +103,14 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
 
     Not every adapter has float16, so that dtype is carried in float32.
     """
-    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"))
+    usual = usual.without("gru lstm")
+    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"), scans=False)
     steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
     layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
     return replace(
-        usual, target=own, workarounds=pass_by_op("work around WebGPU", steps), layout=layout
+        usual,
+        target=own,
+        workarounds=pass_by_op("work around WebGPU", steps),
+        layout=layout,
+        tunings=(),
     )

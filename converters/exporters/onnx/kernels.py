@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.exporters.onnx import caches, layers, scatter, size_checks
+from jaxcross.converters.exporters.onnx import bits, caches, layers, scatter, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
-from jaxcross.converters.ir.graph import BOOL, INT32, Node
+from jaxcross.converters.ir.graph import BOOL, INT32, Node, is_static
 
 Kernel = Callable[..., str]
+
+_MANY_ELEMENTS = 512
 
 _SAME = {
     **{
@@ -126,6 +128,13 @@ def _set_row(g: OnnxGraph, node: Node, x: str, row: str, index: str) -> str:
     return g.add("ScatterND", x, place, g.add("Unsqueeze", row, g.constant([0])))
 
 
+def _take(g: OnnxGraph, node: Node, x: str, indices: str) -> str:
+    table, places = node.args
+    if len(table.shape) == 1 and (not is_static(places.shape) or places.size >= _MANY_ELEMENTS):
+        return g.picked(x, indices)
+    return g.add("Gather", x, indices, axis=node.op["axis"])
+
+
 def _cumsum(g: OnnxGraph, node: Node, x: str) -> str:
     return g.add("CumSum", x, g.constant(node.op["axis"]), reverse=int(node.op["reverse"]))
 
@@ -155,14 +164,28 @@ def _gelu(g: OnnxGraph, node: Node, x: str) -> str:
     return g.add("Mul", half, g.add("Add", odd, _number(g, node, 1)))
 
 
+def _leaky_relu(g: OnnxGraph, node: Node, x: str) -> str:
+    return x if node.op["alpha"] == 1 else g.add("LeakyRelu", x, alpha=node.op["alpha"])
+
+
+def _elu(g: OnnxGraph, node: Node, x: str) -> str:
+    """Avoids Elu, which loses its digits near 0. Below 0, expm1(x) is 2 softsign(tanh(x / 2))."""
+    half = g.add("Mul", x, _number(g, node, 0.5))
+    y = g.add("Max", half, g.add("Softsign", g.add("Tanh", half)))
+    return _leaky_relu(g, node, g.add("Add", y, y))
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: _plain(op) for name, op in _SAME.items()},
     **{name: _bitwise(name.capitalize()) for name in ("and", "or", "xor")},
+    **bits.KERNELS,
     **layers.KERNELS,
     **caches.KERNELS,
     "ne": lambda g, node, x, y: g.add("Not", g.add("Equal", x, y)),
     "rsqrt": lambda g, node, x: g.add("Reciprocal", g.add("Sqrt", x)),
     "relu6": lambda g, node, x: layers.activated(g, "relu6", x),
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
     "gelu": _gelu,
     "logistic": _logistic,
     "floor_div": _floor_div,
@@ -196,7 +219,8 @@ KERNELS: dict[str, Kernel] = {
     "slice": _slice,
     "slice_at": lambda g, node, x, at: g.add("Slice", x, at, g.add("Add", at, g.read(*node.sizes))),
     "pad_edges": _pad_edges,
-    "take": lambda g, node, x, indices: g.add("Gather", x, indices, axis=node.op["axis"]),
+    "take": _take,
     "set_row": _set_row,
-    "sum_rows": scatter.sum_rows,
+    "sum_rows": scatter.combined_rows,
+    "max_rows": scatter.combined_rows,
 }

@@ -84,7 +84,8 @@ def masked(g: OnnxGraph, op: Op, scores: str, bias: str) -> str:
         scores = g.add("Add", scores, bias)
     if op["masking"] is Masking.ADDS:
         return scores
-    return g.add("Where", g.add("LessOrEqual", bias, g.constant(ABSORBING, FLOAT32)), bias, scores)
+    fill = g.constant(op["fill"], FLOAT32) if "fill" in op.params else bias
+    return g.add("Where", g.add("LessOrEqual", bias, g.constant(ABSORBING, FLOAT32)), fill, scores)
 
 
 def _attention(g: OnnxGraph, node: Node, q: str, k: str, v: str, *bias: str) -> str:

@@ -9,11 +9,24 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.ir.graph import Block, Node, Value
+from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target, dtypes, table
-from jaxcross.converters.passes import caches, channels, tails, tidying, views, workarounds
+from jaxcross.converters.passes import (
+    caches,
+    channels,
+    experts,
+    parallel_scans,
+    phases,
+    rectifiers,
+    resizing,
+    tails,
+    tidying,
+    views,
+    workarounds,
+)
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, marking, pass_by_op
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, pass_by_op
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -33,14 +46,18 @@ _ALWAYS = (
     ("reduce_sum", INT | FLOATS),
     ("div pow sqrt rsqrt exp log logistic tanh sin cos floor ceil round_even floor_mod", FLOATS),
     ("tan asin acos atan sinh cosh asinh acosh atanh erf reduce_prod", FLOAT),
-    ("first_largest mean softmax relu relu6 gelu rms_norm max_pool avg_pool", FLOAT),
+    ("largest_indices", FLOAT),
+    ("first_largest mean softmax relu relu6 leaky_relu elu gelu rms_norm max_pool avg_pool", FLOAT),
     ("conv2d grouped_conv2d depthwise_conv2d conv2d_transpose conv3d", FLOAT),
+    ("gru lstm", FLOAT),
 )
-_SINCE = {
-    17: ("layer_norm", FLOAT),
-    18: ("and or xor", INTS),
-    23: ("attention rotary", FLOAT),
-}
+_SINCE = (
+    (17, "layer_norm", FLOAT),
+    (18, "and or xor", INTS),
+    (18, "rotate_left shifts_exactly", INT),
+    (18, "max_rows", INT | FLOAT),
+    (23, "attention rotary", FLOAT),
+)
 
 
 def _pad_edges(g: Rewriter, node: Node) -> Value | None:
@@ -71,6 +88,17 @@ def _erf(g: Rewriter, node: Node) -> Value:
     return g.each("choose", near, node.outs[0], g.each("lt", square, 1 / 16))
 
 
+def _scatter(g: Rewriter, node: Node) -> Value:
+    """Marks a scatter for the CPU. Rows gathered from a smaller table are read from the table."""
+    rows, indices = node.args
+    op, take = node.op.changed(on_cpu=True), rows.made_by("take")
+    if take and take.op["axis"] == 0 and len(take.args[1].shape) == 1 and g.readers[rows] == 1:
+        stored, sources = take.args
+        if stored.const is None and surely(lambda: stored.shape[0] <= rows.shape[0]):
+            return g.add_node(op, [stored, indices, sources])[0]
+    return g.add_node(op, node.args)[0]
+
+
 WORKAROUNDS: dict[str, Step] = {
     "attention": _attention,
     "erf": _erf,
@@ -78,7 +106,8 @@ WORKAROUNDS: dict[str, Step] = {
     "max_pool": workarounds.max_pool,
     "reduce_max": workarounds.reduce_extreme,
     "reduce_min": workarounds.reduce_extreme,
-    "sum_rows": marking(on_cpu=True),
+    "max_rows": _scatter,
+    "sum_rows": _scatter,
 }
 
 
@@ -102,12 +131,20 @@ def _work_around(block: Block) -> Block:
 @functools.cache
 def pipeline(opset: int) -> Pipeline:
     """The pipeline for one opset, from 16 on."""
-    kernels = table(*_ALWAYS, *(row for since, row in _SINCE.items() if opset >= since))
+    kernels = table(*_ALWAYS, *(row[1:] for row in _SINCE if opset >= row[0]))
     interface = dtypes("int8 int16 uint8 uint16 uint32 uint64 float16")
     return Pipeline(
-        Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True),
+        Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True, scans=True),
         Pass("work around ONNX Runtime", _work_around),
         (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
+        tunings=(
+            rectifiers.RECTIFIERS,
+            rectifiers.PRELU,
+            resizing.RESIZES,
+            phases.PHASES,
+            experts.EXPERTS,
+            parallel_scans.LANES,
+        ),
         loses_nan=LOSES_NAN,
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import LoweredModel
-from jaxcross.converters.exporters.onnx import file, quantised, size_checks
+from jaxcross.converters.exporters.onnx import file, quantised, recurrent, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
@@ -87,7 +87,9 @@ def _run(g: OnnxGraph, block: Block, params: Sequence[str]) -> list[str]:
     for node in block.nodes:
         g.origin, args = node, map(g.read, node.args)
         if node.blocks:
-            results = (_loop if node.op.name == "while" else _branch)(g, node, list(args))
+            results = _CONTROL_FLOW[node.op.name](g, node, list(args))
+        elif node.op.name in recurrent.KERNELS:
+            results = list(recurrent.KERNELS[node.op.name](g, node, *args))
         elif node.op.name in quantised.KERNELS:
             results = [quantised.KERNELS[node.op.name](g, node)]
         else:
@@ -144,6 +146,28 @@ def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
     ]
 
 
+def _scan(g: OnnxGraph, node: Node, args: list[str]) -> list[str]:
+    """Writes a Loop that stacks its outputs.
+
+    ONNX's Scan is a little faster, but OpenVINO 2026.5 gives wrong numbers for many, with no error:
+    a Scan that ignores its rows, that carries a row on, or that carries a sliding window.
+    """
+    (body,), carried, names = node.blocks, node.op["carried"], [g.fresh() for _ in args]
+    with g.inside() as nodes:
+        results = _own(g, _run(g, body, names))
+    inputs, outputs = _described(names, body.params), _described(results, body.results)
+    g.origin = node
+    index, flag, next_flag, flag_type = g.fresh(), g.fresh(), g.fresh(), Type((), BOOL)
+    pairs = zip(args[carried:], names[carried:], strict=True)
+    nodes[:0] = [helper.make_node("Gather", [x, index], [row]) for x, row in pairs]
+    nodes.append(helper.make_node("Identity", [flag], [next_flag]))
+    inputs = [described(index, Type((), np.int64)), described(flag, flag_type), *inputs[:carried]]
+    graph = helper.make_graph(nodes, g.fresh(), inputs, [described(next_flag, flag_type), *outputs])
+    count = g.add("Gather", g.add("Shape", args[-1]), g.constant(0))
+    operands = [count, g.constant(True, BOOL), *args[:carried]]
+    return g.add_many("Loop", operands, len(node.outs), {"body": graph})
+
+
 def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
     graphs = {}
     for name, block in zip(("then_branch", "else_branch"), node.blocks, strict=True):
@@ -152,3 +176,6 @@ def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
         graphs[name] = helper.make_graph(nodes, g.fresh(), [], _described(results, block.results))
     g.origin = node
     return g.add_many("If", flag, len(node.outs), graphs)
+
+
+_CONTROL_FLOW = {"if": _branch, "scan": _scan, "while": _loop}

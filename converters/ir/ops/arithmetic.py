@@ -73,13 +73,33 @@ def _gelu(op: Op, x: Array) -> Any:
     return x * _special("erfc")(x * -math.sqrt(0.5)) / 2
 
 
+def _rotate_left(op: Op, x: Array) -> Any:
+    word = x.astype(np.uint32)
+    return word << op["bits"] | word >> (32 - op["bits"])
+
+
 def _choice(op: Op, yes: Type, no: Type, condition: Type) -> Type:
     require(condition.dtype == BOOL, "the condition is not bool")
     return Type(broadcast_shape(yes, no, condition), one_dtype(yes, no))
 
 
+def _below_zero(name: str, function: Callable[[Array], Any]) -> None:
+    """Declares an activation that keeps positive numbers, and is else `alpha * function(x)`."""
+
+    def compute(op: Op, x: Array) -> Any:
+        return np.where(x > 0, x, op["alpha"] * function(x))
+
+    declare(name, "f", same, compute, elementwise=True)
+
+
+_below_zero("leaky_relu", np.positive)
+_below_zero("elu", np.expm1)
 declare("gelu", "f", same, _gelu, elementwise=True)
 declare("choose", ANY, _choice, lambda op, yes, no, c: np.where(c, yes, no), elementwise=True)
+# An int32's bits, by 1 to 30 places. `by_shift` is set only where `shifts_exactly` has said yes.
+declare("rotate_left", "i", same, _rotate_left, elementwise=True)
+# Whether the runtime that runs the file has an exact logical shift. "No" is always safe.
+declare("shifts_exactly", "i", lambda op, x: Type((), BOOL), lambda op, x: False)
 declare("round_by_cast", "f", same, lambda op, x: x.astype(op["to"]), elementwise=True)
 # Not element-wise, so that no pass moves it: some targets can do nothing else with its result.
 declare("complex", "f", as_stated, lambda op, *parts: np.vectorize(complex, "D")(*parts))
@@ -126,8 +146,8 @@ declare("cumprod", "ifc", same, _cumulative(np.cumprod))
 declare("first_largest", "f", _without_axis, lambda op, x: x.argmax(op["axis"]))
 declare(  # A stable top-k of each row: of equal elements, the earlier comes first.
     "largest_indices",
-    "i",
+    "if",  # No float is NaN.
     lambda op, x: Type((x.shape[0], op.shape[1]), INT32),
-    lambda op, x: np.argsort(~x, axis=1, kind="stable")[:, : op.shape[1]],
+    lambda op, x: np.argsort(-x if x.dtype.kind == "f" else ~x, 1, "stable")[:, : op.shape[1]],
     lambda op, x: [op.shape[1:]],
 )

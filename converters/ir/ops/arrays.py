@@ -92,10 +92,16 @@ def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
     return y
 
 
-def _sum_rows(op: Op, rows: Array, indices: Array) -> Array:
-    sums = np.zeros(op.shape, op.dtype)
-    np.add.at(sums, indices[:, 0], rows)
-    return sums
+def _combine_rows(op: Op, rows: Array, indices: Array, sources: Array | None = None) -> Array:
+    lowest = -np.inf if op.dtype.kind == "f" else np.iinfo(INT32).min
+    combine, start = (np.add, 0) if op.name == "sum_rows" else (np.maximum, lowest)
+    combined = np.full(op.shape, start, op.dtype)
+    combine.at(combined, indices[:, 0], rows if sources is None else rows[sources])
+    return combined
+
+
+def _combined_rows(op: Op, rows: Type, *indices: Type) -> Type:
+    return Type((op.shape[0], *rows.shape[1:]), rows.dtype)
 
 
 declare("dim_as_value", "", as_stated, lambda op: op["dim"], lambda op: [[op["dim"]]])
@@ -136,10 +142,7 @@ declare(
 )
 declare("take", ANY, _take, lambda op, x, indices: np.take(x, indices, op["axis"]))
 declare("set_row", ANY, same, _set_row)
-declare(
-    "sum_rows",
-    "ifc",
-    lambda op, rows, indices: Type((op.shape[0], *rows.shape[1:]), rows.dtype),
-    _sum_rows,
-    _own_shape,
-)
+# Segment sums and maxima. A third operand says which of the rows are given, as in a `take`.
+declare("sum_rows", "ifc", _combined_rows, _combine_rows, _own_shape)
+# Of float32 or int32. A kernel may skip NaN, and give the lowest finite float for minus infinity.
+declare("max_rows", "if", _combined_rows, _combine_rows, _own_shape)

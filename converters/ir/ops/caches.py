@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
-from jaxcross.converters.ir.graph import Array, Op
+import numpy as np
+
+from jaxcross.converters.ir.graph import Array, Op, Shape
 from jaxcross.converters.ir.ops.declaring import ANY, OPS, as_stated, declare, same
 
 # A key whose bias is this far below its row's largest gets a weight of exactly 0.
@@ -23,13 +26,41 @@ def _set_at(op: Op, x: Array, places: Array, update: Array) -> Array:
     return y
 
 
-def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array) -> Any:
-    keys, values = (x.transpose(order) for x, order in zip((k, v), op["orders"], strict=True))
-    return OPS["attention"].compute(op, q, keys, values, bias)
+@dataclass(frozen=True)
+class CachePart:
+    """Where one layer's keys or values lie in an array that holds those of all layers.
+
+    Attributes:
+        starts: The part's first index along each axis of the array.
+        sizes: Its size along each. From `axis` on, it spans the array.
+        axis: The array's axis of positions.
+        shape: The four axes in which attention takes the part.
+    """
+
+    starts: Shape
+    sizes: Shape
+    axis: int
+    shape: Shape
+
+
+def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array, *new: Array) -> Any:
+    def read(index: int, x: Array) -> Array:
+        order = op["orders"][index]
+        if not new:
+            return x.transpose(order)
+        part, rows, (start,) = op["parts"][index], new[index].transpose(order), new[2]
+        x = x[tuple(map(slice, part.starts, np.add(part.starts, part.sizes)))]
+        x = x.reshape(part.shape).transpose(order).copy()
+        x[:, :, start : start + rows.shape[2]] = rows
+        return x
+
+    return OPS["attention"].compute(op, q, read(0, k), read(1, v), bias)
 
 
 declare("update_slice", ANY, same, _update_slice)  # The starts are a vector, and in bounds.
 declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's first axes.
 # Attention whose keys and values are stored in any layout: `orders` has the permutations to
-# [batch, heads, length, depth]. A runtime may skip all keys after the last unmasked one.
+# [batch, heads, length, depth]. A runtime may skip all keys after the last unmasked one. With
+# `parts`, the keys and values are `CachePart`s of their operands. Three more operands then follow:
+# the new keys and the new values that are read in the place of some, and the position of the first.
 declare("cached_attention", "f", as_stated, _cached_attention)

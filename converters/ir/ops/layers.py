@@ -27,7 +27,10 @@ ABSORBING = -1e30
 
 
 class Masking(enum.Enum):
-    """How attention applies its bias. Replacing a score hides it even if it is NaN."""
+    """How attention applies its bias. Replacing a score hides it even if it is NaN.
+
+    If the op has a `fill`, the scores are replaced by that and not by the bias.
+    """
 
     ADDS = "adds"
     REPLACES = "replaces"  # The bias replaces scores where it is <= `ABSORBING`, and is else 0.
@@ -128,6 +131,21 @@ for _name in CONVOLUTIONS[:-1]:
 _layer("conv2d_transpose", _transposed_type, _convolve_transposed, lambda op, *_: [op.shape])
 
 
+def _grouped_product(op: Op, x: Array, weights: Array, sizes: Array) -> Any:
+    ends, row = np.cumsum(sizes)[:, None], np.arange(len(x))
+    members = (row < ends) & (row >= ends - sizes[:, None])
+    return (np.where(members[..., None], x, 0) @ weights).sum(0)
+
+
+# Multiplies each run of rows by a matrix of its own. The third operand has the runs' lengths.
+declare(
+    "grouped_matmul",
+    "f",
+    lambda op, x, weights, sizes: Type((x.shape[0], weights.shape[2]), one_dtype(x, weights)),
+    _grouped_product,
+)
+
+
 def _pool(name: str, reduce: Callable[..., Any], fill: float) -> None:
     declare(
         name,
@@ -205,7 +223,7 @@ def _attention(op: Op, q: Array, k: Array, v: Array, *bias: Array) -> Any:
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = sum(bias, q @ k.mT * op["scale"])
     if op["masking"] is not Masking.ADDS:
-        scores = np.where(bias[0] <= ABSORBING, bias[0], scores)
+        scores = np.where(bias[0] <= ABSORBING, op.params.get("fill", bias[0]), scores)
     return _softmax(op, scores) @ v
 
 

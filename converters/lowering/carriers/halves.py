@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxcross.converters.ir.graph import INT32, Op, Type
 from jaxcross.converters.lowering.carrying import join
 from jaxcross.converters.lowering.families import COMPARISONS
-from jaxcross.converters.lowering.rules import float_bits
+from jaxcross.converters.lowering.rules import float_bits, random
 from jaxcross.converters.lowering.rules import kernel_calls as k
 
 UINT32 = np.dtype(np.uint32)
@@ -164,6 +164,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "rem": _division,
     "max": lambda op, x, y: k.choose(x < y, y, x),
     "min": lambda op, x, y: k.choose(x < y, x, y),
+    "rotate_left": random.rotate_left,
     "shift_left": _shift,
     "shift_right_logical": _shift,
 }

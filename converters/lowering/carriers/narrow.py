@@ -28,7 +28,7 @@ _SIGN_BLIND |= {"and", "or", "xor", "not", "clz", "population_count", "sum_rows"
 _SIGN_BLIND |= {"shift_left", "shift_right_logical", "shift_right_arithmetic", "reduce_window_sum"}
 _SIGN_BLIND |= {"reduce_sum", "reduce_prod", "reduce_and", "reduce_or", "reduce_xor", "cumsum"}
 _SIGN_BLIND |= {"cumprod", "conv2d", "grouped_conv2d", "depthwise_conv2d", "conv3d", "eq", "ne"}
-_SIGN_BLIND |= {"conv2d_transpose"}
+_SIGN_BLIND |= {"conv2d_transpose", "rotate_left", "shifts_exactly"}
 # These would see the bits that a carrier has beyond a narrow integer's width.
 _READ_HIGH_BITS = {"shift_right_logical", "shift_right_arithmetic", "clz", "population_count"}
 # These are decomposed in the narrow dtype itself, since JAX rounds after each of their steps.

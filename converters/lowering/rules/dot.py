@@ -114,21 +114,3 @@ def _matmul(op: Op, a: Array, b: Array) -> Array:
     """Multiplies integer matrices element-wise and sums, where the target has only float matmul."""
     a, b = a.mT if op["transpose_a"] else a, b if op["transpose_b"] else b.mT
     return (a[..., :, None, :] * b[..., None, :, :]).sum(-1, dtype=op.dtype)
-
-
-@rule("ragged_dot_general", Takes.ANY)
-def _ragged_dot(op: Op, x: Array, y: Array, group_sizes: Array) -> Array:
-    """Lowers the form that `lax.ragged_dot` makes: each run of rows has a matrix of its own."""
-    numbers = op["ragged_dot_dimension_numbers"]
-    ((x_summed, y_summed), batch) = numbers.dot_dimension_numbers
-    (ragged,) = numbers.lhs_ragged_dimensions
-    if any(batch) or x.ndim != 2 or group_sizes.ndim != 1 or len(x_summed) != 1:
-        raise Refused("only for a matrix on the left, without batch dimensions")
-    ends = jnp.cumsum(group_sizes.astype(np.int32))[:, None, None]
-    place = k.positions(x.shape[ragged], ragged + 1, 3)
-    members = (place < ends) & (place >= ends - group_sizes.astype(np.int32)[:, None, None])
-    masked = k.choose(members, x, 0)
-    summed = [x_summed[0] + 1], list(y_summed)
-    if ragged not in x_summed:
-        summed = [0, *summed[0]], [*numbers.rhs_group_dimensions, *y_summed]
-    return lax.dot_general(masked, y, (summed, ((), ())), preferred_element_type=op.dtype)

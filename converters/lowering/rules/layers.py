@@ -43,5 +43,5 @@ def _attention(op: Op, q: Array, keys: Array, values: Array, *bias: Array) -> Ar
     if bias and op["masking"] is not Masking.REPLACES:
         scores = scores + bias[0]
     if op["masking"] is not Masking.ADDS:
-        scores = k.choose(bias[0] <= ABSORBING, bias[0], scores)
+        scores = k.choose(bias[0] <= ABSORBING, op.params.get("fill", bias[0]), scores)
     return product(k.like("softmax", scores), values)

@@ -19,6 +19,7 @@ from jaxcross.converters.lowering.rules import (  # noqa: F401 (importing regist
     layers,
     linalg,
     loops,
+    ragged,
     random,
     ranks,
     reductions,

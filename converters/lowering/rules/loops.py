@@ -1,4 +1,4 @@
-"""Lowers `scan` to a while loop. Also holds the parallel prefix scan that other rules use."""
+"""Rules for the bodies of loops and branches, and the prefix scan that other rules use."""
 
 from __future__ import annotations
 
@@ -9,47 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcross.converters import jax_compat
-from jaxcross.converters.ir.graph import Op, Type, is_static
+from jaxcross.converters.ir.graph import Op, is_static
 from jaxcross.converters.lowering.rules import kernel_calls as k
 from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 
-@rule("scan", Takes.ANY)
-def _scan(op: Op, *args: Array) -> list[Array]:
-    fixed, carried = jax_compat.scan_counts(op.params, len(args))
-    constants, initial, xs = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
-    stacks = [k.zeros(out.shape, out.dtype) for out in op.outs[carried:]]
-    if op["length"] == 0:
-        return [*initial, *stacks]
-    body = Op("users_code", tuple(map(Type.of, op["jaxpr"].out_avals)), {"jaxpr": op["jaxpr"]})
-    filling = "backwards" if op["reverse"] else "forwards"
-
-    def step(state: Any) -> Any:
-        count, carry, stacks = state
-        index = k.size(op["length"] - 1) - count if op["reverse"] else count
-        results = k.apply(body, *constants, *carry, *(k.take(x, index) for x in xs))
-        rows = zip(stacks, results[carried:], strict=True)
-        stacks = [k.like("set_row", stack, y, index, filling=filling) for stack, y in rows]
-        return count + 1, results[:carried], stacks
-
-    state = jnp.zeros((), np.int32), list(initial), stacks
-    if op["length"] == 1:
-        _, carry, stacks = step(state)
-    else:
-        _, carry, stacks = lax.while_loop(lambda s: s[0] < k.size(op["length"]), step, state)
-    return [*carry, *stacks]
-
-
 @rule("set_row", Takes.COMPLEX)
 def _set_row(op: Op, x: Array, row: Array, index: Array) -> Array:
-    """Sets one row. A loop that fills all rows in order shifts each in, which is a plain copy."""
-    count, row = x.shape[0], k.reshape(row, (1, *row.shape))
-    if op["filling"] == "forwards":
-        return k.cut(k.concatenate([x, row], 0), 0, 1, count)
-    if op["filling"] == "backwards":
-        return k.cut(k.concatenate([row, x], 0), 0, 0, count)
-    return k.choose(k.positions(count, 0, x.ndim) == index, row, x)
+    return k.choose(k.positions(x.shape[0], 0, x.ndim) == index, k.reshape(row, (1, *row.shape)), x)
 
 
 @rule("platform_index")

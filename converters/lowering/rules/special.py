@@ -68,10 +68,10 @@ def _erf_inv(op: Op, x: Array) -> Array:
         point = np.sqrt(-np.expm1(-w))
         return scipy.special.erfinv(point) / point
 
-    w = -jnp.log((1 - x) * (1 + x))
-    middle = _fitted(ratio, 0, 5, 9, w)
-    ends = _fitted(lambda root: ratio(root * root), math.sqrt(5), 4.1, 9, jnp.sqrt(w))
-    return x * k.choose(abs(x) == 1, math.inf, k.choose(w < 5, middle, ends))
+    # w = -log(1 - x * x) is below 16, and one polynomial in 1 / (8 + w) covers the tails too.
+    t = 1 / (8 - jnp.log((1 - x) * (1 + x)))
+    fitted = _fitted(lambda t: ratio(1 / t - 8), 1 / 24, 1 / 8, 12, t)
+    return x * k.choose(abs(x) == 1, math.inf, fitted)
 
 
 @rule("bessel_i1e")

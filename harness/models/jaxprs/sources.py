@@ -8,12 +8,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import LostFeatureError
-from jaxcross.converters.jax_compat import call_stack, is_jax_file, line_at
-from jaxcross.harness.tracebacks import PACKAGE, is_users_file, readable
+from jaxcross.converters.ir.graph import Source
+from jaxcross.converters.jax_compat import call_stack, line_at
+from jaxcross.converters.lowering.source import EquationSource
+from jaxcross.harness.tracebacks import is_users_file, readable
 
 _is_users_file = functools.cache(is_users_file)
 
@@ -24,15 +25,10 @@ def call_site(chain: Sequence[Any]) -> tuple[tuple[Any, int], ...]:
 
 
 def source_line(chain: Sequence[Any], site: Sequence[tuple[Any, int]] = ()) -> str:
-    """The user's `file.py:LINE`. For a model that is installed as a library, that library's."""
-    libraries = (
-        (code, at)
-        for code, at in _frames(chain)
-        if not (is_jax_file(code.co_filename) or Path(code.co_filename).is_relative_to(PACKAGE))
-    )
-    for code, at in site or call_site(chain) or libraries:
+    """The user's `file.py:LINE` and then that of any library, or else the first line of `site`."""
+    for code, at in site:
         return located(code.co_filename, line_at(code, at))
-    return ""
+    return EquationSource(Source(), *chain).described(lambda frame: located(*frame[:2]))
 
 
 def lines_behind(chain: Sequence[Any]) -> set[tuple[str, int]]:

@@ -110,3 +110,24 @@ def test_a_branch_may_read_an_output_in_openvino(tmp_path):
     with loaded(started("onnx@openvino"), program, tmp_path) as run:
         for sign in (1, -1):
             assert_agrees(run, program, [floats(5, 3) * sign])
+
+
+@pytest.mark.parametrize("name", ["onnx", "onnx@openvino"])
+def test_scans_that_ignore_their_rows_or_carry_them_on_are_right(name, tmp_path):
+    def model(rows):
+        def scanned(step, carry):
+            return jax.lax.scan(step, carry, rows)[1]
+
+        return [
+            scanned(lambda h, _: (jnp.tanh(h), h), rows[0]),
+            scanned(lambda last, row: (row, row - last), rows[0]),
+            scanned(lambda last, row: (row.reshape(2, 2), last * 2), rows[:2, :2]),
+            scanned(lambda pair, row: ((pair[1], row), pair[0] * row), (rows[0], rows[1])),
+            scanned(lambda seen, row: (jnp.vstack([seen[1:], row]), seen.sum(0)), rows[:3]),
+            scanned(lambda h, row: (jnp.tanh(h + row), row), rows[0]),
+        ]
+
+    program = program_of(model, [floats(9, 4)])
+    with loaded(started(name), program, tmp_path) as run:
+        for seed in (1, 2):
+            assert_agrees(run, program, [floats(9, 4, seed=seed)])

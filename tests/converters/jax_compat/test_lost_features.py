@@ -23,6 +23,7 @@ PRIVATE_NAMES = {
         "jax.interpreters.partial_eval:lower_jaxpr2",
         "jax._src.interpreters.partial_eval:lower_jaxpr2",
     ],
+    Feature.PALLAS: ["jax._src.pallas.hlo_interpreter:pallas_call_hlo_interpret"],
     Feature.DEFINITIONS: [
         "jax.interpreters.mlir:_lowerings",
         "jax._src.interpreters.mlir:_lowerings",
@@ -48,7 +49,9 @@ def test_nothing_is_lost_with_this_jax():
 def test_one_feature_is_lost_and_plain_models_still_lower(feature, monkeypatch):
     health.problems()  # JAX compiles what it needs while it still has its own names.
     remove(monkeypatch, feature)
-    (problem,) = (problem for problem in health.problems() if "cannot" in problem)
+    problem, *others = (problem for problem in health.problems() if "cannot" in problem)
+    # Pallas kernels are written with references, so they are lost with those.
+    assert len(others) == (feature is Feature.REFERENCES)
     assert feature.value in problem
     assert "pip install 'jax<=" in problem
     assert lower(lambda x: [jax.nn.softmax(x * 2)], [X])

@@ -17,6 +17,7 @@ from jaxcross.converters.passes import (
     closing,
     empty_arrays,
     linear,
+    stacking,
     tidying,
     views,
     weights,
@@ -123,7 +124,12 @@ def test_closed_blocks_read_only_their_parameters_and_constants():
         branch = lambda h: lax.cond(h[0, 0] > 0, lambda: h + x, lambda: jnp.ones_like(x))  # noqa: E731
         return lax.fori_loop(0, 3, lambda i, h: branch(h) * x, x)
 
-    block = after([closing.SIZES, closing.CLOSE], fn, floats(2, 3), shapes=["b, _"])
+    block = after(
+        [stacking.expand_scans(LITERT), closing.SIZES, closing.CLOSE],
+        fn,
+        floats(2, 3),
+        shapes=["b, _"],
+    )
     inner = [each for node in block.walk() for each in node.blocks]
     assert len(inner) == 4
     for each in inner:

@@ -111,6 +111,57 @@ def test_a_cache_for_each_layer_of_a_scan(tmp_path):
     follow(in_each_column(step, state, calls, tmp_path), step, state, calls)
 
 
+def stacked_step(arrange=list, extra=lambda cache: 0, shift=0):
+    """As keras-hub keeps a cache: [batch, layers, keys and values, length, heads, depth]."""
+
+    def step(_, state, q, new):
+        layers, at, y = [], state["seen"], extra(state["cache"])
+        for layer in range(2):
+            k, v = (
+                jax.lax.dynamic_update_slice_in_dim(
+                    old, new * (1 + layer + side / 2), at + shift * layer, 1
+                )
+                for side, old in enumerate(jnp.unstack(state["cache"][:, layer], axis=1))
+            )
+            scores = jnp.einsum("bqhd,bkhd->bhqk", q, k)
+            shares = jax.nn.softmax(jnp.where(jnp.arange(LENGTH) <= at - 62, scores, -1e9))
+            y += jnp.einsum("bhqk,bkhd->bqhd", shares, v)
+            layers.append(jnp.stack([k, v], 1))
+        return {"cache": jnp.stack(arrange(layers), 1), "seen": at + 2}, y
+
+    return step
+
+
+STACKED = {"cache": 1 + floats(2, 2, 2, LENGTH, 2, 4) ** 2, "seen": np.int32(60)}
+# The first call sees no key, and the third is written past those that it sees. In the last, the
+# keys that are seen score lower than the mask's fill, so that the hidden keys get all the weight.
+STEPS = [[floats(2, 2, 2, 4, seed=i), floats(2, 2, 2, 4, seed=i + 9)] for i in range(4)]
+STEPS[3][0] = np.full_like(STEPS[3][0], -1e10)
+
+
+def test_a_stacked_cache_is_written_in_place_and_read_as_far_as_a_finite_mask_allows(tmp_path):
+    sessions = in_each_column(stacked_step(), STACKED, STEPS, tmp_path)
+    state = follow(sessions, stacked_step(), STACKED, STEPS)
+    unread = STACKED["cache"].copy()
+    unread[:, :, :, 128:] = np.nan
+    for session in sessions:
+        assert session.layout.entries["step"].in_place == [0]
+        np.testing.assert_array_equal(session.get_state()[0], state["cache"])
+        session.set_state([unread, np.array(64, np.int32)])
+    follow(sessions, stacked_step(), {**STACKED, "seen": np.int32(64)}, STEPS[:1])
+
+
+@pytest.mark.parametrize(
+    "change", [{"arrange": lambda xs: xs[::-1]}, {"extra": lambda x: x[0, 0, 0, 60]}, {"shift": 1}]
+)
+def test_a_stacked_cache_that_moves_or_is_read_as_it_was_is_copied(change, tmp_path):
+    step = stacked_step(**change)
+    ((_, session),) = opened(["onnx"], STACKED, EntryPoint(step, STEPS[0]), tmp_path)
+    state = follow([session], step, STACKED, STEPS[:2])
+    assert not session.layout.entries["step"].in_place
+    np.testing.assert_array_equal(session.get_state()[0], state["cache"])
+
+
 def log(_, state, x, result=lambda x, rows: rows[:40].sum(0) + x):
     rows = jax.lax.dynamic_update_slice_in_dim(state["rows"], x, state["seen"], 0)
     return {"rows": rows, "seen": state["seen"] + x.shape[0]}, result(x, rows)

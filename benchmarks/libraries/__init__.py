@@ -1,0 +1,1 @@
+"""The suite `libraries/*`: unmodified models from other projects."""

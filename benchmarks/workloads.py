@@ -1,0 +1,122 @@
+"""Times our ONNX and LiteRT files of twelve workloads against jitted JAX, on one core.
+
+    python -m benchmarks.workloads
+    python -m benchmarks.workloads --rows mel photo --columns onnx --profile
+
+Each file's numbers are checked first. JAX and the files are then timed in turns, and a time is the
+least CPU time of a call over the turns. jax2onnx converts in a process of its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.workloads_models import WORKLOADS, Workload
+from benchmarks.workloads_profiles import profile
+from jaxcross.converters.program import Program
+from jaxcross.converters.registry import new_converter
+
+_THEIRS = "jax2onnx"
+_TURN_SECONDS = 0.005  # A quick function is called often enough to fill this time.
+
+
+def _convert(column: str, row: str, folder: Path) -> None:
+    fn, inputs = WORKLOADS[row]()
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
+    converter = new_converter(column)
+    converter.start()
+    folder.mkdir(parents=True)
+    converter.convert(Program(row, lambda _, *xs: [fn(*xs)], [], specs), folder)
+
+
+def _checked_call(column: str, folder: Path, inputs: list[Any], expected: Any) -> Callable[[], Any]:
+    """Loads a file on one thread, and raises unless it gives JAX's numbers."""
+    converter = new_converter(column)
+    converter.threads = 1
+    call = functools.partial(converter.load(folder), inputs)
+    np.testing.assert_allclose(call()[0], expected, rtol=1e-4, atol=1e-4)
+    return call
+
+
+def _least_seconds(calls: dict[str, Callable[[], Any]], turns: int) -> dict[str, float]:
+    """The least CPU time that each function takes for a call, when all are run in turns."""
+    timers = {name: timeit.Timer(call, timer=time.process_time) for name, call in calls.items()}
+    counts = {name: 1 + int(_TURN_SECONDS / timer.timeit(1)) for name, timer in timers.items()}
+    # The order alternates, so that no file always runs straight after JAX.
+    orders = (list(calls)[:: -1 if turn % 2 else 1] for turn in range(turns))
+    rounds = [{n: timers[n].timeit(counts[n]) / counts[n] for n in order} for order in orders]
+    return {name: min(times[name] for times in rounds) for name in calls}
+
+
+def _jax_call(workload: Workload) -> Callable[[], Any]:
+    jitted, arrays = jax.jit(workload[0]), jax.device_put(workload[1])
+    return lambda: jitted(*arrays).block_until_ready()
+
+
+def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> dict[str, float]:
+    """The seconds of a call in JAX, and in each column whose file gives JAX's numbers."""
+    workload = WORKLOADS[row]()
+    calls = {"jax": _jax_call(workload)}
+    inputs, expected = workload[1], np.asarray(calls["jax"]())
+    for column in flags.columns:
+        if column != _THEIRS:
+            _convert(column, row, folder / column)
+            calls[column] = _checked_call(column, folder / column, inputs, expected)
+        else:
+            try:
+                pool.submit(_convert, column, row, folder / column).result()
+                calls[column] = _checked_call(column, folder / column, inputs, expected)
+            except Exception as error:  # Another project's failure is a result.
+                print(f"{row}, {column}: {' '.join(str(error).split())[:200]}")
+        if flags.profile and column in calls:
+            costliest = profile(folder / column, inputs).most_common(8)
+            print(f"{row}, {column}:", ", ".join(f"{op} {time} us" for op, time in costliest))
+    return _least_seconds(calls, flags.turns)
+
+
+def _table(seconds: dict[str, dict[str, float]], columns: Sequence[str]) -> str:
+    ratios = {c: {r: s[c] / s["jax"] for r, s in seconds.items() if c in s} for c in columns}
+    rows = [[r, 1000 * s["jax"], *(ratios[c].get(r) for c in columns)] for r, s in seconds.items()]
+    means = [
+        statistics.geometric_mean(each.values()) if len(each) == len(rows) else None
+        for each in ratios.values()
+    ]
+    headers = ["Workload", "JAX, ms", *(f"{column} over JAX" for column in columns)]
+    rows.append(["Geometric mean", None, *means])
+    return str(tabulate(rows, headers, "github", floatfmt=".2f", missingval="-"))
+
+
+def main() -> None:
+    """Prints the table."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--columns", nargs="+", default=["onnx", "litert", _THEIRS])
+    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--profile", action="store_true", help="Print each file's costliest ops.")
+    flags = parser.parse_args()
+    os.environ["PJRT_NPROC"] = "1"  # XLA reads this when it first computes.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as pool:
+        seconds = {row: _measure(row, Path(folder, row), pool, flags) for row in flags.rows}
+    print(_table(seconds, flags.columns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Unrolls a long scan with a small body, where a loop's own work would outweigh a step's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from jaxcross.converters.ir.graph import Block, Node, Type, Value, is_static
+from jaxcross.converters.ir.loops import ScanParts, scan_op
+from jaxcross.converters.passes.rewriting import Rewriter
+
+_FEWEST_STEPS = 128
+_COPIES = range(4, 17)
+# Limits on all copies together. A runtime packs a layer's weights anew for each copy, and all of
+# them should stay in the processor's cache.
+_MOST_NODES, _MOST_WEIGHT_BYTES = 128, 2**19
+
+
+def _copies(body: Block, length: int) -> int | None:
+    """The number of steps to make in one, if unrolling pays. A divisor of the length is best."""
+    if length < _FEWEST_STEPS or any(node.blocks for node in body.nodes):
+        return None
+    weights = sum(x.const.nbytes for n in body.nodes for x in n.args if x.const is not None)
+    nodes = len(body.nodes) + len(body.params)
+    fitting = [n for n in _COPIES if n * nodes <= _MOST_NODES and n * weights <= _MOST_WEIGHT_BYTES]
+    return max(fitting, key=lambda n: n - length % n, default=None)
+
+
+def _steps(
+    g: Rewriter, body: Block, carry: Sequence[Value], inputs: Sequence[Value]
+) -> list[Value]:
+    """Scans short inputs with no loop."""
+    outputs, carried = [], len(carry)
+    for step in range(inputs[0].shape[0]):
+        rows = [g.reshape(g.slice(x, 0, step, step + 1), x.shape[1:]) for x in inputs]
+        results = g.inlined(body, [*carry, *rows])
+        carry = results[:carried]
+        outputs.append([g.reshape(y, (1, *y.shape)) for y in results[carried:]])
+    return [*carry, *(_joined(g, rows) for rows in zip(*outputs, strict=True))]
+
+
+def _joined(g: Rewriter, parts: Sequence[Value]) -> Value:
+    whole = Type((sum(x.shape[0] for x in parts), *parts[0].shape[1:]), parts[0].dtype)
+    return g.call("concatenate", whole, *parts, dimension=0)
+
+
+def unrolled(g: Rewriter, node: Node, expand: Callable[[Node], list[Value]]) -> list[Value] | None:
+    """Computes a scan by one that makes several steps at a time, or returns None.
+
+    Args:
+        g: The graph being built.
+        node: The scan.
+        expand: Turns the new scan into loops, and returns their results.
+    """
+    scan, (old,) = ScanParts.of(node), node.blocks
+    is_fixed = all(is_static(x.shape) for x in (*node.args, *node.outs))
+    if not is_fixed or (copies := _copies(old, scan.length)) is None:
+        return None
+    (count, rest), carried = divmod(scan.length, copies), len(scan.carry)
+    whole = count * copies
+    inputs = [
+        g.reshape(g.slice(x, 0, 0, whole), (count, copies, *x.shape[1:])) for x in scan.inputs
+    ]
+    types = [*(x.type for x in scan.carry), *(Type(x.shape[1:], x.dtype) for x in inputs)]
+    with g.inside(types) as body:
+        body.results = _steps(g, old, body.params[:carried], body.params[carried:])
+    g.add_node(scan_op(body, carried, count), [*scan.initial, *inputs], [body])
+    results = expand(g.block.nodes.pop())
+    carry, stacks = (
+        results[:carried],
+        [g.reshape(y, (whole, *y.shape[2:])) for y in results[carried:]],
+    )
+    if not rest:
+        return [*carry, *stacks]
+    last = _steps(g, old, carry, [g.slice(x, 0, whole, scan.length) for x in scan.inputs])
+    return [
+        *last[:carried],
+        *(_joined(g, pair) for pair in zip(stacks, last[carried:], strict=True)),
+    ]
