@@ -38,7 +38,7 @@ def test_each_route_runs_a_sound_program(tmp_path):
             assert isinstance(outcome, Done), outcome
             return outcome.value
 
-        call(deferred.prepare(row))
+        call(deferred.prepare(row, builds=True))
         top = call(
             deferred.record_row(JaxprScope(row), tmp_path / "values.pickle", "", False, True)
         )
