@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.base import Arrays
+from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.program import Program
 
@@ -29,6 +30,7 @@ class StatefulProgram:
             and then the whole state.
         state: The initial arrays.
         calibration: Yields calls for a quantiser: an entry's name and all its inputs.
+        language: For a `LanguageModel`, the decoder behind its entry points.
     """
 
     name: str
@@ -37,6 +39,7 @@ class StatefulProgram:
     state_names: Sequence[str]
     calibration: Callable[[], Iterable[tuple[str, Arrays]]] = tuple
     real_calibration: bool = True
+    language: LanguageProgram | None = None
 
     @property
     def is_plain(self) -> bool:
