@@ -99,7 +99,8 @@ class _Applier(Rewriter):
             if precision is LayerPrecision.INT4:
                 whole = np.pad(levels, ((0, 0), (0, -levels.shape[1] % BLOCK)))
                 halves = (whole + np.int8(self._abilities.int4_offset or 0)).view(np.uint8) & 15
-                levels, scales = halves[:, ::2] | halves[:, 1::2] << 4, scales.astype(_HALF)
+                pairs = halves[:, ::2] | halves[:, 1::2] << 4
+                levels, scales = pairs.reshape(len(pairs), -1, BLOCK // 2), scales.astype(_HALF)
             elif layer.kind not in ("matmul", "table"):
                 levels, scales = layer.unmatrixed(levels), layer.unmatrixed(scales)
             elif self._is_inputs_first(layer):

@@ -6,15 +6,12 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import onnx
 import pytest
 
 from jaxcross.converters.backends import TENSORFLOW, Backend, UnavailableError
 from jaxcross.converters.columns import names
-from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.columns.names import listed_columns, parse_column
-from jaxcross.converters.columns.runtimes import openvino
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.registry import new_converter
 from tests.converters.programs import assert_agrees, floats, loaded, program_of
@@ -80,7 +77,7 @@ def test_a_name_gives_its_parts_and_comes_back():
     "name",
     [
         *("", "onnx+", "onnx@", "+int8", "onnx+int8+int8", "onnx@wasm+int8", "onnx@wasm@wasm"),
-        *("onnx@webgl", "tfjs+int4", "tfjs@4.22.0", "onnx+int8@openvino", "onnx@1", "jax2onnx"),
+        *("onnx@webgl", "tfjs+int4", "tfjs@4.22.0", "onnx@1", "jax2onnx"),
     ],
 )
 def test_parts_that_do_not_go_together_are_no_column(name):
@@ -130,16 +127,6 @@ def test_a_new_runtime_is_run_and_reported_in_every_precision(npu, tmp_path):
         ["onnx", "fp16", "npu", "The NPU", True],
     ]
     assert "The NPU" in (done.output_dir / "convert_models_results.md").read_text()
-
-
-def test_one_field_gives_a_runtime_its_formats_precisions(monkeypatch, tmp_path):
-    pytest.importorskip("openvino")
-    monkeypatch.setattr(names, "RUNTIMES", (replace(openvino.CPU, runs_quantised=True),))
-    program = program_of(lambda w, x: [jnp.tanh(x @ w)], [floats(2, 64)], [floats(64, 64) / 8])
-    converter = ColumnConverter(parse_column("onnx+fp16@openvino"))
-    with loaded(converter, program, tmp_path) as run:
-        np.testing.assert_allclose(run([floats(2, 64)]), program.fn(floats(2, 64)), atol=5e-3)
-    assert converter.summary.weights == {"fp16": 1}
 
 
 def test_without_tensorflow_only_its_columns_are_missing_and_name_the_extra():

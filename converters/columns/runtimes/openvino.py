@@ -30,6 +30,5 @@ CPU = Runtime(
     restrictions=_restrictions,
     where=onnx_files.where,
     cause=openvino_cause,
-    runs_quantised=False,
     shares_file=True,
 )

@@ -84,7 +84,7 @@ def _int4_dense(g: Subgraph, node: Node) -> int:
             detailsType=schema.QuantizationDetails.BlockwiseQuantization,
             details=schema.BlockwiseQuantizationT(g.read(scales), NONE, BLOCK),
         )
-        whole = Type((pairs.shape[0], 2 * pairs.shape[1]), np.dtype(ml_dtypes.int4))
+        whole = Type((pairs.shape[0], pairs.shape[1] * BLOCK), np.dtype(ml_dtypes.int4))
         buffer = g.parts.buffer(pairs, pairs.const)
         g.tensors[pairs, "int4"] = g.tensor(whole, "constant", buffer=buffer, quantization=blocks)
     options = schema.FullyConnectedOptionsT(layers.activation_of(node.op))

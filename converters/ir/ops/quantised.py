@@ -119,7 +119,7 @@ declare("unpack", "iuf", _converted, lambda op, x, *scales: x * scales[0] if sca
 declare("on_levels", "iu", as_stated, _on_levels, _inner_sizes)
 declare("static_layer", "iu", _layer_type, _static_layer, _inner_sizes)
 declare("dynamic_layer", "f", _layer_type, _dynamic_layer)
-declare("int4_dense", "f", as_stated, _int4_dense)  # Its weights are [outputs, inputs / 2] bytes.
+declare("int4_dense", "f", as_stated, _int4_dense)  # Its weights are [outputs, blocks, 16] bytes.
 # Fake quantisation: the model's own rounding to a grid, clipped to the levels in `ends`.
 declare(
     "snap",

@@ -146,7 +146,7 @@ def test_a_lone_padded_pool_and_a_single_row_shrink(name, tmp_path):
 
     for index, case in enumerate(
         [
-            Case(stem, [weights(3, 3, 3, 8)], drawn(1, 16, 16, 3)),
+            Case(stem, [weights(3, 3, 3, 16)], drawn(1, 16, 16, 3)),
             Case(lambda w, x: x @ w, [weights(512, 96)], drawn(1, 512)),
         ]
     ):

@@ -232,8 +232,6 @@ def test_nodes_that_only_compute_sizes_are_no_fallback(tmp_path):
     assert sorted(op.kind for op in on_cpu) == ["Expand", "Mul", "Reshape", "Reshape"]
 
 
-@pytest.mark.parametrize(
-    "name", ["tfjs@1.2.3", "onnx@gpu", "tfjs+int4@webgl", "onnx+int8@openvino", "onnx@1", "onnx@"]
-)
+@pytest.mark.parametrize("name", ["tfjs@1.2.3", "onnx@gpu", "tfjs+int4@webgl", "onnx@1", "onnx@"])
 def test_other_combinations_are_no_columns(name):
     assert not is_built_in(name)
