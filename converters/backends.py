@@ -104,6 +104,12 @@ TENSORFLOW = Backend(
 LITERT = Backend("ai_edge_litert.interpreter", "ai-edge-litert", "pip install ai-edge-litert")
 ONNX = Backend("onnx", "onnx", "pip install onnx")
 ONNX_RUNTIME = Backend("onnxruntime", "onnxruntime", "pip install onnxruntime")
+_PRETRAINED = "pip install '.[pretrained]' (in a clone of jaxcross)"
+HUB = Backend("huggingface_hub", "huggingface-hub", _PRETRAINED)
+TOKENIZERS = Backend("tokenizers", "tokenizers", _PRETRAINED)
+LITERT_LM_BUILDER = Backend(
+    "litert_lm_builder", "litert-lm-builder", "pip install litert-lm-builder"
+)
 JAX2ONNX = Backend("jax2onnx", "jax2onnx", "pip install jax2onnx")
 OPENVINO = Backend("openvino", "openvino", "pip install openvino")
 IREE_COMPILER = Backend("iree.compiler", "iree-base-compiler", "pip install iree-base-compiler")

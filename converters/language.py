@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+
+from jaxcross.converters.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import jax
@@ -48,7 +49,6 @@ class LanguageProgram:
             positions, and returns float32 `[b, t, vocabulary]` logits. Any of `b`, `t` and the
             cache's `n` may be symbolic. The caller keeps positions below `max_length`.
         slots: The key and then the value of each layer.
-        tokenizer: The model's `tokenizer.json`, if it has one. Its other files stand beside it.
     """
 
     step: Callable[[Sequence[Any], jax.Array, jax.Array, KeyValueCache], jax.Array]
@@ -56,4 +56,4 @@ class LanguageProgram:
     slots: Sequence[CacheSlot]
     max_length: int
     vocabulary: int
-    tokenizer: Path | None
+    tokenizer: Tokenizer | None

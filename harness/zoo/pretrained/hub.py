@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxcross.converters.backends import Backend, UnavailableError
+from jaxcross.converters.tokenizer import Tokenizer, download
 from jaxcross.harness.checkpoints.formats.safetensors_file import read_safetensors
 from jaxcross.harness.checkpoints.names import name_of_path
-
-_INSTALL = "pip install '.[pretrained]' (in a clone of jaxcross)"
-HUB = Backend("huggingface_hub", "huggingface-hub", _INSTALL)
-TOKENIZERS = Backend("tokenizers", "tokenizers", _INSTALL)
 
 PROSE = (
     "The ferry left the harbour at dawn, and by noon the islands were a thin line behind us. "
@@ -48,33 +43,9 @@ def corpus() -> str:
     return " ".join(dict.fromkeys(plain))
 
 
-def download(repository: str, name: str) -> Path:
-    """A file of a model, from the hub's cache if it was fetched before."""
-    hub = HUB.load()
-    try:
-        return Path(hub.hf_hub_download(repository, name))
-    except Exception as error:  # Its HTTP library, and so its errors, differ between releases.
-        detail = str(error).strip().partition("\n")[0]
-        raise UnavailableError(
-            f"Cannot download {name} of {repository} from the Hugging Face hub ({detail}). "
-            "Check the network, or set HF_HOME to a cache that has the model."
-        ) from error
-
-
 def load_tokenizer(repository: str) -> Callable[[str], list[int]]:
     """A function from text to token ids, without special tokens or padding."""
-    tokenizer = TOKENIZERS.load().Tokenizer.from_file(str(download(repository, "tokenizer.json")))
-    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0, only a compiled one encodes.
-        tokenizer = tokenizer.compile()
-
-    def encode(text: str) -> list[int]:
-        encoded = tokenizer.encode(text, add_special_tokens=False)
-        return [i for i, real in zip(encoded.ids, encoded.attention_mask, strict=True) if real]
-
-    # Piece by piece, since a tokenizer may cut a long text short.
-    return lambda text: [
-        i for piece in re.findall(r"(?:\s*\S+){1,30}", text) for i in encode(piece)
-    ]
+    return Tokenizer.find(repository).encode
 
 
 def stretch(rng: np.random.Generator, ids: Sequence[int], length: int) -> list[int]:

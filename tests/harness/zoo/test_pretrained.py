@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxcross import UnavailableError
+from jaxcross.converters import tokenizer
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.tasks.timing import JaxSession
 from jaxcross.harness.zoo.pretrained import distilgpt2, hub, minilm, resnet18, smollm2, whisper_tiny
@@ -19,7 +20,9 @@ def built(port):
 
 
 def test_a_missing_extra_gets_the_install_command(monkeypatch):
-    monkeypatch.setattr(hub, "HUB", dataclasses.replace(hub.HUB, module="not_installed"))
+    monkeypatch.setattr(
+        tokenizer, "HUB", dataclasses.replace(tokenizer.HUB, module="not_installed")
+    )
     with pytest.raises(UnavailableError, match=r"pip install '.\[pretrained\]'"):
         resnet18.build()
 
