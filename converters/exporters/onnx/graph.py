@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from jaxcross.converters.exporters.model import node_name
-from jaxcross.converters.ir.graph import Node, Op, Source, Type, Value
+from jaxcross.converters.ir.graph import Node, Op, Source, Type, Value, is_static
 from jaxcross.converters.signature import unused
 
 
@@ -125,7 +125,22 @@ class OnnxGraph:
                 y = self.add("Identity", fast) if name == "then_branch" else slow()
                 results = [described(y, out)]
             branches[name] = helper.make_graph(nodes, self.fresh(), [], results)
-        return self.add_many("If", [is_right], 1, branches)[0]
+        return self.branch(is_right, branches, [out])[0]
+
+    def branch(self, flag: str, branches: dict[str, Any], outs: Sequence[Type]) -> list[str]:
+        """Adds an If, and returns its outputs.
+
+        OpenVINO 2026.5 may free an output of symbolic size before it is read, when it grows the
+        buffers of later nodes. It grows none past a node whose shape depends on data, so each
+        such output goes through a Reshape to zeros that are computed. Zero keeps a size.
+        """
+        results = self.add_many("If", [flag], len(outs), branches)
+        for index, out in enumerate(outs):
+            if not is_static(out.shape):
+                zeros = self.constant([0] * len(out.shape))
+                shape = self.add("Mul", self.cast(flag, np.int64), zeros, named=False)
+                results[index] = self.add("Reshape", results[index], shape, named=False)
+        return results
 
     def weight(self, key: Hashable, array: NDArray[Any]) -> str:
         """Adds an initialiser. Constants with the same key are stored once."""

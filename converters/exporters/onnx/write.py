@@ -175,7 +175,7 @@ def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
             results = _own(g, _run(g, block, ()))
         graphs[name] = helper.make_graph(nodes, g.fresh(), [], _described(results, block.results))
     g.origin = node
-    return g.add_many("If", flag, len(node.outs), graphs)
+    return g.branch(flag[0], graphs, [out.type for out in node.outs])
 
 
 _CONTROL_FLOW = {"if": _branch, "scan": _scan, "while": _loop}

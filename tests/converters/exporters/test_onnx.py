@@ -112,6 +112,17 @@ def test_a_branch_may_read_an_output_in_openvino(tmp_path):
             assert_agrees(run, program, [floats(5, 3) * sign])
 
 
+def test_a_branch_of_symbolic_size_survives_growing_buffers_in_openvino(tmp_path):
+    def model(kernel, x):
+        x = jax.lax.cond(x[0, 0] > 0, lambda: x * 2, lambda: jnp.sin(x))
+        return [jax.lax.conv(x.reshape(-1, 2, 2, 2), kernel, (1, 1), "SAME").reshape(-1, 32)]
+
+    program = program_of(model, [floats(3, 8)], [floats(8, 2, 2, 2)], shapes=["b, _"])
+    with loaded(started("onnx@openvino"), program, tmp_path) as run:
+        for batch in (3, 40):
+            assert_agrees(run, program, [floats(batch, 8, seed=batch)])
+
+
 @pytest.mark.parametrize("name", ["onnx", "onnx@openvino"])
 def test_scans_that_ignore_their_rows_or_carry_them_on_are_right(name, tmp_path):
     def model(rows):
