@@ -38,6 +38,8 @@ class RunLocation:
         oldest_runtime: The first release of the runtime that can load the file.
         backend: The back end of TensorFlow.js that ran the file.
         emulated: Whether the runtime says that its GPU adapter runs on the CPU.
+        accelerator: What the adapter is, if it takes ops from the CPU and is not known as a GPU.
+        arena_bytes: On a microcontroller, the working memory. `flash_bytes` is the model's size.
     """
 
     adapter: str = ""
@@ -47,6 +49,9 @@ class RunLocation:
     oldest_runtime: str = ""
     backend: str = ""
     emulated: bool = False
+    accelerator: str = ""
+    arena_bytes: int | None = None
+    flash_bytes: int | None = None
 
     @property
     def software(self) -> bool:

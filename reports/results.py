@@ -238,13 +238,16 @@ class Placement:
 
     Attributes:
         adapter: The GPU's name, or on the CPU that of the kernels, such as `XNNPACK`.
-        gpu: Whether the column is a GPU's. Only then is a fallback a caveat.
+        gpu: Whether the column is a GPU's.
         software: Whether the CPU stood in for that GPU. Such a cell is never timed.
         delegated: The share of the file's ops that the adapter ran. None if it does not tell.
         fallbacks: The ops that the adapter did not run.
         oldest_runtime: The first release with every op that the file declares, such as
             `onnxruntime 1.17`.
         backend: The TensorFlow.js back end that ran the file: wasm, cpu, webgl or webgpu.
+        accelerator: `NPU`, or `provider` for an execution provider that the user chose.
+        arena_bytes: On a microcontroller, the least RAM in which the model loads.
+        flash_bytes: On a microcontroller, the size of the model's files, without the kernels' code.
     """
 
     adapter: str = ""
@@ -254,11 +257,19 @@ class Placement:
     fallbacks: tuple[Fallback, ...] = ()
     oldest_runtime: str = ""
     backend: str = ""
+    accelerator: str = ""
+    arena_bytes: int | None = None
+    flash_bytes: int | None = None
+
+    @property
+    def is_accelerated(self) -> bool:
+        """Whether the file was meant to run off the CPU. Only then is a fallback a caveat."""
+        return self.gpu or bool(self.accelerator)
 
     @property
     def falls_back(self) -> bool:
-        """Whether a GPU left any op to the CPU."""
-        return self.gpu and (bool(self.fallbacks) or self.delegated not in (None, 1))
+        """Whether an accelerator left any op to the CPU."""
+        return self.is_accelerated and (bool(self.fallbacks) or self.delegated not in (None, 1))
 
 
 @dataclass(frozen=True)
@@ -308,7 +319,7 @@ class CaveatKind(enum.StrEnum):
     NOISE = "noise"  # A lossy file has noise that a metric might mind, and no metric judges it.
     DRIFT = "drift"  # The error of a lossy file with state was still growing when the run ended.
     FLOAT_OPS = "float_ops"  # A file that was to be all integers is not.
-    FALLBACK = "fallback"  # A GPU left some ops to the CPU.
+    FALLBACK = "fallback"  # An accelerator left some ops to the CPU.
     UNCHECKED = "unchecked"  # One of the checks could not be made.
     RUNTIME = "runtime"  # The model has an op that this runtime computes otherwise on some values.
 

@@ -86,6 +86,15 @@ INT8 = Precision(
     LayerPrecision.INT8,
     (*floor_options(21.0), RECIPE, MODE, INTEGER_IO),
 )
+# For a runtime that has no dynamic layers.
+STATIC_INT8 = replace(
+    INT8,
+    layers=LayerPrecision.STATIC,
+    options=(
+        *INT8.options,
+        replace(MODE, default="static", choices=("static",), help="Only static."),
+    ),
+)
 # For a format that has no integer kernels.
 INT8_WEIGHTS = Precision(
     "int8",

@@ -26,6 +26,8 @@ class Settings:
         float16: Whether a GPU computes in 16 bits.
         backend: The back end of TensorFlow.js in Node.
         pinned_module: The module to import, if the runtime is a chosen older release.
+        provider: ONNX Runtime's execution provider, such as `CUDA`. Empty for the CPU's.
+        provider_options: The provider's own options, as pairs of a key and a value.
     """
 
     threads: int | None = None
@@ -33,6 +35,8 @@ class Settings:
     float16: bool = False
     backend: str = ""
     pinned_module: str = ""
+    provider: str = ""
+    provider_options: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Facts:
         delegated: The share of the ops that the adapter took, if the runtime gives it directly.
         log: The lines that the runtime printed as it loaded the model.
         read_back: The kernels of TensorFlow.js that read their operands back from the GPU.
+        placed: If an execution provider was chosen, the provider, kind and name of each node.
+        arena_bytes: The least working memory in which LiteRT for Microcontrollers loads the model.
     """
 
     adapter: str = ""
@@ -55,6 +61,8 @@ class Facts:
     log: Sequence[str] = ()
     read_back: Sequence[str] | None = None
     emulated: bool = False
+    placed: Sequence[tuple[str, str, str]] = ()
+    arena_bytes: int | None = None
 
 
 class Session(abc.ABC):

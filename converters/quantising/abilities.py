@@ -29,6 +29,7 @@ class Abilities:
         moves_conversions: Whether the runtime moves and fuses conversions from levels as it loads.
         fewest_int4_outputs: The fewest outputs for which a dense layer has a 4-bit kernel.
         signed_scales: Whether a block's scale may be negative.
+        unpacks: Whether a float op can read weights that are stored in fewer bits.
     """
 
     levels: Any = None
@@ -44,6 +45,7 @@ class Abilities:
     moves_conversions: bool = False
     fewest_int4_outputs: int = 1
     signed_scales: bool = False
+    unpacks: bool = True
 
     @property
     def lowest(self) -> int:

@@ -36,6 +36,7 @@ _FEWEST_FOR_STATIC = 512
 # By default, compensation covers convolutions with at most `_NARROW` weights per output, and only
 # if those have at most `_QUICK` weights in all.
 _NARROW, _QUICK = 1600, 2**24
+_NOT_UNPACKED = Choice(LayerPrecision.FLOAT32, "the runtime has no kernel that reads it narrower")
 _SMOOTHED = (LayerPrecision.DYNAMIC, LayerPrecision.INT4)
 
 
@@ -121,8 +122,15 @@ class Quantiser:
             choice = choose(layer, wanted, self._abilities, self._statistics, forced)
             if asked.get(layer.name, self.precision) is not self.precision and not choice.reason:
                 choice = Choice(choice.precision, "the recipe says so")
-            choices[layer] = choice
+            choices[layer] = choice if self._can_store(layer, choice) else _NOT_UNPACKED
         return choices
+
+    def _can_store(self, layer: Layer, choice: Choice) -> bool:
+        """Whether the runtime can widen the layer's weights, if it would have to."""
+        is_widened = choice.precision is LayerPrecision.FP16 or (
+            choice.precision is LayerPrecision.WEIGHTS and layer.kind != "table"
+        )
+        return self._abilities.unpacks or not is_widened
 
     def quantise(self, recipe: Recipe) -> Quantised:
         """Quantises by a recipe. Raises `RecipeError` if the recipe is not for this model."""

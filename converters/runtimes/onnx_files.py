@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import ONNX
 from jaxcross.converters.loaders.layout import Layout
-from jaxcross.converters.loaders.onnxruntime import MODEL_FILE
+from jaxcross.converters.loaders.onnxruntime import CPU_PROVIDER, MODEL_FILE
 from jaxcross.converters.loaders.session import Facts
 from jaxcross.converters.placement import FileOp, RunLocation
 
@@ -18,14 +19,24 @@ Release = tuple[int, ...]
 # The first release that takes each operator set, and each version of the format.
 _OPSETS = {15: 9, 16: 11, 17: 12, 18: 14, 19: 16, 20: 17, 21: 18, 22: 21, 23: 23, 24: 24}
 _FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 _OPERATORS = {"MatMulNBits": 17}
 
 
 def where(folder: Path, facts: Facts) -> RunLocation:
-    """The release that the files need and, on a GPU, the nodes that were left to the CPU."""
+    """The release that the files need, and the nodes that a GPU or a provider left to the CPU."""
     models = graphs_in(folder)
-    share, on_cpu = left_to_cpu(models, facts.log) if facts.gpu else (None, [])
-    return RunLocation(facts.adapter, facts.gpu, share, on_cpu, oldest_runtime(models))
+    found = RunLocation(
+        facts.adapter, facts.gpu, oldest_runtime=oldest_runtime(models), emulated=facts.emulated
+    )
+    if facts.gpu:
+        share, on_cpu = left_to_cpu(models, facts.log)
+        return replace(found, delegated=share, on_cpu=on_cpu)
+    if not facts.placed:
+        return found
+    left = [(kind, name) for provider, kind, name in facts.placed if provider == CPU_PROVIDER]
+    share, on_cpu = _fallbacks(models, len(facts.placed) - len(left), left)
+    return replace(found, delegated=share, on_cpu=on_cpu, accelerator="provider")
 
 
 def script_entries(folder: Path) -> dict[str, Any]:
@@ -65,15 +76,27 @@ def oldest_runtime(models: Iterable[Any]) -> str:
 
 
 def left_to_cpu(models: Sequence[Any], log: Iterable[str]) -> tuple[float | None, list[FileOp]]:
-    """The share of nodes that a verbose log puts on the GPU, and the other nodes.
+    """The share of nodes that a verbose log puts on the GPU, and the other nodes."""
+    named = [(x.op_type, x.name) for model in models for x in nodes_of(model.graph) if x.name]
+    return _fallbacks(models, *_read_placements(log, named))
 
-    Nodes that only compute sizes are on the CPU by design, and do not count.
+
+def _fallbacks(
+    models: Sequence[Any], taken: int | None, left: Iterable[tuple[str, str]]
+) -> tuple[float | None, list[FileOp]]:
+    """The adapter's share, from its count of nodes and the kinds and names of those that it left.
+
+    Nodes that only compute sizes, or that convert levels for the CPU or the caller, are on the CPU
+    by design, and do not count.
     """
     nodes = {node.name: node for model in models for node in nodes_of(model.graph) if node.name}
     of_sizes = {name for model in models for name in _of_sizes(model.graph)}
-    on_gpu, listed = _read_placements(log, [(node.op_type, name) for name, node in nodes.items()])
-    on_cpu = [_op(kind, nodes.get(name)) for kind, name in listed if name not in of_sizes]
-    return (None if on_gpu is None else on_gpu / max(1, on_gpu + len(on_cpu))), on_cpu
+    on_cpu = [
+        _op(kind, nodes.get(name))
+        for kind, name in left
+        if name not in of_sizes and kind not in _CONVERSIONS
+    ]
+    return (None if taken is None else taken / max(1, taken + len(on_cpu))), on_cpu
 
 
 def _read_placements(

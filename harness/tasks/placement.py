@@ -72,15 +72,18 @@ def _record(where: RunLocation) -> Placement:
         fallbacks,
         where.oldest_runtime,
         where.backend,
+        where.accelerator,
+        where.arena_bytes,
+        where.flash_bytes,
     )
 
 
 def _caveat(placement: Placement) -> Caveat:
     named = [f"{op.op} at {op.source}".removesuffix(" at ") for op in placement.fallbacks]
-    share = placement.delegated
-    opening = (
-        "The CPU ran some ops" if share is None else f"The GPU ran {int(100 * share)}% of the ops"
-    )
+    share, device = placement.delegated, placement.accelerator or "GPU"
+    opening = "The CPU ran some ops"
+    if share is not None:
+        opening = f"The {device} ran {int(100 * share)}% of the ops"
     which = f" It left these to the CPU: {words.some(named, 6)}." if named else ""
     remedy = "Each move between the two costs time. Write those lines another way, or move them out"
     return Caveat(CaveatKind.FALLBACK, f"{opening}.{which} {remedy} of the model.")

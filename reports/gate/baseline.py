@@ -45,6 +45,8 @@ class BudgetEntry(CellEntry):
     max_jax_ratio: float | None = None
     max_metric_drop: float | None = None
     max_fallbacks: int | None = None
+    max_arena_bytes: int | None = None
+    max_flash_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

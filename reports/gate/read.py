@@ -224,6 +224,8 @@ _LIMITS: dict[str, _Reader] = {
     "max_jax_ratio": _positive,
     "max_metric_drop": _number,
     "max_fallbacks": _count,
+    "max_arena_bytes": _bytes,
+    "max_flash_bytes": _bytes,
 }
 _KEYS: dict[str, dict[str, _Reader]] = {
     "expect": _SHARED | {"status": _statuses, "caveats": _caveats},

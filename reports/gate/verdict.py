@@ -16,6 +16,7 @@ from jaxcross.reports.results import (
     ChangeKind,
     Gate,
     KnownFailure,
+    Placement,
     Results,
     Status,
 )
@@ -177,7 +178,7 @@ def _budgets(results: Results, baseline: Baseline, matcher: CellMatcher) -> Iter
 
 
 def _fallbacks(cell: CellResult) -> int | None:
-    if not (cell.placement and cell.placement.gpu):
+    if not (cell.placement and cell.placement.is_accelerated):
         return None
     return max(sum(op.count for op in cell.placement.fallbacks), int(cell.placement.falls_back))
 
@@ -186,12 +187,15 @@ def _over_budget(cell: CellResult, budget: BudgetEntry) -> Iterator[_Found]:
     snr = cell.accuracy.snr_db if cell.accuracy else None
     ratio = cell.timing.jax_ratio if cell.timing else None
     drop = round(cell.metric.drop, 12) if cell.metric else None
+    placement = cell.placement or Placement()
     for key, value, limit, unmeasured in (
         ("max_artifact_bytes", cell.artifact_bytes, budget.max_artifact_bytes, "has no artifact"),
         ("min_snr_db", snr, budget.min_snr_db, "has no float output that was compared"),
         ("max_jax_ratio", ratio, budget.max_jax_ratio, "was not timed: use --benchmark"),
         ("max_metric_drop", drop, budget.max_metric_drop, "was not judged by a metric"),
-        ("max_fallbacks", _fallbacks(cell), budget.max_fallbacks, "did not run on a GPU"),
+        ("max_fallbacks", _fallbacks(cell), budget.max_fallbacks, "ran on no GPU or NPU"),
+        ("max_arena_bytes", placement.arena_bytes, budget.max_arena_bytes, "is not of @micro"),
+        ("max_flash_bytes", placement.flash_bytes, budget.max_flash_bytes, "is not of @micro"),
     ):
         if limit is None:
             continue

@@ -105,6 +105,8 @@ def _placement(cell: CellResult) -> Iterator[tuple[str, str]]:
         yield "Adapter", words.adapter(placement)
         yield "Its share of the ops", words.share(placement.delegated)
         yield "Oldest runtime", placement.oldest_runtime
+        yield "Arena", words.size(placement.arena_bytes)
+        yield "Flash", words.size(placement.flash_bytes)
 
 
 def _measurements(cell: CellResult) -> Iterator[tuple[str, str]]:

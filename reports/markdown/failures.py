@@ -64,7 +64,9 @@ class CauseSection:
             cell = case.cell
             found = [_at_fault(finding, root) for finding in cell.findings]
             found += (
-                [placements.fallbacks(cell)] if cause.is_caveat and placements.on_gpu(cell) else []
+                [placements.fallbacks(cell)]
+                if cause.is_caveat and placements.is_accelerated(cell)
+                else []
             )
             rows.append(
                 [

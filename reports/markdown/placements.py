@@ -19,17 +19,19 @@ def table(results: Results) -> str:
             words.share(placement.delegated),
             fallbacks(cell),
             escape.text(placement.oldest_runtime),
+            words.size(placement.arena_bytes),
+            words.size(placement.flash_bytes),
         ]
         for cell in matrix.by_place(results).values()
         if (placement := cell.placement) and placement != Placement(backend=placement.backend)
     ]
     heads = ["Example", "Converter", "Adapter", "Its share of the ops", "Fell back"]
-    return tables.without_empty_columns([*heads, "Oldest runtime"], rows)
+    return tables.without_empty_columns([*heads, "Oldest runtime", "Arena", "Flash"], rows)
 
 
-def on_gpu(cell: CellResult) -> bool:
-    """Whether the cell is a GPU's, where a fallback is a caveat."""
-    return cell.placement is not None and cell.placement.gpu
+def is_accelerated(cell: CellResult) -> bool:
+    """Whether the cell is an accelerator's, where a fallback is a caveat."""
+    return cell.placement is not None and cell.placement.is_accelerated
 
 
 def fallbacks(cell: CellResult) -> str:

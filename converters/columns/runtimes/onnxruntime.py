@@ -4,16 +4,34 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxcross.converters.backends import ONNX_RUNTIME, NoSuchReleaseError
+from jaxcross.converters.backends import ONNX_RUNTIME, NoSuchReleaseError, UnavailableError
 from jaxcross.converters.columns.runtime import Restrictions, Runtime
 from jaxcross.converters.exporters.onnx.format import FORMAT, OPSET
 from jaxcross.converters.loaders import onnxruntime as loader
-from jaxcross.converters.options import OptionValues
+from jaxcross.converters.loaders.session import Settings
+from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.runtimes import onnx_files
 from jaxcross.converters.runtimes.causes import onnxruntime_cause
 from jaxcross.converters.runtimes.hosts.browser import InBrowser
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment, onnxruntime_release
 from jaxcross.converters.runtimes.hosts.worker import InWorker
+
+PROVIDER = ColumnOption(
+    "",
+    "An installed execution provider, such as CUDA, TensorRT or CoreML. Empty for the CPU's.",
+    name="provider",
+)
+
+
+class _WithProvider(InWorker):
+    """Makes the column unavailable if its execution provider is not installed."""
+
+    def start(self, settings: Settings) -> str:
+        try:
+            loader.find_provider(settings.provider)
+        except ValueError as error:
+            raise UnavailableError(str(error)) from None
+        return ""
 
 
 def _on_the_cpu(values: OptionValues) -> Restrictions:
@@ -51,10 +69,12 @@ CPU = Runtime(
     name="",
     format=FORMAT,
     title="ONNX Runtime",
-    description="in ONNX Runtime on the CPU",
-    host=lambda values: InWorker(loader),
+    description="in ONNX Runtime, on the CPU unless `provider` is set",
+    host=lambda values: _WithProvider(loader),
+    settings=lambda values: Settings(provider=values[PROVIDER]),
     requires=(ONNX_RUNTIME,),
     restrictions=_on_the_cpu,
+    options=(PROVIDER,),
     where=onnx_files.where,
     cause=onnxruntime_cause,
     shares_file=True,
@@ -67,6 +87,7 @@ WASM = replace(
     description="by ONNX Runtime in Chromium, as WebAssembly",
     host=lambda values: InBrowser("onnx", "wasm"),
     requires=(),
+    options=(),
 )
 WEBGPU = replace(
     WASM,

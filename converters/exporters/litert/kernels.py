@@ -22,7 +22,7 @@ _SAME = {
     **{
         name: name.upper()
         for name in """
-            abs atan2 bitcast ceil cos exp floor floor_div floor_mod imag log logistic neg pow real
+            abs atan2 bitcast ceil cos exp floor floor_mod imag log logistic neg pow real
             relu relu6 rsqrt sin sqrt square tanh
         """.split()  # noqa: SIM905 (a list would take a line for each name)
     },
@@ -79,7 +79,8 @@ def _reshape(g: Subgraph, node: Node, x: int) -> int:
 def _repeated(g: Subgraph, node: Node, x: int) -> int | None:
     """Broadcasts a large array by GATHER, which copies whole rows where BROADCAST_TO does not."""
     shape, dtype, given = node.op.shape, node.op.dtype, list(node.args[0].shape)
-    if not given or not is_static(shape) or math.prod(shape) < _MANY_ELEMENTS:
+    is_large = is_static(shape) and math.prod(shape) >= _MANY_ELEMENTS
+    if not (given and is_large and node.op.params.get("gathers", True)):
         return None
     axes = [axis for axis, dim in enumerate(shape) if dim != given[axis]]
     if not axes or any(shape[axis] > _MOST_COPIES for axis in axes):
@@ -147,6 +148,13 @@ def _complex(g: Subgraph, node: Node, *parts: int) -> int:
     return g.add("BITCAST", g.add("PACK", *parts, out=pairs, options=options))
 
 
+def _floor_div(g: Subgraph, node: Node, *xs: int) -> int:
+    """With `by_div`, rounds towards zero, and leaves the rest to the ops that follow."""
+    if node.op.params.get("by_div"):
+        return g.add("DIV", *xs, options=schema.DivOptionsT())
+    return g.add("FLOOR_DIV", *xs)
+
+
 def _leaky_relu(g: Subgraph, node: Node, x: int) -> int:
     """Scales the negative elements. That also gives an ELU its factor, which ELU does not take."""
     alpha = node.op["alpha"]
@@ -160,6 +168,7 @@ KERNELS: dict[str, Kernel] = {
     "mul": _plain("MUL", lambda node: schema.MulOptionsT()),
     "small_mul": _plain("MUL", lambda node: schema.MulOptionsT()),
     "div": _plain("DIV", lambda node: schema.DivOptionsT()),
+    "floor_div": _floor_div,
     "gelu": _plain("GELU", lambda node: schema.GeluOptionsT(node.op["approximate"])),
     "leaky_relu": _leaky_relu,
     "elu": lambda g, node, x: _leaky_relu(g, node, g.add("ELU", x)),

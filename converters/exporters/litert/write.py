@@ -24,14 +24,26 @@ _SCHEMA_VERSION = 3
 
 def write(model: LoweredModel, path: Path, for_gpu: bool = False) -> None:
     """Writes the model, with one signature."""
-    metadata = model.dtypes.to_json() if model.dtypes.differ else ""
-    write_signatures({SIGNATURE: model}, path, metadata, for_gpu)
+    write_signatures({SIGNATURE: model}, path, metadata_of(model), for_gpu)
+
+
+def metadata_of(model: LoweredModel) -> str:
+    """The text that tells a reader of a plain model's file how its tensors differ from JAX's."""
+    return model.dtypes.to_json() if model.dtypes.differ else ""
 
 
 def write_signatures(
     models: Mapping[str, LoweredModel], path: Path, metadata: str, for_gpu: bool
 ) -> None:
     """Writes one file with a signature for each model, all sharing their weights."""
+    table, buffers = built(models, metadata, for_gpu)
+    outputs.secure(table, for_gpu)
+    overwrites.prevent(table, for_gpu)
+    file.save(table, buffers, path)
+
+
+def built(models: Mapping[str, LoweredModel], metadata: str, for_gpu: bool) -> tuple[Any, Any]:
+    """Builds a file's table, and the list of the arrays that are its buffers."""
     parts = ModelTables(smallest_sizes([]))
     signatures = [_signature(parts, name, model, for_gpu) for name, model in models.items()]
     table = schema.ModelT(_SCHEMA_VERSION, parts.operator_codes(), parts.subgraphs, "jaxcross")
@@ -39,9 +51,7 @@ def write_signatures(
     if metadata:
         text = np.frombuffer(metadata.encode(), np.uint8)
         table.metadata = [schema.MetadataT("jaxcross", parts.buffer("metadata", text))]
-    outputs.secure(table, for_gpu)
-    overwrites.prevent(table, for_gpu)
-    file.save(table, parts.buffers, path)
+    return table, parts.buffers
 
 
 def _signature(parts: ModelTables, key: str, model: LoweredModel, for_gpu: bool) -> Any:

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,16 @@ class PinnedRelease:
     Attributes:
         module: What the loader imports.
         old_numpy: Whether the release was built against NumPy 1, and does not say so.
+        also: Further requirements, such as the runtime that a plugin is for.
+        terms: What a user must be told before it is downloaded.
     """
 
     distribution: str
     version: str
     module: str
-    old_numpy: bool
+    old_numpy: bool = False
+    also: tuple[str, ...] = ()
+    terms: str = ""
 
     @property
     def title(self) -> str:
@@ -44,7 +49,8 @@ class PinnedRelease:
     @property
     def requirements(self) -> list[str]:
         """What the environment holds."""
-        return [f"{self.distribution}=={self.version}", "numpy<2" if self.old_numpy else "numpy"]
+        numpy = "numpy<2" if self.old_numpy else "numpy"
+        return [f"{self.distribution}=={self.version}", *self.also, numpy]
 
     @property
     def folder(self) -> Path:
@@ -63,9 +69,9 @@ class PinnedRelease:
     def _install(self, folder: Path) -> None:
         tried = {}
         for version, python in _pythons().items():
-            _uv("venv", "--clear", "--relocatable", "--python", python, folder)
+            run_uv("venv", "--clear", "--relocatable", "--python", python, folder)
             wanted = ("--only-binary", ":all:", "--compile-bytecode", *self.requirements)
-            done = _uv("pip", "install", "--python", folder / "bin/python", *wanted)
+            done = run_uv("pip", "install", "--python", folder / "bin/python", *wanted)
             if not done.returncode:
                 return
             said = tried[version] = " ".join(done.stderr.split())
@@ -126,7 +132,8 @@ class InEnvironment(RemoteHost):
     def announcement(self) -> str | None:
         if self.release.folder.is_dir():
             return None
-        return f"Installing {self.release.title} with uv into {self.release.folder} (once)."
+        doing = f"Installing {self.release.title} with uv into {self.release.folder} (once)."
+        return f"{doing} {self.release.terms}".rstrip()
 
     def _pinned(self, settings: Settings) -> Settings:
         return replace(settings, pinned_module=self.release.module)
@@ -143,11 +150,19 @@ def _numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
 
 
-def _uv(*words: str | Path) -> subprocess.CompletedProcess[str]:
+def run_uv(
+    *words: str | Path, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs uv, with these further environment variables."""
     command = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads", *words]
     # Away from the user's project, whose settings are for other packages.
     return subprocess.run(
-        command, capture_output=True, text=True, stdin=subprocess.DEVNULL, cwd=default_cache_dir()
+        command,
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        env={**os.environ, **(env or {})},
+        cwd=default_cache_dir(),
     )
 
 
@@ -155,7 +170,7 @@ def _pythons() -> dict[str, str]:
     """A Python for each minor version, from the running one, uv and pyenv."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     listed = json.loads(
-        _uv("python", "list", "--only-installed", "--output-format=json").stdout or "[]"
+        run_uv("python", "list", "--only-installed", "--output-format=json").stdout or "[]"
     )
     found = [("{}.{}".format(*sys.version_info), sys.executable)]
     found += [(x["version"], x["path"]) for x in listed if x["implementation"] == "cpython"]

@@ -63,6 +63,8 @@ class RemoteSession(FileSession):
             delegated=told("delegated"),
             log=self._load_log,
             read_back=told("read_back"),
+            placed=told("placed", ()),
+            arena_bytes=told("arena_bytes"),
         )
 
     def close(self) -> None:
