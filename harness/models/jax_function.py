@@ -12,6 +12,7 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.jax_compat.plain_values import low_level, without_references
 from jaxcross.harness.models.flatten import FlatModel
+from jaxcross.harness.models.jaxprs.compiling import jit_for
 from jaxcross.harness.models.jaxprs.uses import Use, uses_of
 from jaxcross.harness.models.jaxprs.watched import Location, Sighting, Watcher
 from jaxcross.harness.tracebacks import describe
@@ -28,18 +29,23 @@ class JaxFunction:
 
     def __init__(self, model: FlatModel) -> None:
         self.model = model
-        self._call = jax.jit(lambda weights, *inputs: model.apply(weights, *inputs))
+        self._apply = lambda weights, *inputs: model.apply(weights, *inputs)
+        self._tracer = jax.jit(self._apply)
+        self._calls: dict[object, Any] = {}
         self._watchers: dict[object, Watcher | Exception] = {}
 
     def run(self, inputs: Sequence[Any], weights: Sequence[Any] | None = None) -> Arrays:
         """The outputs, with the model's own weights or with others."""
-        return [np.asarray(y) for y in self._call(list(weights or self.model.weights), *inputs)]
+        arguments = list(weights or self.model.weights), *inputs
+        if (shapes := tuple(map(np.shape, inputs))) not in self._calls:
+            self._calls[shapes] = jit_for(self._tracer.trace(*arguments).jaxpr, self._apply)
+        return [np.asarray(y) for y in self._calls[shapes](*arguments)]
 
     def traced(self, shapes: Sequence[tuple[int, ...]]) -> Any:
         """The jaxpr at these shapes. It takes the weights, and then the inputs."""
         pairs = zip(shapes, self.model.inputs, strict=True)
         specs = [spec(shape, x.dtype) for shape, x in pairs]
-        return self._call.trace(list(self.model.weights), *specs).jaxpr
+        return self._tracer.trace(list(self.model.weights), *specs).jaxpr
 
     def uses(self, shapes: Sequence[tuple[int, ...]], like: Arrays) -> list[Use]:
         """What the program does with each input at these shapes. May raise `AnalysisError`."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxcross.harness.verdicts.pairs import Pair, rms
-from jaxcross.harness.verdicts.tolerance import masked, scale_of
+from jaxcross.harness.verdicts.tolerance import masked, scale_of, widen
 
 # Stands for "equal", and its negative for "no signal": JSON has no infinity.
 MAX_SNR_DB = 300.0
@@ -20,19 +22,25 @@ def signal_to_noise(pairs: Sequence[Pair]) -> list[float]:
     The signal is the output's over all trials, since one small output can be near zero by
     chance. Masks are measured apart, or they would drown any noise in the other values.
     """
-    signals = {}
-    for output in {pair.output for pair in pairs}:
-        values = np.concatenate(
-            [pair.values(pair.expected)[pair.finite] for pair in pairs if pair.output == output]
-        )
-        signals[output] = rms(values[~masked(values)]) or scale_of(values)
-    ratios = []
+    by_output = defaultdict[int, list[Pair]](list)
     for pair in pairs:
-        values, error = pair.values(pair.expected)[pair.finite], pair.error[pair.finite]
-        mask = masked(values)
-        ordinary = decibels(signals[pair.output], rms(error[~mask]))
-        ratios.append(min(ordinary, decibels(rms(values[mask]), rms(error[mask]))))
-    return ratios
+        by_output[pair.output].append(pair)
+
+    @functools.cache
+    def signal(output: int) -> float:
+        values = np.concatenate([widen(p.expected)[p.finite] for p in by_output[output]])
+        return rms(values[~masked(values)]) or scale_of(values)
+
+    def ratio(pair: Pair) -> float:
+        if not pair.error.any():
+            return MAX_SNR_DB
+        values, error = widen(pair.expected)[pair.finite], pair.error[pair.finite]
+        if not (mask := masked(values)).any():
+            return decibels(signal(pair.output), rms(error))
+        ordinary = decibels(signal(pair.output), rms(error[~mask]))
+        return min(ordinary, decibels(rms(values[mask]), rms(error[mask])))
+
+    return list(map(ratio, pairs))
 
 
 def pooled(pairs: Sequence[Pair], ratios: Sequence[float], first: int) -> list[float]:

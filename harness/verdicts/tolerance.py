@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -32,6 +33,7 @@ class Tolerance:
         return allowed
 
 
+@functools.cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether a dtype is a real or complex floating type, bfloat16 and its kin included."""
     try:
@@ -81,7 +83,8 @@ def scale_of(output: Array) -> float:
     sizes = np.abs(values[~mask & (values != 0)])
     if not sizes.size:
         return float(mask.any())  # Zeros beside a mask are there to be added to ordinary numbers.
-    tenth, median = np.quantile(sizes, [0.1, 0.5], method="lower")
+    places = [(sizes.size - 1) // 10, (sizes.size - 1) // 2]
+    tenth, median = np.partition(sizes, places)[places]
     return float(min(median, _SPREAD * tenth))
 
 

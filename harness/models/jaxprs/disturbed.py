@@ -20,6 +20,7 @@ from jax import lax
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.jax_compat import is_literal
+from jaxcross.harness.models.jaxprs.compiling import jit_for
 from jaxcross.harness.models.jaxprs.interpreter import Interpreter, bind
 from jaxcross.harness.models.jaxprs.structure import Site, bodies
 from jaxcross.harness.verdicts.rounding import (
@@ -78,11 +79,15 @@ def disturbed_runs(
     The wrapper also takes `tails`: for each run in turn, further arrays of its own.
     """
 
-    @jax.jit
-    def run(arrays: Any, *settings: jax.Array) -> tuple[list[Any], jax.Array]:
-        traced = jax.make_jaxpr(lambda *flat: function(*flat))(*arrays)
-        disturber = _Disturber(*settings)
-        return disturber.run(traced, arrays), disturber.state[1]
+    @functools.cache
+    def compiled(*types: Any) -> Any:
+        traced = jax.make_jaxpr(lambda *flat: function(*flat))(*types)
+
+        def disturbed(arrays: Any, *settings: jax.Array) -> tuple[list[Any], jax.Array]:
+            disturber = _Disturber(*settings)
+            return disturber.run(traced, arrays), disturber.state[1]
+
+        return jit_for(traced, disturbed)
 
     def runs(arrays: Sequence[Any], tails: Sequence[Sequence[Any]] = ((),)) -> DisturbedRuns:
         own, most_steps = itertools.cycle(tails), _MOST_STEPS
@@ -93,6 +98,7 @@ def disturbed_runs(
             return list(map(np.asarray, outputs))
 
         try:
+            run = compiled(*map(jax.typeof, (*arrays, *tails[0])))
             plain = np.uint32(0), np.float32(0), np.float32(0), np.int32(most_steps)
             outputs, longest = run([*arrays, *tails[0]], *plain)
             most_steps = _STEPS_FACTOR * int(longest) + _SPARE_STEPS
