@@ -1,0 +1,152 @@
+"""Computes what does not depend on the tokens, such as angles and masks, at given positions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcross.harness.models.decoder.graph import Node
+from jaxcross.harness.models.decoder.layouts import (
+    Axis,
+    Role,
+    Sizes,
+    factors_of,
+    roles_of,
+    shape_of,
+    size_of,
+)
+from jaxcross.harness.models.decoder.planning import Value
+from jaxcross.harness.models.decoder.subscripts import resized, subscripts_of
+
+
+class Tables:
+    """Computes parts of nodes. No more of a node is computed than the part that is asked for.
+
+    Attributes:
+        traced: The size of each role in the trace.
+    """
+
+    def __init__(self, weights: Mapping[Node, Any], traced: Sizes) -> None:
+        self.traced, self._whole = traced, dict(weights)
+
+    def whole(self, node: Node) -> Any:
+        """All of a node."""
+        if node not in self._whole:
+            operands = list(map(self.whole, node.operands))
+            self._whole[node] = node.compute(operands) if node.chain else node.constant
+        return self._whole[node]
+
+    def part(self, node: Node, indices: Mapping[int, Any]) -> Any:
+        """A node at a vector of indices for each of some axes."""
+
+        @functools.cache
+        def part(node: Node, axes: tuple[int | None, ...]) -> Any:
+            """`axes` names for each axis of the node the vector that indexes it, if one does."""
+            own = {axis: indices[n] for axis, n in enumerate(axes) if n is not None}
+            if not own:
+                return self.whole(node)
+            shape = [own[a].shape[0] if a in own else size for a, size in enumerate(node.shape)]
+            if node.name == "iota" and (axis := node.params["dimension"]) in own:
+                return lax.broadcast_in_dim(own[axis].astype(node.aval.dtype), shape, [axis])
+            subscripts = subscripts_of(node)
+            if node.name not in ("broadcast_in_dim", "iota") and set(own).difference(*subscripts):
+                return functools.reduce(_taken, own.items(), self.whole(node))
+            operands = [
+                part(x, tuple(None if n is None or n < 0 else axes[n] for n in each))
+                for x, each in zip(node.operands, subscripts, strict=True)
+            ]
+            return resized(node, operands, shape)
+
+        return part(node, tuple(a if a in indices else None for a in range(len(node.shape))))
+
+    def of_text(self, value: Value, times: Any, keys: Any) -> Any:
+        """A value for one text, at the positions of queries and keys, with an axis a factor."""
+        places = {Role.BATCH: jnp.zeros(1, jnp.int32), Role.TIME: times, Role.KEYS: keys}
+        indices = {
+            n: self._indices(axis, places) * (value.node.shape[n] > 1)
+            for n, axis in enumerate(value.layout)
+            if roles_of(axis)
+        }
+        sizes = {role: each.shape[0] for role, each in places.items()}
+        shape = [size_of(factor, sizes) for factor in factors_of(value.layout)]
+        return self.part(value.node, indices).reshape(shape)
+
+    def _indices(self, axis: Axis, places: Mapping[Role, Any]) -> Any:
+        first, *rest = (places[f] if isinstance(f, Role) else jnp.arange(f) for f in axis)
+        for factor, own in zip(axis[1:], rest, strict=True):
+            first = (first[:, None] * size_of(factor, self.traced) + own).ravel()
+        return first
+
+
+def _taken(x: Any, along: tuple[int, Any]) -> Any:
+    return jnp.take(x, along[1], along[0], mode="clip")
+
+
+def causal_mask_values(value: Value, traced: Sizes) -> tuple[Any, Any] | None:
+    """What a table has for keys up to the query and for later keys, if each is one number."""
+    if value.node.from_weights or not {Role.TIME, Role.KEYS} <= set(roles_of(*value.layout)):
+        return None
+    factors = factors_of(value.layout)
+
+    def compare() -> tuple[Any, Any, Any]:
+        every = jnp.arange(traced[Role.TIME])
+        x = Tables({}, traced).of_text(value, every, every)
+        x = jnp.moveaxis(x, (factors.index(Role.TIME), factors.index(Role.KEYS)), (-2, -1))
+        shown, hidden = (x[(0,) * (x.ndim - 1) + (key,)] for key in (0, 1))
+        return shown, hidden, jnp.all(x == jnp.where(every <= every[:, None], shown, hidden))
+
+    shown, hidden, is_causal = jax.device_get(jax.jit(compare).lower().compile()())
+    return (shown, hidden) if is_causal else None
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Where a decoding step stands. The arrays are as in `KeyValueCache`."""
+
+    times: Any
+    keys: Any
+    visible: Any
+
+    @property
+    def sizes(self) -> Sizes:
+        """The size of each role."""
+        b, t, n = self.visible.shape
+        return {Role.BATCH: b, Role.TIME: t, Role.ROWS: t, Role.KEYS: n}
+
+    def look_up(self, tables: Tables, value: Value, mask: tuple[Any, Any] | None) -> Any:
+        """A table at these positions. A key that is not visible gets what a later key would.
+
+        Args:
+            mask: The table's `causal_mask_values`.
+        """
+        roles, shape = roles_of(*value.layout), shape_of(value.layout, self.sizes)
+        if Role.ROWS in roles or not roles:
+            rows = {
+                n: jnp.arange(shape[n]) for n, axis in enumerate(value.layout) if roles_of(axis)
+            }
+            return tables.part(value.node, rows)
+        factors = factors_of(value.layout)
+        if mask:
+            x = self._visible(factors)
+            x = x if mask[0].dtype == bool and mask == (True, False) else jnp.where(x, *mask)
+            return jnp.broadcast_to(x, [size_of(f, self.sizes) for f in factors]).reshape(shape)
+        x = jax.vmap(functools.partial(tables.of_text, value))(self.times, self.keys)
+        x = jnp.swapaxes(x, 0, 1 + factors.index(Role.BATCH)) if Role.BATCH in roles else x
+        x = x.reshape(x.shape[1:])
+        if Role.TIME in roles and Role.KEYS in roles:
+            later = tables.of_text(value, jnp.zeros(1, jnp.int32), jnp.ones(1, jnp.int32))
+            x = jnp.where(self._visible(factors), x, later)
+        return x.reshape(shape)
+
+    def _visible(self, factors: list[Any]) -> Any:
+        """`visible`, with an axis for each factor."""
+        order = [Role.BATCH, Role.TIME, Role.KEYS]
+        places = [factors.index(role) if role in factors else -1 for role in order]
+        x = jnp.transpose(self.visible, sorted(range(3), key=places.__getitem__))
+        return x.reshape([self.sizes[f] if isinstance(f, Role) else 1 for f in factors])
