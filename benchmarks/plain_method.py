@@ -26,7 +26,7 @@ from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.models.runs.extra_checks import extra_checks
 from jaxcross.harness.models.runs.recording import Recorder
 from jaxcross.harness.models.runs.reference import RecordedTrials, row_reference
-from jaxcross.harness.models.runs.scripts import script_for
+from jaxcross.harness.models.runs.script_choice import script_for
 from jaxcross.harness.tasks.attempt import convert_and_load, run_suite
 from jaxcross.harness.tasks.conversion import Conversion
 from jaxcross.harness.tasks.outlining import outlines_of

@@ -14,6 +14,7 @@ from jaxcross.converters.program import Program
 from jaxcross.converters.registry import converter
 from jaxcross.harness.catalog.registry import example
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.harness import EntryPoint, StatefulHarness
@@ -67,6 +68,7 @@ __all__ = [
     "Converter",
     "EntryPoint",
     "ExportError",
+    "LanguageModel",
     "Metric",
     "ModelHarness",
     "NoRuntimeError",

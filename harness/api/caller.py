@@ -25,6 +25,7 @@ from jaxcross.harness.catalog.imports import users_modules
 from jaxcross.harness.models import behaviour, keras_calls, settings, store
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Example, Harness
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.model import ModelHarness
 
 _offered: dict[Path, Caller] = {}
@@ -104,6 +105,8 @@ class Caller:
         harness, types = self.harness, store.load(request)
         if isinstance(harness, ModelHarness):
             function, arguments = harness.apply, [harness.variables, *harness.inputs]
+        elif isinstance(harness, LanguageModel):
+            function, arguments = harness.apply, [harness.variables, "tokens"]
         else:
             point = harness.entries[str(entry)]
             assert callable(point.fn)

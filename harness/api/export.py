@@ -21,6 +21,7 @@ from jaxcross.harness.matrix.exporting import Export
 from jaxcross.harness.matrix.plan import option_value
 from jaxcross.harness.matrix.run import MatrixRun
 from jaxcross.harness.models.example import Example, Harness, Row
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.harness import StatefulHarness
@@ -190,7 +191,7 @@ def _harness(
 ) -> Harness:
     """The model as a harness, in which the `fields` that are not None replace its own."""
     given = {name: value for name, value in fields.items() if value is not None}
-    if isinstance(model, StatefulHarness):
+    if isinstance(model, StatefulHarness | LanguageModel):
         if inputs or shapes or given:
             raise UsageError(
                 "A stateful model takes its inputs, shapes and names from its entry points."

@@ -25,6 +25,7 @@ from jaxcross.harness.errors import UnusableModelError, UsageError
 from jaxcross.harness.models import behaviour, settings, store
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Example, Harness
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.libraries import PARAMETERS, entry_parameters, input_parameters
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.structure import digest_arrays
@@ -118,7 +119,7 @@ def _with_traced_functions(caller: Caller, by_value: bool) -> Path:
         setattr(function, PARAMETERS, parameters)
         return function
 
-    if isinstance(harness, ModelHarness):
+    if isinstance(harness, ModelHarness | LanguageModel):
         harness = replace(harness, apply=traced(None, input_parameters(harness.apply)))
     else:
         entries = {

@@ -12,6 +12,7 @@ import jax
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.signature import Names, argument_names, result_names
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
+from jaxcross.harness.models.decoder.language import Language
 from jaxcross.harness.models.example import Harness, Row
 from jaxcross.harness.models.flatten import (
     FlatModel,
@@ -21,6 +22,7 @@ from jaxcross.harness.models.flatten import (
     leaf_paths,
 )
 from jaxcross.harness.models.jax_function import JaxFunction
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.libraries import entry_parameters
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.harness import EntryPoint, Scenario, StatefulHarness
@@ -35,17 +37,22 @@ class Model:
             the state.
         state: The initial arrays.
         state_paths: Where each array stands in the state.
+        language: For a `LanguageModel`, its decoder. `harness` then has the derived entry points.
     """
 
-    harness: Harness
+    harness: ModelHarness | StatefulHarness
     entries: Mapping[str, FlatModel]
     weights: list[jax.Array]
     state: Arrays
     state_paths: list[str]
+    language: Language | None = None
 
     @classmethod
     def of(cls, harness: Harness) -> Model:
-        """Flattens a harness of either kind."""
+        """Flattens a harness of any kind."""
+        if isinstance(harness, LanguageModel):
+            language = Language.of(harness)
+            return replace(cls.of(language.stateful()), language=language)
         if isinstance(harness, ModelHarness):
             function = FlatModel.of(harness)
             return cls(harness, {PLAIN: function}, function.weights, [], [])
@@ -57,6 +64,11 @@ class Model:
             as_plain = _as_plain(harness, name)
             entries[name] = FlatModel(as_plain, weights, inputs, input_paths, len(state))
         return cls(harness, entries, weights, state, paths)
+
+    @property
+    def given(self) -> Harness:
+        """The harness as the user wrote it."""
+        return self.language.model if self.language else self.harness
 
     @property
     def is_plain(self) -> bool:
@@ -89,7 +101,8 @@ class Model:
     def with_weights(self, weights: list[jax.Array]) -> Model:
         """The same model with other weights."""
         entries = {name: replace(entry, weights=weights) for name, entry in self.entries.items()}
-        return replace(self, entries=entries, weights=weights)
+        language = self.language and self.language.with_weights(weights)
+        return replace(self, entries=entries, weights=weights, language=language)
 
     def arguments(self, entry: str) -> list[Any]:
         """An entry point's example arguments as pytrees, without the state."""
@@ -117,9 +130,10 @@ class Model:
         programs = {}
         for name, entry in self.entries.items():
             program = entry.program(self.entry_row(row, name))
-            names = program.names if self.is_plain else functools.partial(self._names, name)
-            programs[name] = replace(program, names=names)
-        return StatefulProgram(row.name, programs, self.state, self._state_names("state"))
+            own = program.names if self.is_plain else functools.partial(self._names, name)
+            programs[name] = replace(program, names=own)
+        names, language = self._state_names("state"), self.language and self.language.program()
+        return StatefulProgram(row.name, programs, self.state, names, language=language)
 
     def example_traces(self) -> list[Any]:
         """The jaxpr of each entry point, at the example's shapes."""

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.model import ModelHarness
 from jaxcross.harness.models.stateful.harness import StatefulHarness
 
-Harness = ModelHarness | StatefulHarness
+Harness = ModelHarness | StatefulHarness | LanguageModel
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Example:
         if not isinstance(model, Harness):
             raise TypeError(
                 f"The function of {self.name} returned {type(model).__name__}. "
-                "It must return a jaxcross.ModelHarness or StatefulHarness."
+                "It must return a jaxcross.ModelHarness, StatefulHarness or LanguageModel."
             )
         return model
 

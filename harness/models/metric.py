@@ -41,6 +41,7 @@ class Metric:
         per_run: Whether `fn` scores a whole run of a model with state, and not each call. It then
             gets what the scenario returns when the file answers its calls or, if that is None, the
             list of the calls' outputs.
+        also: A second metric that the file must keep to. The report has its value in a note.
     """
 
     fn: Callable[..., Any]
@@ -54,6 +55,7 @@ class Metric:
     distance: Callable[..., Any] | None = None
     fit: Callable[[Sequence[Any], Any], Callable[..., Any]] | None = None
     per_run: bool = False
+    also: Metric | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -63,6 +65,8 @@ class Metric:
             raise ValueError("A metric needs one finite number, as `max_drop` or as `limit`.")
         if self.per_run and (self.distance or self.fit):
             raise ValueError("A metric with `per_run` takes no `distance` and no `fit`.")
+        if self.also is not None and getattr(self.also, "per_run", None) != self.per_run:
+            raise ValueError("`also` must be a Metric, with the same `per_run`.")
         if (self.max_drop or 0) < 0:
             raise ValueError(f"`max_drop` must be 0 or more, not {self.max_drop!r}.")
         if not (isinstance(self.samples, numbers.Integral) and self.samples > 0):

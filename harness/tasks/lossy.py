@@ -10,9 +10,11 @@ from typing import Any
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
+from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.quantising.summary import Summary
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.decoder.limits import default_metric
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.metric import Metric
 from jaxcross.harness.models.runs.reference import RowReference
@@ -48,6 +50,9 @@ _GIVE_DATA = "Pass real batches with --inputs, or give the harness a `sample` or
 def metric_of(spec: CellSpec, model: Model) -> Metric | None:
     """The model's metric, with the limit that a search was given."""
     metric, search = model.harness.metric, spec.column.search
+    column = parse_column(spec.column.name)
+    if model.language and model.given.metric is None and column and column.precision:
+        metric = default_metric(column.precision.name)
     if metric and search and search.max_drop is not None:
         return replace(metric, max_drop=search.max_drop, limit=None)
     return metric
@@ -59,7 +64,7 @@ def refuse_constant_example(converter: Converter, model: Model, inputs: str | No
     Args:
         inputs: The location of `--inputs`, if it was given.
     """
-    if not is_coarse(converter) or inputs is not None or model.scenario:
+    if not is_coarse(converter) or inputs is not None or model.scenario or model.language:
         return
     entries = (entry for entry in model.entries.values() if entry.harness.sample is None)
     if _are_constant([x for entry in entries for x in entry.own_inputs]):

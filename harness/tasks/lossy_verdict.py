@@ -131,6 +131,10 @@ def _by_metric(result: CellResult, replayed: Replayed, scorer: Scorer) -> tuple[
         return replace(result, status=Status.MISMATCH, message=str(error)), scorer
     if metric.room < 0:
         result = replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
+    elif also := scorer.metric.also:
+        other, _ = _by_metric(result, replayed, Scorer(scorer.model, also))
+        lines = [words.metric_line(other.metric)] if other.metric else []
+        result = replace(other, notes=(*other.notes, *lines))
     return replace(result, metric=metric), scorer
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from jaxcross.harness.models.runs.extra_checks import extra_checks
 from jaxcross.harness.models.runs.held_out import with_held_out
 from jaxcross.harness.models.runs.recording import Recorder, digest_calls
 from jaxcross.harness.models.runs.reference import RecordedTrials, row_reference, trial_labels
-from jaxcross.harness.models.runs.scripts import Script, script_for
+from jaxcross.harness.models.runs.script_choice import script_for
+from jaxcross.harness.models.runs.scripts import Script
 from jaxcross.harness.models.trials import Outline
 from jaxcross.harness.tasks import executables, model_store, row_store
 from jaxcross.harness.tasks.identity import identify_model, identify_row, signature_of
@@ -159,4 +160,8 @@ def _digest(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPla
     ]
     calls = [digest_calls(run.steps) for run in plan.recorded.runs] if plan.recorded else None
     harness = model.harness
-    return digest_of(entries, calls, spec.trials, model.weight_paths, harness.rtol, harness.atol)
+    tokenizer = model.language.tokenizer if model.language else None
+    limits = harness.rtol, harness.atol
+    return digest_of(
+        entries, calls, spec.trials, model.weight_paths, *limits, tokenizer and astuple(tokenizer)
+    )

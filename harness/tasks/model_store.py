@@ -64,7 +64,7 @@ def save_model(model: Model, spec: ModelSpec, traces: list[Any] | None) -> None:
     """Keeps a model for every worker: whole if it can be pickled, and else its weights."""
     facts, is_whole = (settings.current(), _digest(traces)), True
     try:
-        store.save(model.harness, spec.folder / _MODEL_FILE)
+        store.save(model.given, spec.folder / _MODEL_FILE)
         store.load(spec.folder / _MODEL_FILE)
     except OSError:
         raise

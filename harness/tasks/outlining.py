@@ -14,8 +14,10 @@ from jaxcross.converters.base import Arrays
 from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.errors import UsageError
+from jaxcross.harness.models.decoder.language import PREFILL
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.runs.scenario import asks_for
+from jaxcross.harness.models.runs.texts import read_passages
 from jaxcross.harness.models.scoring import takes_labels
 from jaxcross.harness.models.sizes import memory_bound
 from jaxcross.harness.models.trials import Batch, Outline, outline_trials
@@ -53,6 +55,9 @@ def given_batches(
     """
     if location is None:
         return {}
+    if model.language:
+        passages = read_passages(model.language, location)
+        return {PREFILL: [Batch([text, *model.state]) for text in passages]}
     shuffles &= model.is_plain or asks_for(model, "inputs")  # Consecutive calls keep their order.
     found, errors = dict[str, list[Batch]](), dict[str, UsageError]()
     for name in [n for n, entry in model.entries.items() if entry.own_inputs] or model.entries:

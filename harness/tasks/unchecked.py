@@ -10,11 +10,12 @@ from typing import Any
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.stateful import StatefulProgram
+from jaxcross.harness.models.decoder.checking import Checker
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Harness, Row
 from jaxcross.harness.models.runs.recording import Recorder
 from jaxcross.harness.models.runs.reference import with_calibration
-from jaxcross.harness.models.runs.scripts import script_for
+from jaxcross.harness.models.runs.script_choice import script_for
 from jaxcross.harness.tasks.conversion import Conversion
 from jaxcross.harness.tasks.lossy import refuse_constant_example, with_summary
 from jaxcross.harness.tasks.outlining import given_batches, outlines_of
@@ -38,6 +39,8 @@ def convert_unchecked(
     started = time.perf_counter()
     converter, model = new_converter(column, options), Model.of(harness)
     refuse_constant_example(converter, model, inputs)
+    if model.language:
+        Checker(model.language).check()
     program = model.program(row)
     if converter.min_snr_db is not None:
         program = calibrated(model, program, inputs, folder.parent)

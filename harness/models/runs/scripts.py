@@ -108,13 +108,6 @@ class Script(abc.ABC):
                 yield run
 
 
-def script_for(recorder: Recorder, seed: int, count: int) -> Script:
-    """The script that suits a model's harness."""
-    if recorder.model.is_plain:
-        return SingleCalls(recorder, seed, count)
-    return (ScenarioRuns if recorder.model.scenario else Rounds)(recorder, seed, count)
-
-
 class SingleCalls(Script):
     """The script for a plain model: each set of inputs is a run of one call."""
 

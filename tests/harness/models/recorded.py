@@ -7,7 +7,7 @@ from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import leaf_paths
 from jaxcross.harness.models.runs.recording import Recorder
 from jaxcross.harness.models.runs.reference import RecordedTrials, row_reference
-from jaxcross.harness.models.runs.scripts import script_for
+from jaxcross.harness.models.runs.script_choice import script_for
 from jaxcross.harness.models.trials import Batch
 from jaxcross.harness.tasks.outlining import outlines_of
 

@@ -1,0 +1,153 @@
+"""Compares a derived decoder with the forward pass, and finds the cause if they differ."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcross.harness.models.decoder.graph import Graph, Node, NotDerivableError
+from jaxcross.harness.models.decoder.language import SHORT_PROMPT, Language, State
+from jaxcross.harness.models.decoder.layouts import Role, roles_of, tokens_first
+from jaxcross.harness.models.decoder.planning import Plan
+from jaxcross.harness.verdicts.tolerance import Array, default_rtol, is_float, masked
+
+_LONGEST_TURN = 600
+# Logits may differ by so many times the tolerance of one output, as a share of the largest.
+_ROUNDING = 3
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One call of a conversation.
+
+    Attributes:
+        logits: What the user's function gives for the last token, on the whole text.
+        state: The decoder's state after the call.
+    """
+
+    tokens: Array
+    logits: Array
+    state: State
+
+
+def conversations(max_length: int, count: int) -> list[list[int]]:
+    """The number of tokens in each call, for `count` short texts and one of `max_length`.
+
+    Each has a second turn. Few sizes are used, since JAX compiles the model for each.
+    """
+    turns = max(2, math.ceil(max_length / _LONGEST_TURN))
+    prompt = (max_length // turns - 3) | 1
+    long = [prompt, 1, 1] * turns if prompt > 0 else []
+    short = [[1, 1, 1, SHORT_PROMPT, 1, 1, 1], [SHORT_PROMPT, 1, 1, 1, 1, 1, 1]]
+    fitting = [
+        [size for n, size in enumerate(sizes, 1) if sum(sizes[:n]) <= max_length] or [1]
+        for sizes in (short[number % 2] for number in range(count))
+    ]
+    return [*fitting, long + [1] * (max_length - sum(long))]
+
+
+class Checker:
+    """Runs texts through a decoder, and raises `NotDerivableError` if its logits are wrong."""
+
+    def __init__(self, language: Language) -> None:
+        self._language, self._extend = language, jax.jit(language.extend)
+        nodes = language.decoder.plan.graph.nodes
+        dtypes = {node.aval.dtype for node in nodes if node.from_tokens and node.from_weights}
+        self._rtol = _ROUNDING * max(map(default_rtol, filter(is_float, dtypes)), default=1e-4)
+
+    def check(self) -> None:
+        """Compares every position of the usual conversations."""
+        rng, language = np.random.default_rng(0), self._language
+        for sizes in conversations(language.model.max_length, 2):
+            for _ in self.turns(language.drawn(rng, sum(sizes)), sizes):
+                pass
+        self.check_marks(rng)
+
+    def check_marks(self, rng: np.random.Generator) -> None:
+        """Compares texts that hold a token which the model singles out, such as padding."""
+        (sizes, _) = conversations(self._language.model.max_length, 1)
+        for mark in self._language.marks:
+            text = self._language.drawn(rng, sum(sizes))
+            text[1::4] = mark
+            for _ in self.turns(text, sizes):
+                pass
+
+    def turns(self, text: Array, sizes: Sequence[int]) -> Iterator[Turn]:
+        """Gives the decoder a text in calls of these sizes, and yields each once it is compared."""
+        language = self._language
+        expected, state = (
+            language.reference(text),
+            language.empty_state(1, language.model.max_length),
+        )
+        for size, end in zip(sizes, np.cumsum(sizes), strict=True):
+            tokens, own = text[end - size : end], expected[end - size : end]
+            state, logits = self._extend(language.forward.weights, state, tokens[None])
+            for n, found in enumerate(np.asarray(logits)[0]):
+                # At padding a mask may hide every key, and the logits then mean nothing.
+                if tokens[n] not in language.marks and not self._agree(own[n], found):
+                    raise _cause(language, text, end - size + n)
+            yield Turn(tokens, own[-1].copy(), state)
+
+    def _agree(self, own: Array, found: Array) -> bool:
+        is_finite = np.isfinite(own)
+        own, found = own[is_finite], found[is_finite]
+        largest = np.abs(own[~masked(own)]).max(initial=0)
+        return bool((np.abs(own - found) <= self._rtol * np.maximum(largest, np.abs(own))).all())
+
+
+def _cause(language: Language, text: Array, position: int) -> NotDerivableError:
+    """Explains why the logits at a position of a text are wrong."""
+    plan, weights = language.decoder.plan, language.forward.weights
+    rng, (batch, length) = np.random.default_rng(1), plan.graph.tokens.shape
+    texts = [np.r_[text[: position + 1], language.drawn(rng, length)][:length] for _ in range(2)]
+    pair = [np.broadcast_to(each, (batch, length)) for each in texts]
+    if node := _looking_ahead(plan, weights, pair, position):
+        return NotDerivableError.at(node, "looks ahead at later tokens, so the model is not causal")
+    if node := _following_length(language, len(text)):
+        return NotDerivableError.at(node, "depends on the length of the whole text")
+    if plan.row_ops:
+        return NotDerivableError.at(plan.row_ops[0], "mixes positions, and is not attention")
+    return NotDerivableError.because(
+        f"the logits at position {position} change with the length of the text or with its batch"
+    )
+
+
+def _looking_ahead(plan: Plan, weights: Any, pair: Sequence[Array], position: int) -> Node | None:
+    """The first node that differs, up to a position, between texts that differ only after it."""
+    graph, readers = plan.graph, {x: node for node in plan.graph.nodes for x in node.operands}
+    values = {node: [x, x] for node, x in zip(graph.weights, weights, strict=True)}
+    values[graph.tokens] = list(pair)
+    in_order = itertools.takewhile(lambda node: node not in plan.row_ops, graph.nodes)
+    for node in [node for node in in_order if node not in values]:
+        sides = ([values[x][side] for x in node.operands] for side in range(2))
+        values[node] = [node.compute(each) if node.chain else node.constant for each in sides]
+        for x in {x for x in node.operands if readers[x] is node}:
+            del values[x]
+        layout = plan.layouts.get(node, ())
+        if roles_of(*layout).count(Role.TIME) == 1:
+            a, b = (tokens_first(x, layout, plan.sizes)[:, : position + 1] for x in values[node])
+            if not jnp.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True):
+                return node
+    return None
+
+
+def _following_length(language: Language, length: int) -> Node | None:
+    """The first op that reads another number when the text is shorter."""
+    graph = language.decoder.plan.graph
+    if (traced := language.forward.trace_at((graph.tokens.shape[0], length))) is None:
+        return None
+
+    def numbers(graph: Graph) -> dict[Node, list[Any]]:
+        floats = (node for node in graph.nodes if jnp.issubdtype(node.aval.dtype, jnp.floating))
+        found = {n: [x.constant for x in n.operands if not (x.shape or x.chain)] for n in floats}
+        return {node: own for node, own in found.items() if own and node.name != "pad"}
+
+    pairs = zip(numbers(graph).items(), numbers(Graph.of(traced)).values(), strict=False)
+    return next((node for (node, own), other in pairs if own != other), None)
