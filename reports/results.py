@@ -218,6 +218,38 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class SlowCall:
+    """An entry point that is far slower than JAX's, or that copies the state.
+
+    Attributes:
+        entry: Empty for a plain model.
+        seconds: A call's time, and `jax_seconds` JAX's. None unless it is over five times that.
+        copied_bytes: The size of the leaves that each call copies whole and changes little of.
+    """
+
+    entry: str = ""
+    seconds: float | None = None
+    jax_seconds: float | None = None
+    copied_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class LineTime:
+    """A source line's share of a call's time, by the runtime's own profiler.
+
+    Attributes:
+        source: The user's `file.py:LINE`. Empty for the ops that come from no line.
+        ops: The kinds of op that take most of that share.
+        entry: Empty for a plain model.
+    """
+
+    source: str
+    share: float
+    ops: tuple[str, ...] = ()
+    entry: str = ""
+
+
+@dataclass(frozen=True)
 class Fallback:
     """Ops of one kind and one line that an accelerator left to the CPU.
 
@@ -412,6 +444,8 @@ class CellResult:
         worst_elements: Of a mismatch, in the trial and the output that its message names.
         fault: Where a failed cell went wrong, if it is known. The message holds its words.
         exit_code: How the worker of a `crash` ended, if it is known. It is negative for a signal.
+        slow: The entry points of a `pass` that are slow. The notes hold their words.
+        profile: The lines that take the most time, if the cell is slow or `--benchmark` timed it.
     """
 
     example: str
@@ -437,6 +471,8 @@ class CellResult:
     worst_elements: tuple[Element, ...] = ()
     fault: Fault | None = None
     exit_code: int | None = None
+    slow: tuple[SlowCall, ...] = ()
+    profile: tuple[LineTime, ...] = ()
 
     @property
     def cause(self) -> str:
