@@ -57,3 +57,8 @@ class LanguageProgram:
     max_length: int
     vocabulary: int
     tokenizer: Tokenizer | None
+
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """The ids that end a reply. Clients need one, so the last id stands in if none is known."""
+        return (self.tokenizer.stop_tokens if self.tokenizer else ()) or (self.vocabulary - 1,)

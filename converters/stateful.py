@@ -46,6 +46,10 @@ class StatefulProgram:
         """Whether the row is a plain model, with the one entry point `PLAIN`."""
         return PLAIN in self.entries
 
+    def calibration_texts(self) -> Iterable[NDArray[Any]]:
+        """Yields the tokens of each prompt that a language model is calibrated on."""
+        return (inputs[0] for entry, inputs in self.calibration() if entry == "prefill")
+
 
 class KnowsState(abc.ABC):
     """A converter that writes all entry points as one artifact."""

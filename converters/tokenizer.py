@@ -61,7 +61,7 @@ class Tokenizer:
             ) from error
         config, generation = _read_json(beside(CONFIG_FILE)), _read_json(beside(GENERATION_FILE))
         template = _chat_template(beside(_TEMPLATE_FILE), config)
-        return Tokenizer(definition, config, _stops(fields, config, generation), template)
+        return Tokenizer(definition, config, _stops(definition, config, generation), template)
 
     @functools.cached_property
     def size(self) -> int:
@@ -82,6 +82,12 @@ class Tokenizer:
         """Returns the text of these ids, with or without the special tokens."""
         decoder = _compiled(self.definition)
         return str(decoder.decode(list(map(int, ids)), skip_special_tokens=not special))
+
+    @property
+    def special_tokens(self) -> dict[int, str]:
+        """The text of each token that marks something, by id."""
+        added = json.loads(self.definition).get("added_tokens", ())
+        return {token["id"]: token["content"] for token in added if token["special"]}
 
     def token(self, number: int) -> str:
         """Returns a token's entry in the vocabulary."""
@@ -156,11 +162,11 @@ def token_named(config: Mapping[str, Any], role: str) -> str:
 
 
 def _stops(
-    fields: Mapping[str, Any], config: Mapping[str, Any], generation: Mapping[str, Any]
+    definition: str, config: Mapping[str, Any], generation: Mapping[str, Any]
 ) -> tuple[int, ...]:
-    added = {token["content"]: token["id"] for token in fields.get("added_tokens", ())}
+    ids = _compiled(definition).get_vocab()
     given = generation.get("eos_token_id")
-    named = [added.get(token_named(config, "eos_token"))]
+    named = [ids.get(token_named(config, "eos_token"))]
     named += given if isinstance(given, list) else [given]
-    usual = (number for text, number in added.items() if _USUAL_STOPS.fullmatch(text))
+    usual = sorted(number for text, number in ids.items() if _USUAL_STOPS.fullmatch(text))
     return tuple(dict.fromkeys(each for each in named if each is not None)) or tuple(usual)

@@ -21,6 +21,7 @@ from jaxcross.converters.exporters.model import (
 from jaxcross.converters.exporters.precisions import INTEGER_IO
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.ops.quantised import Grid
+from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.loaders.layout import LAYOUT_FILE, SIGNATURE
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.passes.hazards import Hazard, hazards_met
@@ -76,6 +77,7 @@ class LoweredProgram:
     program: Program | StatefulProgram
     pipeline: Pipeline
     joined: Joined
+    language: LanguageProgram | None
 
     @property
     def notes(self) -> list[str]:
@@ -121,7 +123,7 @@ class LoweredProgram:
             model = replace(model, block=self.pipeline.finished(block), dtypes=dtypes)
             models, layout = {SIGNATURE: model}, None
             dtypes.write(folder)
-        contents = FileContents(models, layout, self.column.runtime.gpu)
+        contents = FileContents(models, layout, self.column.runtime.gpu, self.language)
         self.column.format.write(contents, folder, self.values)
 
 
@@ -134,6 +136,8 @@ def lower_program(
     column: Column, values: OptionValues, program: Program | StatefulProgram
 ) -> LoweredProgram:
     """Traces each entry point, lowers it, and runs all but the pipeline's last passes."""
+    language = program.language if isinstance(program, StatefulProgram) else None
+    program = column.format.adapt(program)
     has_state = isinstance(program, StatefulProgram)
     if has_state and ChannelsFirst.parse(values[CHANNELS_FIRST]) != ChannelsFirst():
         raise ValueError("The option channels_first is not for a stateful model.")
@@ -146,7 +150,7 @@ def lower_program(
     joined = Joined.of(models)
     if not column.precision:
         joined = replace(joined, block=unpacked_at_load(joined.block, abilities_of(column, values)))
-    return LoweredProgram(column, values, program, pipeline, joined)
+    return LoweredProgram(column, values, program, pipeline, joined, language)
 
 
 def _lower_entry(

@@ -6,7 +6,14 @@ import re
 
 from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.runtime import Runtime
-from jaxcross.converters.columns.runtimes import litert, onnxruntime, openvino, tensorflow, tfjs
+from jaxcross.converters.columns.runtimes import (
+    clients,
+    litert,
+    onnxruntime,
+    openvino,
+    tensorflow,
+    tfjs,
+)
 
 # A new runtime is one more line here. A new format comes in with its usual runtime.
 RUNTIMES = (
@@ -23,8 +30,11 @@ RUNTIMES = (
     tfjs.WEBGL,
     tfjs.WEBGPU,
     tensorflow.CPU,
+    clients.GENAI,
+    clients.TRANSFORMERS_JS,
+    clients.LITERT_LM,
 )
-FORMATS = {runtime.format.name: runtime.format for runtime in RUNTIMES}
+FORMATS = {runtime.format.name: runtime.format for runtime in RUNTIMES if not runtime.name}
 
 _NAME = re.compile(r"([^+@]*)(?:\+([^@]+))?(?:@(.+))?")
 _VERSION = re.compile(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}")

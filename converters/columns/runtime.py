@@ -77,6 +77,7 @@ class Runtime:
         runs_quantised: Whether the runtime goes with its format's precisions.
         shares_file: Whether its float file is the same as that of the other runtimes that say
             so. A run then converts it once for all of them.
+        is_client: Whether the runtime generates text from a `LanguageModel`, and takes no other.
         in_release: Returns the runtime of a column such as `onnx@1.17.3`, given the version.
     """
 
@@ -94,4 +95,5 @@ class Runtime:
     gpu: bool = False
     runs_quantised: bool = True
     shares_file: bool = False
+    is_client: bool = False
     in_release: Callable[[str], Runtime] | None = None

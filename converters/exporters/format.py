@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.backends import Backend
 from jaxcross.converters.exporters.precisions import Precision
+from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names
+from jaxcross.converters.stateful import StatefulProgram
 
 if TYPE_CHECKING:
     from jaxcross.converters.exporters.model import LoweredModel
@@ -47,11 +49,13 @@ class FileContents:
         models: The graph of each entry point. A model without state has one, named `SIGNATURE`.
         layout: How the state is passed between calls. None for a model without state.
         for_gpu: Whether a GPU will run the file.
+        language: For a `LanguageModel`, its decoder and its tokenizer.
     """
 
     models: Mapping[str, LoweredModel]
     layout: Layout | None
     for_gpu: bool
+    language: LanguageProgram | None = None
 
 
 def _float_only() -> Abilities:
@@ -79,6 +83,7 @@ class Format:
         options: The options that every column of this format has.
         rename: Changes a model's own tensor names to ones that the format allows.
         check: Raises an error, before any work is done, for a program that cannot be written.
+        adapt: Gives a program the entry points that the format's readers call.
     """
 
     name: str
@@ -95,3 +100,4 @@ class Format:
     options: tuple[ColumnOption[Any], ...] = ()
     rename: Callable[[Names], Names] = lambda names: names
     check: Callable[[Program], None] = lambda program: None
+    adapt: Callable[[Program | StatefulProgram], Program | StatefulProgram] = lambda same: same

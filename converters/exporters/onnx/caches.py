@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcross.converters.exporters.onnx import layers
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
-from jaxcross.converters.ir.graph import BOOL, FLOAT32, Node
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node
 from jaxcross.converters.ir.ops.caches import HIDDEN, CachePart
 
 
@@ -101,6 +101,24 @@ def _cached_attention(
         used(1, count, 0, 1, 2, 3),
     )
     return y if groups == heads else shaped(y, apart, g.constant(node.op.shape[3:]))
+
+
+def grouped_query_attention(g: OnnxGraph, node: Node, *operands: str) -> list[str]:
+    """Writes GroupQueryAttention. All texts count as equally long, and the bias hides padding."""
+    q, k, v, past_keys, past_values, bias = operands
+    if (key := ("lengths", bias)) not in g.tensors:
+        total = g.cast(g.add("Shape", bias, start=3), INT32)
+        last = g.add("Sub", total, g.constant(1, INT32))
+        g.tensors[key] = g.add("Expand", last, g.add("Shape", q, end=1))
+        g.tensors[key, "total"] = g.add("Squeeze", total)
+    inputs = q, k, v, past_keys, past_values, g.tensors[key], g.tensors[key, "total"], "", "", ""
+    attributes = {
+        "domain": "com.microsoft",
+        "num_heads": node.op["heads"],
+        "kv_num_heads": node.args[3].shape[1],
+        "scale": node.op["scale"],
+    }
+    return g.add_many("GroupQueryAttention", [*inputs, bias], 3, attributes)
 
 
 KERNELS: dict[str, Callable[..., str]] = {

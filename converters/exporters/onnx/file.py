@@ -21,11 +21,13 @@ _LEAST_SHARED = 256
 _PAGE = 4096  # Large external weights start on a page, so that runtimes can map them.
 
 
-def save(proto: Any, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
-    """Writes a model whose initialisers are still unset, with these weights as its initialisers."""
+def save(
+    proto: Any, weights: Mapping[str, NDArray[Any]], path: Path, data: Path | None = None
+) -> None:
+    """Writes a model with these weights. Those past what one file holds go in `data`."""
     tensors = _tensors(weights)
     if proto.ByteSize() + sum(x.nbytes + 128 for x in weights.values()) > PROTOBUF_LIMIT:
-        _write_apart(tensors, path.with_name(path.name + DATA_SUFFIX))
+        _write_apart(tensors, data or path.with_name(path.name + DATA_SUFFIX))
     _write(proto, tensors, path)
 
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.ir.graph import Block, Node, Value
+from jaxcross.converters.ir.ops.caches import GROUPED_QUERY
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import (
     caches,
     channels,
     experts,
+    grouped_query,
     parallel_scans,
     phases,
     rectifiers,
@@ -155,3 +157,8 @@ def with_state(usual: Pipeline) -> Pipeline:
         "cached_attention rotary", FLOAT
     )
     return replace(usual, caches=(caches.CACHED,), layout=(caches.SCATTER, *usual.layout))
+
+
+def with_growing_caches(usual: Pipeline) -> Pipeline:
+    """Adds GroupQueryAttention, for a language model whose client passes the cache in and out."""
+    return replace(usual.having(GROUPED_QUERY, FLOAT), caches=(grouped_query.GROWING_CACHES,))

@@ -12,33 +12,38 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import LoweredModel
-from jaxcross.converters.exporters.onnx import file, quantised, recurrent, size_checks
+from jaxcross.converters.exporters.onnx import caches, file, quantised, recurrent, size_checks
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
+from jaxcross.converters.ir.conditions import Condition
 from jaxcross.converters.ir.graph import BOOL, Block, Node, Type, Value, readers
+from jaxcross.converters.ir.ops.caches import GROUPED_QUERY
 from jaxcross.converters.passes.size_checks import with_requirements
 from jaxcross.converters.signature import unused
 
 
 def write(model: LoweredModel, path: Path, opset: int) -> None:
     """Writes the model, and its weights beside it if they are past what one file holds."""
-    file.save(*_built(model, opset), path)
+    file.save(*built(model, opset), path)
 
 
 def write_entries(models: Mapping[str, LoweredModel], folder: Path, opset: int) -> None:
     """Writes a graph for each entry point, over one file of weights."""
-    built = {folder / f"{name}.onnx": _built(model, opset) for name, model in models.items()}
-    file.save_together(built, folder / file.SHARED_WEIGHTS)
+    graphs = {folder / f"{name}.onnx": built(model, opset) for name, model in models.items()}
+    file.save_together(graphs, folder / file.SHARED_WEIGHTS)
 
 
-def _built(model: LoweredModel, opset: int) -> tuple[Any, dict[str, Any]]:
+def built(
+    model: LoweredModel, opset: int, conditions: Sequence[Condition] | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the model and its weights. It checks `conditions`, or else all of the model's."""
     block, names = model.block, list(model.input_names)
     for name in model.output_names:  # ONNX has one set of names for both.
         names.append(unused(name, names))
     output_names = names[len(block.params) :]
     g = OnnxGraph(opset, names)
-    results = _own(g, _run_checked(g, model))
-    _rename(g.nodes, dict(zip(results, output_names, strict=True)))
+    results = _own(g, _run_checked(g, model, conditions or model.conditions()))
+    rename(g.nodes, dict(zip(results, output_names, strict=True)))
     inputs, outputs = _described(names, block.params), _described(output_names, block.results)
     imports = [helper.make_opsetid("", opset)]
     proto = helper.make_model(
@@ -64,10 +69,10 @@ def _described(names: Sequence[str], values: Sequence[Value]) -> list[Any]:
     return [described(name, value.type) for name, value in zip(names, values, strict=False)]
 
 
-def _run_checked(g: OnnxGraph, model: LoweredModel) -> list[str]:
+def _run_checked(g: OnnxGraph, model: LoweredModel, conditions: Sequence[Condition]) -> list[str]:
     """Writes the checks of the inputs' sizes, and then the model, which depends on them."""
     block, params = model.block, list(model.input_names)
-    opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
+    opening = with_requirements(replace(block, nodes=[]), conditions).nodes
     if not opening:
         return _run(g, block, params)
     required = [node.outs[0] for node in opening if node.op.name == "require"]
@@ -88,8 +93,8 @@ def _run(g: OnnxGraph, block: Block, params: Sequence[str]) -> list[str]:
         g.origin, args = node, map(g.read, node.args)
         if node.blocks:
             results = _CONTROL_FLOW[node.op.name](g, node, list(args))
-        elif node.op.name in recurrent.KERNELS:
-            results = list(recurrent.KERNELS[node.op.name](g, node, *args))
+        elif node.op.name in _SEVERAL_RESULTS:
+            results = list(_SEVERAL_RESULTS[node.op.name](g, node, *args))
         elif node.op.name in quantised.KERNELS:
             results = [quantised.KERNELS[node.op.name](g, node)]
         else:
@@ -114,14 +119,15 @@ def _own(g: OnnxGraph, results: Sequence[str]) -> list[str]:
     return own
 
 
-def _rename(nodes: Sequence[Any], names: dict[str, str]) -> None:
+def rename(nodes: Sequence[Any], names: dict[str, str]) -> None:
+    """Renames tensors in these nodes and in their inner graphs."""
     for node in nodes:
         for side in (node.input, node.output):
             if not names.keys().isdisjoint(side):
                 side[:] = [names.get(name, name) for name in side]
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _rename(attribute.g.node, names)
+                rename(attribute.g.node, names)
 
 
 def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
@@ -178,4 +184,5 @@ def _branch(g: OnnxGraph, node: Node, flag: list[str]) -> list[str]:
     return g.branch(flag[0], graphs, [out.type for out in node.outs])
 
 
+_SEVERAL_RESULTS = {**recurrent.KERNELS, GROUPED_QUERY: caches.grouped_query_attention}
 _CONTROL_FLOW = {"if": _branch, "scan": _scan, "while": _loop}

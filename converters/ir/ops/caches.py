@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import Array, Op, Shape
 from jaxcross.converters.ir.ops.declaring import ANY, OPS, as_stated, declare, same
+from jaxcross.converters.ir.ops.layers import Masking
 
 # A key whose bias is this far below its row's largest gets a weight of exactly 0.
 HIDDEN = 1e8
+GROUPED_QUERY = "grouped_query_attention"
 
 
 def _update_slice(op: Op, x: Array, update: Array, starts: Array) -> Array:
@@ -57,6 +59,21 @@ def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array, *new: A
     return OPS["attention"].compute(op, q, read(0, k), read(1, v), bias)
 
 
+def _grouped_query(op: Op, q: Array, k: Array, v: Array, *others: Array) -> Any:
+    *pasts, bias = others
+
+    def by_head(x: Array, heads: int) -> Array:
+        return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+    keys, values = (
+        np.concatenate([past, by_head(new, past.shape[1])], 2)
+        for past, new in zip(pasts, (k, v), strict=True)
+    )
+    adding = op.changed(masking=Masking.ADDS)
+    y = OPS["attention"].compute(adding, by_head(q, op["heads"]), keys, values, bias)
+    return y.swapaxes(1, 2).reshape(q.shape), keys, values
+
+
 declare("update_slice", ANY, same, _update_slice)  # The starts are a vector, and in bounds.
 declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's first axes.
 # Attention whose keys and values are stored in any layout: `orders` has the permutations to
@@ -64,3 +81,7 @@ declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's
 # `parts`, the keys and values are `CachePart`s of their operands. Three more operands then follow:
 # the new keys and the new values that are read in the place of some, and the position of the first.
 declare("cached_attention", "f", as_stated, _cached_attention)
+# Appends new keys and values to two caches of [batch, heads, length, depth], and attends to those
+# with a bias. Queries, new keys and new values are [batch, length, features]. The grown caches are
+# the second and third results.
+declare(GROUPED_QUERY, "f", same, _grouped_query)

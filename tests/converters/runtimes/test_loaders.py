@@ -22,7 +22,12 @@ from jaxcross.converters.stateful import StatefulProgram
 from tests.converters.programs import assert_agrees, floats, program_of, started
 
 FOLDER = Path(loaders.__file__).parent
-RUNTIMES = {"litert": "ai_edge_litert", "litert_gpu": "ai_edge_litert", "stablehlo": "jax"}
+RUNTIMES = {
+    "genai": "onnxruntime_genai",
+    "litert": "ai_edge_litert",
+    "litert_gpu": "ai_edge_litert",
+    "stablehlo": "jax",
+}
 OPENS_A_RUNTIME = re.compile(
     r"InferenceSession\(|\.Interpreter\(|CompiledModel\.|compile_model\(|saved_model\.load\("
     r"|load_vm_module\(|export\.deserialize\(bytearray"

@@ -1,0 +1,51 @@
+"""The clients of a language model: onnxruntime-genai, transformers.js and LiteRT-LM."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jaxcross.converters.columns.runtime import Restrictions, Runtime
+from jaxcross.converters.columns.runtimes import litert, onnxruntime
+from jaxcross.converters.exporters.clients.formats import BUNDLE, ONNX_FOLDER
+from jaxcross.converters.loaders import genai, litert_lm
+from jaxcross.converters.options import OptionValues
+from jaxcross.converters.runtimes.causes import onnxruntime_cause
+from jaxcross.converters.runtimes.hosts.clients import InGenai, InLiteRtLm, InTransformersJs
+from jaxcross.converters.runtimes.hosts.environment import PinnedRelease
+
+_GENAI = PinnedRelease("onnxruntime-genai", "0.18.0", "onnxruntime_genai", old_numpy=False)
+_LITERT_LM = PinnedRelease("litert-lm-api", "0.20.1", "litert_lm", old_numpy=False)
+
+
+def _with_a_growing_cache(values: OptionValues) -> Restrictions:
+    from jaxcross.converters.exporters.onnx.target import with_growing_caches
+
+    return replace(onnxruntime.CPU.restrictions(values), pipeline=with_growing_caches)
+
+
+GENAI = Runtime(
+    name="genai",
+    format=ONNX_FOLDER,
+    title="onnxruntime-genai",
+    description="by onnxruntime-genai on the CPU, from text to text",
+    host=lambda values: InGenai(genai, _GENAI),
+    restrictions=_with_a_growing_cache,
+    cause=onnxruntime_cause,
+    is_client=True,
+)
+TRANSFORMERS_JS = replace(
+    GENAI,
+    name="transformers.js",
+    title="transformers.js",
+    description="by transformers.js in Node, from text to text",
+    host=lambda values: InTransformersJs(),
+)
+LITERT_LM = Runtime(
+    name="litert-lm",
+    format=BUNDLE,
+    title="LiteRT-LM",
+    description="by LiteRT-LM on the CPU, from text to text. Its logits are read in ai-edge-litert",
+    host=lambda values: InLiteRtLm(litert_lm, _LITERT_LM),
+    restrictions=litert.CPU.restrictions,
+    is_client=True,
+)

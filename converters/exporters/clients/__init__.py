@@ -1,0 +1,1 @@
+"""What the clients of a language model load: an ONNX folder, and a LiteRT-LM bundle."""

@@ -1,0 +1,94 @@
+"""The JSON files beside an ONNX graph, which onnxruntime-genai and transformers.js read."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxcross.converters.language import LanguageProgram
+from jaxcross.converters.tokenizer import CONFIG_FILE, GENERATION_FILE, TOKENIZER_FILE, Tokenizer
+
+# To both clients this means only a decoder with one graph. The graph has the architecture.
+_MODEL_TYPE = "llama"
+
+
+def cache_shape(language: LanguageProgram) -> tuple[int, int]:
+    """The heads and the depth of every layer's cache. The clients allow one shape for all."""
+    return max(slot.heads for slot in language.slots), max(slot.depth for slot in language.slots)
+
+
+def write_settings(
+    language: LanguageProgram, folder: Path, model_file: str, in_place: bool, has_data: bool
+) -> None:
+    """Writes the tokenizer and the settings of both clients.
+
+    Args:
+        in_place: Whether the graph can update a cache that is allocated once.
+        has_data: Whether the weights are in a file of their own.
+    """
+    assert language.tokenizer
+    tokenizer, (heads, depth) = language.tokenizer, cache_shape(language)
+    sizes = {
+        "num_hidden_layers": len(language.slots) // 2,
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+        "hidden_size": heads * depth,
+    }
+    files = {
+        CONFIG_FILE: _tokenizer_config(tokenizer, language.max_length),
+        GENERATION_FILE: {"eos_token_id": list(language.stop_tokens)},
+        "config.json": {
+            "model_type": _MODEL_TYPE,
+            "vocab_size": language.vocabulary,
+            "max_position_embeddings": language.max_length,
+            "head_dim": depth,
+            **sizes,
+            # The graph's precision is its own. This only keeps a suffix off the file's name.
+            "transformers.js_config": {"dtype": "fp32", "use_external_data_format": has_data},
+        },
+        "genai_config.json": {
+            "model": {
+                "type": _MODEL_TYPE,
+                "vocab_size": language.vocabulary,
+                "context_length": language.max_length,
+                **_special_ids(tokenizer, language),
+                "decoder": {"filename": model_file, "head_size": depth, **sizes},
+            },
+            "search": {"max_length": language.max_length, "past_present_share_buffer": in_place},
+        },
+    }
+    (folder / TOKENIZER_FILE).write_text(tokenizer.definition, "utf-8")
+    for name, fields in files.items():
+        (folder / name).write_text(json.dumps(fields, indent=2, ensure_ascii=False), "utf-8")
+
+
+def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, Any]:
+    """onnxruntime-genai masks the padding id wherever it stands in a batch, so no prompt has it."""
+    spare = (
+        number
+        for number, text in tokenizer.special_tokens.items()
+        if number not in (tokenizer.start, *language.stop_tokens)
+        and text not in tokenizer.chat_template
+    )
+    start = {} if tokenizer.start is None else {"bos_token_id": tokenizer.start}
+    pad = next(spare, language.vocabulary)
+    return {**start, "eos_token_id": list(language.stop_tokens), "pad_token_id": pad}
+
+
+def _tokenizer_config(tokenizer: Tokenizer, max_length: int) -> dict[str, Any]:
+    """The tokenizer's own settings, with those that a client cannot do without."""
+    some_token = tokenizer.token((*tokenizer.stop_tokens, 0)[0])
+    given = {key: value for key, value in tokenizer.config.items() if value is not None}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": some_token, **given}
+    if tokenizer.start is not None:
+        config["bos_token"] = tokenizer.token(tokenizer.start)
+    if tokenizer.chat_template:
+        config["chat_template"] = tokenizer.chat_template
+    return config | {
+        "add_bos_token": tokenizer.start is not None,
+        "add_eos_token": False,
+        "clean_up_tokenization_spaces": False,
+        "model_max_length": max_length,
+        "padding_side": "left",  # transformers.js continues each text from its last place.
+    }
