@@ -8,6 +8,7 @@ wide rows are first combined in other ways, and it is given only what those leav
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from onnx import numpy_helper
@@ -17,9 +18,10 @@ from jaxcross.converters.ir.graph import Dim, Node, is_static
 from jaxcross.converters.lowering.rules.reductions import identity
 
 _FEW_ELEMENTS = 8192  # ScatterElements adds this many in the time that other forms need to start.
-_NARROW = 24  # Sorting a row's index takes as long as scattering this many elements.
-_FEW_SUMS = 48  # Up to this many, a product with a one-hot matrix is faster than a sort.
-_CHUNK = 16  # How many of a long run's rows are added up before they are scattered.
+_NARROW = 16  # Gathering a row takes as long as scattering this many elements.
+_FEW_SUMS = 48  # Up to this many, a product with a one-hot matrix is faster than gathering.
+_SHARES = 1, 3, 6, 12  # Each table has slots for one in this many of the rows.
+_CHUNK = 16  # How many of a result's sorted rows are combined before they are scattered.
 
 
 def combined_rows(g: OnnxGraph, node: Node, rows: str, indices: str, sources: str = "") -> str:
@@ -37,7 +39,7 @@ def combined_rows(g: OnnxGraph, node: Node, rows: str, indices: str, sources: st
         and count <= min(_FEW_SUMS, 4 * width)
     ):
         return scatter.by_product()
-    return scatter.by_element() if is_narrow else scatter.by_sorting()
+    return scatter.by_element() if is_narrow else scatter.by_gathering()
 
 
 class _Scatter:
@@ -67,58 +69,87 @@ class _Scatter:
         zero = g.add("ReduceSum", g.add("Sub", sums, sums), keepdims=0)
         return g.either(g.add("Not", g.add("IsNaN", zero)), sums, self.by_element, out)
 
-    def by_sorting(self) -> str:
-        """Sorts the indices, which puts the rows of each sum in one run.
+    def by_gathering(self) -> str:
+        """Gathers the rows of each result through tables of their numbers, and sorts the rest.
 
-        Each sum gathers the start of its run, a little over the average length. The rest of a
-        longer run is gathered in chunks, and the sum of each chunk is scattered.
+        Each table has a few slots for each result. A row whose slot is taken tries the next table.
+        Two spare rows are neutral: one fills the empty slots, and the other never gets a slot,
+        since OpenVINO cannot take every empty array.
         """
-        g, dtype = self._g, self._node.op.dtype
-        zero, one, chunk = (g.constant([number]) for number in (0, 1, _CHUNK))
-        indices, count = g.cast(self._indices, np.int64), self._size(0)
-        # A spare row, which is neutral, sorts last and fills the places that a run leaves empty.
-        last = g.add("Shape", indices)
-        zeros = g.add("Expand", self._start, g.add("Concat", one, self._size(1), axis=0))
-        rows = g.add("Concat", self._table, zeros, axis=0)
-        keys = g.cast(g.add("Concat", indices, count, axis=0), np.int32)
-        owners, order = g.add_many("TopK", [keys, g.add("Add", last, one)], 2, {"largest": 0})
+        g, one, count = self._g, self._g.constant([1]), self._size(0)
+        spare = g.add("Shape", self._indices)
+        numbers = g.add("Concat", self._range(spare), g.add("Add", spare, one), axis=0)
+        owners = g.add("Concat", g.cast(self._indices, np.int64), g.constant([0]), axis=0)
+        tables = []
+        for share in self._shares():
+            slots = g.add("Div", spare, g.add("Mul", count, g.constant([share])))
+            slots = g.add("Add", slots, one)
+            cells = g.add("Add", self._cycled(slots, count, g.add("Shape", owners)), owners)
+            empty = g.add("Expand", spare, g.add("Mul", slots, count))
+            table = g.add("ScatterElements", empty, cells, numbers, reduction="min")
+            tables.append(g.add("Reshape", table, g.add("Concat", slots, count, axis=0)))
+            lost = self._where_true(g.add("Less", g.add("GatherElements", table, cells), numbers))
+            numbers, owners = (g.add("GatherElements", x, lost) for x in (numbers, owners))
+        tables = tables or [g.add("Expand", spare, g.add("Concat", one, count, axis=0))]
+        chunks, owners = self._sorted_chunks(numbers, owners, spare)
+        sums, rest = self._combined(g.add("Concat", *tables, axis=0), chunks)
+        owners = g.add("Expand", g.add("Unsqueeze", owners, one), g.add("Shape", rest))
+        return g.add("ScatterElements", sums, owners, rest, reduction=self._reduction)
+
+    def _shares(self) -> Sequence[int]:
+        """The `_SHARES` of the tables that are worth having. Each has a slot for every result."""
+        given, count = self._node.args[1].shape[0], self._node.op.shape[0]
+        if self._g.opset < 18:  # ScatterElements has no minimum yet.
+            return ()
+        if not is_static([given, count]):
+            return _SHARES[:2]
+        return [share for share in _SHARES if share == 1 or 2 * given >= share * count]
+
+    def _sorted_chunks(self, numbers: str, owners: str, spare: str) -> tuple[str, str]:
+        """Sorts rows by their result. Returns a column of numbers for each chunk, and its owner."""
+        g, left = self._g, self._g.add("Shape", owners)
+        owners, order = g.add_many("TopK", [g.cast(owners, np.int32), left], 2, {"largest": 0})
+        owners = g.cast(owners, np.int64)
+        none, ones = self._filled(self._size(0), np.int64(0)), self._filled(left, np.int64(1))
+        lengths = g.add("ScatterElements", none, owners, ones, reduction="add")
+        ends = g.add("CumSum", lengths, g.constant(0))
+        starts = g.add("GatherElements", g.add("Sub", ends, lengths), owners)
+        within = g.add("Mod", g.add("Sub", self._range(left), starts), g.constant(_CHUNK))
+        firsts = self._where_true(g.add("Equal", within, g.constant(0)))
+        owners = g.add("GatherElements", owners, firsts)
+        places = g.add("Add", g.constant(np.arange(_CHUNK)[:, None]), firsts)
+        in_run = g.add("Less", places, g.add("GatherElements", ends, owners))
+        ordered = g.add("Concat", g.add("GatherElements", numbers, order), spare, axis=0)
+        return g.picked(ordered, g.add("Where", in_run, places, left)), owners
+
+    def _combined(self, *matrices: str) -> Iterator[str]:
+        """For each matrix of row numbers, combines the rows that each of its columns names."""
+        g, one = self._g, self._g.constant([1])
+        shape = g.add("Concat", g.constant([2]), self._size(1), axis=0)
+        rows = g.add("Concat", self._table, g.add("Expand", self._start, shape), axis=0)
         if self._sources:
             spare = g.add("Shape", self._table, end=1)
-            sources = g.add("Concat", g.cast(self._sources, np.int64), spare, axis=0)
-            order = g.picked(sources, order)
-
-        def summed(starts: str, ends: str, most: str) -> str:
-            steps = g.add("Unsqueeze", self._range(most), one)
-            places = g.add("Add", steps, starts)
-            places = g.add("Where", g.add("Less", places, ends), places, last)
-            gathered = g.add("Gather", rows, g.picked(order, places))
+            sources = g.add("Concat", g.cast(self._sources, np.int64), spare, spare, axis=0)
+            matrices = tuple(g.picked(sources, numbers) for numbers in matrices)
+        for numbers in matrices:
+            gathered = g.add("Gather", rows, numbers)
             if self._reduction == "max":
-                return g.add("ReduceMax", gathered, zero, keepdims=0)
-            # ReduceSum is several times slower than this product, along a short first axis.
-            ones = self._filled(g.add("Concat", one, most, axis=0), dtype.type(1))
-            total = g.add("MatMul", ones, g.add("Flatten", gathered))
-            return g.add("Reshape", total, g.add("Shape", gathered, start=1))
+                yield g.add("ReduceMax", gathered, g.constant([0]), keepdims=0)
+            else:  # ReduceSum is several times slower than this product, along a short first axis.
+                shape = g.add("Concat", one, g.add("Shape", numbers, end=1), axis=0)
+                ones = self._filled(shape, self._node.op.dtype.type(1))
+                total = g.add("MatMul", ones, g.add("Flatten", gathered))
+                yield g.add("Reshape", total, g.add("Shape", gathered, start=1))
 
-        none, ones = self._filled(count, np.int64(0)), self._filled(last, np.int64(1))
-        lengths = g.add("ScatterElements", none, indices, ones, reduction="add")
-        ends = g.add("CumSum", lengths, g.constant(0))
-        starts = g.add("Sub", ends, lengths)
-        head = g.add(
-            "Add", g.add("Div", g.add("Add", last, g.add("Div", last, g.constant([4]))), count), one
-        )
-        sums = summed(starts, ends, head)
+    def _cycled(self, period: str, step: str, length: str) -> str:
+        """Computes `arange(length) % period * step` by copying, which is faster than dividing."""
+        g = self._g
+        repeats = g.add("Add", g.add("Div", length, period), g.constant([1]))
+        tiled = g.add("Tile", g.add("Mul", self._range(period), step), repeats)
+        return g.add("Slice", tiled, g.constant([0]), length)
 
-        # The spare row is always a chunk, since OpenVINO cannot take every empty array.
-        owners = g.add("Min", g.cast(owners, np.int64), g.add("Sub", count, one))
-        places = self._range(g.add("Add", last, one))
-        past = g.add("Sub", places, g.picked(g.add("Add", starts, head), owners))
-        opens = g.add("Equal", past, g.add("Mul", g.add("Div", g.add("Abs", past), chunk), chunk))
-        opens = g.add("Or", opens, g.add("Equal", places, last))
-        firsts = g.add("Reshape", g.add("NonZero", opens), g.constant([-1]))
-        owners = g.add("Gather", owners, firsts)
-        chunks = summed(firsts, g.add("Gather", ends, owners), chunk)
-        owners = g.add("Expand", g.add("Unsqueeze", owners, one), g.add("Shape", chunks))
-        return g.add("ScatterElements", sums, owners, chunks, reduction=self._reduction)
+    def _where_true(self, flags: str) -> str:
+        return self._g.add("Reshape", self._g.add("NonZero", flags), self._g.constant([-1]))
 
     def _filled(self, shape: str, number: np.generic) -> str:
         """An array of one number. ONNX Runtime warns of an Expand that a branch reads as well."""

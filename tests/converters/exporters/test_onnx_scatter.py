@@ -1,5 +1,7 @@
 """Scatters with repeated indices, in each of their spellings and on several threads."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +15,10 @@ def scatters(x, ids):
     return [
         jax.ops.segment_sum(x, ids, 5),  # By a product.
         jax.ops.segment_sum(x[:, :2], ids, 90),  # By element.
-        jax.ops.segment_sum(x, ids, 90),  # By sorting, as are the next two.
+        jax.ops.segment_sum(x, ids, 90),  # By gathering, as are the next three.
         jax.ops.segment_sum(x[1:], ids[1:], x.shape[0]),
         jax.grad(lambda table: (table[ids % 7000] * x).sum())(jnp.ones((7000, 32))),
+        jax.ops.segment_min(x, ids, 90),
         jax.ops.segment_max(x[:, 2:4], ids, 90),
     ]
 
@@ -35,11 +38,16 @@ def trials(count):
 STATIC = program_of(scatters, next(trials(6000)))
 
 
-@pytest.mark.parametrize("column", ["onnx", "onnx@openvino"])
-@pytest.mark.parametrize("shapes", [None, ["n, _", "n"]])
-def test_repeated_indices_add_up_on_several_threads(column, shapes, tmp_path):
+@pytest.mark.parametrize(
+    ("column", "shapes", "opset"),
+    [
+        *itertools.product(["onnx", "onnx@openvino"], [None, ["n, _", "n"]], [20]),
+        ("onnx", None, 17),
+    ],
+)
+def test_repeated_indices_add_up_on_several_threads(column, shapes, opset, tmp_path):
     program = program_of(scatters, next(trials(6000)), shapes=shapes)
-    with loaded(started(column, threads=4), program, tmp_path) as run:
+    with loaded(started(column, threads=4, opset=opset), program, tmp_path) as run:
         for inputs in [*trials(6000), *(trials(2) if shapes else ())]:
-            assert_agrees(run, STATIC, inputs)  # JAX compiles that once for all four tests.
+            assert_agrees(run, STATIC, inputs)  # JAX compiles that once for all these tests.
     assert "ScatterND" not in {n.op_type for n in onnx.load(tmp_path / "model.onnx").graph.node}
