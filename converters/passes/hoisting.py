@@ -17,6 +17,7 @@ from jaxcross.converters.ir.graph import (
     Dim,
     Node,
     Op,
+    Shape,
     Type,
     Value,
     is_static,
@@ -114,10 +115,11 @@ _BATCHINGS: dict[str, _Batching] = {
 }
 
 
-def _is_small(op: Op, length: Dim) -> bool:
-    fixed = [dim for dim in op.shape if is_static([dim])]
+def is_small(shape: Shape, length: Dim) -> bool:
+    """Whether a value of this shape may be kept for all steps of a scan."""
+    fixed = [dim for dim in shape if is_static([dim])]
     most = min(_MOST_A_STEP, _MOST_IN_ALL // length) if is_static([length]) else _MOST_A_STEP
-    return len(fixed) + 1 >= len(op.shape) < SAFE_RANK and math.prod(fixed) <= most
+    return len(fixed) + 1 >= len(shape) < SAFE_RANK and math.prod(fixed) <= most
 
 
 def _needed(scan: ScanParts, body: Block, wanted: Collection[int]) -> list[int]:
@@ -159,7 +161,7 @@ class _Hoister(Rewriter):
             known = all(x in wholes or x not in varying for x in node.args)
             varying.update(node.outs)
             batching, self.source = _BATCHINGS.get(node.op.name), node.source
-            if known and batching and _is_small(node.op, length):
+            if known and batching and is_small(node.op.shape, length):
                 given = [wholes.get(x) for x in node.args]
                 if whole := batching(self, node.op, length, node.args, given):
                     wholes[node.outs[0]] = self.reshape(whole, (length, *node.op.shape))
@@ -260,6 +262,27 @@ def _joins_input_and_carry(node: Node, dependent: Collection[Value]) -> bool:
     return is_last and len({part in dependent for part in joined.args}) == 2
 
 
+def _product_and_terms(node: Node, dependent: Collection[Value]) -> tuple[Value, ...] | None:
+    """Matches `carry @ w + x + b`, in any order. Returns the product and the other two terms."""
+    terms = matching.terms_of(node.outs[0]) if node.op.name == "add" else []
+    others = [x for sign, x in terms if sign > 0 and x not in dependent]
+    products = [x for sign, x in terms if sign > 0 and x in dependent]
+    is_match = (len(terms), len(others), len(products)) == (3, 2, 1)
+    return (*products, *others) if is_match and matching.bare(*products).made_by("matmul") else None
+
+
+def _regrouped_sums(block: Block) -> Block:
+    """Adds a recurrent layer's bias to its input before its product, so that can leave the loop."""
+    dependent = _carry_dependent(block)
+    found = {n: terms for n in block.walk() if (terms := _product_and_terms(n, dependent))}
+
+    def regrouped(g: Rewriter, node: Node) -> Value:
+        product, *others = map(g.read, found[g.original])
+        return g.each("add", product, g.each("add", *others))
+
+    return rewrite_nodes(block, found, regrouped)
+
+
 def _hoist(block: Block) -> Block:
     if not any(node.op.name in ("scan", "while") for node in block.walk()):
         return block
@@ -267,7 +290,7 @@ def _hoist(block: Block) -> Block:
     inner = (n for scan in block.walk() if scan.op.name == "scan" for n in scan.blocks[0].nodes)
     if joins := {node for node in inner if _joins_input_and_carry(node, dependent)}:
         block = rewrite_nodes(block, joins, _split_product)
-    block = _Reshaper().rewritten(views.SINK.run(block))
+    block = _Reshaper().rewritten(_regrouped_sums(views.SINK.run(block)))
     return Rewriter().rewritten(_Hoister().rewritten(Rewriter().rewritten(block)))
 
 

@@ -70,8 +70,9 @@ def _affine(shared: Counter[Value], g: Rewriter, node: Node) -> Value | None:
         layer = _open_layer(g, x)
         if layer is None or x.shape != node.op.shape or not m.is_per_channel(other, x):
             continue
-        if name == "add":
-            return _shifted(g, layer, other)
+        if name == "add":  # An unrolled step's input is no bias: making it one takes a reshape.
+            is_row = other.made_by("take") and other.shape == x.shape
+            return None if is_row else _shifted(g, layer, other)
         if other.const is not None and name == "sub":
             return _shifted(g, layer, g.dense(-other.const, FLOAT32))
         if other.const is not None and (name == "mul" or other.const.all()):

@@ -137,11 +137,13 @@ class _ScanExpander(Rewriter):
         self._has_scan = has_scan
 
     def step(self, node: Node) -> list[Value] | None:
-        if node.op.name != "scan" or (self._has_scan and is_never_empty(node)):
+        if node.op.name != "scan":
             return None
-        return unrolled(self, node, self._nest) or self._nest(node)
+        return unrolled(self, node, self._loops) or self._loops(node)
 
-    def _nest(self, node: Node) -> list[Value]:
+    def _loops(self, node: Node) -> list[Value]:
+        if self._has_scan and is_never_empty(node):
+            return list(node.outs)
         scan = ScanParts.of(node)
         sizes, start = _block_sizes(scan.length, scan.output_rows), self.constant(0, INT32)
         return _Nest(self, node.blocks[0], scan).run(scan.initial, scan.inputs, start, sizes)

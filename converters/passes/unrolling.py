@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from jaxcross.converters.ir.graph import Block, Node, Type, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Block, Node, Type, Value, is_static
 from jaxcross.converters.ir.loops import ScanParts, scan_op
+from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter
 
 _FEWEST_STEPS = 128
@@ -31,11 +32,17 @@ def _steps(
     """Scans short inputs with no loop."""
     outputs, carried = [], len(carry)
     for step in range(inputs[0].shape[0]):
-        rows = [g.reshape(g.slice(x, 0, step, step + 1), x.shape[1:]) for x in inputs]
+        rows = [g.take(x, g.constant(step, INT32)) for x in inputs]
         results = g.inlined(body, [*carry, *rows])
         carry = results[:carried]
-        outputs.append([g.reshape(y, (1, *y.shape)) for y in results[carried:]])
-    return [*carry, *(_joined(g, rows) for rows in zip(*outputs, strict=True))]
+        outputs.append(results[carried:])
+    return [*carry, *(_stacked(g, rows) for rows in zip(*outputs, strict=True))]
+
+
+def _stacked(g: Rewriter, rows: Sequence[Value]) -> Value:
+    """Stacks rows by joining them in the shape in which they were computed."""
+    shape = bare(rows[-1]).shape or (1,)
+    return g.reshape(_joined(g, [g.reshape(y, shape) for y in rows]), (len(rows), *rows[0].shape))
 
 
 def _joined(g: Rewriter, parts: Sequence[Value]) -> Value:
@@ -49,7 +56,7 @@ def unrolled(g: Rewriter, node: Node, expand: Callable[[Node], list[Value]]) -> 
     Args:
         g: The graph being built.
         node: The scan.
-        expand: Turns the new scan into loops, and returns their results.
+        expand: Turns the new scan into the target's loops, and returns their results.
     """
     scan, (old,) = ScanParts.of(node), node.blocks
     is_fixed = all(is_static(x.shape) for x in (*node.args, *node.outs))
@@ -64,7 +71,7 @@ def unrolled(g: Rewriter, node: Node, expand: Callable[[Node], list[Value]]) -> 
     with g.inside(types) as body:
         body.results = _steps(g, old, body.params[:carried], body.params[carried:])
     g.add_node(scan_op(body, carried, count), [*scan.initial, *inputs], [body])
-    results = expand(g.block.nodes.pop())
+    results = expand(g.block.nodes[-1])
     carry, stacks = (
         results[:carried],
         [g.reshape(y, (whole, *y.shape[2:])) for y in results[carried:]],
