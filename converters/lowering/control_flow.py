@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,16 @@ from jaxcross.converters.ir.graph import BOOL, INT32, Block, Op, Type, Value
 from jaxcross.converters.ir.loops import scan_op
 from jaxcross.converters.lowering.builder import Builder
 from jaxcross.converters.lowering.carrying import leaf_types
-from jaxcross.converters.lowering.deferred_writes import DeferredWrite, find_writes
+from jaxcross.converters.lowering.deferred_writes import (
+    DeferredWrite,
+    block_length,
+    find_writes,
+    pays,
+)
 from jaxcross.converters.lowering.errors import Refused
 
 _BOOL = Type((), BOOL)
+_Body = Callable[..., list[Value]]
 
 
 def _inline(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
@@ -106,8 +113,47 @@ def _while(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
         return results
 
     initial = builder.flatten(args[second:])
-    blocks = builder.nested(op.outs, condition), builder.nested(op.outs, body)
+    advance = functools.partial(_advanced, builder, condition, body)
+    blocks = builder.nested(op.outs, condition), builder.nested(op.outs, advance)
     return _with_blocks(builder, "while", op.outs, initial, *blocks)
+
+
+def _advanced(builder: Builder, condition: _Body, body: _Body, *carry: Value) -> list[Value]:
+    """Makes one step of a `while` loop, or a block of steps if that defers its writes.
+
+    The block is a scan, which carries the operands of the last writes in the place of their arrays.
+    Once the condition fails, its steps only repeat those writes.
+    """
+    results = body(*carry)
+    found = find_writes(builder, carry, [*results, *condition(*carry)])
+    if not (writes := {write.index: write for write in found if block_length(write)}):
+        return results
+    others = [index for index in range(len(carry)) if index not in writes]
+    initial = [carry[index] for index in others]
+    initial += [builder.zeros(x.type) for write in writes.values() for x in write.operands]
+
+    def whole(state: Sequence[Value]) -> list[Value]:
+        return list((dict(enumerate(carry)) | dict(zip(others, state, strict=False))).values())
+
+    def following(given: Sequence[Value]) -> list[Value]:
+        results = body(*given)
+        made = (write for write in find_writes(builder, given, results) if write.index in writes)
+        return [*(results[index] for index in others), *(x for w in made for x in w.operands)]
+
+    def step(*params: Value) -> list[Value]:
+        old, given = params[:-1], whole(params)
+        branches = builder.nested((), lambda: following(given)), builder.nested((), lambda: old)
+        new = _with_blocks(builder, "if", [x.type for x in old], condition(*given), *branches)
+        return [*new, *new[len(others) :]]
+
+    steps = Type((min(map(block_length, writes.values())),), INT32)
+    outs = _scanned(builder, step, initial, builder.add_node(Op("range", (steps,)), []))
+    results, stacks = whole(outs), iter(outs[len(initial) :])
+    for index, write in writes.items():
+        results[index] = write.applied(
+            builder, carry[index], [next(stacks) for _ in write.operands]
+        )
+    return results
 
 
 def _scan(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
@@ -139,10 +185,7 @@ def _scan(builder: Builder, op: Op, args: Sequence[Value]) -> list[Value]:
 
 
 def _scanned(
-    builder: Builder,
-    body: Callable[..., list[Value]],
-    initial: Sequence[Value],
-    inputs: Sequence[Value],
+    builder: Builder, body: _Body, initial: Sequence[Value], inputs: Sequence[Value]
 ) -> list[Value]:
     """Adds a scan whose body takes the carry and a row of each input, and returns its results."""
     length, carried = inputs[0].shape[0], len(initial)
@@ -150,7 +193,8 @@ def _scanned(
 
     def deferring(*params: Value) -> list[Value]:
         results = body(*params)
-        writes.extend(find_writes(builder, params[:carried], results, length))
+        found = find_writes(builder, params[:carried], results)
+        writes.extend(write for write in found if pays(write, length))
         for write in writes:
             results[write.index] = params[write.index]
             results += write.operands

@@ -81,7 +81,7 @@ def _update_rows(op: Op, rows: Array, at: Array, updates: Array, distinct: bool)
     if op.name in ("scatter-add", "scatter-sub") and rows.dtype != bool:
         sums = k.cut(k.sum_rows(updates, at, count + 1), 0, 0, count)
         return rows + sums if op.name == "scatter-add" else rows - sums
-    if op.name == "scatter" and op["update_jaxpr"] is not None and not _overwrites(op):
+    if op.name == "scatter" and not overwrites(op):
         return _one_by_one(op, rows, at, updates)
 
     if op.name in ("scatter-max", "scatter-min") and rows.dtype in _ORDERED and not distinct:
@@ -177,9 +177,10 @@ def _extremes(updates: Array, at: Array, count: Dim, is_max: bool) -> Array:
     return result
 
 
-def _overwrites(op: Op) -> bool:
-    jaxpr = op["update_jaxpr"]
-    return bool(jaxpr.outvars[0] is jaxpr.invars[-1])
+def overwrites(op: Op) -> bool:
+    """Whether a scatter or an update of a slice ignores the elements that it writes over."""
+    jaxpr = op.params.get("update_jaxpr")
+    return jaxpr is None or jaxpr.outvars[0] is jaxpr.invars[-1]
 
 
 def _one_by_one(op: Op, rows: Array, at: Array, updates: Array) -> Any:

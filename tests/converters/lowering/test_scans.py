@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from jaxcross.converters.exporters.litert.target import PIPELINE
+from jaxcross.converters.exporters.onnx.target import pipeline
 from jaxcross.converters.ir.graph import Subfunction
 from jaxcross.converters.passes.hoisting import HOIST
 from jaxcross.converters.passes.pipeline import compile_jaxpr
@@ -68,6 +69,22 @@ def written(xs, places, read=lambda out: 0):
     return lax.fori_loop(0, len(xs), step, (xs[0], xs, xs.T))
 
 
+def filled(xs, count, read=lambda out: 0, write=lambda at, row: at.set(row)):
+    """Stops within a block of steps. It writes some rows twice, and some out of bounds."""
+
+    def step(carry):
+        i, h, out, columns = carry
+        h = h // 2 + xs[i] + read(out)
+        columns = lax.dynamic_update_slice(columns, h[:, None], (0, 7 * i))
+        return i + 1, h, write(out.at[i * i % 170], h), columns
+
+    return lax.while_loop(lambda carry: carry[0] < count, step, (0, xs[0], xs, xs.T))
+
+
+def recurrent(xs):
+    return lax.scan(lambda h, x: (jnp.tanh(h @ W[:4] + x + TABLE[0]), h), xs[0], xs)
+
+
 WRITTEN = floats(20, 3), np.arange(20, dtype=np.int32) ** 2 % 29 - 3
 PROJECTED = floats(6, 4), np.array([0, 4, -1, 9, 2, 2], np.int32), floats(4)
 CASES = [
@@ -79,11 +96,17 @@ CASES = [
     case("written", written, *WRITTEN),
     case("nested", nested, floats(6, 4)),
 ]
+LONG = exact("filled", filled, WIDE, np.int32(25)), case("recurrent", recurrent, floats(131, 4))
 
 
 @pytest.mark.parametrize("column", [*COLUMNS, "onnx@openvino"])
 def test_scans_agree(column):
     assert_agree(column, CASES)
+
+
+@pytest.mark.parametrize("column", ["litert", "onnx", "onnx@openvino"])
+def test_loops_that_make_several_steps_at_a_time_agree(column):
+    assert_agree(column, LONG)
 
 
 @pytest.mark.parametrize("column", ["litert", "onnx"])
@@ -126,6 +149,7 @@ def in_the_loop(fn, *inputs):
 
 def test_only_what_depends_on_the_carry_stays_in_the_loop():
     assert in_the_loop(projected, *PROJECTED) == ["add", "matmul", "sin"]
+    assert in_the_loop(recurrent, floats(6, 4)) == ["add", "matmul", "tanh"]
     assert in_the_loop(counted, floats(6, 4)) == ["add", "div"]
 
 
@@ -136,6 +160,26 @@ def test_an_array_that_is_only_written_is_not_carried():
 
     assert carried(written) == [3]
     assert carried(lambda *xs: written(*xs, read=lambda out: out[1] / 4)) == [3, 60]
+
+
+def test_a_while_loop_copies_an_array_that_is_only_written_once_for_each_block():
+    def deferred(count=25, **changes):
+        block = after([], lambda *xs: filled(*xs, **changes), WIDE, np.int32(count))
+        (scan,) = (node for node in block.walk() if node.op.name == "scan")
+        return 2 - sum(x.size == WIDE.size for x in scan.args)
+
+    assert deferred(count=0) == 2
+    assert deferred(read=lambda out: out[1]) == 1
+    assert deferred(write=lambda at, row: at.add(row)) == 1
+
+
+def test_a_long_scan_is_unrolled_in_onnx():
+    def products(steps):
+        block = compile_jaxpr(jax.make_jaxpr(recurrent)(floats(steps, 4)), pipeline(20)).block
+        (scan,) = (node for node in block.nodes if node.op.name == "scan")
+        return sum(node.op.name == "matmul" for node in scan.blocks[0].nodes)
+
+    assert (products(100), products(160)) == (1, 16)
 
 
 def test_a_large_value_is_not_kept_for_all_steps():
