@@ -12,6 +12,7 @@ from jaxcross.converters.lowering.target import Target, dtypes, table
 from jaxcross.converters.passes import (
     caches,
     experts,
+    filters,
     parallel_scans,
     phases,
     rectifiers,
@@ -115,6 +116,7 @@ PIPELINE = Pipeline(
         phases.PHASES,
         experts.EXPERTS,
         parallel_scans.LANES,
+        filters.FILTERS,
     ),
     loses_nan=LOSES_NAN,
 )

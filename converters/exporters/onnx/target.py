@@ -16,6 +16,7 @@ from jaxcross.converters.passes import (
     caches,
     channels,
     experts,
+    filters,
     grouped_query,
     parallel_scans,
     phases,
@@ -146,6 +147,7 @@ def pipeline(opset: int) -> Pipeline:
             phases.PHASES,
             experts.EXPERTS,
             parallel_scans.LANES,
+            filters.FILTERS,
         ),
         loses_nan=LOSES_NAN,
     )

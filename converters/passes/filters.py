@@ -1,0 +1,169 @@
+"""Computes a long scan of `h = a * h + b` for many steps at once, as in a moving average.
+
+A runtime starts each op in about a microsecond, which is far more than a step of such a filter
+takes. So four steps are merged into one, again and again, and the states between are then filled
+in. The file keeps those states only if they are finite and the filter forgets, so that a different
+rounding cannot build up. Otherwise it runs the scan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jaxcross.converters.ir.graph import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    Block,
+    Node,
+    Op,
+    Type,
+    Value,
+    is_static,
+)
+from jaxcross.converters.ir.loops import ScanParts, scan_op
+from jaxcross.converters.passes.gates import NoMatchError
+from jaxcross.converters.passes.hoisting import HOIST, is_small
+from jaxcross.converters.passes.rewriting import Pass, Rewriter
+
+_FEWEST_STEPS, _WIDEST = 256, 256  # The scan is as fast for fewer steps, or for a wider state.
+_MERGED = 4
+_SLOWEST_DECAY = 0.999
+_HUGE = 1e38  # Some kernels clamp NaN to the largest float.
+_DEEPEST = 4  # No filter is spelled with a deeper expression.
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads a value of a scan's body as `a * carry + b`.
+
+    Attributes:
+        rows: For each row that the body takes, the scan's input.
+    """
+
+    g: Rewriter
+    body: Block
+    rows: Mapping[Value, Value]
+
+    def read(self, y: Value, depth: int = _DEEPEST) -> tuple[Value | None, Value | None]:
+        """Returns a and b for all steps, each as a scalar or with an axis of steps. None is 0."""
+        g, rank = self.g, len(self.body.params[0].shape)
+        if y is self.body.params[0]:
+            return g.constant(1, FLOAT32), None
+        if y in self.rows:
+            return None, g.reshape(self.rows[y], (self.rows[y].shape[0], *(y.shape or (1,) * rank)))
+        if y.node not in self.body.nodes:
+            return None, g.reshape(y, (1, *y.shape)) if y.shape else y
+        if not depth or (node := y.made_by("add", "sub", "mul", "div")) is None:
+            raise NoMatchError
+        name, (left, right) = node.op.name, (self.read(x, depth - 1) for x in node.args)
+        if name in ("add", "sub"):
+            return self._sum(name, left[0], right[0]), self._sum(name, left[1], right[1])
+        if name == "mul" and right[0]:
+            left, right = right, left
+        if right[0] or right[1] is None:
+            raise NoMatchError
+        a, b = (x and g.each(name, x, right[1]) for x in left)
+        return a, b
+
+    def _sum(self, name: str, x: Value | None, y: Value | None) -> Value | None:
+        if x and y:
+            return self.g.each(name, x, y)
+        return self.g.each("neg", y) if y and name == "sub" else x or y
+
+
+def _states(g: Rewriter, a: Value, b: Value, first: Value) -> Value:
+    """The state before each step. Each step has a row of b, and of `a` unless that has only one."""
+    steps, width = b.shape
+    if steps == 1:
+        return first
+    count = -(-steps // _MERGED)
+
+    def lanes(x: Value) -> list[Value]:
+        if x.shape[0] == 1:
+            return [x] * _MERGED
+        if spare := count * _MERGED - steps:
+            x = g.pad(x, [(0, spare), (0, 0)])
+        x = g.reshape(x, (count, _MERGED, x.shape[1]))
+        return [g.take(x, g.constant(lane, INT32), 1) for lane in range(_MERGED)]
+
+    factors, terms = lanes(a), lanes(b)
+    a, b = factors[0], terms[0]
+    for factor, term in zip(factors[1:], terms[1:], strict=True):
+        a, b = g.each("mul", factor, a), g.each("add", g.each("mul", factor, b), term)
+    states = [_states(g, a, b, first)]
+    for factor, term in zip(factors[:-1], terms[:-1], strict=True):
+        states.append(g.each("add", g.each("mul", factor, states[-1]), term))
+    joined = g.call("concatenate", Type((count, _MERGED * width), FLOAT32), *states, dimension=1)
+    return g.slice(g.reshape(joined, (count * _MERGED, width)), 0, 0, steps)
+
+
+def _may_pay(scan: ScanParts) -> bool:
+    if len(scan.carry) != 1 or not is_static([scan.length, *scan.carry[0].shape]):
+        return False
+    (h,) = scan.carry
+    is_narrow = 0 < h.size <= _WIDEST and is_small(h.shape, scan.length)
+    return h.dtype == FLOAT32 and is_narrow and scan.length >= _FEWEST_STEPS
+
+
+class _FilterSolver(Rewriter):
+    """Gives a filter's scan its states as an input, which leaves only work to hoist."""
+
+    found = False
+
+    def step(self, node: Node) -> list[Value] | None:
+        if node.op.name != "scan" or not _may_pay(scan := ScanParts.of(node)):
+            return None
+        (body,) = node.blocks
+        reader = _Reader(self, body, dict(zip(scan.rows, scan.inputs, strict=True)))
+        try:
+            a, b = reader.read(scan.next_carry[0])
+        except NoMatchError:
+            return None
+        if not a or not b or (a.const is not None and abs(a.const).max() > _SLOWEST_DECAY):
+            return None
+        self.found, states = True, self._checked_states(scan, body, a, b)
+        self.block.nodes.remove(node)
+        op = scan_op(body, 0, scan.length)
+        after, *stacks = self.add_node(op, [states, *scan.inputs], [body])
+        last = self.slice(after, 0, scan.length - 1, scan.length)
+        return [self.reshape(last, scan.carry[0].shape), *stacks]
+
+    def _checked_states(self, scan: ScanParts, body: Block, a: Value, b: Value) -> Value:
+        (h,), length = scan.carry, scan.length
+
+        def matrix(x: Value, rows: int) -> Value:
+            return self.reshape(self.broadcast(x, (rows, *h.shape)), (rows, h.size))
+
+        rows = a.shape[0] if a.shape else 1
+        factors = self.reshape(a, (rows, 1)) if a.size == rows else matrix(a, rows)
+        first = self.reshape(scan.initial[0], (1, h.size))
+        states = _states(self, factors, matrix(b, length), first)
+        decays = self.each("le", self.each("abs", factors), _SLOWEST_DECAY)
+        total = self.call("reduce_sum", Type((), FLOAT32), states, axes=(0, 1))
+        is_right = self.each(
+            "and",
+            self.call("reduce_and", Type((), BOOL), decays, axes=(0, 1)),
+            self.each("lt", self.each("abs", total), _HUGE),
+        )
+        whole = Type((length, *h.shape), FLOAT32)
+        with self.inside([]) as fast:
+            fast.results = [self.reshape(states, whole.shape)]
+        with self.inside([]) as slow:
+            with self.inside([x.type for x in body.params]) as step:
+                step.results = [self.inlined(body, step.params)[0], step.params[0]]
+            op = scan_op(step, 1, length)
+            slow.results = self.add_node(op, [*scan.initial, *scan.inputs], [step])[1:]
+        return self.add_node(Op("if", (whole,)), [is_right], [fast, slow])[0]
+
+
+def _solve_filters(block: Block) -> Block:
+    if not any(node.op.name == "scan" for node in block.walk()):
+        return block
+    solver = _FilterSolver()
+    solved = solver.rewritten(HOIST.run(block))
+    return solved if solver.found else block
+
+
+FILTERS = Pass("compute linear filters for many steps at once", _solve_filters)
