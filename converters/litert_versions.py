@@ -1,32 +1,51 @@
-"""Which release of TensorFlow Lite has which version of an operator."""
+"""Which release of LiteRT has which version of an operator."""
 
 from __future__ import annotations
 
-Release = tuple[int, ...]
+from dataclasses import dataclass
 
-# The release of TensorFlow Lite, 2.N, that each version of an operator came with. Any version
-# below the first that is listed is no newer than signatures, which came with 2.7.
-SIGNATURES = 7
+
+@dataclass(frozen=True, order=True)
+class Release:
+    """A release of TensorFlow Lite or of its successor, ai-edge-litert, which starts again at 1."""
+
+    is_ai_edge: bool
+    numbers: tuple[int, ...]
+
+    @staticmethod
+    def of(version: str) -> Release:
+        """The release of tflite-runtime from 2.7 to 2.14, and otherwise of ai-edge-litert."""
+        numbers = tuple(map(int, version.split(".")))
+        return Release(not (2, 7) <= numbers < (2, 15), numbers)
+
+    def __str__(self) -> str:
+        name = "ai-edge-litert" if self.is_ai_edge else "TensorFlow Lite"
+        return f"{name} {'.'.join(map(str, self.numbers))}"
+
+    def has(self, op: str, version: int) -> bool:
+        """Whether the release has this version of an operator."""
+        return since(op, version) <= self
+
+
+SIGNATURES = Release.of("2.7")
+# The first release that loads each version of an operator. Any version below the first that is
+# listed is no newer than signatures.
 _SINCE = {
-    "ATAN2": {1: 10},
-    "BITCAST": {1: 13},
-    "BITWISE_XOR": {1: 13},
-    "CAST": {3: 8, 4: 9},
-    "CONV_2D": {6: 9},
-    "DYNAMIC_UPDATE_SLICE": {1: 9},
-    "FULLY_CONNECTED": {12: 17, 13: 18},
-    "GELU": {1: 9},
-    "RIGHT_SHIFT": {1: 13},
-    "TRANSPOSE_CONV": {4: 13},
-    "UNSORTED_SEGMENT_MAX": {1: 10},
+    "ATAN2": {1: "2.10"},
+    "BITCAST": {1: "2.13"},
+    "BITWISE_XOR": {1: "2.13"},
+    "CAST": {3: "2.8", 4: "2.9"},
+    "CONV_2D": {6: "2.9"},
+    "DYNAMIC_UPDATE_SLICE": {1: "2.9"},
+    "FULLY_CONNECTED": {10: "2.13", 11: "1.0", 14: "2.1"},
+    "GELU": {1: "2.8"},
+    "RIGHT_SHIFT": {1: "2.13"},
+    "TRANSPOSE_CONV": {4: "2.12"},
+    "UNSORTED_SEGMENT_MAX": {1: "2.10"},
 }
 
 
-def since(op: str, version: int) -> int:
-    """The N of the first release, 2.N, that has this operator version and has signatures."""
-    return max([SIGNATURES, *(n for first, n in _SINCE.get(op, {}).items() if version >= first)])
-
-
-def has(release: Release, op: str, version: int) -> bool:
-    """Whether a release has this version of an operator."""
-    return (2, since(op, version)) <= release
+def since(op: str, version: int) -> Release:
+    """The first release that has this version of an operator, and has signatures."""
+    reached = (release for first, release in _SINCE.get(op, {}).items() if version >= first)
+    return max([SIGNATURES, *map(Release.of, reached)])

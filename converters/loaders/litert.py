@@ -62,7 +62,11 @@ class LiteRtSession(FileSession):
 
     def _new_interpreter(self) -> Any:
         module = importlib.import_module(self._settings.pinned_module or _INTERPRETER)
-        return module.Interpreter(self._path, num_threads=self._settings.threads)
+        kinds = module.OpResolverType
+        kind = kinds.AUTO if self._settings.xnnpack else kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        return module.Interpreter(
+            self._path, num_threads=self._settings.threads, experimental_op_resolver_type=kind
+        )
 
     def _tensor_names(self, entry: str) -> tuple[Sequence[str], Sequence[str]]:
         """The names of the inputs and outputs in the model's order. The interpreter sorts them."""

@@ -24,6 +24,7 @@ class Settings:
         numbered: Whether tensors go by the names `input_0`, `output_0` and so on, and not by their
             order. Other projects' converters reorder tensors, and drop unused inputs.
         float16: Whether a GPU computes in 16 bits.
+        xnnpack: Whether LiteRT's interpreter hands the operators that it can to XNNPACK.
         backend: The back end of TensorFlow.js in Node.
         pinned_module: The module to import, if the runtime is a chosen older release.
         provider: ONNX Runtime's execution provider, such as `CUDA`. Empty for the CPU's.
@@ -33,6 +34,7 @@ class Settings:
     threads: int | None = None
     numbered: bool = False
     float16: bool = False
+    xnnpack: bool = True
     backend: str = ""
     pinned_module: str = ""
     provider: str = ""

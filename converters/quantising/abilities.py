@@ -24,6 +24,7 @@ class Abilities:
         outputs_first: Whether a dense layer's weights are [outputs, inputs].
         float_dense: Whether a static dense layer can give floats.
         sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
+        lowest_weight: The lowest level of a weight that the int8 kernels take.
         int4_offset: What is added to a 4-bit level when it is stored. None if there is no int4.
         pads_blocks: Whether a row of 4-bit weights may end within a block.
         moves_conversions: Whether the runtime moves and fuses conversions from levels as it loads.
@@ -40,6 +41,7 @@ class Abilities:
     outputs_first: bool = False
     float_dense: bool = False
     sums_pairs: bool = False
+    lowest_weight: int = -128
     int4_offset: int | None = None
     pads_blocks: bool = False
     moves_conversions: bool = False

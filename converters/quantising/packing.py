@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def pack(
         least: The smallest scales with which the bias fits 32 bits.
     """
     matrix, int4 = layer.matrix(), precision is LayerPrecision.INT4
-    if (own := _own(layer, int4, abilities)) and (own.scales.min(1) >= least).all():
+    if (own := _own(layer, precision, abilities)) and (own.scales.min(1) >= least).all():
         return Packed(own, Smoothing(), None)
     added = None if smoothing.shift is None else matrix @ smoothing.shift
     matrix = matrix if smoothing.factors is None else matrix * smoothing.factors
@@ -70,9 +70,13 @@ def pack(
     return Packed(rounded, smoothing, added)
 
 
-def _own(layer: Layer, int4: bool, abilities: Abilities) -> Rounded | None:
-    if not (int4 and layer.own_int4):
-        return None if int4 else layer.own_int8
+def _own(layer: Layer, precision: LayerPrecision, abilities: Abilities) -> Rounded | None:
+    if precision is not LayerPrecision.INT4:
+        if not (own := layer.own_int8) or precision is LayerPrecision.WEIGHTS:
+            return own
+        return replace(own, levels=np.maximum(own.levels, abilities.lowest_weight))
+    if not layer.own_int4:
+        return None
     scales = rounding.storable_scales(layer.own_int4.scales, abilities.signed_scales)
     return Rounded(layer.own_int4.levels, scales, is_own=True)
 

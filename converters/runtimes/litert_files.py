@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.base import NoRuntimeError
-from jaxcross.converters.litert_versions import SIGNATURES, since
+from jaxcross.converters.litert_versions import SIGNATURES, Release, since
 from jaxcross.converters.loaders.litert import MODEL_FILE
 from jaxcross.converters.loaders.session import Facts
 from jaxcross.converters.placement import FileOp, RunLocation
@@ -62,8 +62,8 @@ def oldest_runtime(model: Any) -> str:
     for entry in map(model.Metadata, range(model.MetadataLength())):
         if entry.Name() == b"min_runtime_version":
             text = bytes(model.Buffers(entry.Buffer()).DataAsNumpy())
-            needs += map(int, re.findall(rb"^2\.(\d+)", text))
-    return f"TensorFlow Lite 2.{max(needs)}"
+            needs += (Release(False, (2, int(n))) for n in re.findall(rb"^2\.(\d+)", text))
+    return str(max(needs))
 
 
 def operators(model: Any) -> Iterator[FileOp]:

@@ -51,6 +51,11 @@ def newest_opset(release: Release) -> int:
     return max((n for n, minor in _OPSETS.items() if (1, minor) <= release), default=0)
 
 
+def has_operator(release: Release, name: str) -> bool:
+    """Whether a release has one of ONNX Runtime's own operators."""
+    return (1, _OPERATORS[name]) <= release
+
+
 def graphs_in(folder: Path) -> list[Any]:
     """The models of an artifact, without the weights that stand beside them."""
     return [ONNX.load().load(x, load_external_data=False) for x in sorted(folder.glob("*.onnx"))]

@@ -14,7 +14,7 @@ from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.loaders import litert as loader
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.loaders.session import Settings
-from jaxcross.converters.options import OptionValues
+from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes import litert_files
 from jaxcross.converters.runtimes.causes import litert_cause
@@ -22,6 +22,8 @@ from jaxcross.converters.runtimes.hosts.browser import InBrowser
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment, litert_release
 from jaxcross.converters.runtimes.hosts.gpu_delegate import OnGpuDelegate
 from jaxcross.converters.runtimes.hosts.worker import InWorker
+
+XNNPACK = ColumnOption(True, "false runs the file on LiteRT's built-in kernels.", name="xnnpack")
 
 
 def _common() -> Restrictions:
@@ -86,10 +88,6 @@ def _write_probe(folder: Path) -> None:
 
 
 def _in_release(version: str) -> Runtime:
-    release = tuple(map(int, version.split(".")))
-    if not (2, 7) <= release < (2, 15):
-        # The first ai-edge-litert has the operators of TensorFlow Lite 2.17, and the next of 2.18.
-        release = (2, 17) if release < (1, 1) else (2, 18)
     return replace(
         CPU,
         name=version,
@@ -97,7 +95,9 @@ def _in_release(version: str) -> Runtime:
         description="on the CPU in this release: of tflite-runtime from 2.7 to 2.14, and "
         "otherwise of ai-edge-litert",
         host=lambda values: InEnvironment(loader, litert_release(version)),
-        restrictions=lambda values: _of_release(release),
+        restrictions=lambda values: _of_release(Release.of(version)),
+        settings=lambda values: Settings(xnnpack=values[XNNPACK]),
+        options=(*CPU.options, XNNPACK),
     )
 
 

@@ -51,14 +51,23 @@ def _on_webgpu(values: OptionValues) -> Restrictions:
     return Restrictions(for_webgpu, hazards=on_a_gpu(_on_the_cpu(values).hazards))
 
 
+def _of_release(release: onnx_files.Release, values: OptionValues) -> Restrictions:
+    usual = _on_the_cpu(values)
+    if onnx_files.has_operator(release, "MatMulNBits"):
+        return usual
+    return replace(usual, abilities=lambda abilities: replace(abilities, int4_offset=None))
+
+
 def _in_release(version: str) -> Runtime:
-    newest = onnx_files.newest_opset(tuple(map(int, version.split("."))))
+    release = tuple(map(int, version.split(".")))
+    newest = onnx_files.newest_opset(release)
     return replace(
         CPU,
         name=version,
         title=f"{CPU.title} {version}",
         description="in this release of ONNX Runtime",
         host=lambda values: InEnvironment(loader, onnxruntime_release(version)),
+        restrictions=lambda values: _of_release(release, values),
         requires=(),
         options=(replace(OPSET, default=min(OPSET.default, newest)),),
         shares_file=False,

@@ -11,9 +11,11 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from jaxcross.converters.exporters.litert.graph import NONE, Subgraph, per_channel
-from jaxcross.converters.ir.graph import Node, Op, Type, Value, is_static
+from jaxcross.converters.ir.graph import FLOAT32, Node, Op, Type, Value, is_static
 
 _ACTIVATIONS = schema.ActivationFunctionType
+# As a multiple of what a layer gives for inputs of size 1. Rounding it then leaves 48 dB or more.
+_MOST_HALVED_BIAS = 8
 
 
 @dataclass(frozen=True)
@@ -129,12 +131,35 @@ def linear(g: Subgraph, node: Node) -> int:
             wide = Type(g.types[stored].shape, weights.dtype)
             g.tensors[weights, layer.op] = g.add("DEQUANTIZE", stored, out=wide)
         kernel = g.tensors[weights, layer.op]
+        if packed.args[0].dtype == np.float16 and layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+            return _halved_convolution(g, node, layer, kernel)
     elif weights.const is None:
         kernel = _computed_weights(g, layer, g.read(weights))
     else:
         kernel = stored_levels(g, layer, weights)
     operands = layer.operands(g, node, g.read(x), kernel, bias_of(g, node))
     return g.add(layer.op, *operands, options=layer.options)
+
+
+def _halved_convolution(g: Subgraph, node: Node, layer: LayerOperator, kernel: int) -> int:
+    """Gives float16 weights a float16 bias: ai-edge-litert 1.1 to 1.3 read it so in any case.
+
+    A bias that float16 would spoil is added by an operator of its own.
+    """
+    x, weights, *given = node.args
+    assert weights.node
+    halves = np.asarray(weights.node.args[0].const)
+    zeros = np.zeros(node.op.shape[-1], FLOAT32)
+    bias = given[0].const if given else zeros
+    spread = np.linalg.norm(halves.astype(FLOAT32)) / np.sqrt(zeros.size)
+    is_fused = bias is not None and abs(bias).max() <= min(_MOST_HALVED_BIAS * spread, 6e4)
+    stored = g.constant(bias if is_fused else zeros, np.float16)
+    wide = g.add("DEQUANTIZE", stored, out=Type.of(zeros))
+    if is_fused:
+        return g.add(layer.op, g.read(x), kernel, wide, options=layer.options)
+    layer.options.fusedActivationFunction = _ACTIVATIONS.NONE
+    y = g.add(layer.op, g.read(x), kernel, wide, options=layer.options)
+    return g.add("ADD", y, g.read(*given), options=schema.AddOptionsT(activation_of(node.op)))
 
 
 def _product(g: Subgraph, node: Node) -> int:

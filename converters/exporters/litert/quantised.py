@@ -28,6 +28,7 @@ ABILITIES = Abilities(
     dynamic=_PLAIN,
     on_levels=frozenset(_ON_LEVELS.split()),
     outputs_first=True,
+    lowest_weight=-127,
     int4_offset=0,
     fewest_int4_outputs=4,
 )
@@ -51,6 +52,12 @@ def _levels(g: Subgraph, node: Node, index: int, grid: Grid) -> int:
     return _on(g, g.read(x) if x.const is None else g.weight((x, grid), x.const), grid)
 
 
+def _make_unequal(grids: Any) -> None:
+    """Moves one of many equal scales by a bit: TensorFlow Lite 2.14 would read them all as 0."""
+    if (grids.scale == grids.scale[0]).all():
+        grids.scale = np.append(np.nextafter(grids.scale[0], np.float32("inf")), grids.scale[1:])
+
+
 def _layer(g: Subgraph, node: Node, x: int, bias: int) -> int:
     inner = inner_node(node, 0, 1)
     layer = layers.layer_of(inner)
@@ -58,6 +65,8 @@ def _layer(g: Subgraph, node: Node, x: int, bias: int) -> int:
     if layer.op == "FULLY_CONNECTED":
         layer.options.asymmetricQuantizeInputs = node.op.name == "dynamic_layer"
     kernel = layers.stored_levels(g, layer, *node.args[1:3])
+    if layer.op == "CONV_2D" and node.op.name == "dynamic_layer":
+        _make_unequal(g.table.tensors[kernel].quantization)
     return g.add(layer.op, *layer.operands(g, inner, x, kernel, bias), options=layer.options)
 
 
@@ -87,9 +96,10 @@ def _int4_dense(g: Subgraph, node: Node) -> int:
         whole = Type((pairs.shape[0], pairs.shape[1] * BLOCK), np.dtype(ml_dtypes.int4))
         buffer = g.parts.buffer(pairs, pairs.const)
         g.tensors[pairs, "int4"] = g.tensor(whole, "constant", buffer=buffer, quantization=blocks)
-    options = schema.FullyConnectedOptionsT(layers.activation_of(node.op))
     operands = g.read(x), g.tensors[pairs, "int4"], g.read(*bias) if bias else NONE
-    return g.add("FULLY_CONNECTED", *operands, options=options)
+    y = g.add("FULLY_CONNECTED", *operands, options=schema.FullyConnectedOptionsT())
+    # Without XNNPACK, ai-edge-litert 2.2 ignores an activation that is fused with this layer.
+    return g.add(activation.upper(), y) if (activation := node.op.params.get("activation")) else y
 
 
 def _on_levels(g: Subgraph, node: Node) -> int:

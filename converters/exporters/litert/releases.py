@@ -1,10 +1,11 @@
-"""The restrictions of older LiteRT releases. A release is numbered as TensorFlow Lite's."""
+"""The restrictions of older LiteRT releases."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxcross.converters.litert_versions import Release, has
+from jaxcross.converters.exporters.litert.versions import DYNAMIC_DENSE, INT4_DENSE, STATIC_DENSE
+from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import pass_by_op
@@ -28,17 +29,21 @@ _PADDING = pass_by_op(
 
 def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
     """Removes the kernels that came later, and works around older XNNPACK's SAME padding."""
-    lacking = {name for name, needed in _NEWER.items() if not has(release, *needed)}
-    if release < (2, 15):  # Its result has a dynamic size, for which these drop XNNPACK.
+    lacking = {name for name, needed in _NEWER.items() if not release.has(*needed)}
+    if not release.is_ai_edge:  # Its result has a dynamic size, for which these drop XNNPACK.
         lacking.add("max_rows")
     return replace(pipeline.without(" ".join(lacking)), layout=(_PADDING, *pipeline.layout))
 
 
 def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:
     """Removes the int8 and int4 dense kernels that a release lacks."""
-    by_channel, by_block = (has(release, "FULLY_CONNECTED", version) for version in (12, 13))
+
+    def without_dense(layers: frozenset[str], version: int) -> frozenset[str]:
+        return layers if release.has("FULLY_CONNECTED", version) else layers - {"matmul"}
+
     return replace(
         abilities,
-        dynamic=abilities.dynamic - (frozenset() if by_channel else {"matmul"}),
-        int4_offset=abilities.int4_offset if by_block else None,
+        static=without_dense(abilities.static, STATIC_DENSE),
+        dynamic=without_dense(abilities.dynamic, DYNAMIC_DENSE),
+        int4_offset=abilities.int4_offset if release.has("FULLY_CONNECTED", INT4_DENSE) else None,
     )

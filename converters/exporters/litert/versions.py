@@ -11,6 +11,11 @@ from typing import Any
 
 from jaxcross.converters.ir.graph import Type
 
+# TensorFlow Lite 2.9 takes a static dense layer for version 4, and gives it one scale for all its
+# outputs. ai-edge-litert 1.2 takes blocks of 4 bits for version 13, and ignores their scales. Each
+# layer therefore declares the next version, which those releases refuse.
+STATIC_DENSE, DYNAMIC_DENSE, INT4_DENSE = 10, 12, 14
+
 # By the dtype of the first operand. Any other takes version 1.
 _BY_DTYPE = {
     **{
@@ -23,7 +28,7 @@ _BY_DTYPE = {
     "CONV_2D": {"int8": 3},
     "DEPTHWISE_CONV_2D": {"int8": 3},
     "DEQUANTIZE": {"int8": 2, "float16": 3},
-    "FULLY_CONNECTED": {"int8": 4},
+    "FULLY_CONNECTED": {"int8": STATIC_DENSE},
     "GATHER": {"int8": 2, "bool": 3},
     "STRIDED_SLICE": {"int8": 2, "bool": 3},
     "TRANSPOSE": {"int8": 2, "bool": 3},
@@ -32,7 +37,7 @@ _BY_DTYPE = {
 _BY_WEIGHTS = {
     "CONV_2D": {"int8": 5},
     "DEPTHWISE_CONV_2D": {"int8": 6},
-    "FULLY_CONNECTED": {"int8": 12, "int4": 13},
+    "FULLY_CONNECTED": {"int8": DYNAMIC_DENSE, "int4": INT4_DENSE},
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph
-from jaxcross.converters.ir.graph import FLOAT32, Node, Op
+from jaxcross.converters.ir.graph import FLOAT32, Node, Op, is_static
 from jaxcross.converters.ir.ops.layers import ABSORBING, Masking
 
 
@@ -51,8 +51,20 @@ def convolving(node: Node) -> dict[str, Any]:
     return {"dilations": list(node.op["dilations"]), "group": groups, **_sliding(node.op)}
 
 
+def _after_wide_border(pool: Node) -> bool:
+    """Whether a pool reads a border of zeros that may, with its own, be as wide as its window."""
+    pad, own = pool.args[0].made_by("pad_edges"), pool.op["padding"]
+    if not pad or pad.args[1].scalar != 0 or own == "SAME":
+        return False
+    sides = zip(pad.op["widths"][2:], own, pool.op["window"], strict=True)
+    return any(is_static(pair) and max(np.add(pair, more)) >= size for pair, more, size in sides)
+
+
 def _channels_first(g: OnnxGraph, node: Node, *xs: str) -> str:
     op, layer = node.op, node.op["layer"]
+    if layer in ("max_pool", "avg_pool") and _after_wide_border(node):
+        # Up to 1.30, ONNX Runtime would fold the border into the pool, and then refuse that.
+        xs = (g.add("Concat", *xs, axis=0),)
     if layer == "max_pool":
         return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **_sliding(op))
     if layer == "avg_pool":

@@ -14,6 +14,7 @@ from typing import Any
 
 from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
 from jaxcross.converters.cache_folder import default_cache_dir, install_once
+from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.loaders.session import Loader, Settings
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
@@ -98,9 +99,10 @@ def onnxruntime_release(version: str) -> PinnedRelease:
 
 def litert_release(version: str) -> PinnedRelease:
     """The release of tflite-runtime from 2.7 to 2.14, and otherwise of ai-edge-litert."""
-    if (2, 7) <= _numbers(version) < (2, 15):
+    if not Release.of(version).is_ai_edge:
         return PinnedRelease("tflite-runtime", version, "tflite_runtime.interpreter", True)
-    return PinnedRelease("ai-edge-litert", version, "ai_edge_litert.interpreter", False)
+    old_numpy = _numbers(version) < (1, 2)
+    return PinnedRelease("ai-edge-litert", version, "ai_edge_litert.interpreter", old_numpy)
 
 
 @dataclass(frozen=True)

@@ -195,12 +195,13 @@ def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
     [
         ("onnx", "onnxruntime 1.17"),
         ("onnx@1.15.1", "onnxruntime 1.14"),
-        ("litert", "TensorFlow Lite 2.9"),
-        ("litert@2.8.0", "TensorFlow Lite 2.7"),
-        ("litert+int8", "TensorFlow Lite 2.17"),
-        ("litert+int8@2.14.0", "TensorFlow Lite 2.9"),
-        ("litert+int4", "TensorFlow Lite 2.18"),
-        ("litert+int4@2.14.0", "TensorFlow Lite 2.9"),
+        ("onnx+int4@1.16.3", "onnxruntime 1.16"),
+        ("litert", "TensorFlow Lite 2.8"),
+        ("litert@2.7.0", "TensorFlow Lite 2.7"),
+        ("litert+int8", "ai-edge-litert 1.0"),
+        ("litert+int8@2.14.0", "TensorFlow Lite 2.8"),
+        ("litert+int4", "ai-edge-litert 2.1"),
+        ("litert+int4@2.0.3", "ai-edge-litert 1.0"),
     ],
 )
 def test_a_file_is_written_for_its_release_and_declares_it(column, oldest, tmp_path):
