@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def prepared_row(
         replace_example(Example(name, build))
     with tempfile.TemporaryDirectory() as folder:
         spec = ModelSpec(sources, name, Path(folder))
-        row = RowSpec(name, name, spec, Path(folder), seed, 3, **fields)
+        row = replace(RowSpec(name, name, spec, Path(folder), seed, 3), **fields)
         model.build(row.model)
         model.trace(row)
         model.compute_reference(row)
