@@ -161,6 +161,24 @@ def _heads_and_length(
     return [part for part in queries if part not in length], length
 
 
+def _unrepeated(g: Rewriter, x: Value) -> Value | None:
+    """Keys or values with each head once, if x repeats each for a group of query heads."""
+    source, views = ax.views_before(x)
+    if (node := source.made_by("broadcast")) is None:
+        return None
+    start, once = ax.axes_of(source.shape), node.args[0]
+    try:
+        batch, heads, *rest = ax.after(start, views)
+    except ax.CrossingReshapeError:
+        return None
+    shape = once.shape or (1,) * len(start)
+    copies = ax.sub_axes(*(axis for axis, dim in zip(start, shape, strict=True) if dim == 1))
+    kept = [part for part in ax.sub_axes(heads) if part not in copies]
+    if ax.sub_axes(heads) != [*kept, *copies]:
+        return None
+    return ax.arranged(g, once, start, [batch, kept, *rest])
+
+
 def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
     """Replaces the matmul of weights and values by attention. `side` is the weights' operand."""
     if (weights := _weights(g, mixing.args[side])) is None:
@@ -189,6 +207,9 @@ def _attend(g: Rewriter, mixing: Node, side: int) -> Value | None:
     q, k = of_scoring(1 - keys_side, query_axes), of_scoring(keys_side, [batch, heads, keys])
     have = _operand_axes(mixing, 1 - side, their_stack, width, keys)
     v = ax.arranged(g, mixing.args[1 - side], have, [batch, heads, keys, width])
+    few_k, few_v = _unrepeated(g, k), _unrepeated(g, v)
+    if few_k and few_v and few_k.shape[:3] == few_v.shape[:3]:
+        k, v = few_k, few_v
     out = Type((*q.shape[:3], v.shape[3]), FLOAT32)
     if (masked := _masked(g, weights.terms, [*query_axes, keys], q, k, v)) is None:
         return None

@@ -9,8 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from jaxcross.converters.ir.ops.layers import ABSORBING
 from jaxcross.harness.models.decoder.graph import Node
 from jaxcross.harness.models.decoder.layouts import (
     Axis,
@@ -23,6 +25,8 @@ from jaxcross.harness.models.decoder.layouts import (
 )
 from jaxcross.harness.models.decoder.planning import Value
 from jaxcross.harness.models.decoder.subscripts import resized, subscripts_of
+
+_HIGHEST_FILL = -1e4
 
 
 class Tables:
@@ -102,7 +106,13 @@ def causal_mask_values(value: Value, traced: Sizes) -> tuple[Any, Any] | None:
         return shown, hidden, jnp.all(x == jnp.where(every <= every[:, None], shown, hidden))
 
     shown, hidden, is_causal = jax.device_get(jax.jit(compare).lower().compile()())
-    return (shown, hidden) if is_causal else None
+    return (_hardened(shown), _hardened(hidden)) if is_causal else None
+
+
+def _hardened(number: Any) -> Any:
+    """Lowers a fill such as -1e9 until no score can outweigh it, so that attention is fused."""
+    is_fill = number.dtype == np.float32 and ABSORBING < number <= _HIGHEST_FILL
+    return np.float32(2 * ABSORBING) if is_fill else number
 
 
 @dataclass(frozen=True)
@@ -132,6 +142,8 @@ class Positions:
             }
             return tables.part(value.node, rows)
         factors = factors_of(value.layout)
+        if mask and mask[0] == mask[1]:
+            return jnp.broadcast_to(mask[0], shape)
         if mask:
             x = self._visible(factors)
             x = x if mask[0].dtype == bool and mask == (True, False) else jnp.where(x, *mask)
