@@ -47,6 +47,17 @@ class Case:
     new: bool
     reason: str | None = None
 
+    @property
+    def further(self) -> int:
+        """How many causes the cell has beside this one: findings of `explain`, or caveats."""
+        passes = self.cell.status == Status.PASS
+        return max(len(set(self.cell.caveats) if passes else self.cell.findings) - 1, 0)
+
+    @property
+    def advice(self) -> words.Phrase:
+        """The cell's own remedies."""
+        return _with_further(self.steps, [self])
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -105,7 +116,17 @@ class Cause:
         if len(culprits) > 1 and None not in culprits and not self.is_caveat:
             shared.append(remedies.REWRITE_EACH)
         shared.sort(key=lambda step: step == remedies.REPORT)
-        return remedies.in_words(shared or first)
+        return _with_further(shared or first, self.cases)
+
+
+def _with_further(steps: Sequence[Remedy], cases: Sequence[Case]) -> words.Phrase:
+    """The remedies in words, and then a warning if mending this cause leaves others."""
+    *start, end = remedies.in_words(steps)
+    if len(cases) == 1 and cases[0].further:
+        end += f" The cell has {words.count(cases[0].further, 'further cause')}."
+    elif count := sum(bool(case.further) for case in cases):
+        end += f" {count:,} of these cells {'has' if count == 1 else 'have'} further causes."
+    return (*start, end)
 
 
 def find(results: Results) -> list[Cause]:

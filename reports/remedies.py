@@ -157,7 +157,8 @@ def _from_findings(cell: CellResult) -> list[Remedy]:
     report = [REPORT] if any(finding.repro for finding in cell.findings) else []
     if (culprit := next(located, None)) is None:
         return [_READ_FINDING, *report]
-    brief = phrase("rewrite `{}`", culprit.source.partition(" via ")[0].rpartition("/")[2])
+    more = f" (1 of {len(cell.findings)} causes)" if cell.findings[1:] else ""
+    brief = phrase(f"rewrite `{{}}`{more}", culprit.source.partition(" via ")[0].rpartition("/")[2])
     return [
         Remedy(brief, phrase("Rewrite `{}` at `{}`.", culprit.primitive, culprit.source)),
         *report,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from jaxcross.reports import answers, columns, escape, matrix, words
 from jaxcross.reports.answers import Answer, Outlook, Pick
-from jaxcross.reports.markdown import paging, tables, to_do
+from jaxcross.reports.kept import KeptFiles
+from jaxcross.reports.markdown import file_links, paging, tables, to_do
 from jaxcross.reports.markdown.links import Links
 from jaxcross.reports.rerun import command_for
 from jaxcross.reports.results import CellResult, Results, Status
@@ -14,7 +15,7 @@ from jaxcross.reports.results import CellResult, Results, Status
 # Up to this many models each get a table of their own, with a line for each format.
 _FEW = 2
 _IN_FULL, _MOST_PRESSING, _ON_PAGE = 40, 10, 400
-_SHORT = 16
+_SHORT, _MAX_FILES = 16, 2
 _MEASURES = (("Smallest", answers.smallest), ("Fastest", answers.fastest))
 
 
@@ -23,7 +24,7 @@ class AnswerSection:
 
     def __init__(self, results: Results, links: Links, linked: bool = True) -> None:
         self._results, self._linked = results, linked
-        self._columns = columns.by_name(results)
+        self._columns, self._kept = columns.by_name(results), KeptFiles(results)
         self._to_do = to_do.Advice(self._columns, links, linked)
         self.answers = answers.find(results)
 
@@ -116,8 +117,6 @@ class AnswerSection:
 
     def _pick(self, pick: Pick, root: str = "") -> str:
         cell, name = pick.cell, escape.code(pick.cell.converter)
-        if cell.artifact and self._linked:
-            name = f"[{name}]({root}{escape.url(cell.artifact)})"
         column = self._columns[cell.converter]
         remarks = ["lossy"] if column.lossy and not column.precision else []
         remarks += ["caveat"] if cell.caveats else []
@@ -126,6 +125,10 @@ class AnswerSection:
             remarks.append(f"tied with {escape.code(pick.tied[0].converter)}")
         elif pick.tied:
             remarks.append(f"tied with {len(pick.tied)} more")
+        if self._linked and (files := self._kept.under(cell.artifact)):
+            name = f"[{name}]({root}{escape.url(files[0][1])})"
+            beside = words.some(file_links.each(files[1:], root), _MAX_FILES)
+            remarks += [f"with {beside}"] if beside else []
         said = f"{name} {tables.unbroken(pick.figure)}"
         return f"{said} ({', '.join(remarks)})" if remarks else said
 

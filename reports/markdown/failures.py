@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from jaxcross.reports import escape, matrix, words
 from jaxcross.reports.causes import Case, Cause
-from jaxcross.reports.markdown import links, paging, placements, tables
+from jaxcross.reports.kept import KeptFiles
+from jaxcross.reports.markdown import file_links, links, paging, placements, tables
 from jaxcross.reports.plots import layers_plot_name
 from jaxcross.reports.rerun import command_for, explain_words
 from jaxcross.reports.results import Finding, Results, Status
@@ -26,6 +27,7 @@ class CauseSection:
     def __init__(self, results: Results, places: links.Links, plots: Mapping[str, str]) -> None:
         self._results, self._links, self._plots = results, places, plots
         self._rows = {row.name: row for row in results.examples}
+        self._kept = KeptFiles(results)
 
     def render(self, name: str, causes: Sequence[Cause], pages: paging.Pages) -> str:
         """Renders the `errors` or the `caveats`. Of those on linked pages, only a brief table."""
@@ -62,12 +64,13 @@ class CauseSection:
         rows = []
         for case in _shown(cause, root):
             cell = case.cell
-            found = [_at_fault(finding, root) for finding in cell.findings]
+            found = [self._at_fault(finding, root) for finding in cell.findings]
             found += (
                 [placements.fallbacks(cell)]
                 if cause.is_caveat and placements.is_accelerated(cell)
                 else []
             )
+            logs = self._kept.under(cell.log)
             rows.append(
                 [
                     escape.code(cell.example),
@@ -76,7 +79,7 @@ class CauseSection:
                     if case.message == cause.message
                     else escape.text(words.brief(case.message, 300)),
                     "<br>".join(filter(None, found)),
-                    f"[log]({root}{escape.url(cell.log)})" if cell.log else "",
+                    "".join(file_links.each([("log", path) for _, path in logs], root)),
                 ]
             )
         heads = ["Example", "Converter", "Its own message", "At fault", "Log"]
@@ -84,6 +87,14 @@ class CauseSection:
         if cause.kind == Status.MODEL_ERROR or len(rows) == len(cause.cases):
             return table
         return f"{table}\n\n[The HTML page]({root}{HTML_FILE}) lists all {len(cause.cases):,}."
+
+    def _at_fault(self, finding: Finding, root: str) -> str:
+        said = [
+            escape.code(each.primitive) + (f" at {escape.code(each.source)}" if each.source else "")
+            for each in finding.culprits
+        ]
+        files = words.listed(file_links.each(self._kept.of_reproducer(finding), root))
+        return (words.some(said, 3) or "no one operation") + (files and f" (reproducer: {files})")
 
     def _commands(self, cause: Cause, root: str) -> str:
         cells = [case.cell for case in _shown(cause, root)]
@@ -107,15 +118,6 @@ def _shown(cause: Cause, root: str) -> list[Case]:
     if cause.kind == Status.MODEL_ERROR:
         return [own[0] for own in matrix.group(cause.cases, lambda c: c.cell.example).values()]
     return paging.split(cause.cases, links.ON_PAGE, links.weight)[0] if root else cause.cases
-
-
-def _at_fault(finding: Finding, root: str) -> str:
-    said = [
-        escape.code(each.primitive) + (f" at {escape.code(each.source)}" if each.source else "")
-        for each in finding.culprits
-    ]
-    link = f" ([reproducer]({root}{escape.url(finding.repro)}))" if finding.repro else ""
-    return (words.some(said, 3) or "no one operation") + link
 
 
 def _findings(cases: Sequence[Case]) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jaxcross.reports import escape, matrix, ranking
+from jaxcross.reports import escape, matrix, ranking, speed
 from jaxcross.reports.markdown import tables
 from jaxcross.reports.markdown.tables import unbroken
 from jaxcross.reports.results import CellResult, Results, Timing
-from jaxcross.reports.words import duration, number, size
+from jaxcross.reports.words import duration, number, share, size
 
 
 def latencies(results: Results) -> str:
@@ -47,6 +47,23 @@ def entry_points(results: Results) -> str:
         ]
     heads = ["Example", "Runtime", "Entry point", "A call", "Calls a second", "To the first output"]
     return tables.table(heads, rows, "right", labels=3)
+
+
+def profiles(results: Results) -> str:
+    """The source lines that take each profiled file's time."""
+    rows = [
+        [
+            *("" if index else escape.code(name) for name in (cell.example, cell.converter)),
+            line.entry and escape.code(line.entry),
+            escape.code(line.source) if line.source else speed.source(line),
+            escape.text(", ".join(line.ops)),
+            share(line.share),
+        ]
+        for cell in matrix.by_place(results).values()
+        for index, line in enumerate(cell.profile)
+    ]
+    heads = ["Example", "Converter", "Entry point", "Source line", "Ops", "Share of a call"]
+    return tables.without_empty_columns(heads, rows, "right", labels=5)
 
 
 def _timing(timing: Timing, loaded: bool) -> list[str]:

@@ -12,6 +12,7 @@ from jaxcross.reports.files import SIGNATURE
 from jaxcross.reports.markdown import (
     answer,
     failures,
+    file_links,
     measurements,
     notes,
     paging,
@@ -94,6 +95,7 @@ def parts(
                 "quantisation", tables=quantisation, plot_name=search_plot_name, **figures
             ),
             placements=placements.table(results) if in_full else "",
+            files=file_links.table(results) if in_full else "",
             **figures,
         ),
         errors=failing.render("errors", links.errors, pages or paging.Pages()),
