@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from jaxcross.reports import answers, causes, columns, matrix, ranking, words
 from jaxcross.reports.html import details
+from jaxcross.reports.kept import KeptFiles
 from jaxcross.reports.results import CellResult, Results, Status
 
 _Packed: TypeAlias = "int | list[_Packed]"
@@ -38,7 +39,7 @@ def of(
 ) -> dict[str, object]:
     """The columns, and the rows with their cells. A cell without a result is null."""
     strings, cells, of_cell = _Strings(), matrix.by_place(results), causes.by_place(found)
-    ordered = columns.by_name(results)
+    ordered, kept = columns.by_name(results), KeptFiles(results)
     rows = {row.name: row for row in results.examples}
 
     def one(answer: answers.Answer, converter: str) -> dict[str, object] | None:
@@ -46,11 +47,14 @@ def of(
             return None
         own = of_cell.get((cell.example, converter), [])
         changes = [change for change in answer.changes if change.converter == converter]
-        blocks = details.blocks(results, rows[cell.example], cell, own, changes)
+        blocks = details.blocks(results, rows[cell.example], cell, own, changes, kept)
         fields = {
             **_figures(cell),
             "changed": bool(changes) or None,
-            "causes": [cause.number for cause, _ in own] or None,
+            "lossy": details.is_lossy(results, cell) or None,
+            "slow": bool(cell.slow) or None,
+            "metricName": words.one_line(cell.metric.name) if cell.metric else None,
+            "causes": {cause.number: strings.pack(case.advice) for cause, case in own} or None,
             "texts": strings.pack([*_kind(cell), cell.status.value, blocks]),
         }
         return {name: value for name, value in fields.items() if value is not None}
@@ -70,8 +74,6 @@ def of(
                 "name": words.one_line(answer.example),
                 "outlook": answer.outlook.value,
                 "where": words.one_line(answer.where),
-                "smallest": _best(answers.smallest(answer.cells), list(ordered)),
-                "fastest": _best(answers.fastest(answer.cells), list(ordered)),
                 "cells": [one(answer, converter) for converter in ordered],
             }
             for answer in sorted(models, key=answers.urgency)
@@ -90,7 +92,10 @@ def _figures(cell: CellResult) -> dict[str, float | None]:
     timing, accuracy = ranking.true_timing(cell), cell.accuracy
     figures = {
         "latency": timing.median_seconds if timing else None,
-        "overJax": timing.jax_ratio if timing else None,
+        "p25": timing.p25_seconds if timing else None,
+        "p75": timing.p75_seconds if timing else None,
+        "metric": cell.metric.value if cell.metric else None,
+        "metricLimit": cell.metric.limit if cell.metric else None,
         "error": accuracy.error_ratio if accuracy else None,
         "snr": accuracy.snr_db if accuracy else None,
     }
@@ -99,9 +104,3 @@ def _figures(cell: CellResult) -> dict[str, float | None]:
         for name, value in figures.items()
         if value is not None and math.isfinite(value)
     }
-
-
-def _best(picks: Sequence[answers.Pick], names: Sequence[str]) -> dict[str, int] | None:
-    if not picks:
-        return None
-    return {"column": names.index(picks[0].cell.converter), "tied": len(picks[0].tied)}

@@ -10,10 +10,19 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from jaxcross.reports import escape, ranking, remedies, words
+from jaxcross.reports import escape, ranking, speed, words
 from jaxcross.reports.causes import Case, Cause
+from jaxcross.reports.kept import KeptFile, KeptFiles
 from jaxcross.reports.rerun import command_for, explain_words
-from jaxcross.reports.results import CellResult, Change, ExampleInfo, Finding, Results, Status
+from jaxcross.reports.results import (
+    Accuracy,
+    CellResult,
+    Change,
+    ExampleInfo,
+    Finding,
+    Results,
+    Status,
+)
 
 Texts: TypeAlias = "str | Sequence[Texts]"
 DetailBlock: TypeAlias = tuple[str, str, Texts]
@@ -27,19 +36,22 @@ def blocks(
     cell: CellResult,
     causes: Sequence[tuple[Cause, Case]],
     changes: Sequence[Change],
+    kept: KeptFiles,
 ) -> list[DetailBlock]:
     """Returns the blocks that have something to say: what is wrong first, the figures last."""
-    files = (("Full log", cell.log), ("Converted file", cell.artifact))
     found: list[DetailBlock] = [
         *(("text", f"Baseline: {change.kind.label}", change.detail) for change in changes),
         *_causes(causes),
+        ("text", "Lossy", _why_it_passes(cell) if is_lossy(results, cell) else ""),
         _worst(cell),
-        *(block for finding in cell.findings for block in _finding(finding)),
+        *(block for finding in cell.findings for block in _finding(finding, kept)),
         _fallbacks(cell),
-        *_commands(results, row, cell),
-        ("links", "", [(label, escape.url(path)) for label, path in files if path]),
         *(("text", "Note", note) for note in cell.notes),
+        *_commands(results, row, cell),
+        ("links", "", [("Full log", escape.url(path)) for _, path in kept.under(cell.log)]),
+        _downloads("Converted files", kept.under(cell.artifact)),
         ("facts", "Measurements", [fact for fact in _measurements(cell) if fact[1]]),
+        _profile(cell),
         ("facts", "Where it ran", [fact for fact in _placement(cell) if fact[1]]),
         *_lossy(cell),
         ("folded", "Traceback", words.abridged(cell.traceback)),
@@ -47,11 +59,35 @@ def blocks(
     return [block for block in found if block[2]]
 
 
+def is_lossy(results: Results, cell: CellResult) -> bool:
+    """Whether the cell's file gives up precision on purpose."""
+    has_floor = cell.accuracy is not None and cell.accuracy.min_snr_db is not None
+    return has_floor or any(c.lossy and c.name == cell.converter for c in results.converters)
+
+
+def _why_it_passes(cell: CellResult) -> str:
+    opening = "This file gives up precision on purpose, so it is not held to the tolerances."
+    accuracy = cell.accuracy or Accuracy()
+    if cell.status != Status.PASS:
+        return opening
+    if metric := cell.metric:
+        value, limit = words.precise(metric.value), words.precise(metric.limit)
+        reason = f"its {metric.name} of {value} is no worse than the limit of {limit}"
+        return f"{opening} It passes because {reason}."
+    if accuracy.snr_db is None or accuracy.min_snr_db is None:
+        return opening
+    found, floor = (words.number(x, " dB") for x in (accuracy.snr_db, accuracy.min_snr_db))
+    reasons = [f"its signal-to-noise ratio of {found} reaches the floor of {floor}"]
+    if accuracy.agreement is not None:
+        reasons.append(f"{accuracy.agreement:.1%} of its integers equal JAX's")
+    return f"{opening} It passes because {words.listed(reasons)}. No metric judged it."
+
+
 def _causes(causes: Sequence[tuple[Cause, Case]]) -> Iterator[DetailBlock]:
     for cause, case in causes:
         title = f"Caveat: {cause.kind}" if cause.is_caveat else "Error"
         yield "message", title, words.abridged(case.message)
-        yield "phrase", "To do", remedies.in_words(case.steps)
+        yield "phrase", "To do", case.advice
     for _, case in causes:
         if case.reason is not None:
             yield "text", "The baseline expects this", case.reason or "It gives no reason."
@@ -85,13 +121,25 @@ def _worst(cell: CellResult) -> DetailBlock:
     return _table("The worst elements", heads, rows)
 
 
-def _finding(finding: Finding) -> Iterator[DetailBlock]:
+def _finding(finding: Finding, kept: KeptFiles) -> Iterator[DetailBlock]:
     yield "text", "What explain found", finding.summary
     culprits = [(c.primitive, c.source, c.module, c.signature) for c in finding.culprits]
     yield _table("", ("Operation", "Source line", "Module", "Signature"), culprits)
     layers = [(name, words.number(error)) for name, error in finding.layer_errors]
     yield _table("The error along the layers", ("Layer", "Error over tolerance"), layers)
-    yield "links", "", [("Reproducer", escape.url(finding.repro))] if finding.repro else []
+    yield _downloads("Reproducer: save these in one folder", kept.of_reproducer(finding))
+
+
+def _downloads(title: str, files: Sequence[KeptFile]) -> DetailBlock:
+    return "downloads", title, [(name, escape.url(path)) for name, path in files]
+
+
+def _profile(cell: CellResult) -> DetailBlock:
+    rows = [
+        (line.entry, speed.source(line), words.share(line.share), ", ".join(line.ops))
+        for line in cell.profile
+    ]
+    return _table("Where the time goes", ("Entry point", "Source line", "Share", "Ops"), rows)
 
 
 def _fallbacks(cell: CellResult) -> DetailBlock:

@@ -14,7 +14,16 @@ from jaxcross.reports.store import REPORT_FILE
 from jaxcross.reports.templating import FOLDER, render_template
 
 # One script, in this order: each file uses those before it.
-_SCRIPTS = ("common.js", "cell.js", "matrix.js", "plots.js", "main.js")
+_SCRIPTS = (
+    "common.js",
+    "address.js",
+    "find.js",
+    "cell.js",
+    "matrix.js",
+    "causes.js",
+    "plots.js",
+    "main.js",
+)
 
 
 def render(results: Results) -> str:

@@ -15,13 +15,14 @@ function copyable(text) {
   return element("div", { class: "command" }, block, button);
 }
 
+// On a narrow screen the cells of a line are stacked, each under its `data-label`.
 function dataTable([heads, ...lines]) {
-  const used = heads.map((_, index) => lines.some((line) => line[index]));
+  const used = [...heads.keys()].filter((index) => lines.some((line) => line[index]));
   const line = (tag, texts) =>
     element(
       "tr",
       {},
-      texts.filter((_, index) => used[index]).map((t) => element(tag, {}, t)),
+      used.map((index) => element(tag, { "data-label": heads[index] }, texts[index])),
     );
   return element(
     "table",
@@ -31,27 +32,25 @@ function dataTable([heads, ...lines]) {
   );
 }
 
+const links = (download) => (found) =>
+  element(
+    "nav",
+    {},
+    found.map(([text, href]) => element("a", { href, download }, text)),
+  );
+
 const fact = ([name, value]) =>
   element("div", {}, element("dt", {}, name), element("dd", {}, value));
 
 const LAYOUTS = {
   text: (text) => element("p", {}, text),
-  phrase: (pieces) =>
-    element(
-      "p",
-      {},
-      pieces.map((t, i) => (i % 2 ? element("code", {}, t) : t)),
-    ),
+  phrase: (pieces) => element("p", {}, phrase(pieces)),
   message: (text) => element("pre", {}, text),
   command: copyable,
   table: dataTable,
   facts: (facts) => element("dl", {}, facts.map(fact)),
-  links: (links) =>
-    element(
-      "nav",
-      {},
-      links.map(([text, href]) => element("a", { href }, text)),
-    ),
+  links: links(),
+  downloads: links(""),
 };
 
 function block([kind, title, content]) {
@@ -61,18 +60,38 @@ function block([kind, title, content]) {
   return element("section", {}, title ? element("h3", {}, title) : [], LAYOUTS[kind](content));
 }
 
-function openCell(cell) {
+const dialog = byId("cell");
+const openCell = (cell) => go(cellFields(cell));
+
+function drawCell(cell) {
+  if (!cell) return dialog.close();
   const { format, precision, runtime } = cell.column;
   const about = [...new Set([format, precision, runtime]), cell.status].filter(Boolean);
-  const mark = element("span", { class: `mark ${cell.kind}` }, cell.mark);
+  const said = [cell.mark, ...tags(cell)].join(", ");
+  const mark = element("span", { class: `mark ${cell.kind}` }, said);
   byId("cell-title").replaceChildren(mark, " ", place(cell));
   byId("cell-body").replaceChildren(
     element("p", { class: "hint" }, about.join(" · ")),
     ...unpack(cell.blocks).map(block),
   );
-  byId("cell").showModal();
-  byId("cell").scrollTop = 0;
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
 }
 
-// The dialog has no padding, so only a click on its backdrop has it as the target.
-byId("cell").addEventListener("click", ({ target }) => target === byId("cell") && target.close());
+const closeCell = () => go(cellFields());
+
+function isOnBackdrop({ clientX: x, clientY: y }) {
+  const { left, right, top, bottom } = dialog.getBoundingClientRect();
+  return x < left || x > right || y < top || y > bottom;
+}
+
+// A selection may be dragged onto the backdrop, and the click that opened the cell may have a
+// second. Neither closes it.
+let pressedBackdrop = false;
+dialog.addEventListener("pointerdown", (event) => (pressedBackdrop = isOnBackdrop(event)));
+dialog.addEventListener("click", (event) => {
+  const onBackdrop = event.target === dialog && pressedBackdrop && isOnBackdrop(event);
+  if (event.detail > 1) event.preventDefault();
+  else if (onBackdrop || event.target.id === "close") closeCell();
+});
+dialog.addEventListener("cancel", closeCell);

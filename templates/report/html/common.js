@@ -4,8 +4,7 @@ const { columns, rows, strings } = JSON.parse(document.getElementById("data").te
 const byId = (id) => document.getElementById(id);
 const unpack = (packed) => (Array.isArray(packed) ? packed.map(unpack) : strings[packed]);
 
-for (const [index, row] of rows.entries()) {
-  row.index = index;
+for (const row of rows) {
   row.cells = row.cells.map((found, position) => {
     const [kind, mark, status, blocks] = found?.texts ?? [];
     const said = found
@@ -14,6 +13,8 @@ for (const [index, row] of rows.entries()) {
     return { ...found, ...said, row, column: columns[position] };
   });
 }
+
+const cells = rows.flatMap((row) => row.cells);
 
 // Children that are strings become text nodes, so nothing from the data is ever parsed as markup.
 function filled(node, attributes, children) {
@@ -27,6 +28,9 @@ function filled(node, attributes, children) {
 
 const element = (tag, attributes = {}, ...children) =>
   filled(document.createElement(tag), attributes, children);
+
+// Our own words and pieces of code in turn.
+const phrase = (pieces) => pieces.map((text, i) => (i % 2 ? element("code", {}, text) : text));
 
 const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
@@ -61,9 +65,11 @@ const MEASURES = {
   },
   error: { title: "Error over tolerance", show: number },
   snr: { title: "Signal to noise", show: (value) => `${number(value)} dB` },
+  metric: { title: "Metric", show: (value) => `${Number(value.toPrecision(5))}` },
 };
 
 const figure = (cell, measure) =>
   cell[measure] === undefined ? "" : MEASURES[measure].show(cell[measure]);
 const place = (cell) => `${cell.row.name} with ${cell.column.name}`;
+const tags = (cell) => ["lossy", "slow"].filter((tag) => cell[tag]);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -1,11 +1,11 @@
-// The table of models by converter: which cells match, in what order, and moving among them.
+// The table of models by converter: its order, its best files, and moving among its cells.
 
 const PAGE = 100;
 const GRAVITY = { no: 0, other: 1, caveat: 2, yes: 3 };
 const table = byId("matrix");
 
 // Sorts rows by a value of theirs. Those without it stay last in either direction.
-function sorted(some, { value, descending }) {
+function sorted(some, value, descending) {
   const compare = (a, b) =>
     typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b;
   return some.toSorted((one, other) => {
@@ -15,43 +15,39 @@ function sorted(some, { value, descending }) {
   });
 }
 
-// What a search looks through: the names, and the text of the cell's errors, findings and notes.
-function searched(cell) {
-  const about = unpack(cell.blocks).filter(([kind]) => ["message", "text", "table"].includes(kind));
-  const texts = about.map(([kind, , content]) => (kind === "table" ? content.slice(1) : content));
-  return [cell.row.name, cell.column.name, cell.status, texts]
-    .flat(Infinity)
-    .join("\n")
-    .toLowerCase();
-}
-
-function matching({ text, kind, format, cause }) {
-  const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
-  const matches = (cell) =>
-    (!kind || (kind === "changed" ? cell.changed : cell.kind === kind)) &&
-    (!format || cell.column.format === format) &&
-    (!cause || cell.causes?.includes(cause)) &&
-    terms.every((term) => (cell.searched ??= searched(cell)).includes(term));
-  return new Set(rows.flatMap((row) => row.cells.filter(matches)));
-}
-
-function best(title, name, measure) {
-  const chosen = (row) => row.cells[row[name]?.column];
+// The best of a row's matching cells that pass. One with a caveat counts only if all have one.
+function best(title, measure, matched) {
+  const passes = (cell) => ["yes", "caveat"].includes(cell.kind) && cell[measure] !== undefined;
+  const ranked = (row) =>
+    row.cells
+      .filter((cell) => matched.has(cell) && passes(cell))
+      .sort((a, b) => GRAVITY[b.kind] - GRAVITY[a.kind] || a[measure] - b[measure]);
   function draw(row) {
-    const cell = chosen(row);
-    if (!cell) return element("td");
-    const remark = (row[name].tied ? ", tied" : "") + (cell.kind === "caveat" ? ", caveat" : "");
-    const which = element("small", {}, cell.column.name + remark);
-    const button = element(
-      "button",
-      { click: () => openCell(cell) },
-      figure(cell, measure),
-      " ",
-      which,
-    );
-    return element("td", { class: "lead" }, button);
+    const [cell, ...others] = ranked(row);
+    if (!cell) return element("td", { class: "lead" });
+    const ties = (other) => measure === "latency" && other.p25 <= cell.p75 && cell.p25 <= other.p75;
+    const remarks = [others.some(ties) && "tied", cell.kind === "caveat" && "caveat"];
+    const which = [cell.column.name, ...remarks, cell.lossy && "lossy"].filter(Boolean).join(", ");
+    const text = [figure(cell, measure), " ", element("small", {}, which)];
+    const button = element("button", { click: () => openCell(cell) }, text);
+    return element("td", { class: "lead", "data-label": title }, button);
   }
-  return rows.some(chosen) ? [{ title, value: (row) => chosen(row)?.[measure], draw }] : [];
+  const value = (row) => ranked(row)[0]?.[measure];
+  return cells.some(passes) ? [{ title, value, draw }] : [];
+}
+
+function verdict(cell, view, matched) {
+  const text = (view.measure && figure(cell, view.measure)) || cell.mark;
+  const said = new Set([cell.mark, text, ...tags(cell), cell.changed && "changed"]);
+  const label = `${place(cell)}: ${[...said].filter(Boolean).join(", ")}`;
+  const classes = [cell.kind, cell.changed && "changed", !matched.has(cell) && "unmatched"];
+  const button = element(
+    "button",
+    { "aria-label": label, "data-label": cell.column.name, click: () => openCell(cell) },
+    text,
+    tags(cell).flatMap((tag) => [" ", element("small", {}, tag)]),
+  );
+  return element("td", { class: classes.filter(Boolean).join(" ") }, button);
 }
 
 // The table's columns. Each has a title, the value by which it sorts a row, and that row's cell.
@@ -66,28 +62,19 @@ function tableColumns(view, matched, actions) {
     {
       title: "Ships in",
       value: (row) => row.outlook,
-      draw: (row) => element("td", { class: "where" }, row.where),
+      draw: (row) => element("td", { class: "where", "data-label": "Ships in" }, row.where),
     },
-    ...best("Smallest", "smallest", "size"),
-    ...best("Fastest", "fastest", "latency"),
+    ...best("Smallest", "size", matched),
+    ...best("Fastest", "latency", matched),
   ];
-  function draw(cell) {
-    const text = (view.measure && figure(cell, view.measure)) || cell.mark;
-    const label = `${place(cell)}: ${cell.mark}${text === cell.mark ? "" : `, ${text}`}${cell.changed ? ", changed" : ""}`;
-    const classes = [cell.kind, cell.changed && "changed", !matched.has(cell) && "unmatched"];
-    const button = element("button", { "aria-label": label, click: () => openCell(cell) }, text);
-    return element("td", { class: classes.filter(Boolean).join(" ") }, button);
-  }
   const used = new Set([...matched].map((cell) => cell.column));
   const converters = columns.map((column, index) => ({
     column,
     title: column.name,
     value: ({ cells }) => (view.measure ? cells[index][view.measure] : GRAVITY[cells[index].kind]),
-    draw: (row) => draw(row.cells[index]),
+    draw: (row) => verdict(row.cells[index], view, matched),
   }));
-  return [...leading, ...converters]
-    .map((each, key) => ({ ...each, key }))
-    .filter(({ column }) => !column || used.has(column));
+  return [...leading, ...converters.filter(({ column }) => used.has(column))];
 }
 
 // A line of headings, each over a run of columns that have the same title and `within`.
@@ -104,21 +91,22 @@ function spanning(shown, title, within = () => "") {
 
 function drawMatrix(view, matched, actions) {
   const shown = tableColumns(view, matched, actions);
-  const order = shown.find(({ key }) => key === view.sort?.key);
+  const order = shown.find(({ title }) => title === view.sort);
   const found = rows.filter((row) => row.cells.some((cell) => matched.has(cell)));
-  const listed = order ? sorted(found, { ...order, ...view.sort }) : found;
-  function heading({ key, title }) {
-    const direction = view.sort?.descending ? "descending" : "ascending";
+  const listed = order ? sorted(found, order.value, view.descending) : found;
+  function heading({ title }) {
+    const direction = view.descending ? "descending" : "ascending";
     const pieces = title
       .split(/(?=[_+@])/)
       .flatMap((text, i) => (i ? [element("wbr"), text] : text));
-    const button = element("button", { "data-key": key, click: () => actions.sort(key) }, pieces);
+    const button = element("button", { click: () => actions.sort(title) }, pieces);
     return element(
       "th",
-      { scope: "col", "aria-sort": key === order?.key ? direction : undefined },
+      { scope: "col", "aria-sort": title === order?.title ? direction : undefined },
       button,
     );
   }
+  const limit = Number(view.rows) > PAGE ? Number(view.rows) : PAGE;
   const groups = [spanning(shown, (column) => column.format)];
   if (shown.some(({ column }) => column?.precision)) {
     groups.push(
@@ -137,12 +125,12 @@ function drawMatrix(view, matched, actions) {
     );
   table.replaceChildren(
     element("thead", {}, groups, element("tr", {}, shown.map(heading))),
-    element("tbody", {}, listed.slice(0, view.limit).map(line)),
+    element("tbody", {}, listed.slice(0, limit).map(line)),
   );
   for (const button of table.querySelectorAll("button")) button.tabIndex = -1;
   table.querySelector("button").tabIndex = 0;
-  byId("more").hidden = listed.length <= view.limit;
-  byId("more").textContent = `Show more (${counted(listed.length - view.limit, "model")} left)`;
+  byId("more").hidden = listed.length <= limit;
+  byId("more").textContent = `Show more (${counted(listed.length - limit, "model")} left)`;
   return listed;
 }
 

@@ -1,140 +1,167 @@
-// Size, latency and accuracy side by side, with a line for each converter.
+// A plot for each model: the size of its files against their noise, their metric or their latency.
 
-const chart = byId("chart").firstElementChild;
+const SVG = byId("chart").firstElementChild.namespaceURI;
 const shape = (tag, attributes, ...children) =>
-  filled(document.createElementNS(chart.namespaceURI, tag), attributes, children);
+  filled(document.createElementNS(SVG, tag), attributes, children);
 
-const [LINE, TOP, GAP, CHARACTER] = [22, 52, 44, 7.3];
-// Equal outputs have no noise. Drawn where they belong, they would squeeze all the others.
-const TOP_DB = 160;
+const PLOTS = 12;
+const [LEFT, TOP, BOTTOM, LINE, CHARACTER, SPACING] = [52, 24, 36, 18, 6.7, 12];
+// The signal-to-noise ratio of equal outputs. Drawn to scale, it would squeeze the others.
+const EQUAL_DB = 300;
+
+// An axis has ticks, their words, and a value's place on it from 0 to 1.
+function linearAxis(values, show) {
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const margin = (most - least) / 8 || Math.abs(most) / 10 || 1;
+  const [low, span] = [least - margin, most - least + 2 * margin];
+  const unit = 10 ** Math.floor(Math.log10(span / 7));
+  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= span / 7);
+  const ticks = [...Array(8).keys()].map((count) => (Math.ceil(low / step) + count) * step);
+  const at = (value) => (value - low) / span;
+  return { ticks: ticks.filter((tick) => at(tick) <= 1), show, at };
+}
 
 function logAxis(values, show) {
-  const low = values.reduce((a, b) => Math.min(a, b)) / 1.3;
-  const high = values.reduce((a, b) => Math.max(a, b)) * 1.3;
+  const [low, high] = [Math.min(...values) / 1.3, Math.max(...values) * 1.3];
   const decades = Math.log10(high / low);
-  const factors = decades < 0.6 ? [1, 1.5, 2, 3, 4, 5, 6, 8] : decades < 2 ? [1, 2, 5] : [1];
+  const factors = decades < 0.6 ? [1, 1.5, 2, 3, 4, 6, 8] : decades < 1.3 ? [1, 2, 5] : [1];
   const ticks = [];
-  for (
-    let power = Math.floor(Math.log10(low));
-    10 ** power <= high;
-    power += Math.ceil(decades / 5)
-  ) {
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; ) {
     ticks.push(...factors.map((f) => f * 10 ** power).filter((t) => t >= low && t <= high));
+    power += Math.ceil(decades / 4);
   }
   return { ticks, show, at: (value) => Math.log10(value / low) / decades };
 }
 
-const decibelAxis = () => ({
-  ticks: [0, 40, 80, 120, TOP_DB],
-  show: (value) => (value === TOP_DB ? `≥${value}` : `${value}`),
-  at: (value) => (Math.max(Math.min(value, TOP_DB), -8) + 12) / (TOP_DB + 20),
-});
-
-function medianSize(row) {
-  const sizes = row.cells
-    .map((cell) => cell.size)
-    .filter(Boolean)
-    .sort((a, b) => a - b);
-  return sizes[sizes.length >> 1];
+function decibelAxis(values) {
+  const noisy = values.filter((value) => value < EQUAL_DB).map((v) => Math.max(v, -EQUAL_DB));
+  const axis = noisy.length ? linearAxis(noisy, number) : { ticks: [] };
+  const equal = noisy.length < values.length ? [EQUAL_DB] : [];
+  const room = equal.length ? 0.82 : 1;
+  return {
+    ticks: [...axis.ticks, ...equal],
+    show: (value) => (value < EQUAL_DB ? number(value) : "equal"),
+    at: (value) => (value < EQUAL_DB ? room * axis.at(Math.max(value, -EQUAL_DB)) : 0.95),
+  };
 }
 
-// Models differ more than converters do, so several are each plotted against their own measure.
-function panels(single) {
-  const times = (values) => logAxis(values, (value) => `${number(value)}×`);
-  const own = (measure) => ({
-    title: MEASURES[measure].title,
-    value: (cell) => cell[measure] || undefined,
-    axis: (values) => logAxis(values, MEASURES[measure].show),
+// What size can be plotted against. The first that has the most points is the default.
+const AGAINST = {
+  metric: { title: (cell) => cell.metricName, axis: linearAxis },
+  snr: { title: () => "Signal to noise, dB", axis: decibelAxis },
+  latency: { title: () => "Latency", axis: logAxis },
+};
+const canPlot = (cell, measure) =>
+  cell.size > 0 && (measure === "latency" ? cell.latency > 0 : cell[measure] !== undefined);
+
+// The nearest place to (x, y), within the plot, at which a point covers none of those before it.
+function freePlace(x, y, points, [width, height]) {
+  for (let turn = 0; ; turn++) {
+    const [radius, angle] = [3 * Math.sqrt(turn), 2.4 * turn];
+    const [cx, cy] = [x + radius * Math.cos(angle), y + radius * Math.sin(angle)];
+    const inside = (cx > 0 && cx < width && cy > 0 && cy < height) || radius > height;
+    if (inside && points.every((p) => Math.hypot(p.cx - cx, p.cy - cy) >= SPACING)) {
+      return { cx, cy };
+    }
+  }
+}
+
+// The labels stand in a column, each as near to the height of its point as the others allow.
+function labelled(points, height) {
+  const ordered = points.toSorted((a, b) => a.cy - b.cy || b.cx - a.cx);
+  let last = -LINE;
+  return ordered.map((point, index) => {
+    const lowest = height - (ordered.length - 1 - index) * LINE;
+    last = Math.min(Math.max(point.cy, last + LINE), lowest);
+    return { ...point, y: last };
   });
-  const size = {
-    title: "Size over the model's median",
-    value: (cell) =>
-      cell.size ? cell.size / (cell.row.median ??= medianSize(cell.row)) : undefined,
-    axis: times,
-  };
-  const latency = {
-    title: "Latency over jitted JAX's",
-    value: (c) => c.overJax || undefined,
-    axis: times,
-  };
-  return [
-    { measure: "size", ...(single ? own("size") : size) },
-    { measure: "latency", ...(single ? own("latency") : latency) },
-    {
-      measure: "snr",
-      title: "Signal to noise, in dB",
-      value: (cell) => cell.snr,
-      axis: decibelAxis,
-    },
-  ];
 }
 
-function drawPanel({ title, measure, value, axis }, cells, lines, width, single) {
-  const { ticks, show, at } = axis(cells.map(value));
-  const x = (amount) => Math.round(at(amount) * width);
-  const parts = [shape("text", { y: -34, class: "title" }, title)];
-  lines.forEach((_, line) =>
-    parts.push(shape("path", { d: `M0 ${(line + 0.5) * LINE}h${width}`, class: "faint" })),
-  );
-  for (const tick of ticks) {
-    parts.push(shape("path", { d: `M${x(tick)} -4v${lines.length * LINE + 4}` }));
-    parts.push(shape("text", { x: x(tick), y: -10, class: "tick" }, show(tick)));
+function drawPlot(own, measure, outerWidth) {
+  const longest = Math.floor((0.42 * outerWidth) / CHARACTER);
+  const label = ({ column: { name } }) =>
+    name.length > longest ? `${name.slice(0, longest / 2 - 1)}…${name.slice(-longest / 2)}` : name;
+  const labels = Math.max(...own.map((cell) => label(cell).length)) * CHARACTER + 16;
+  const [width, height] = [outerWidth - LEFT - labels, Math.max(150, own.length * LINE)];
+  const limits = measure === "metric" ? [...new Set(own.map((cell) => cell.metricLimit))] : [];
+  const values = (name) => own.map((cell) => cell[name]);
+  const across = logAxis(values("size"), MEASURES.size.show);
+  const up = AGAINST[measure].axis([...values(measure), ...limits], MEASURES[measure].show);
+  const [x, y] = [(size) => across.at(size) * width, (value) => (1 - up.at(value)) * height];
+  const text = (x, y, anchor, said) => shape("text", { x, y, "text-anchor": anchor }, said);
+  const points = [];
+  for (const cell of own) {
+    points.push({ cell, ...freePlace(x(cell.size), y(cell[measure]), points, [width, height]) });
   }
-  // Points that would cover each other are drawn once, and failures on top.
-  const points = new Map();
-  for (const cell of cells.toSorted((a, b) => GRAVITY[b.kind] - GRAVITY[a.kind])) {
-    const [cx, cy] = [x(value(cell)), (lines.indexOf(cell.column) + 0.5) * LINE];
-    points.set(`${cx >> 1} ${cy} ${cell.kind}`, { cell, cx, cy });
-  }
-  for (const { cell, cx, cy } of points.values()) {
-    const tip = shape("title", {}, `${place(cell)}: ${figure(cell, measure)}`);
-    parts.push(
-      shape("circle", { cx, cy, r: 4.5, class: cell.kind, click: () => openCell(cell) }, tip),
+  const placed = labelled(points, height);
+  const point = ({ cell, cx, cy, y }) =>
+    shape(
+      "g",
+      {
+        role: "button",
+        tabindex: 0,
+        click: () => openCell(cell),
+        keypress: (event) => {
+          event.preventDefault(); // The key would go on to the cell's button "Close".
+          if (["Enter", " "].includes(event.key)) openCell(cell);
+        },
+      },
+      shape("title", {}, `${place(cell)}: ${figure(cell, "size")}, ${figure(cell, measure)}`),
+      shape("circle", { cx, cy, r: 4.5, class: cell.kind }),
+      text(width + 14, y + 4, "start", label(cell)),
     );
-    if (!single) continue;
-    const [dx, side] = cx > width / 2 ? [-9, "end"] : [9, "start"];
-    const beside = { x: cx + dx, y: cy + 4, "text-anchor": side, class: "value" };
-    parts.push(shape("text", beside, figure(cell, measure)));
-  }
-  return parts;
+  const parts = [
+    text(-LEFT, -10, "start", AGAINST[measure].title(own[0])),
+    text(width / 2, height + 31, "middle", "Size"),
+    shape("path", { d: `M0 0h${width}v${height}H0z` }),
+    ...across.ticks.flatMap((tick) => [
+      shape("path", { d: `M${x(tick)} 0v${height}` }),
+      text(x(tick), height + 15, "middle", across.show(tick)),
+    ]),
+    ...up.ticks.flatMap((tick) => [
+      shape("path", { d: `M0 ${y(tick)}h${width}` }),
+      text(-6, y(tick) + 4, "end", up.show(tick)),
+    ]),
+    ...limits.flatMap((limit) => [
+      shape("path", { d: `M0 ${y(limit)}h${width}`, class: "limit" }),
+      text(4, y(limit) - 4, "start", "limit"),
+    ]),
+    ...placed.map(({ cx, cy, y }) =>
+      shape("path", { d: `M${cx} ${cy}L${width + 10} ${y}`, class: "leader" }),
+    ),
+    ...placed.map(point),
+  ];
+  const plot = shape("g", { transform: `translate(${LEFT} ${TOP})` }, parts);
+  return shape("svg", { width: outerWidth, height: TOP + height + BOTTOM }, plot);
 }
 
-function drawPlots(cells) {
-  const single = new Set(cells.map((cell) => cell.row)).size === 1;
-  const all = panels(single).map((p) => [p, cells.filter((cell) => p.value(cell) !== undefined)]);
-  const drawn = all.filter(([, some]) => some.length);
-  const used = new Set(drawn.flatMap(([, some]) => some.map((cell) => cell.column)));
-  const lines = columns.filter((column) => used.has(column));
-  const names = lines.map(({ name }) => (name.length > 36 ? `${name.slice(0, 35)}…` : name));
-  const left = Math.max(0, ...names.map((name) => name.length)) * CHARACTER + 16;
-  const step = Math.max(
-    290,
-    Math.min(560, (byId("chart").clientWidth - left) / (drawn.length || 1)),
-  );
-  const labels = names.map((name, line) =>
-    shape("text", { x: left - 12, y: TOP + (line + 0.5) * LINE + 4, class: "name" }, name),
-  );
-  const groups = drawn.map(([panel, some], index) => {
-    const where = {
-      transform: `translate(${left + index * step} ${TOP})`,
-      "data-measure": panel.measure,
-    };
-    return shape("g", where, drawPanel(panel, some, lines, step - GAP, single));
-  });
-  chart.replaceChildren(...labels, ...groups);
-  filled(
-    chart,
-    {
-      width: Math.floor(left + drawn.length * step),
-      height: drawn.length ? TOP + lines.length * LINE + 8 : 0,
-      "aria-label": `${drawn.map(([panel]) => panel.title).join("; ")}. Show puts these figures in the table.`,
-    },
-    [],
-  );
-  const timed = drawn.some(([panel]) => panel.measure === "latency");
-  byId("unmeasured").textContent = !drawn.length
-    ? "Nothing was measured for these cells."
-    : timed
-      ? ""
-      : "These cells were not timed. --benchmark measures latency, but never on a software GPU.";
+// Draws the plots of the listed rows, says what is not in them, and returns the measure.
+function drawPlots(listed, matched, view) {
+  const wanted = listed.map((row) => row.cells.filter((cell) => matched.has(cell)));
+  const count = (measure) => wanted.flat().filter((cell) => canPlot(cell, measure)).length;
+  const measure = view.against || (count("metric") >= (count("snr") || 1) ? "metric" : "snr");
+  const plots = wanted
+    .map((own) => own.filter((cell) => canPlot(cell, measure)))
+    .filter((own) => own.length);
+  const shown = plots.slice(0, Number(view.plots) > PLOTS ? Number(view.plots) : PLOTS);
+  const captions = shown.map(([{ row }]) => element("figcaption", {}, row.name));
+  const figures = captions.map((caption) => element("figure", {}, caption));
+  byId("chart").replaceChildren(...figures);
+  const width = figures[0]?.clientWidth;
+  figures.forEach((each, index) => each.append(drawPlot(shown[index], measure, width)));
+
+  const missing = wanted.flat().filter((cell) => !canPlot(cell, measure));
+  const [named, later] = [missing.slice(0, 3).map(place), plots.slice(shown.length)];
+  const lack = `no size or no ${MEASURES[measure].title.toLowerCase()}`;
+  const sentences = [
+    missing.length &&
+      `Not plotted, with ${lack}: ${counted(missing.length, "cell")} ` +
+        `(${named.join(", ")}${missing.length > named.length ? " and more" : ""}).`,
+    later.length &&
+      `Not plotted yet: ${counted(later.flat().length, "cell")} ` +
+        `of ${counted(later.length, "model")}.`,
+  ];
+  byId("unplotted").textContent = sentences.filter(Boolean).join(" ");
+  byId("more-plots").hidden = !later.length;
+  return measure;
 }

@@ -1,7 +1,6 @@
 """The HTML page, as a file and in Chromium."""
 
 import re
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -22,7 +21,6 @@ from jaxcross.reports.results import (
 )
 from tests.reports.samples import cell, run_of, timing
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 MARKUP = "</script><!--<img src=x onerror=\"document.title='ran'\"> & {{ 1 }} 模型"
 
 
@@ -78,18 +76,6 @@ def test_the_file_names_no_host_and_no_text_can_leave_its_element():
     assert (text.count("</script>"), text.count("<!--"), text.count("<img")) == (2, 1, 0)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not CHROMIUM:
-        pytest.skip("Chromium is not on the PATH.")
-    flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with api.sync_playwright() as playwright:
-        started = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
-        yield started
-        started.close()
-
-
 @pytest.fixture
 def opened(browser, tmp_path):
     """Opens a run's page. It must raise nothing, break no policy, and fetch nothing but itself."""
@@ -110,6 +96,10 @@ def opened(browser, tmp_path):
 
 def models(page):
     return page.locator("#matrix tbody th").all_text_contents()
+
+
+def points(page):
+    return sorted(page.locator("#chart [role] title").all_text_contents())
 
 
 def focused(page):
@@ -165,7 +155,7 @@ def test_by_keyboard_alone(opened):
     press(page, "Escape")
     assert (page.is_visible("dialog"), focused(page)) == (False, "beta with onnx+int8: NO")
     press(page, "Tab")
-    assert page.locator("#plotted:focus").count() == 1
+    assert focused(page) == "Show 1 cell"
     press(page, "Shift+Tab", "Home", "Enter")
     assert page.locator("#plotted:focus option:checked").text_content() == "beta"
 
@@ -173,18 +163,20 @@ def test_by_keyboard_alone(opened):
 @pytest.mark.slow
 def test_the_plots_and_a_software_adapter(opened):
     page = opened(RESULTS)
-    assert page.locator("[data-measure=size] circle").count() >= 3
     page.select_option("#plotted", label="alpha")
-
-    def values(measure):
-        return sorted(page.locator(f"[data-measure={measure}] .value").all_text_contents())
-
-    assert values("size") == ["2 kB", "8 kB", "9 kB"]
-    assert (values("latency"), values("snr")) == (["1 ms", "2 ms"], ["90 dB"] * 3)
-    points = page.locator("[data-measure=size] circle.yes").all()
-    assert float(points[0].get_attribute("cx")) > float(points[1].get_attribute("cx"))
+    assert points(page) == [
+        "alpha with litert@gpu: 8 kB, 90 dB",
+        "alpha with onnx+int8: 2 kB, 90 dB",
+        "alpha with onnx: 9 kB, 90 dB",
+    ]
+    page.select_option("[name=against]", "latency")
+    assert points(page) == ["alpha with onnx+int8: 2 kB, 2 ms", "alpha with onnx: 9 kB, 1 ms"]
+    assert "1 cell (alpha with litert@gpu)" in page.text_content("#unplotted")
+    slow, fast = (each.bounding_box() for each in page.locator("circle").all())
+    assert slow["x"] < fast["x"]
+    assert slow["y"] < fast["y"]
     assert page.locator("tr", has_text="alpha").locator(".lead").last.text_content() == "1 ms onnx"
-    page.click("[data-measure=size] circle.caveat")
+    page.click("td.caveat button")
     shown = page.inner_text("dialog")
     for fact in ("Caveat: new", "Warm.", "SwiftShader", "90%", "GATHER\t2\tnet.py:9", "litert 2.3"):
         assert fact in shown
