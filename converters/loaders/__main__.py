@@ -68,10 +68,10 @@ def _exit_with(parent: int) -> None:
     os._exit(1)
 
 
-def serve(loader_name: str, input_fd: str, output_fd: str) -> None:
+def serve(kind: type[SessionService], loader_name: str, input_fd: str, output_fd: str) -> None:
     """Answers requests until the input closes."""
     loader: Any = importlib.import_module(f".{loader_name}", __package__)
-    service = SessionService(loader)
+    service = kind(loader)
     requests, replies = os.fdopen(int(input_fd), "rb"), os.fdopen(int(output_fd), "wb")
     threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     while True:
@@ -87,4 +87,4 @@ def serve(loader_name: str, input_fd: str, output_fd: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve(SessionService, *sys.argv[1:])

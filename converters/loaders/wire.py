@@ -15,9 +15,7 @@ _LENGTH = struct.Struct("<I")
 
 def send(stream: IO[bytes], header: dict[str, Any], tensors: Sequence[Any]) -> None:
     """Writes a message."""
-    import numpy as np
-
-    arrays = [np.asarray(x) for x in tensors]
+    arrays = [_numpy().asarray(x) for x in tensors]
     listed = [{"dtype": x.dtype.name, "shape": x.shape, "bytes": x.nbytes} for x in arrays]
     text = json.dumps({**header, "tensors": listed}).encode()
     stream.writelines([_LENGTH.pack(len(text)), text])
@@ -27,7 +25,6 @@ def send(stream: IO[bytes], header: dict[str, Any], tensors: Sequence[Any]) -> N
 
 def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
     """Reads a message, or raises EOFError."""
-    import numpy as np
 
     def read(count: int) -> bytes:
         data = stream.read(count)
@@ -37,4 +34,12 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
 
     header = json.loads(read(*_LENGTH.unpack(read(_LENGTH.size))))
     listed = header.pop("tensors")
-    return header, [np.frombuffer(read(x["bytes"]), x["dtype"]).reshape(x["shape"]) for x in listed]
+    flat = [_numpy().frombuffer(read(x["bytes"]), x["dtype"]) for x in listed]
+    return header, [array.reshape(x["shape"]) for array, x in zip(flat, listed)]
+
+
+def _numpy() -> Any:
+    """Imports NumPy only for a tensor, since a device gets its first messages before it has it."""
+    import numpy as np
+
+    return np

@@ -43,6 +43,7 @@ class ConverterEntry:
 
     Attributes:
         plugin_files: A plugin's source files, its base classes' included. Empty for a built-in.
+        cacheable: Whether the column's results can be kept from run to run.
     """
 
     name: str
@@ -57,6 +58,7 @@ class ConverterEntry:
     announcement: str | None = None
     is_plugin: bool = False
     shared_file: str | None = None
+    cacheable: bool = True
 
     @property
     def column(self) -> Column | None:
@@ -90,17 +92,23 @@ class Catalog:
         added = {name: describe_converter(name, versions=False) for name in unlisted}
         return replace(self, converters={**self.converters, **added})
 
-    def in_full(self, name: str) -> ConverterEntry:
-        """Returns a selected converter's entry, with its versions and its announcement.
+    def in_full(self, name: str, options: Mapping[str, Any] | None = None) -> ConverterEntry:
+        """Returns a selected converter's entry, with what depends on its options' values.
 
-        A column's are looked up only here, since that can mean launching Node or Chromium.
+        A column's versions are looked up only here, since that can mean launching Node or Chromium.
         """
         entry = self.converters[name]
         if entry.column is None:
             return entry
-        converter = ColumnConverter(entry.column)
-        announcement = None if entry.missing else converter.announcement()
-        return replace(entry, versions=converter.versions(), announcement=announcement)
+        converter = ColumnConverter(entry.column, options)
+        missing = converter.missing()
+        return replace(
+            entry,
+            missing=missing,
+            versions=converter.versions(),
+            announcement=None if missing else converter.announcement(),
+            cacheable=converter.host.cacheable,
+        )
 
 
 def built_in_catalog(versions: bool) -> Catalog:

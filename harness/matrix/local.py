@@ -215,7 +215,8 @@ class LocalMatrix:
         cells = []
         for index, column in enumerate(self._columns):
             spec = CellSpec(row, column.spec, row.folder / str(index), self._config.timeout)
-            is_cached = self._cache and (traced.caches_lossy or not column.lossy)
+            is_kept = column.entry.cacheable and (traced.caches_lossy or not column.lossy)
+            is_cached = self._cache and is_kept
             key = cell_key(built, traced, self._column_keys[column.name]) if is_cached else None
             cells.append(_PendingCell(spec, column, key, model_files, (*rank, index)))
         return cells

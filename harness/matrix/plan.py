@@ -108,7 +108,8 @@ def _column_names(config: Config, catalog: Catalog) -> tuple[Sequence[str], dict
 
 def _columns(config: Config, catalog: Catalog, names: Sequence[str]) -> list[PlannedColumn]:
     options = _options(catalog, config.converter_options)
-    entries = list(map(catalog.having(names).in_full, names))
+    catalog = catalog.having(names)
+    entries = [catalog.in_full(name, options.get(name)) for name in names]
     sharing = Counter(entry.shared_file for entry in entries if entry.shared_file)
     columns = []
     for entry in entries:

@@ -19,6 +19,7 @@ import psutil
 
 from jaxcross.converters.base import Arrays, SelfTimed
 from jaxcross.converters.loaders.session import Session
+from jaxcross.converters.runtimes.hosts.device import DeviceSession
 from jaxcross.converters.stateful import PLAIN
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.flatten import FlatModel
@@ -88,12 +89,14 @@ def _measure(load: Callable[[], Session], steps: Sequence[Expectation]) -> Timin
         session = load()
         load_seconds = time.perf_counter() - started
         first, second = _time_runs(session, steps, 1), _time_runs(session, steps, 1)
+    peak = max(memory) - memory[0]
+    if isinstance(runner := _runner_of(session), DeviceSession):
+        load_seconds, peak = runner.cost()  # This machine's figures would be those of ssh.
     warm = _time_runs(session, steps, runs_for(_WARMUP, second))
     table = _time_runs(session, steps, max(runs_for(_TIMED, warm), _FEWEST_TIMED_RUNS))
     names, counts = np.array([step.entry for step in steps]), Counter(step.entry for step in steps)
     usual = table[:, names == counts.most_common(1)[0][0]]
     p25, median, p75, p95 = map(float, np.percentile(usual, [25, 50, 75, 95]))
-    peak = max(memory) - memory[0]
     timing = Timing(load_seconds, float(first[0, 0]), median, p25, p75, p95, usual.size, peak)
     if PLAIN in counts:
         return timing
@@ -103,10 +106,14 @@ def _measure(load: Callable[[], Session], steps: Sequence[Expectation]) -> Timin
     return replace(timing, entries=tuple(entries), first_output_seconds=waited)
 
 
+def _runner_of(session: Session) -> object:
+    """What a plain model's converter loaded, or else the session itself."""
+    return session.runners.get(PLAIN) if isinstance(session, RunnerSession) else session
+
+
 def _time_runs(session: Session, steps: Sequence[Expectation], count: int) -> Array:
     """Makes the calls `count` times. Returns their seconds, with a row for each time."""
-    runner = session.runners.get(PLAIN) if isinstance(session, RunnerSession) else None
-    if isinstance(runner, SelfTimed):
+    if isinstance(session, RunnerSession) and isinstance(runner := _runner_of(session), SelfTimed):
         return np.maximum(runner.time_calls(list(steps[0].inputs), count), 1e-9)[:, None]
     table = np.empty((count, len(steps)))
     for times in table:

@@ -54,9 +54,11 @@ class Host(abc.ABC):
 
     Attributes:
         takes_threads: Whether the runtime follows `Settings.threads`.
+        cacheable: Whether a result can be kept. Another machine can change unseen.
     """
 
     takes_threads: ClassVar[bool] = True
+    cacheable: ClassVar[bool] = True
 
     @abc.abstractmethod
     def open(self, folder: Path, settings: Settings) -> FileSession:

@@ -26,7 +26,8 @@ class Server:
     """A child process, which ends when it is stopped or when its parent ends.
 
     The command gets the descriptors of the pipes as two more arguments. The standard streams will
-    not do: runtimes print to them, and Node then makes them non-blocking.
+    not do: runtimes print to them, and Node then makes them non-blocking. `standard_streams` is
+    for a command that only passes messages on, such as ssh.
     """
 
     def __init__(
@@ -35,18 +36,20 @@ class Server:
         command: Sequence[str | Path],
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        standard_streams: bool = False,
     ) -> None:
         self._title = title
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed in `stop`)
         (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
         self._requests, self._replies = os.fdopen(to_it, "wb"), os.fdopen(from_it, "rb")
+        pipes = () if standard_streams else (its_input, its_output)
         try:
             self.process = subprocess.Popen(
-                [*command, str(its_input), str(its_output)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
+                [*command, *map(str, pipes)],
+                stdin=its_input if standard_streams else subprocess.DEVNULL,
+                stdout=its_output if standard_streams else self._log,
                 stderr=self._log,
-                pass_fds=(its_input, its_output),
+                pass_fds=pipes,
                 env=env,
                 cwd=cwd,
             )
@@ -67,7 +70,7 @@ class Server:
             wire.send(self._requests, {"command": command, **fields}, tensors)
             reply, outputs = wire.receive(self._replies)
         except (EOFError, BrokenPipeError):
-            raise RemoteError(self._exit_reason()) from None
+            raise self._ended() from None
         except BaseException:  # Half a message is in the pipe.
             self.stop()
             raise
@@ -103,12 +106,13 @@ class Server:
         self._log.truncate(0)
         return text.splitlines()
 
-    def _exit_reason(self) -> str:
+    def _ended(self) -> RemoteError:
+        """The error for a process that has ended by itself."""
         code, lines = self.process.wait(), self._printed()
         self.stop()
         how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
         causes = [line.strip() for line in lines if _CAUSE.match(line)]
-        return " ".join([f"{self._title} ended {how}.", *causes[-1:]])
+        return RemoteError(" ".join([f"{self._title} ended {how}.", *causes[-1:]]))
 
 
 _warm: dict[Hashable, Server] = {}
