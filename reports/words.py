@@ -138,8 +138,8 @@ def shares(found: Mapping[str, float]) -> str:
 
 def adapter(placement: Placement) -> str:
     """Names the GPU or the kernels that ran a file."""
-    remark = "(software: the CPU stood in for a GPU)" if placement.software else ""
-    return f"{placement.adapter} {remark}".strip()
+    remark = "(software: the CPU stood in for a GPU)" if placement.gpu else "(emulated)"
+    return f"{placement.adapter} {remark}".strip() if placement.software else placement.adapter
 
 
 def precise(value: float) -> str:

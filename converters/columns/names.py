@@ -8,6 +8,7 @@ from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.runtime import Runtime
 from jaxcross.converters.columns.runtimes import (
     clients,
+    devices,
     litert,
     onnxruntime,
     openvino,
@@ -17,14 +18,16 @@ from jaxcross.converters.columns.runtimes import (
 
 # A new runtime is one more line here. A new format comes in with its usual runtime.
 RUNTIMES = (
-    onnxruntime.CPU,
+    devices.ONNX_CPU,
     openvino.CPU,
     onnxruntime.WASM,
     onnxruntime.WEBGPU,
-    litert.CPU,
+    devices.ONNX_ARM64,
+    devices.LITERT_CPU,
     litert.WASM,
     litert.WEBGPU,
     litert.GPU,
+    devices.LITERT_ARM64,
     tfjs.NODE,
     tfjs.WASM,
     tfjs.WEBGL,

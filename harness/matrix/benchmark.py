@@ -18,7 +18,7 @@ from jaxcross.harness.workers.protocol import Done
 from jaxcross.harness.workers.scheduling import at_most, outcome_of
 from jaxcross.reports.results import CellResult, Status
 
-_SOFTWARE_ADAPTER = "the adapter is software, and its times say nothing of a GPU."
+_SOFTWARE_ADAPTER = "software stood in for the device, and its times say nothing of that."
 
 
 def benchmark(config: Config, plan: Plan, ledger: Ledger, scratch: Path, memory_limit: int) -> None:
