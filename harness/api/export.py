@@ -78,7 +78,8 @@ def export(
     Args:
         model: A JAX function, whose weights are the arrays that it closes over, or a harness.
         inputs: The function's arguments: pytrees of example arrays.
-        path: A file for ONNX and LiteRT, a folder for TF.js and TensorFlow.
+        path: A file for ONNX and LiteRT, a folder for TF.js and TensorFlow. A `LanguageModel`
+            becomes a folder for onnxruntime-genai and transformers.js, or a `.litertlm` file.
         polymorphic_shapes: A `jax.export` shape spec or None for each argument, or a pytree.
         polymorphic_constraints: Constraints on the symbolic dimensions, such as "b >= 2".
         format: `onnx`, `litert`, `tfjs` or `tensorflow`. Without it, the suffix decides.
@@ -106,7 +107,7 @@ def export(
         inputs, path = None, inputs
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
-    plan = Export.plan(path, format, precision, runtime)
+    plan = Export.plan(path, format, precision, runtime, isinstance(model, LanguageModel))
     harness = _harness(
         model,
         inputs,

@@ -2,7 +2,8 @@
 
 Converts one row, checks the file against JAX in its runtime, and writes it only if it passes. The
 exit code is otherwise 1. PATH is a file that ends with .onnx or .tflite, or a folder for
---format=tfjs and --format=tensorflow. Tensors have the model's own names.
+--format=tfjs and --format=tensorflow. Tensors have the model's own names. For a language model's
+clients, end PATH with .litertlm, or give a folder with --format=onnx --runtime=genai.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.names import FORMATS, compose_column
+from jaxcross.converters.columns.runtimes.clients import GENAI, LITERT_LM
 from jaxcross.converters.folders import (
     check_replaceable,
     check_writable,
@@ -36,14 +37,24 @@ class Export:
 
     @staticmethod
     def plan(
-        path: str | os.PathLike[str], format: str | None, precision: str | None, runtime: str | None
+        path: str | os.PathLike[str],
+        format: str | None,
+        precision: str | None,
+        runtime: str | None,
+        is_language: bool = False,
     ) -> Export:
-        """Chooses the column, or raises a UsageError if that or the place will not do."""
+        """Chooses the column, or raises a UsageError if that or the place will not do.
+
+        Args:
+            is_language: Whether the model is a `LanguageModel`, whose ONNX is for the clients.
+        """
         if not os.fspath(path).strip() or "://" in os.fspath(path):
             raise UsageError(f"Cannot export to {os.fspath(path)!r}. Give a path on this machine.")
         place = Path(os.path.expanduser(path)).absolute()
         given = ((part or "").strip().lower() for part in (format, precision, runtime))
         column = _column(place, *given)
+        if is_language and column.name == column.stem and column.format is FORMATS["onnx"]:
+            column = replace(column, format=GENAI.format, runtime=GENAI)
         chosen = column.format
         if chosen.is_folder and place.suffix.lower() in chosen.suffixes:
             if place.name != chosen.file:
@@ -88,6 +99,8 @@ class Export:
 
 def _column(place: Path, format: str, precision: str, runtime: str) -> Column:
     """The column with these parts. Without a format, the suffix of the path decides."""
+    if place.suffix.lower() in LITERT_LM.format.suffixes:
+        format, runtime = format or LITERT_LM.format.name, runtime or LITERT_LM.name
     if not format and place.suffix.lower() not in _BY_SUFFIX:
         suffixes = [f.suffixes[0] for f in FORMATS.values() if f.suffixes and not f.is_folder]
         raise UsageError(

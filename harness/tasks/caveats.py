@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.loaders.session import Session
 from jaxcross.harness.tasks.attempt import convert_and_load, not_run, raised
+from jaxcross.harness.tasks.chats import is_client
 from jaxcross.harness.tasks.conversion import PlacedError, replay
 from jaxcross.harness.tasks.doubts import save_doubt
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
 from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Interrupted
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.workers.child import provisional, stage
 from jaxcross.reports.results import Caveat, CaveatKind, Culprit, FaultKind, Status
 from jaxcross.reports.words import count, some
@@ -76,11 +78,16 @@ class CaveatSearch:
         kind = CaveatKind(check)
         suite, doubted = self._row.extra.suites[kind], list[Replayed]()
         first = certain = None
-        for call in (call for run in suite.runs for call in run.single_calls()):
+        calls: Iterable[Run] = (call for run in suite.runs for call in run.single_calls())
+        if is_client(self._spec):  # A client takes no state, so it gets whole runs.
+            suite, calls = replace(suite, state=()), suite.runs
+        for call in calls:
             place = call.steps[0].fault(FaultKind.ERROR)
             provisional(Interrupted(self.checked, Caveat(kind, opening, place)))
             try:
-                replayed = Replayed(suite.with_runs([call]), [replay(session, call)])
+                replayed = Replayed(
+                    suite.with_runs([call]), [replay(session, call, bool(suite.state))]
+                )
             except PlacedError as error:
                 failed = not_run(converter, error, folder)
                 certain = Caveat(kind, opening + failed.message, failed.fault)

@@ -13,6 +13,7 @@ from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tasks import lossy
 from jaxcross.harness.tasks.attempt import Attempt, convert_and_load, not_run, raised, run_suite
 from jaxcross.harness.tasks.caveats import CaveatSearch
+from jaxcross.harness.tasks.chats import check_chats, is_client
 from jaxcross.harness.tasks.conversion import Conversion, PlacedError
 from jaxcross.harness.tasks.doubts import save_doubt, suspect_calls
 from jaxcross.harness.tasks.placement import with_placement
@@ -52,7 +53,11 @@ def check(spec: CellSpec) -> CheckedCell:
         caveats = CaveatSearch(spec, row, CheckedCell(result, doubts, _pickled(done.error)))
         if may_pass and done.session:
             caveats.with_artifact(converter, done.session)
-            caveats.checked = repeat_calls(spec, row, conversion, done.session, caveats.checked)
+            caveats.checked = (
+                check_chats(spec, conversion, caveats.checked)
+                if is_client(spec)
+                else repeat_calls(spec, row, conversion, done.session, caveats.checked)
+            )
             may_pass = caveats.checked.result.status is Status.PASS or caveats.checked.needs_review
     if may_pass and converter.min_snr_db is None:
         caveats.with_generic_weights()
@@ -63,8 +68,8 @@ def check(spec: CellSpec) -> CheckedCell:
 def _on_trials(spec: CellSpec, row: LoadedRow, conversion: Conversion) -> Attempt:
     """Converts the row, and judges the file on the trials that it was not calibrated on."""
     converter, trials = conversion.converter, row.reference.trials
-    if is_lossy := converter.min_snr_db is not None:
-        trials = replace(trials, state=())  # A quantiser may keep the state in its own way.
+    if (is_lossy := converter.min_snr_db is not None) or is_client(spec):
+        trials = replace(trials, state=())  # A quantiser or a client keeps it in its own way.
     done = convert_and_load(conversion, spec.artifact_dir)
     done = run_suite(converter, done, trials, spec.artifact_dir)
     if (replayed := done.replayed) is None:

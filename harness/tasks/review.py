@@ -11,6 +11,7 @@ import jax
 from jaxcross.harness.models import store
 from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.tasks.attempt import with_verdict
+from jaxcross.harness.tasks.chats import is_client
 from jaxcross.harness.tasks.reruns import Disturbances, drifts_like_jax
 from jaxcross.harness.tasks.row_store import load_row
 from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Doubt, RowSpec
@@ -52,7 +53,8 @@ def _trials(spec: CellSpec, result: CellResult, evidence: Sequence[Replayed]) ->
         return replace(result, status=Status.MODEL_ERROR, message=message)
     runs, *single_calls = evidence
     is_by_noise = result.accuracy and result.accuracy.min_snr_db is not None
-    if is_by_noise or (runs.suite.runs[0].initial and not runs.suite.state):
+    is_lossy_state = runs.suite.runs[0].initial and not runs.suite.state and not is_client(spec)
+    if is_by_noise or is_lossy_state:
         return result  # A lossy file's differences are no rounding.
     if single_calls:
         return with_verdict(result, _with_state(spec, runs, single_calls[0]))
