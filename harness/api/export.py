@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from jaxcross.converters.exporters.clients.formats import NO_TOKENIZER
 from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
 from jaxcross.harness.api.check import Location, describe_verdict, open_callers_run
 from jaxcross.harness.api.data import Data, location_of
@@ -108,6 +109,8 @@ def export(
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
     plan = Export.plan(path, format, precision, runtime, isinstance(model, LanguageModel))
+    if plan.column.runtime.is_client and isinstance(model, LanguageModel) and not model.tokenizer:
+        raise UsageError(NO_TOKENIZER)
     harness = _harness(
         model,
         inputs,

@@ -44,7 +44,7 @@ _NEW_TOKENS = 8
 _TIE, _LOSSY_TIE = 0.003, 0.3
 
 
-class _DisagreementError(Exception):
+class DisagreementError(Exception):
     """The client gave another answer than it should."""
 
 
@@ -66,8 +66,8 @@ def check_chats(spec: CellSpec, conversion: Conversion, checked: CheckedCell) ->
         client = conversion.load_again(spec.artifact_dir, max(THREADS, spec.column.threads))
         assert isinstance(client, RemoteClient)
         tie = _LOSSY_TIE if is_lossy else _TIE
-        caveats = tuple(_Chats(client, language, language.tokenizer, tie, error).check())
-    except _DisagreementError as found:
+        caveats = tuple(Chats(client, language, language.tokenizer, tie, error).check())
+    except DisagreementError as found:
         fault = Fault(FaultKind.VALUES, str(found))
         failed = replace(result, status=Status.MISMATCH, message=fault.message, fault=fault)
         return CheckedCell(with_failure(result, failed))
@@ -78,7 +78,7 @@ def check_chats(spec: CellSpec, conversion: Conversion, checked: CheckedCell) ->
 
 
 @dataclass(frozen=True)
-class _Chats:
+class Chats:
     """The checks of one client.
 
     Attributes:
@@ -103,7 +103,7 @@ class _Chats:
         for text in filter(None, map(self._known, _AWKWARD)):
             try:
                 self._check_tokenising(text)
-            except _DisagreementError as found:
+            except DisagreementError as found:
                 yield Caveat(CaveatKind.RUNTIME, str(found))
         if isinstance(self.client, TokenClient):
             self._check_generation(self.client, prompts)
@@ -218,7 +218,7 @@ def _require(what: str, found: object, expected: object) -> None:
 
 
 def _disagree(what: str, found: object, expected: object) -> NoReturn:
-    raise _DisagreementError(f"For {what}, the client gives {found!r:.300}, not {expected!r:.300}.")
+    raise DisagreementError(f"For {what}, the client gives {found!r:.300}, not {expected!r:.300}.")
 
 
 def _rendered(tokenizer: Tokenizer, message: str) -> str:

@@ -13,6 +13,10 @@ from jaxcross.converters.options import OptionValues
 from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import StatefulProgram
 
+NO_TOKENIZER = (
+    "A client reads and writes text, so it needs a tokenizer. Give the LanguageModel `tokenizer=`: "
+    "a tokenizer.json, its folder, or a name on the Hugging Face hub."
+)
 # The first with operators for attention, rotary embeddings and RMS norms. Both clients run it.
 _OPSET = replace(onnx.OPSET, default=23, choices=(23,))
 
@@ -23,10 +27,7 @@ def _language_model(program: Program | StatefulProgram) -> StatefulProgram:
             "This column is for a jaxcross.LanguageModel. Other models go in `onnx` or `litert`."
         )
     if program.language.tokenizer is None:
-        raise ValueError(
-            "A client reads and writes text, so it needs a tokenizer. Give the LanguageModel "
-            "`tokenizer=`: a tokenizer.json, its folder, or a name on the Hugging Face hub."
-        )
+        raise ValueError(NO_TOKENIZER)
     return program
 
 

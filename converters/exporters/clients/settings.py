@@ -7,10 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.language import LanguageProgram
-from jaxcross.converters.tokenizer import CONFIG_FILE, GENERATION_FILE, TOKENIZER_FILE, Tokenizer
+from jaxcross.converters.tokenizer import (
+    CONFIG_FILE,
+    GENERATION_FILE,
+    TOKENIZER_FILE,
+    Tokenizer,
+    token_named,
+)
 
 # To both clients this means only a decoder with one graph. The graph has the architecture.
 _MODEL_TYPE = "llama"
+_TOKEN_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 def cache_shape(language: LanguageProgram) -> tuple[int, int]:
@@ -79,7 +86,11 @@ def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, A
 def _tokenizer_config(tokenizer: Tokenizer, max_length: int) -> dict[str, Any]:
     """The tokenizer's own settings, with those that a client cannot do without."""
     some_token = tokenizer.token((*tokenizer.stop_tokens, 0)[0])
-    given = {key: value for key, value in tokenizer.config.items() if value is not None}
+    given = {
+        key: token_named(tokenizer.config, key) if key in _TOKEN_ROLES else value
+        for key, value in tokenizer.config.items()
+        if value is not None
+    }
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": some_token, **given}
     if tokenizer.start is not None:
         config["bos_token"] = tokenizer.token(tokenizer.start)
