@@ -40,15 +40,15 @@ def signatures(program: StatefulProgram) -> StatefulProgram:
     """Returns the model as `prefill_N`, which only fills the cache, and `decode`."""
     assert program.language
     language, decode = program.language, program.entries["decode"]
-    chunk, limit = min(_CHUNK, language.max_length), language.max_length
-    # The spare places take a last chunk's padding, which would otherwise overwrite tokens.
-    shapes = [(1, limit + chunk, slot.heads, slot.depth) for slot in language.slots]
+    chunk = min(_CHUNK, language.max_length)
+    places = language.max_length + chunk  # LiteRT-LM wants room for a last chunk's padding.
+    shapes = [(1, places, slot.heads, slot.depth) for slot in language.slots]
     state = [np.broadcast_to(np.float32(0), shape) for shape in shapes]
     names = [f"kv_cache_{slot.kind[0]}_{slot.layer}" for slot in language.slots]
 
     def inputs(tokens: Any, start: int) -> Arrays:
         positions = np.arange(start, start + len(tokens), dtype=np.int32)
-        return [tokens[None], positions, np.zeros((1, 1, len(tokens), limit), np.float32)]
+        return [tokens[None], positions, np.zeros((1, 1, len(tokens), places), np.float32)]
 
     def entry(count: int, outputs: list[str]) -> Any:
         given = *inputs(np.zeros(count, np.int32), 0), *state
@@ -81,7 +81,7 @@ def signatures(program: StatefulProgram) -> StatefulProgram:
 def _apply(
     language: LanguageProgram, gives_logits: bool, weights: Sequence[Any], *inputs: Any
 ) -> list[Any]:
-    """Runs a signature. LiteRT-LM reads the longest text from the shape of the unused mask."""
+    """Runs a signature. Of the mask, LiteRT-LM needs only the shape, as the size of the cache."""
     tokens, positions, _, *state = inputs
     stored = dict(zip(language.slots, state, strict=True))
 
@@ -94,6 +94,9 @@ def _apply(
     last = language.max_length - 1
     cache = KeyValueCache(jnp.minimum(places, last)[None], (places <= own[:, None])[None], extend)
     logits = language.step(weights, tokens, jnp.minimum(own, last)[None], cache)
+    # A caller may raise the client's limit into the spare places. The text then ends.
+    stop = jnp.where(jnp.arange(language.vocabulary) == language.stop_tokens[0], 0.0, -1e4)
+    logits = jnp.where(own[:, None] > last, stop, logits)
     return [logits, *stored.values()] if gives_logits else list(stored.values())
 
 

@@ -93,9 +93,9 @@ class BundleClient(RemoteClient):
         (tokens,), prefill = inputs, next(iter(self.layout.entries))
         chunk = int(prefill.rpartition("_")[2])
         for start in range(0, len(tokens) - 1, chunk):
-            self._run_signature(prefill, tokens[:-1][start : start + chunk], chunk, chunk)
+            self._run_signature(prefill, tokens[:-1][start : start + chunk], chunk)
         self.own_seconds = None
-        return [self._run_signature("decode", tokens[-1:], 1, chunk)[0].ravel()]
+        return [self._run_signature("decode", tokens[-1:], 1)[0].ravel()]
 
     def reply(self, text: str, count: int, as_message: bool) -> str:
         """Continues a prompt, or answers a message through the chat template."""
@@ -110,9 +110,9 @@ class BundleClient(RemoteClient):
         if unpacked := getattr(self, "_unpacked", None):
             unpacked.cleanup()
 
-    def _run_signature(self, name: str, tokens: Any, size: int, chunk: int) -> Sequence[Any]:
+    def _run_signature(self, name: str, tokens: Any, size: int) -> Sequence[Any]:
         positions = self._length + np.arange(len(tokens), dtype=np.int32)
         ids, positions = (np.pad(x, (0, size - len(x))) for x in (tokens, positions))
-        mask = np.zeros((1, 1, size, self.layout.state[0].shape[1] - chunk), np.float32)
+        mask = np.zeros((1, 1, size, self.layout.state[0].shape[1]), np.float32)
         self._length += len(tokens)
         return self._model.call(name, [ids[None], positions, mask])

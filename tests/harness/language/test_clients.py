@@ -154,11 +154,9 @@ def other_template(monkeypatch):
     monkeypatch.setattr(bundle, "_TEXT_CONTENTS", bundle._TEXT_CONTENTS + "x")
 
 
-def no_start_token(monkeypatch):
-    usual = settings._tokenizer_config
-    monkeypatch.setattr(
-        settings, "_tokenizer_config", lambda *x: usual(*x) | {"add_bos_token": False}
-    )
+def a_letter_as_padding(monkeypatch):
+    usual = settings._special_ids
+    monkeypatch.setattr(settings, "_special_ids", lambda *x: usual(*x) | {"pad_token_id": 8})
 
 
 def padding_on_the_right(monkeypatch):
@@ -172,7 +170,7 @@ def padding_on_the_right(monkeypatch):
 @pytest.mark.parametrize(
     ("column", "plant", "words"),
     [
-        (CLIENTS[0], no_start_token, "the ids of"),
+        (CLIENTS[0], a_letter_as_padding, "in a padded batch"),
         (CLIENTS[1], padding_on_the_right, "in a padded batch"),
         (CLIENTS[2], other_template, "the chat template"),
     ],
