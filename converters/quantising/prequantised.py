@@ -7,6 +7,8 @@ puts those steps back, and the file holds the model's integers and scales.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from jaxcross.converters.ir.graph import FLOAT32, SMALL, Block, Node, Value, is_static
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.ir.ops import OPS
@@ -14,6 +16,7 @@ from jaxcross.converters.passes.legalising import SPELLINGS
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 _MOST_STEPS = 64  # From integers to weights. Other constants may have far longer histories.
+_PARTS = ("slice", "slice_at", "take")
 
 
 def _is_levels(x: Value) -> bool:
@@ -78,21 +81,26 @@ class _Widener(Rewriter):
 WIDEN = Pass("widen narrow weights", lambda block: _Widener().rewritten(block))
 
 
-def _bytes(constants: set[Value]) -> int:
-    return sum(x.size * x.dtype.itemsize for x in constants)
+def _bytes(shares: Mapping[Value, float]) -> float:
+    return float(sum(x.size * x.dtype.itemsize * share for x, share in shares.items()))
 
 
-def _smallest_sources(x: Value) -> set[Value]:
-    """The constants of the fewest bytes from which a constant can be computed again."""
-    found: dict[Value, set[Value]] = {}
+def _smallest_sources(x: Value) -> dict[Value, float]:
+    """The constants of the fewest bytes from which a constant can be computed again.
 
-    def search(y: Value, steps: int) -> set[Value]:
+    Each comes with the share of it that is used, since other layers may use the rest.
+    """
+    found: dict[Value, dict[Value, float]] = {}
+
+    def search(y: Value, steps: int) -> dict[Value, float]:
         if y not in found:
             # The graph is already legal when steps are put back, and a target may lack a spelling.
             can_redo = y.origins and y.origins[0][0].name not in SPELLINGS
             args = y.origins[0][1] if can_redo and steps and not _is_levels(y) else ()
-            sources = {source for arg in args for source in search(arg, steps - 1)}
-            found[y] = sources if sources and _bytes(sources) < _bytes({y}) else {y}
+            is_part = args and y.origins[0][0].name in _PARTS and y.size < args[0].size
+            used = y.size / args[0].size if is_part else 1
+            sources = {z: used * n for arg in args for z, n in search(arg, steps - 1).items()}
+            found[y] = sources if sources and _bytes(sources) < _bytes({y: 1}) else {y: 1}
         return found[y]
 
     return search(x, _MOST_STEPS)
@@ -101,12 +109,12 @@ def _smallest_sources(x: Value) -> set[Value]:
 def is_prequantised(weights: Value) -> bool:
     """Whether the model computes these weights from integers, with at most half of their bytes."""
     sources = _smallest_sources(weights)
-    return any(map(_is_levels, sources)) and 2 * _bytes(sources) <= _bytes({weights})
+    return any(map(_is_levels, sources)) and 2 * _bytes(sources) <= _bytes({weights: 1})
 
 
 def restored(g: Rewriter, x: Value) -> Value:
     """Adds the ops that compute a constant from its smallest sources, without folding them."""
-    if _smallest_sources(x) == {x} or x.origins[0][0].name not in OPS:
+    if x in _smallest_sources(x) or x.origins[0][0].name not in OPS:
         return g.intern(x)
     op, args = x.origins[0]
     return g.shared(op, [restored(g, arg) for arg in args])[0]

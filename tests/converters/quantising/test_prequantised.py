@@ -46,6 +46,12 @@ def with_zero_points(q, zero, scale, x):
     return x @ (centred * scale[:, None]).reshape(q.shape)
 
 
+def in_parts(q, scale, x):
+    """One array for several layers, as for queries, keys and values."""
+    w = (q.astype(jnp.float32).reshape(len(scale), -1, OUTPUTS) * scale[:, None]).reshape(q.shape)
+    return jnp.concatenate([x @ part for part in jnp.split(w, 2, 1)], 1)
+
+
 def stacked(q, scale, x):
     def layer(h, own):
         return h @ (own[0].astype(jnp.float32) * own[1]), None
@@ -136,6 +142,13 @@ def test_a_quantised_file_keeps_the_models_levels(name, model, tmp_path):
 def test_weights_that_are_computed_further(fn, least, tmp_path):
     case = Case(fn, MODELS["int8 blocks"][1], drawn(4, INPUTS))
     assert case.run("onnx+int8", tmp_path) > least
+
+
+@pytest.mark.parametrize(("blocks", "least"), [(1, 39), (4, 120)])
+def test_slices_of_the_models_levels_are_not_rounded_again(blocks, least, tmp_path):
+    case = Case(in_parts, [levels(np.int8), scales(blocks, OUTPUTS)], drawn(4, INPUTS))
+    assert case.run("litert+int4", tmp_path) > least
+    assert case.size < WEIGHTS + 8000
 
 
 def test_a_recipe_that_names_the_layer_rounds_it_again(tmp_path):
