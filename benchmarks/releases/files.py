@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import re
 import shutil
 import tempfile
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from jaxcross.converters.columns.graphs import abilities_of, pipeline_of
 from jaxcross.converters.columns.names import compose_column
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.lowering.errors import UnsupportedError
+from jaxcross.converters.stateful import PLAIN, StatefulProgram
 from jaxcross.harness.models import store
 from jaxcross.harness.models.example import Example, Row
+from jaxcross.harness.models.replay import replaying
 from jaxcross.harness.tasks.conversion import Conversion
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
 from jaxcross.harness.verdicts.runs import Suite
@@ -35,6 +38,7 @@ RELEASES = {
     """.split(),  # noqa: SIM905
 }
 VARIANTS = ("float32", "fp16", "int8", "static int8", "int4")
+_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,14 @@ def converted(example: Example, row: Row, folder: Path, again: bool) -> Converte
 
 
 def _files(row: LoadedRow, folder: Path) -> Iterator[File]:
+    program = row.program
+    if program.is_plain:  # Tracing and calibrating take most of a conversion's time.
+        batches = list(itertools.islice(program.entries[PLAIN].calibration(), _BATCHES))
+        entry = replace(replaying(program.entries[PLAIN]), calibration=lambda: batches)
+        program = replace(program, entries={PLAIN: entry})
     for format, releases in RELEASES.items():
         for variant in VARIANTS if row.model.weights else VARIANTS[:1]:
-            writer = _Writer(row, format, variant, folder)
+            writer = _Writer(program, format, variant, folder)
             usual = writer.digest("")
             where = converter_for(format, variant).where(folder / usual)
             assert where
@@ -109,9 +118,9 @@ def _files(row: LoadedRow, folder: Path) -> Iterator[File]:
 class _Writer:
     """Writes one variant of a row, once for all the releases that have the same kernels."""
 
-    def __init__(self, row: LoadedRow, format: str, variant: str, folder: Path) -> None:
-        self._program, self._names, self._folder = row.program, (format, variant), folder
-        static = {"integer_io": True} if row.program.is_plain else {"mode": "static"}
+    def __init__(self, program: StatefulProgram, format: str, variant: str, folder: Path) -> None:
+        self._program, self._names, self._folder = program, (format, variant), folder
+        static = {"integer_io": True} if program.is_plain else {"mode": "static"}
         self._options: dict[str, Any] = static if variant == "static int8" else {}
         self._digests: dict[Hashable, str] = {}
 
