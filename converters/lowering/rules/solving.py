@@ -22,7 +22,7 @@ from jaxcross.converters.lowering.rules.registry import rule
 
 _ROWS = range(2, 129)  # Elimination is as fast for more rows.
 _BACKWARD_ERROR = 4 * float(np.finfo(np.float32).eps)
-_STEPS_A_ROUND, _ROUNDS = 4, 10  # Newton's iteration needs about 2 * log2(condition) + 5 steps.
+_STEPS_A_ROUND, _ROUNDS = 5, 8  # Newton's iteration needs about 2 * log2(condition) + 5 steps.
 _CONVERGED = 1e-4  # The sum of the squares of `I - a @ inverse`, before the last step.
 
 
@@ -65,11 +65,12 @@ def _newton_schulz(op: Op, a: Array) -> Array:
     a = a / row_sums
     rows, columns = (k.positions(a.shape[-1], axis, 2) for axis in (0, 1))
     identity = (rows == columns).astype(a.dtype)
+    negated = -a  # ONNX Runtime fuses a sum into a product, but not a difference.
 
     def improve(state: Any) -> Any:
         count, _, inverse = state
         for _ in range(_STEPS_A_ROUND):
-            factor = 2 * identity - a @ inverse
+            factor = negated @ inverse + 2 * identity
             inverse = inverse @ factor
         error = jnp.square(factor - identity).sum((-2, -1))
         return count + 1, (error < _CONVERGED).all(), inverse
