@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jaxcross.converters.ir.graph import (
-    BOOL,
     FLOAT32,
     INT32,
     Block,
@@ -27,7 +26,7 @@ from jaxcross.converters.passes.gates import NoMatchError
 from jaxcross.converters.passes.hoisting import HOIST, is_small
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
-_FEWEST_STEPS, _WIDEST = 256, 256  # The scan is as fast for fewer steps, or for a wider state.
+_FEWEST_STEPS, _WIDEST = 256, 512  # The scan is as fast for fewer steps, or for a wider state.
 _MERGED = 4
 _SLOWEST_DECAY = 0.999
 _HUGE = 1e38  # Some kernels clamp NaN to the largest float.
@@ -140,13 +139,11 @@ class _FilterSolver(Rewriter):
         factors = self.reshape(a, (rows, 1)) if a.size == rows else matrix(a, rows)
         first = self.reshape(scan.initial[0], (1, h.size))
         states = _states(self, factors, matrix(b, length), first)
-        decays = self.each("le", self.each("abs", factors), _SLOWEST_DECAY)
-        total = self.call("reduce_sum", Type((), FLOAT32), states, axes=(0, 1))
-        is_right = self.each(
-            "and",
-            self.call("reduce_and", Type((), BOOL), decays, axes=(0, 1)),
-            self.each("lt", self.each("abs", total), _HUGE),
-        )
+        # Sums, since comparing each element takes several times as long.
+        excess = self.each("relu", self.each("sub", self.each("abs", factors), _SLOWEST_DECAY))
+        forgets = self.each("eq", self._total(excess), 0)
+        is_finite = self.each("lt", self.each("abs", self._total(states)), _HUGE)
+        is_right = self.each("and", forgets, is_finite)
         whole = Type((length, *h.shape), FLOAT32)
         with self.inside([]) as fast:
             fast.results = [self.reshape(states, whole.shape)]
@@ -156,6 +153,9 @@ class _FilterSolver(Rewriter):
             op = scan_op(step, 1, length)
             slow.results = self.add_node(op, [*scan.initial, *scan.inputs], [step])[1:]
         return self.add_node(Op("if", (whole,)), [is_right], [fast, slow])[0]
+
+    def _total(self, matrix: Value) -> Value:
+        return self.call("reduce_sum", Type((), FLOAT32), matrix, axes=(0, 1))
 
 
 def _solve_filters(block: Block) -> Block:

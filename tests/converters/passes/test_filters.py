@@ -43,12 +43,16 @@ def test_the_runtimes_agree_on_either_path(column):
     def fn(xs, gates):
         return jax.tree.leaves(scanned(STEPS["gated"][0], xs, gates))
 
-    infinite, growing = XS.copy(), np.full_like(GATES, 3)
-    infinite[250, 0], infinite[100, 1] = np.inf, np.nan
-    # Merged steps would multiply infinity by zero in each of the last two.
-    trials = [[XS, GATES], [infinite, GATES / 9 + 0.01], [XS * 0, growing]]
+    infinite, large, holed = XS.copy(), np.ones_like(XS), GATES.copy()
+    infinite[250, 0], infinite[100, 1], large[0], holed[77] = np.inf, np.nan, 2**24, np.nan
+    trials = [
+        [XS, GATES],
+        [XS, holed],
+        [infinite, GATES / 9 + 0.01],  # Merged steps would multiply infinity by zero.
+        [large, -np.ones_like(GATES)],  # They would keep the ones that each step rounds away.
+    ]
     specs = jax.export.symbolic_args_specs(trials[0], None)
     ((_, results),) = run_converted(column, fn, specs, trials)
     for inputs, found in zip(trials, results, strict=True):
         for y, expected in zip(found, jax.jit(fn)(*inputs), strict=True):
-            assert not difference(y, np.asarray(expected), 1e-5, 1e-5)
+            assert not difference(y, np.asarray(expected), 5e-6, 1e-5)
