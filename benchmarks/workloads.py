@@ -17,6 +17,7 @@ import statistics
 import tempfile
 import time
 import timeit
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -27,7 +28,8 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.workloads_models import WORKLOADS, Workload
-from benchmarks.workloads_profiles import profile
+from jaxcross.converters.columns.profilers import litert, onnxruntime
+from jaxcross.converters.columns.profilers.calls import ProfiledCall, shares
 from jaxcross.converters.program import Program
 from jaxcross.converters.registry import new_converter
 
@@ -68,6 +70,14 @@ def _jax_call(workload: Workload) -> Callable[[], Any]:
     return lambda: jitted(*arrays).block_until_ready()
 
 
+def _costliest_ops(folder: Path, inputs: list[Any]) -> str:
+    profiler = onnxruntime.profile if any(folder.glob("*.onnx")) else litert.profile
+    kinds = defaultdict[str, float](float)
+    for op, share in shares(profiler, ProfiledCall.of(folder, "", inputs, ())).items():
+        kinds[op.kind] += share
+    return ", ".join(f"{kind} {share:.0%}" for kind, share in Counter(kinds).most_common(8))
+
+
 def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> dict[str, float]:
     """The seconds of a call in JAX, and in each column whose file gives JAX's numbers."""
     workload = WORKLOADS[row]()
@@ -84,8 +94,7 @@ def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> di
             except Exception as error:  # Another project's failure is a result.
                 print(f"{row}, {column}: {' '.join(str(error).split())[:200]}")
         if flags.profile and column in calls:
-            costliest = profile(folder / column, inputs).most_common(8)
-            print(f"{row}, {column}:", ", ".join(f"{op} {time} us" for op, time in costliest))
+            print(f"{row}, {column}: {_costliest_ops(folder / column, inputs)}")
     return _least_seconds(calls, flags.turns)
 
 

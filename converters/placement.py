@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+# The metadata of a `.tflite` file that has its outputs' source lines, by `SUBGRAPH:TENSOR`.
+OUTPUT_LINES = "jaxcross.lines"
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render", re.IGNORECASE)
 
 

@@ -58,7 +58,7 @@ def _run(session: FileSession, entry: str, tensors: list[Any], count: int) -> Re
         started = time.perf_counter()
         outputs = session.step(entry, tensors)
         seconds.append(time.perf_counter() - started)
-    return {"seconds": seconds}, outputs
+    return {"seconds": seconds, "copies_state": session.copies_state}, outputs
 
 
 def _exit_with(parent: int) -> None:

@@ -41,21 +41,21 @@ class LiteRtSession(FileSession):
         self._runners = {n: self._interpreter.get_signature_runner(n) for n in self.layout.entries}
         self._names = {name: self._tensor_names(name) for name in self.layout.entries}
         is_large = sum(leaf.nbytes for leaf in self.state) >= MIN_BUFFERED_BYTES
-        self._in_buffers = is_large and not settings.pinned_module
+        self.copies_state = not is_large or bool(settings.pinned_module)
         self._compiled: Any = None
         self._called: set[str] = set()
 
     def execute(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
-        if self._in_buffers:
+        if not self.copies_state:
             try:
                 return self._run_compiled(entry, tensors)
             except (RuntimeError, ValueError):
-                self._compiled, self._in_buffers = None, False
+                self._compiled, self.copies_state = None, True
         return self._interpret(entry, tensors)
 
     def facts(self) -> Facts:
         interpreter = self._interpreter
-        if self._in_buffers:  # A `CompiledModel` does not tell.
+        if not self.copies_state:  # A `CompiledModel` does not tell.
             interpreter = self._new_interpreter()
             interpreter.allocate_tensors()
         return Facts("XNNPACK", delegated=_delegated_share(interpreter))

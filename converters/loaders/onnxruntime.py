@@ -27,6 +27,8 @@ def load(folder: Path, settings: Settings) -> FileSession:
 class OnnxRuntimeSession(FileSession):
     """Binds the state's arrays to the graphs once, so that a cache is neither passed nor copied."""
 
+    copies_state = False
+
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__(folder)
         files = self.layout.files(MODEL_FILE, "{}.onnx")

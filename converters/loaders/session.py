@@ -99,9 +99,11 @@ class FileSession(Session):
     Attributes:
         state: The leaves in the file's dtypes, as the runtime last returned them.
         note: A remark for the cell on how the model runs, if there is one.
+        copies_state: Whether a call copies even the leaves that the file can update in place.
     """
 
     note = ""
+    copies_state = True
 
     def __init__(self, folder: Path) -> None:
         self.layout = Layout.read(folder)

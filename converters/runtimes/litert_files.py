@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import json
 import mmap
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +15,7 @@ from jaxcross.converters.base import NoRuntimeError
 from jaxcross.converters.litert_versions import SIGNATURES, Release, since
 from jaxcross.converters.loaders.litert import MODEL_FILE
 from jaxcross.converters.loaders.session import Facts
-from jaxcross.converters.placement import FileOp, RunLocation
+from jaxcross.converters.placement import OUTPUT_LINES, FileOp, RunLocation
 
 
 def where(folder: Path, facts: Facts) -> RunLocation:
@@ -59,20 +61,27 @@ def opened(path: Path) -> Any:
 def oldest_runtime(model: Any) -> str:
     """The first release with its operators' versions, or the one that its metadata names."""
     needs = [SIGNATURES, *(since(_name(code), code.Version()) for code in _codes(model))]
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == b"min_runtime_version":
-            text = bytes(model.Buffers(entry.Buffer()).DataAsNumpy())
-            needs += (Release(False, (2, int(n))) for n in re.findall(rb"^2\.(\d+)", text))
+    named = re.findall(rb"^2\.(\d+)", _metadata(model, "min_runtime_version"))
+    needs += (Release(False, (2, int(n))) for n in named)
     return str(max(needs))
 
 
 def operators(model: Any) -> Iterator[FileOp]:
-    """The operators of every subgraph. A tensor's name holds its modules and its line."""
-    names = list(map(_name, _codes(model)))
-    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+    """The operators of every subgraph."""
+    return itertools.chain.from_iterable(operators_by_subgraph(model))
+
+
+def operators_by_subgraph(model: Any) -> Iterator[list[FileOp]]:
+    """Each subgraph's operators. A tensor's name holds its modules and its line."""
+    kinds = list(map(_name, _codes(model)))
+    of_outputs = json.loads(_metadata(model, OUTPUT_LINES) or "{}")
+    for number, graph in enumerate(map(model.Subgraphs, range(model.SubgraphsLength()))):
+        ops = []
         for op in map(graph.Operators, range(graph.OperatorsLength())):
             path, _, line = graph.Tensors(op.Outputs(0)).Name().decode().partition(";")
-            yield FileOp(names[op.OpcodeIndex()], line, path.rpartition("/")[0])
+            line = of_outputs.get(f"{number}:{op.Outputs(0)}", line)
+            ops.append(FileOp(kinds[op.OpcodeIndex()], line, path.rpartition("/")[0]))
+        yield ops
 
 
 def left_to_cpu(model: Any, log: Iterable[str]) -> tuple[float | None, list[FileOp]]:
@@ -86,6 +95,13 @@ def left_to_cpu(model: Any, log: Iterable[str]) -> tuple[float | None, list[File
     on_cpu = sum(int(count) for _, count in set(counts))  # A loop's body is reported many times.
     share = max(0.0, 1 - on_cpu / len(ops)) if counts else None
     return share, [op for op in ops if op.kind in refused]
+
+
+def _metadata(model: Any, name: str) -> bytes:
+    """The content of an entry of the metadata. Nothing if the file has none of that name."""
+    entries = map(model.Metadata, range(model.MetadataLength()))
+    found = (model.Buffers(each.Buffer()) for each in entries if each.Name() == name.encode())
+    return b"".join(bytes(buffer.DataAsNumpy()) for buffer in found)
 
 
 def _codes(model: Any) -> list[Any]:

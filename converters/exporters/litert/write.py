@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from jaxcross.converters.ir.graph import Block, Node, is_static
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.passes.size_checks import with_requirements
+from jaxcross.converters.placement import OUTPUT_LINES
 
 _SCHEMA_VERSION = 3
 
@@ -45,24 +47,31 @@ def write_signatures(
 def built(models: Mapping[str, LoweredModel], metadata: str, for_gpu: bool) -> tuple[Any, Any]:
     """Builds a file's table, and the list of the arrays that are its buffers."""
     parts = ModelTables(smallest_sizes([]))
-    signatures = [_signature(parts, name, model, for_gpu) for name, model in models.items()]
+    lines: dict[str, str] = {}
+    signatures = [_signature(parts, name, model, for_gpu, lines) for name, model in models.items()]
     table = schema.ModelT(_SCHEMA_VERSION, parts.operator_codes(), parts.subgraphs, "jaxcross")
     table.signatureDefs = signatures
-    if metadata:
-        text = np.frombuffer(metadata.encode(), np.uint8)
-        table.metadata = [schema.MetadataT("jaxcross", parts.buffer("metadata", text))]
+    table.metadata = [
+        schema.MetadataT(name, parts.buffer(name, np.frombuffer(text.encode(), np.uint8)))
+        for name, text in {"jaxcross": metadata, OUTPUT_LINES: lines and json.dumps(lines)}.items()
+        if text
+    ]
     return table, parts.buffers
 
 
-def _signature(parts: ModelTables, key: str, model: LoweredModel, for_gpu: bool) -> Any:
+def _signature(
+    parts: ModelTables, key: str, model: LoweredModel, for_gpu: bool, lines: dict[str, str]
+) -> Any:
+    """Writes a signature. The lines that leave its outputs' names go into `lines`."""
     parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
     g = _subgraph(parts, with_requirements(model.block, _conditions(model), named=False), "main")
     main, sides = g.table, []
     for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
         sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])
         for name, tensor in zip(names, tensors, strict=True):
-            line = main.tensors[tensor].name.partition(";")[2] if for_gpu else ""
-            main.tensors[tensor].name = f"{name};{line}" if line else name
+            line = main.tensors[tensor].name.partition(";")[2]
+            main.tensors[tensor].name = f"{name};{line}" if line and for_gpu else name
+            lines |= {f"{g.index}:{tensor}": line} if line else {}
     for index, scale, zero, _ in model.dtypes.input_grids:  # Even if nothing reads it.
         quantised.on_grid(main.tensors[main.inputs[index]], scale, zero)
     for index, scale, zero, _ in model.dtypes.output_grids:

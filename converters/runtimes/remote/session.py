@@ -76,7 +76,9 @@ class RemoteSession(FileSession):
     def _run(self, entry: str, tensors: list[Any], count: int) -> tuple[Arrays, list[float]]:
         layout = self.layout.entries[entry]
         call = {"entry": entry, "count": count, "reads": layout.reads, "writes": layout.writes}
-        return self._request("run", tensors, **call), self._last_reply["seconds"]
+        outputs = self._request("run", tensors, **call)
+        self.copies_state = self._last_reply.get("copies_state", True)
+        return outputs, self._last_reply["seconds"]
 
     def _request(self, command: str, tensors: Sequence[Any] = (), **fields: Any) -> Arrays:
         """Sends a command about this model, which is loaded first if need be."""
