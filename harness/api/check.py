@@ -24,7 +24,7 @@ from jaxcross.harness.matrix.run import MatrixRun, open_run
 from jaxcross.harness.models.example import Example, Harness
 from jaxcross.harness.workers.interpreter import WORKER_VARIABLE
 from jaxcross.harness.workers.scratch import scratch_folder
-from jaxcross.reports import words
+from jaxcross.reports import speed, words
 from jaxcross.reports.results import CellResult, Results
 
 Converters: TypeAlias = str | type[Converter] | Sequence[str | type[Converter]] | None
@@ -125,6 +125,9 @@ def open_callers_run(
         open_run(replace(config, sources=sources), _Announcements()) as run,
     ):
         yield run
+        for cell in run.ledger.cells.values():
+            for note in speed.notes(cell):
+                print(f"{words.place(cell.example, cell.converter)}: {note}", file=sys.stderr)
 
 
 def assert_converts(

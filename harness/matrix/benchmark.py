@@ -1,4 +1,4 @@
-"""`--benchmark`: times JAX and each passing cell, one at a time, each in a new process."""
+"""`--benchmark`: times JAX, and times and profiles each passing cell, each in a new process."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.jobs import jax_job
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Plan, PlannedColumn
+from jaxcross.harness.matrix.slow_cells import not_profiled
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.specs import RowSpec
 from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.pool import Pool
 from jaxcross.harness.workers.protocol import Done
 from jaxcross.harness.workers.scheduling import at_most, outcome_of
-from jaxcross.reports.results import CellResult, Status
+from jaxcross.reports.results import CellResult, Status, Timing
 
 _SOFTWARE_ADAPTER = "software stood in for the device, and its times say nothing of that."
 
@@ -49,10 +50,15 @@ async def _time_row(
         task = deferred.time_artifact(row, column.spec, ledger.files / (cell.artifact or ""))
         timed = await outcome_of(replace(jax_job(config, task, log), warmups=column.warmups))
         if isinstance(timed, Done):
-            ratio = timed.value.median_seconds / jax.median_seconds if jax else None
-            ledger.update(replace(cell, timing=replace(timed.value, jax_ratio=ratio)))
+            timing, lines = timed.value
+            cell = replace(cell, profile=lines)
+        elif isinstance(timed.provisional, Timing):
+            timing, cell = timed.provisional, not_profiled(cell, timed)
         else:
             ledger.update(_not_timed(cell, timed.message))
+            continue
+        ratio = timing.median_seconds / jax.median_seconds if jax else None
+        ledger.update(replace(cell, timing=replace(timing, jax_ratio=ratio)))
 
 
 def _not_timed(cell: CellResult, reason: str) -> CellResult:

@@ -17,6 +17,7 @@ from jaxcross.harness.matrix.config import Config
 from jaxcross.harness.matrix.jobs import jax_job, model_limit
 from jaxcross.harness.matrix.ledger import Ledger
 from jaxcross.harness.matrix.plan import Plan, PlannedColumn
+from jaxcross.harness.matrix.slow_cells import with_speed_notes
 from jaxcross.harness.tasks import deferred
 from jaxcross.harness.tasks.executables import MAX_CONSTANT_BYTES
 from jaxcross.harness.tasks.specs import (
@@ -134,6 +135,9 @@ class LocalMatrix:
             cell, checked = await self._check(cell, built.value)
             if checked.needs_review:
                 cell, checked = await self._review(cell, checked)
+            if checked.result.slow:
+                noted = await with_speed_notes(self._config, cell.spec, cell.column, checked.result)
+                checked = replace(checked, result=noted)
             self._record(cell, checked)
 
         return await together(map(check_and_review, cells))

@@ -20,6 +20,7 @@ from jaxcross.harness.tasks.placement import with_placement
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
 from jaxcross.harness.tasks.search.task import search, within_size
 from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Doubt
+from jaxcross.harness.tasks.speed import with_slow_calls
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.tasks.threads import repeat_calls
 from jaxcross.harness.workers.child import stage
@@ -53,11 +54,12 @@ def check(spec: CellSpec) -> CheckedCell:
         caveats = CaveatSearch(spec, row, CheckedCell(result, doubts, _pickled(done.error)))
         if may_pass and done.session:
             caveats.with_artifact(converter, done.session)
-            caveats.checked = (
-                check_chats(spec, conversion, caveats.checked)
-                if is_client(spec)
-                else repeat_calls(spec, row, conversion, done.session, caveats.checked)
-            )
+            if is_client(spec):
+                caveats.checked = check_chats(spec, conversion, caveats.checked)
+            else:
+                timed = with_slow_calls(caveats.checked.result, row, converter, done.session)
+                checked = replace(caveats.checked, result=timed)
+                caveats.checked = repeat_calls(spec, row, conversion, done.session, checked)
             may_pass = caveats.checked.result.status is Status.PASS or caveats.checked.needs_review
     if may_pass and converter.min_snr_db is None:
         caveats.with_generic_weights()

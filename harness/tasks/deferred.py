@@ -19,7 +19,7 @@ from jaxcross.harness.tasks.specs import (
     TracedRow,
 )
 from jaxcross.harness.workers.protocol import task
-from jaxcross.reports.results import CellResult, Timing
+from jaxcross.reports.results import CellResult, LineTime, Timing
 
 
 @task
@@ -95,6 +95,14 @@ def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
 
 
 @task
+def profile(row: RowSpec, column: ColumnSpec, artifact_dir: Path) -> tuple[LineTime, ...]:
+    """Finds the source lines that take a converted row's time."""
+    from jaxcross.harness.tasks import speed
+
+    return speed.profile(row, column, artifact_dir)
+
+
+@task
 def time_jax(row: RowSpec) -> Timing:
     """Times a row in JAX."""
     from jaxcross.harness.tasks import timing
@@ -103,8 +111,12 @@ def time_jax(row: RowSpec) -> Timing:
 
 
 @task
-def time_artifact(row: RowSpec, column: ColumnSpec, artifact_dir: Path) -> Timing:
-    """Times a converted row in its runtime."""
-    from jaxcross.harness.tasks import timing
+def time_artifact(
+    row: RowSpec, column: ColumnSpec, artifact_dir: Path
+) -> tuple[Timing, tuple[LineTime, ...]]:
+    """Times a converted row in its runtime, and then profiles it. The timing is provisional."""
+    from jaxcross.harness.tasks import speed, timing
+    from jaxcross.harness.workers.child import provisional
 
-    return timing.time_artifact(row, column, artifact_dir)
+    provisional(timed := timing.time_artifact(row, column, artifact_dir))
+    return timed, speed.profile(row, column, artifact_dir)

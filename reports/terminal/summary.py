@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from jaxcross.reports import matrix, ranking, words
+from jaxcross.reports import matrix, ranking, speed, words
 from jaxcross.reports.results import CellResult, Results, Status
 from jaxcross.reports.terminal.lines import Line, print_lines
 
@@ -27,13 +27,14 @@ _LEGEND = {
     "n/a": "not installed",
     "-": "no result",
 }
-_MAX_CAUSES = 40
+_MAX_CAUSES, _MAX_SLOW = 40, 10
 
 
 def print_summary(results: Results, stream: TextIO) -> None:
     """Prints the table, each failure's cause and each caveat in brief, and the counts."""
     width = max(shutil.get_terminal_size(fallback=(120, 24)).columns, 40)
-    blocks = [list(part(results, width)) for part in (_table, _causes, _caveats, _speeds, _totals)]
+    parts = _table, _causes, _caveats, _slow, _speeds, _totals
+    blocks = [list(part(results, width)) for part in parts]
     print_lines([line for block in blocks if block for line in ([], *block)], stream)
 
 
@@ -125,6 +126,17 @@ def _caveats(results: Results, width: int) -> Iterator[Line]:
         yield from _hanging("    ", "", words.brief(caveat.message, 4 * width), width)
     if len(found) > _MAX_CAUSES:
         yield [(f"... and {words.count(len(found) - _MAX_CAUSES, 'more caveat')}.", "dim")]
+
+
+def _slow(results: Results, width: int) -> Iterator[Line]:
+    slow = [cell for cell in matrix.by_place(results).values() if cell.slow]
+    for cell in slow[:_MAX_SLOW]:
+        where = words.one_line(words.place(cell.example, cell.converter))
+        yield from _hanging("note (slow): ", "yellow", where, width)
+        for note in speed.notes(cell):
+            yield from _hanging("    ", "", words.brief(note, 4 * width), width)
+    if len(slow) > _MAX_SLOW:
+        yield [(f"... and {words.count(len(slow) - _MAX_SLOW, 'more slow cell')}.", "dim")]
 
 
 def _speeds(results: Results, width: int) -> Iterator[Line]:

@@ -17,6 +17,7 @@ from jaxcross.harness.models.large_scatters import large_trial
 from jaxcross.harness.models.runs.generic_weights import GenericWeights, with_generic_weights
 from jaxcross.harness.models.runs.recording import Recorder, RunBuilder
 from jaxcross.harness.models.runs.reference import RowReference
+from jaxcross.harness.models.runs.timed_calls import seconds_in_jax, timed_calls
 from jaxcross.harness.models.untrained import untrained
 from jaxcross.harness.tracebacks import describe
 from jaxcross.harness.verdicts.reference import Expectation
@@ -41,6 +42,7 @@ class ExtraChecks:
         scatters: The entry points that have a scatter whose updates may collide.
         large_calls: Calls with so many such updates that a runtime shares them among threads. JAX
             has not run them.
+        jax_seconds: The time of a call of each entry point, to which a file's is compared.
     """
 
     suites: Mapping[str, Suite] = field(default_factory=dict)
@@ -49,6 +51,7 @@ class ExtraChecks:
     unchecked: tuple[str, ...] = ()
     scatters: frozenset[str] = frozenset()
     large_calls: Sequence[Expectation] = ()
+    jax_seconds: Mapping[str, float] = field(default_factory=dict)
 
 
 def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
@@ -78,6 +81,7 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
         tuple(unchecked),
         frozenset(scatters),
         large_calls,
+        {entry: seconds_in_jax(model, single) for entry, single in timed_calls(trials)},
     )
 
 

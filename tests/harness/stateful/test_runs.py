@@ -123,6 +123,7 @@ def test_the_search_export_and_benchmark_know_it(folder):
     timed = jaxcross(*flags, "--converters=onnx", "--benchmark", cwd=folder)
     (entry,) = timed.cells["sum", "onnx"]["timing"]["entries"]
     assert (entry["name"], entry["calls"]) == ("step", 30)
+    assert {line["entry"] for line in timed.cells["sum", "onnx"]["profile"]} == {"step"}
     assert "To the first output" in (timed.output_dir / "convert_models_results.md").read_text()
 
 
