@@ -28,22 +28,22 @@ def _rounded_by_row(g: OnnxGraph, x: str) -> tuple[str, str, str]:
     """Rounds each row of a matrix to a grid of its own. Layers that read one matrix share this.
 
     Returns the levels, a column of each row's scale, and two columns: the number that level 0 of
-    the row stands for, and 1.
+    the row stands for, and 1. QuantizeLinear could take a scale for each row itself, but if the
+    number of rows is symbolic, OpenVINO 2026.5 applies those to the columns.
     """
     keys = [("rounded by row", x, index) for index in range(3)]
     if keys[0] not in g.tensors:
-        add, axis = functools.partial(g.add, named=False), g.constant([1])
-        high, low = (layers.reduced(g, op, x, [1], keep=False) for op in ("ReduceMax", "ReduceMin"))
+        add, one = functools.partial(g.add, named=False), g.constant(1, FLOAT32)
+        high, low = (layers.reduced(g, op, x, [1], keep=True) for op in ("ReduceMax", "ReduceMin"))
         high = add("Max", high, g.constant(1e-30, FLOAT32))
         low = add("Min", low, g.constant(0, FLOAT32))
         scale = add("Div", add("Sub", high, low), g.constant(255, FLOAT32))
         first = add("Round", add("Div", low, scale))
-        zero = add("Cast", add("Neg", first), to=element_type(np.uint8))
-        lowest = add("Unsqueeze", add("Mul", first, scale), axis)
+        steps = add("Sub", add("Mul", x, add("Reciprocal", scale)), first)
         parts = (
-            add("QuantizeLinear", x, scale, zero, axis=0),
-            add("Unsqueeze", scale, axis),
-            add("Pad", lowest, g.constant([0, 0, 0, 1]), g.constant(1, FLOAT32)),
+            add("QuantizeLinear", steps, one, g.constant(0, np.uint8)),
+            scale,
+            add("Pad", add("Mul", first, scale), g.constant([0, 0, 0, 1]), one),
         )
         g.tensors.update(zip(keys, parts, strict=True))
     return g.tensors[keys[0]], g.tensors[keys[1]], g.tensors[keys[2]]
