@@ -137,7 +137,7 @@ def lower_program(
 ) -> LoweredProgram:
     """Traces each entry point, lowers it, and runs all but the pipeline's last passes."""
     language = program.language if isinstance(program, StatefulProgram) else None
-    program = column.format.adapt(program)
+    program = column.format.adapt(program, values)
     has_state = isinstance(program, StatefulProgram)
     if has_state and ChannelsFirst.parse(values[CHANNELS_FIRST]) != ChannelsFirst():
         raise ValueError("The option channels_first is not for a stateful model.")

@@ -100,4 +100,6 @@ class Format:
     options: tuple[ColumnOption[Any], ...] = ()
     rename: Callable[[Names], Names] = lambda names: names
     check: Callable[[Program], None] = lambda program: None
-    adapt: Callable[[Program | StatefulProgram], Program | StatefulProgram] = lambda same: same
+    adapt: Callable[[Program | StatefulProgram, OptionValues], Program | StatefulProgram] = (
+        lambda program, values: program
+    )

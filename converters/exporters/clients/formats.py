@@ -9,7 +9,7 @@ from jaxcross.converters.backends import LITERT, LITERT_LM_BUILDER
 from jaxcross.converters.exporters.format import FileContents
 from jaxcross.converters.exporters.litert import format as litert
 from jaxcross.converters.exporters.onnx import format as onnx
-from jaxcross.converters.options import OptionValues
+from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import StatefulProgram
 
@@ -19,6 +19,11 @@ NO_TOKENIZER = (
 )
 # The first with operators for attention, rotary embeddings and RMS norms. Both clients run it.
 _OPSET = replace(onnx.OPSET, default=23, choices=(23,))
+_ALL_LOGITS = ColumnOption(
+    False,
+    "Gives the logits after every token, as scoring a text needs, and not only after the last.",
+    name="all_logits",
+)
 
 
 def _language_model(program: Program | StatefulProgram) -> StatefulProgram:
@@ -31,10 +36,10 @@ def _language_model(program: Program | StatefulProgram) -> StatefulProgram:
     return program
 
 
-def _one_graph(program: Program | StatefulProgram) -> Program:
+def _one_graph(program: Program | StatefulProgram, values: OptionValues) -> Program:
     from jaxcross.converters.exporters.clients.onnx_folder import one_graph
 
-    return one_graph(_language_model(program))
+    return one_graph(_language_model(program), values[_ALL_LOGITS])
 
 
 def _write_folder(contents: FileContents, folder: Path, values: OptionValues) -> None:
@@ -43,7 +48,7 @@ def _write_folder(contents: FileContents, folder: Path, values: OptionValues) ->
     write(contents, folder, ONNX_FOLDER.file, values[_OPSET])
 
 
-def _signatures(program: Program | StatefulProgram) -> StatefulProgram:
+def _signatures(program: Program | StatefulProgram, values: OptionValues) -> StatefulProgram:
     from jaxcross.converters.exporters.clients.bundle import signatures
 
     return signatures(_language_model(program))
@@ -63,7 +68,7 @@ ONNX_FOLDER = replace(
     is_folder=True,
     adapt=_one_graph,
     write=_write_folder,
-    options=(_OPSET,),
+    options=(_OPSET, _ALL_LOGITS),
 )
 BUNDLE = replace(
     litert.FORMAT,

@@ -22,7 +22,9 @@ from jaxcross.converters.exporters.onnx.write import built, rename
 from jaxcross.converters.ir.conditions import Condition
 from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgram
 from jaxcross.converters.loaders.layout import SIGNATURE
+from jaxcross.converters.passes.closing import SIZES
 from jaxcross.converters.passes.grouped_query import updates_in_place
+from jaxcross.converters.passes.token_rows import CHOSEN_ROWS
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names
 from jaxcross.converters.stateful import StatefulProgram
@@ -31,7 +33,7 @@ _IDS = ("input_ids", "attention_mask")
 _SIZES = "batch_size, sequence_length, total_sequence_length"
 
 
-def one_graph(program: StatefulProgram) -> Program:
+def one_graph(program: StatefulProgram, all_logits: bool) -> Program:
     """Returns the model as a function of new tokens, their mask and a cache that grows."""
     assert program.language
     language, (heads, depth) = program.language, cache_shape(program.language)
@@ -46,7 +48,7 @@ def one_graph(program: StatefulProgram) -> Program:
 
     return replace(
         program.entries["decode"],
-        apply=functools.partial(_apply, language),
+        apply=functools.partial(_apply, language, all_logits),
         input_specs=[
             *(jax.ShapeDtypeStruct((batch, length), np.int32) for length in (new, total)),
             *[jax.ShapeDtypeStruct((batch, heads, total - new, depth), np.float32)] * len(slots),
@@ -61,7 +63,9 @@ def one_graph(program: StatefulProgram) -> Program:
     )
 
 
-def _apply(language: LanguageProgram, weights: Sequence[Any], *inputs: Any) -> list[Any]:
+def _apply(
+    language: LanguageProgram, all_logits: bool, weights: Sequence[Any], *inputs: Any
+) -> list[Any]:
     """Runs the graph. Positions are counted in the mask, so padding may stand on either side."""
     tokens, mask, *past = inputs
     stored = dict(zip(language.slots, past, strict=True))
@@ -83,13 +87,22 @@ def _apply(language: LanguageProgram, weights: Sequence[Any], *inputs: Any) -> l
     visible = (places < own) & (mask != 0)[:, None] | (places == own)
     cache = KeyValueCache(positions, visible, extend)
     logits = language.step(weights, tokens * of_new(mask), of_new(positions), cache)
-    return [logits, *stored.values()]
+    return [logits if all_logits else _of_last_token(logits, of_new(mask)), *stored.values()]
+
+
+def _of_last_token(logits: jax.Array, mask: jax.Array) -> jax.Array:
+    """The logits after each text's last token, which padding may follow."""
+    batch, length, vocabulary = logits.shape
+    rows = jnp.arange(batch) * length + (jnp.arange(length) * mask).max(1)
+    return logits.reshape(-1, vocabulary).at[rows].get(mode="promise_in_bounds")[:, None]
 
 
 def write(contents: FileContents, folder: Path, model_file: str, opset: int) -> None:
     """Writes the graph at `model_file` in the folder, and the files that the clients read."""
     assert contents.language
     model, path = contents.models[SIGNATURE], folder / model_file
+    # Only now, so that a quantiser has seen the last layers' inputs for every token.
+    model = replace(model, block=SIZES.run(CHOSEN_ROWS.run(model.block)))
     proto, weights = built(model, opset, [_fits(model, contents.language.max_length)])
     _as_clients_call(proto.graph)
     path.parent.mkdir()

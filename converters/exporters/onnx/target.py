@@ -24,6 +24,7 @@ from jaxcross.converters.passes import (
     resizing,
     tails,
     tidying,
+    token_rows,
     views,
     workarounds,
 )
@@ -161,6 +162,19 @@ def with_state(usual: Pipeline) -> Pipeline:
     return replace(usual, caches=(caches.CACHED,), layout=(caches.SCATTER, *usual.layout))
 
 
+def _silu(g: Rewriter, node: Node) -> Value | None:
+    """Lets a SiLU use Sigmoid, which ONNX Runtime fuses. Dense layers hide its error."""
+    for x, y in (node.args, node.args[::-1]):
+        if (gate := y.made_by("logistic")) and gate.args[0] is x:
+            return g.each("mul", x, g.add_node(gate.op.changed(by_exp=False), [x])[0])
+    return None
+
+
 def with_growing_caches(usual: Pipeline) -> Pipeline:
-    """Adds GroupQueryAttention, for a language model whose client passes the cache in and out."""
-    return replace(usual.having(GROUPED_QUERY, FLOAT), caches=(grouped_query.GROWING_CACHES,))
+    """Tunes the pipeline for a language model whose client passes the cache in and out."""
+    fewer_nodes = pass_by_op("fuse SiLU", {"mul": _silu}), token_rows.AS_MATRICES
+    return replace(
+        usual.having(GROUPED_QUERY, FLOAT),
+        caches=(grouped_query.GROWING_CACHES,),
+        layout=(*usual.layout, *fewer_nodes),
+    )

@@ -62,7 +62,7 @@ def test_resnet18_sees_what_the_portrait_shows():
 def assert_as_published(port, calls, tokens, logits):
     """The figures are the likeliest token and its logit at each place, in transformers 5.27."""
     session = JaxSession(Model.of(built(port)[0]))
-    found = np.concatenate([y for entry, x in calls for y in session.call(entry, [x])])
+    found = np.vstack([y for entry, x in calls for y in session.call(entry, [x])])
     assert found.argmax(1).tolist() == tokens
     np.testing.assert_allclose(found.max(1), logits, atol=5e-4)
 
@@ -73,8 +73,8 @@ def test_smollm2_gives_the_publishers_logits_through_its_cache():
     assert_as_published(
         smollm2,
         [("prefill", ids[:5]), *(("decode", token) for token in ids[5:, None])],
-        [198, 282, 260, 28, 7042, 30, 7042, 314],
-        [23.2009, 20.4314, 11.3461, 25.5102, 15.9655, 26.9806, 17.2272, 29.2214],
+        [7042, 30, 7042, 314],
+        [15.9655, 26.9806, 17.2272, 29.2214],
     )
 
 
