@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxcross.harness.cli import run_flags
+from jaxcross.harness.cli import package_flags, run_flags
 from jaxcross.harness.cli.arguments import Arguments
 from jaxcross.harness.errors import ExitCode, UsageError
 from jaxcross.reports.words import NO_CELLS, caveat_lines, one_line, printable
@@ -21,6 +21,7 @@ from jaxcross.reports.words import NO_CELLS, caveat_lines, one_line, printable
 if TYPE_CHECKING:
     from jaxcross.harness.matrix.config import Config
     from jaxcross.harness.matrix.run import MatrixRun
+    from jaxcross.harness.packaging.request import PackageOptions
     from jaxcross.harness.packaging.source_package import SourceSpec
     from jaxcross.reports.results import CellResult
 
@@ -35,6 +36,7 @@ _PORTABLE_FLAGS = (
 def define_flags(values: flags.FlagValues) -> None:
     """Defines the flags of a check, and those of the packages."""
     run_flags.define_checking(values)
+    package_flags.define(values)
     flags.DEFINE_string(
         "output_dir", "jaxcross-packages", "FOLDER: Gets a folder for each package.", values
     )
@@ -58,12 +60,16 @@ def main(arguments: Arguments) -> ExitCode:
     from jaxcross.harness.matrix.run import open_run
     from jaxcross.harness.packaging.names import folder_name
     from jaxcross.harness.packaging.rendering import check_destination
+    from jaxcross.harness.packaging.request import Language
 
     config = replace(run_flags.checking_config(arguments), keep_artifacts=True)
+    options, suffix = package_flags.options_of(arguments.flags), ""
+    if options.language is Language.CPP:
+        config, suffix = replace(config, converters=config.converters or ["onnx"]), " cpp"
     output_dir, source = _output_dir(arguments.flags.output_dir), _source_spec(arguments, config)
     with show_progress() as progress, open_run(config, progress) as run:
         places = {
-            (row.name, column.name): output_dir / folder_name(row.name, column.name)
+            (row.name, column.name): output_dir / folder_name(row.name, column.name + suffix)
             for row in run.plan.rows
             for column in run.plan.columns
         }
@@ -73,7 +79,7 @@ def main(arguments: Arguments) -> ExitCode:
         progress.end()
         cells = run.results().cells
         strict = arguments.flags.fail_on_caveat
-        written = [_package(run, c, places[c.example, c.converter], strict) for c in cells]
+        written = [_package(run, c, options, places[c.example, c.converter], strict) for c in cells]
         if not cells:
             print(NO_CELLS)
         if source:
@@ -109,7 +115,13 @@ def _source_spec(arguments: Arguments, config: Config) -> SourceSpec | None:
     return spec
 
 
-def _package(run: MatrixRun, cell: CellResult, destination: Path, fail_on_caveat: bool) -> bool:
+def _package(
+    run: MatrixRun,
+    cell: CellResult,
+    options: PackageOptions,
+    destination: Path,
+    fail_on_caveat: bool,
+) -> bool:
     """Packages or refuses one cell, and says which."""
     from jaxcross.reports.results import Status
 
@@ -119,7 +131,7 @@ def _package(run: MatrixRun, cell: CellResult, destination: Path, fail_on_caveat
     elif fail_on_caveat and cell.caveats:
         refusal = "it has a caveat."
     else:
-        refusal = _write(run, cell, destination)
+        refusal = _write(run, cell, options, destination)
     name = f"{cell.example} with {cell.converter}"
     print(printable(f"Refused {name}: {refusal}" if refusal else f"Packaged {name}: {destination}"))
     for line in caveat_lines(cell):
@@ -129,9 +141,12 @@ def _package(run: MatrixRun, cell: CellResult, destination: Path, fail_on_caveat
     return not refusal
 
 
-def _write(run: MatrixRun, cell: CellResult, destination: Path) -> str | None:
+def _write(
+    run: MatrixRun, cell: CellResult, options: PackageOptions, destination: Path
+) -> str | None:
     from jaxcross.harness.matrix.jobs import model_limit
     from jaxcross.harness.packaging import deferred
+    from jaxcross.harness.packaging.request import PackageRequest
     from jaxcross.harness.workers.protocol import Done, Raised
 
     if cell.artifact is None:
@@ -140,9 +155,11 @@ def _write(run: MatrixRun, cell: CellResult, destination: Path) -> str | None:
     column = next(column for column in run.plan.columns if column.name == cell.converter)
     artifact, checkpoint = run.ledger.files / cell.artifact, run.ledger.rows[row.name].checkpoint
     versions = {"jaxcross": run.environment.jaxcross, **column.entry.versions}
-    details = (row, column.spec, cell, artifact, checkpoint, versions, destination.absolute())
+    request = PackageRequest(
+        row, column.spec, cell, artifact, checkpoint, versions, options, destination.absolute()
+    )
     outcome = run.pool.call(
-        deferred.package_cell(*details),
+        deferred.package_cell(request),
         run.pool.scratch / "package.log",
         model_limit(run.config),
         column.warmups[:1],

@@ -6,9 +6,10 @@ import shutil
 from pathlib import Path
 
 from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
-from jaxcross.harness.packaging import python, recording, web
-from jaxcross.harness.packaging.names import module_name
+from jaxcross.harness.packaging import cpp, python, recording, web
+from jaxcross.harness.packaging.names import module_name, module_of
 from jaxcross.harness.packaging.rendering import render, staging, write_files
+from jaxcross.harness.packaging.request import Language
 from jaxcross.harness.packaging.spec import PackageSpec
 
 
@@ -21,22 +22,29 @@ def write_package(spec: PackageSpec, destination: Path) -> None:
     Raises:
         UsageError: The template is faulty, or `destination` is not ours to replace.
     """
-    module = module_name(spec.row, spec.converter)
+    options, recorded = spec.options, recording.record(spec)
+    module = module_of(options.name) or module_name(spec.row, spec.converter)
     variables = {
         "spec": spec,
+        "options": options,
         "module": module,
-        "distribution": module.replace("_", "-"),
+        "distribution": options.name or module.replace("_", "-"),
+        "recording": recorded,
         "leeway": recording.leeway(spec),
     }
-    if isinstance(spec.template, ScriptLoader):
-        files, model = web.files(spec, spec.template, variables), "model"
+    if options.language is Language.CPP:
+        files, home = cpp.files(spec, variables), ""
+    elif isinstance(spec.template, ScriptLoader):
+        files, home = web.files(spec, spec.template, variables), ""
     elif isinstance(spec.template, PythonLoader):
-        files, model = python.with_loader(spec, spec.template, variables), f"{module}/model"
+        files, home = python.with_loader(spec, spec.template, variables), module
     elif python.RUNTIME in (files := render(spec.template, variables)):
-        files, model = python.around_plugin(spec, files, variables), f"{module}/model"
+        files, home = python.around_plugin(spec, files, variables), module
     else:
-        model = "model"
+        home = ""
     with staging(destination) as folder:
-        shutil.copytree(spec.artifact, folder / model)
-        recording.write_trials(spec, folder / "trials")
-        write_files(files, folder)
+        shutil.copytree(spec.artifact, folder / home / "model")
+        write_files(recorded.files | files, folder)
+        write_files(spec.extra_files, folder / home / "files")
+        if options.license_file:
+            shutil.copyfile(options.license_file, folder / "LICENSE")

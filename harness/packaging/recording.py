@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
-from pathlib import Path
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.loaders.layout import SIGNATURE
-from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.harness.packaging.spec import PackageSpec
 from jaxcross.harness.verdicts.pairs import rms
 from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.tolerance import Array, is_float, masked, widen
 
-INDEX_FILE = "trials.json"
+_FOLDER, _INDEX_FILE = "trials", "trials.json"
 _MOST_RTOL = 0.02
 
 
@@ -31,41 +30,49 @@ def leeway(spec: PackageSpec) -> float:
     return 2 * ratio if ratio > 1 and spec.accuracy.min_snr_db is None else 1.0
 
 
-def write_trials(spec: PackageSpec, folder: Path) -> None:
-    """Writes the calls of all runs as one list, in which each names its run and entry point."""
-    folder.mkdir()
-    dtypes = spec.file_dtypes()
-    calls = [(run, call) for run, each in enumerate(spec.runs, 1) for call in each]
-    index = [
-        {"label": call.label, "run": run, "entry": call.entry or SIGNATURE}
-        | _write_call(spec, call, dtypes[call.entry or SIGNATURE], folder, number)
-        for number, (run, call) in enumerate(calls, 1)
-    ]
-    (folder / INDEX_FILE).write_text(json.dumps(index, indent=1, allow_nan=False))
+@dataclass(frozen=True)
+class Recording:
+    """The calls of all runs, in one list.
+
+    Attributes:
+        calls: The content of trials.json. Each call names its run, its entry point and its files.
+        files: All that the folder holds, by path in the package.
+    """
+
+    calls: list[dict[str, Any]]
+    files: dict[str, bytes]
+
+    @property
+    def compared(self) -> int:
+        """How many values a replay compares. A test that has compared fewer must fail."""
+        return sum(math.prod(y["shape"]) for call in self.calls for y in call["outputs"])
 
 
-def _write_call(
-    spec: PackageSpec, call: Expectation, dtypes: Dtypes, folder: Path, number: int
-) -> dict[str, Any]:
-    """Writes a call's arrays, as the package takes and gives them."""
-    inputs, outputs, grids = call.inputs, call.outputs, {}
-    if isinstance(spec.template, ScriptLoader):  # JavaScript has the file's own tensors.
+def record(spec: PackageSpec) -> Recording:
+    """Records the calls' arrays, as the package takes and gives them."""
+    dtypes, calls, files = spec.file_dtypes(), list[dict[str, Any]](), {}
+
+    def store(name: str, array: Array) -> dict[str, Any]:
+        file = f"{len(calls) + 1}-{name}.bin"
+        files[f"{_FOLDER}/{file}"] = array.tobytes()
+        return {"file": file, "shape": array.shape, "dtype": array.dtype.name}
+
+    for run, call in ((run, call) for run, each in enumerate(spec.runs, 1) for call in each):
+        entry = call.entry or SIGNATURE
+        own = dtypes[entry] if spec.has_file_tensors else Dtypes()
         # An output of integer levels is compared with JAX's floats.
-        of_outputs = replace(dtypes, first_inputs=dtypes.first_outputs, input_grids=())
-        inputs, outputs = dtypes.carry(inputs), of_outputs.carry(outputs)
-        grids = {index: {"grid": grid} for index, *grid, _ in dtypes.output_grids}
-
-    def write(name: str, array: Array) -> dict[str, Any]:
-        (folder / name).write_bytes(array.tobytes())
-        return {"file": name, "shape": array.shape, "dtype": array.dtype.name}
-
-    return {
-        "inputs": [write(f"{number}-input_{i}.bin", x) for i, x in enumerate(inputs)],
-        "outputs": [
-            write(f"{number}-output_{i}.bin", y) | _criterion(spec, call, i) | grids.get(i, {})
-            for i, y in enumerate(outputs)
-        ],
-    }
+        of_outputs = replace(own, first_inputs=own.first_outputs, input_grids=())
+        inputs = [store(f"input_{i}", x) for i, x in enumerate(own.carry(call.inputs))]
+        outputs = [
+            store(f"output_{i}", y) | _criterion(spec, call, i)
+            for i, y in enumerate(of_outputs.carry(call.outputs))
+        ]
+        for index, *grid, _ in own.output_grids:
+            outputs[index]["grid"] = grid
+        described = {"label": call.label, "run": run, "entry": entry}
+        calls.append(described | {"inputs": inputs, "outputs": outputs})
+    files[f"{_FOLDER}/{_INDEX_FILE}"] = json.dumps(calls, indent=1, allow_nan=False).encode()
+    return Recording(calls, files)
 
 
 def _criterion(spec: PackageSpec, call: Expectation, output: int) -> dict[str, Any]:

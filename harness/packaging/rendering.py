@@ -7,6 +7,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -18,19 +19,23 @@ TEMPLATES = Path(__file__).parent.parent.parent / "templates" / "package"
 SUFFIX = ".jinja"
 
 
-def render(folder: Path, variables: Mapping[str, object]) -> dict[str, bytes]:
+def render(
+    folder: Path, variables: Mapping[str, object], filters: Mapping[str, Any] | None = None
+) -> dict[str, bytes]:
     """The files of a template folder, by relative path.
 
     A file named `*.jinja` is rendered and loses that suffix. Any other is taken as it is.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
+        extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters.update(
+        filters or {},
         code=escape.code,
         text=escape.text,
         shell=shlex.quote,

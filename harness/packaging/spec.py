@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,20 +12,29 @@ from typing import TYPE_CHECKING
 from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.loaders.layout import SIGNATURE, Layout
 from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
+from jaxcross.converters.tokenizer import CONFIG_FILE, GENERATION_FILE, TOKENIZER_FILE, Tokenizer
+from jaxcross.harness.packaging.request import Language, PackageOptions
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo, Tensor
 
 if TYPE_CHECKING:
-    from jaxcross.harness.packaging.size_checks import SizeCheck
+    from jaxcross.harness.packaging.call_checks import CallCheck
     from jaxcross.harness.verdicts.reference import Expectation
 
 
 @dataclass(frozen=True)
 class EntrySignature:
-    """The arrays that an entry point's caller gives and gets, and what their sizes must meet."""
+    """The arrays that an entry point's caller gives and gets, and what a call must meet.
+
+    Attributes:
+        parameters: What the model calls its arguments. Any others are `input_0` and so on.
+        index_ranges: For each input that is used as an index, by its place: the valid values.
+    """
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    size_checks: Sequence[SizeCheck] = ()
+    checks: Sequence[CallCheck] = ()
+    parameters: Sequence[str] = ()
+    index_ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,8 @@ class PackageSpec:
         versions: The libraries that converted and ran the model, by distribution.
         notes: The cell's notes.
         caveats: The cell's caveats.
+        tokenizer: That of a language model.
+        options: The user's choices, such as the name and the version.
     """
 
     row: str
@@ -57,6 +70,8 @@ class PackageSpec:
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
+    tokenizer: Tokenizer | None = None
+    options: PackageOptions = field(default_factory=PackageOptions)
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -74,9 +89,25 @@ class PackageSpec:
         return [call for run in self.runs for call in run]
 
     @property
-    def size_checks(self) -> dict[str, Sequence[SizeCheck]]:
-        """What the inputs' sizes must meet, by entry point."""
-        return {name: signature.size_checks for name, signature in self.signatures.items()}
+    def size_checks(self) -> dict[str, Sequence[CallCheck]]:
+        """What a call must meet, by entry point."""
+        return {name: signature.checks for name, signature in self.signatures.items()}
+
+    @property
+    def has_file_tensors(self) -> bool:
+        """Whether callers deal in the file's own tensors. A Python package converts them."""
+        return isinstance(self.template, ScriptLoader) or self.options.language is Language.CPP
+
+    @functools.cached_property
+    def extra_files(self) -> dict[str, bytes]:
+        """What `files/` holds, by name: any tokenizer, and the user's files."""
+        texts = {}
+        if tokenizer := self.tokenizer:
+            config = {**tokenizer.config, "chat_template": tokenizer.chat_template or None}
+            texts[TOKENIZER_FILE], texts[CONFIG_FILE] = tokenizer.definition, json.dumps(config)
+            texts[GENERATION_FILE] = json.dumps({"eos_token_id": tokenizer.stop_tokens})
+        given = {file.name: file.read_bytes() for file in self.options.extra_files}
+        return {name: text.encode() for name, text in texts.items()} | given
 
     def file_dtypes(self) -> dict[str, Dtypes]:
         """How each entry point's tensors differ from its arrays. A plugin's own files do not."""

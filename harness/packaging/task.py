@@ -2,81 +2,142 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import jax
 
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.stateful import KnowsState
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.jax_function import AnalysisError
+from jaxcross.harness.models.libraries import entry_parameters, input_parameters
+from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.packaging import cpp
+from jaxcross.harness.packaging.cache_limits import CacheLimit, cache_limits
+from jaxcross.harness.packaging.call_checks import call_checks
+from jaxcross.harness.packaging.entries import argument_code
 from jaxcross.harness.packaging.package import write_package
-from jaxcross.harness.packaging.size_checks import size_checks
+from jaxcross.harness.packaging.request import Language, PackageRequest
 from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
 from jaxcross.harness.packaging.templates import template_of
+from jaxcross.harness.packaging.trees import PYTHON
 from jaxcross.harness.tasks.identity import tensors
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
-from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.reference import Expectation
+from jaxcross.harness.verdicts.runs import Run
+from jaxcross.harness.verdicts.tolerance import is_float
 from jaxcross.harness.workers.child import stage
-from jaxcross.reports.results import Accuracy, CellResult, CheckpointInfo
+from jaxcross.reports.results import Accuracy
 from jaxcross.reports.words import lossy_lines
 
-_MOST_CALLS = 24  # Of a stateful model's first run, for its test.
+_USUAL_CALLS = 24  # Of a stateful model's first run, for its test.
+_OVERRUN = "The scenario writes past the end of a cache, so the package lets a call do that too."
+
+_Limits = Mapping[str, Sequence[CacheLimit]]
 
 
-def package_cell(
-    spec: RowSpec,
-    column: ColumnSpec,
-    cell: CellResult,
-    artifact: Path,
-    checkpoint: CheckpointInfo | None,
-    versions: Mapping[str, str],
-    destination: Path,
-) -> str | None:
+def package_cell(request: PackageRequest) -> str | None:
     """Writes the cell's package, or says why it has none."""
-    converter, accuracy = make_converter(column), cell.accuracy or Accuracy()
+    cell, converter = request.cell, make_converter(request.column)
     backend = cell.placement.backend if cell.placement else ""
-    if (template := template_of(converter, cell.converter, artifact, backend)) is None:
+    if (template := template_of(converter, cell.converter, request.artifact, backend)) is None:
         return "the converter has no package_template."
+    if request.options.language is Language.CPP and (refusal := cpp.refusal(template)):
+        return refusal
     stage("writing the package")
-    row = load_row(spec)
+    row, accuracy = load_row(request.row), cell.accuracy or Accuracy()
     if not (row.model.is_plain or isinstance(converter, KnowsState)):
         return "a stateful model is packaged only from jaxcross's own columns."
+    limits, overrun_note = _limits(row)
     loader_note = template.note if isinstance(template, PythonLoader) else ""
     package = PackageSpec(
         cell.example,
         cell.converter,
         template,
-        artifact,
-        _signatures(row),
-        _runs(row, accuracy.min_snr_db is not None),
+        request.artifact,
+        {name or SIGNATURE: _signature(row, name, limits[name]) for name in row.program.entries},
+        _runs(row, limits, is_lossy=accuracy.min_snr_db is not None),
         has_state=not row.model.is_plain,
         accuracy=accuracy,
         constraints=[x for entry in row.program.entries.values() for x in entry.constraints],
-        checkpoint=checkpoint,
-        versions=versions,
-        notes=tuple(filter(None, (loader_note, *lossy_lines(cell), *cell.notes))),
+        checkpoint=request.checkpoint,
+        versions=request.versions,
+        notes=tuple(filter(None, (loader_note, overrun_note, *lossy_lines(cell), *cell.notes))),
         caveats=cell.caveats,
+        tokenizer=row.model.language.tokenizer if row.model.language else None,
+        options=request.options,
     )
-    write_package(package, destination)
+    if not any(y.size for call in package.trials for y in call.outputs):
+        return "no call that was checked has an output, so its test would compare nothing."
+    write_package(package, request.destination)
     return None
 
 
-def _signatures(row: LoadedRow) -> dict[str, EntrySignature]:
-    signatures, split = {}, row.model.split
-    for name, program in row.program.entries.items():
-        outputs = jax.eval_shape(program.apply, program.weights, *program.input_specs)
-        signatures[name or SIGNATURE] = EntrySignature(
-            tensors(split(program.input_paths)[0], split(program.input_specs)[0]),
-            tensors(row.reference.trials.outputs[name], split(outputs)[0]),
-            size_checks(program),
-        )
-    return signatures
+def _limits(row: LoadedRow) -> tuple[_Limits, str]:
+    """Each entry point's cache limits, less any that the scenario breaks, with a note on those."""
+    leaves, runs = len(row.model.state), row.reference.trials.runs if row.model.scenario else []
+    found = {name: cache_limits(entry, leaves) for name, entry in row.program.entries.items()}
+    broken = {limit for run in runs for each in _broken(row, found, run) for limit in each}
+    kept = {name: [x for x in limits if x not in broken] for name, limits in found.items()}
+    return kept, _OVERRUN if broken else ""
 
 
-def _runs(row: LoadedRow, is_lossy: bool) -> list[Sequence[Expectation]]:
+def _broken(row: LoadedRow, limits: _Limits, run: Run) -> list[list[CacheLimit]]:
+    """For each call of a run, the limits that it breaks."""
+    return [
+        [
+            limit
+            for limit in limits[call.entry]
+            if not limit.holds(row.program.entries[call.entry], [*call.inputs, *state])
+        ]
+        for call, state in zip(run.steps, run.states(), strict=False)
+    ]
+
+
+def _signature(row: LoadedRow, name: str, limits: Sequence[CacheLimit]) -> EntrySignature:
+    model, program = row.model, row.program.entries[name]
+    outputs = jax.eval_shape(program.apply, program.weights, *program.input_specs)
+    signature = EntrySignature(
+        tensors(model.split(program.input_paths)[0], model.split(program.input_specs)[0]),
+        tensors(row.reference.trials.outputs[name], model.split(outputs)[0]),
+        parameters=_parameters(model, name),
+        index_ranges=_index_ranges(model, name),
+    )
+    names = [*argument_code(signature, PYTHON)[1], *model.state_paths]
+    return replace(signature, checks=call_checks(program, names, limits))
+
+
+def _parameters(model: Model, name: str) -> list[str]:
+    if isinstance(model.harness, ModelHarness):
+        return input_parameters(model.harness.apply)
+    return entry_parameters(model.harness.entries[name].fn)
+
+
+def _index_ranges(model: Model, name: str) -> dict[int, tuple[float, float]]:
+    """The valid values of the integer inputs that are indices, at the example's sizes."""
+    entry = model.entries[name]
+    with contextlib.suppress(AnalysisError):  # The cell has a caveat for that.
+        uses = model.functions[name].uses([x.shape for x in entry.inputs], entry.inputs)
+        return {
+            index: use.limits
+            for index, (x, use) in enumerate(zip(entry.own_inputs, uses, strict=False))
+            if use.limits and all(map(math.isfinite, use.limits)) and not is_float(x.dtype)
+        }
+    return {}
+
+
+def _runs(row: LoadedRow, limits: _Limits, is_lossy: bool) -> list[Sequence[Expectation]]:
     """The calls that the package's test replays."""
-    runs = [run for run in row.reference.trials.runs if run.held_out or not is_lossy]
-    return [run.steps[:_MOST_CALLS] for run in runs[: None if row.model.is_plain else 1]]
+    runs = row.reference.trials.runs
+    runs = [run for run in runs if run.held_out or not is_lossy] or runs
+    if row.model.is_plain:
+        return [run.steps for run in runs]
+    broken = _broken(row, limits, runs[0])
+    calls = runs[0].steps[: next((n for n, each in enumerate(broken) if each), None)]
+    called = [call.entry for call in calls]
+    return [calls[: max([_USUAL_CALLS, *(called.index(entry) + 1 for entry in called)])]]

@@ -2,84 +2,78 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import PurePosixPath
 
-from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.loaders.dtypes import DTYPES_FILE
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.web import servers
-from jaxcross.harness.packaging import trees
+from jaxcross.harness.packaging.entries import entries
 from jaxcross.harness.packaging.rendering import TEMPLATES, render
-from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
-from jaxcross.reports.results import Tensor
+from jaxcross.harness.packaging.spec import PackageSpec
+from jaxcross.harness.packaging.trees import JAVASCRIPT
 
-_DEMO = ("index.html", "serve.js")  # Only a browser's package has one.
+# What the demo page of a language model imports, each with its version and its script.
+_TEXT_TOOLS = {
+    "@huggingface/tokenizers": ("0.2.0", "dist/tokenizers.mjs"),
+    "@huggingface/jinja": ("0.5.13", "dist/index.js"),
+}
 
 
 def files(
     spec: PackageSpec, loader: ScriptLoader, variables: Mapping[str, object]
 ) -> dict[str, bytes]:
     """The package's files, by their paths in it."""
-    about_runtime = {
+    # Copied, since the only address that every bundler follows is one inside the package.
+    assets = {name: f"runtime/{PurePosixPath(name).name}" for name in loader.assets}
+    held = (
+        file for file in spec.artifact.rglob("*") if file.is_file() and file.name != DTYPES_FILE
+    )
+    imports = servers.import_map("./node_modules/", loader.library)
+    tools = {name: x for name, x in loader.packages.pins.items() if name == "playwright-core"}
+    for name, (version, script) in _TEXT_TOOLS.items() if spec.tokenizer else ():
+        tools[name], imports["imports"][name] = version, f"./node_modules/{name}/{script}"
+    about_package = {
         "loader": loader,
-        "imports": servers.import_map("./node_modules/", loader.library),
+        "assets": assets,
+        "model_files": sorted(file.relative_to(spec.artifact).as_posix() for file in held),
+        "entries": entries(spec, JAVASCRIPT),
+        "has_text": spec.tokenizer is not None,
+        "tools": tools,
+        "imports": imports,
         "chromium_variable": servers.CHROMIUM_VARIABLE,
         "chromiums": servers.CHROMIUMS,
     }
-    about_model = _model_variables(spec, loader.in_browser)
-    rendered = render(TEMPLATES / "web", {**variables, **about_runtime, **about_model})
-    scripts = {f"runtime/{name}": (servers.FOLDER / name).read_bytes() for name in loader.scripts}
-    return scripts | {n: x for n, x in rendered.items() if loader.in_browser or n not in _DEMO}
-
-
-def _model_variables(spec: PackageSpec, in_browser: bool) -> dict[str, object]:
-    dtypes = spec.file_dtypes()
-    input_dtypes, layouts, types = {}, {}, {}
-    for name, signature in spec.signatures.items():
-        own = dtypes[name]
-        taken = input_dtypes[name] = _in_file(signature.inputs, own, own.input_grids)
-        given = _in_file(signature.outputs, own, own.output_grids)
-        layouts[name] = _input_layouts(signature, own)
-        types[name] = trees.typescript_types(
-            [x.path for x in signature.inputs],
-            [y.path for y in signature.outputs],
-            [_typescript(dtype, in_browser) for dtype in taken],
-            [_typescript(dtype, in_browser) for dtype in given],
-        )
-    return {
-        "entries": trees.entries(spec, trees.javascript_calls),
-        "entry_types": types,
-        "input_dtypes": input_dtypes,
-        "input_layouts": layouts,
-        "carriers": {real: x for each in dtypes.values() for real, x in each.carriers.items()},
-        "is_rearranged": any(each.is_rearranged for each in dtypes.values()),
-    }
-
-
-def _in_file(
-    tensors: Sequence[Tensor], dtypes: Dtypes, grids: Sequence[tuple[int, float, int, str]]
-) -> list[str]:
-    """The dtype that each tensor has in the file."""
-    levels = {index: dtype for index, _, _, dtype in grids}
-    return [levels.get(i, dtypes.carriers.get(x.dtype, x.dtype)) for i, x in enumerate(tensors)]
-
-
-def _input_layouts(signature: EntrySignature, dtypes: Dtypes) -> list[dict[str, Any]]:
-    """An entry point's inputs, as index.js checks them."""
-    return [
-        {
-            "name": x.path,
-            "shape": x.shape,
-            "channelsFirst": index in dtypes.first_inputs,
-            "mayBePairs": x.dtype in ("complex64", "complex128", "uint32"),
-        }
-        for index, x in enumerate(signature.inputs)
-    ]
-
-
-def _typescript(dtype: str, in_browser: bool) -> str:
-    """The type of a tensor: one with a typed array in a browser, and else TensorFlow.js's own."""
-    name = {"bool": "uint8", "complex64": "float32"}.get(dtype, dtype).title()
+    filters = _ARRAY_FILTERS if loader.in_browser else _TFJS_FILTERS
+    modules = loader.packages.installed() / "node_modules"
     return (
-        f"Tensor<{'Big' if name.endswith('nt64') else ''}{name}Array>" if in_browser else "Tensor"
+        {f"runtime/{name}": (servers.FOLDER / name).read_bytes() for name in loader.scripts}
+        | {copy: (modules / name).read_bytes() for name, copy in assets.items()}
+        | render(TEMPLATES / "web", {**variables, **about_package}, filters)
     )
+
+
+def _typed_array(dtype: str) -> str:
+    name = {"bool": "uint8", "complex64": "float32"}.get(dtype, dtype).title()
+    return f"{'Big' if name.endswith('nt64') else ''}{name}Array"
+
+
+def _filled_array(shape: Sequence[int], value: float, dtype: str) -> str:
+    size = math.prod(shape) * (2 if dtype == "complex64" else 1)
+    data = f"new {_typed_array(dtype)}({size}).fill({value}{'n' if 'int64' in dtype else ''})"
+    return f"{{ shape: {list(shape)}, data: {data} }}"
+
+
+def _filled_tf_tensor(shape: Sequence[int], value: float, dtype: str) -> str:
+    if dtype == "complex64":
+        return f"tf.complex(tf.fill({list(shape)}, {value}), tf.zeros({list(shape)}))"
+    return f'tf.fill({list(shape)}, {value}, "{dtype}")'
+
+
+# A tensor's type and an example of it, in a browser's package and in one for Node.
+_ARRAY_FILTERS = {
+    "tensor_type": lambda dtype: f"Tensor<{_typed_array(dtype)}>",
+    "filled_tensor": _filled_array,
+}
+_TFJS_FILTERS = {"tensor_type": lambda dtype: "Tensor", "filled_tensor": _filled_tf_tensor}

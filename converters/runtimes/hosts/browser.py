@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,27 +12,69 @@ from jaxcross.converters.loaders.session import Facts, FileSession, Settings
 from jaxcross.converters.runtimes import litert_files, onnx_files, tfjs_files
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
-from jaxcross.converters.runtimes.remote.npm import program_version
+from jaxcross.converters.runtimes.remote.npm import NpmPackages, program_version
 from jaxcross.converters.runtimes.remote.server import Server
 from jaxcross.converters.runtimes.web import servers
 
 
 class _WebLibrary(NamedTuple):
-    """A JavaScript runtime. `npm_name` is its main package, and `npm_prefix` starts them all."""
+    """A JavaScript runtime.
 
-    npm_name: str
-    npm_prefix: str
+    Attributes:
+        npm_names: The packages that every back end needs, with the main one first.
+        module: What a back end imports, with `{}` for its name.
+        assets: The files of node_modules that each back end fetches in Chromium.
+    """
+
+    npm_names: tuple[str, ...]
+    module: str
+    assets: Mapping[str, tuple[str, ...]]
     entries: Callable[[Path], dict[str, Any]]
     imported_scripts: tuple[str, ...] = ()
 
 
+_ORT_BUILD = "onnxruntime-web/dist/ort-wasm-simd-threaded"
+_LITERT_BUILD = "@litertjs/core/wasm/litert_wasm"
 _LIBRARIES = {
     "tfjs": _WebLibrary(
-        "@tensorflow/tfjs-core", "@tensorflow/", tfjs_files.script_entries, ("graph_models.js",)
+        ("@tensorflow/tfjs-core", "@tensorflow/tfjs-converter"),
+        "@tensorflow/tfjs-backend-{}",
+        {"wasm": ("@tensorflow/tfjs-backend-wasm/dist/tfjs-backend-wasm-simd.wasm",)},
+        tfjs_files.script_entries,
+        ("graph_models.js",),
     ),
-    "onnx": _WebLibrary("onnxruntime-web", "onnxruntime-", onnx_files.script_entries),
-    "litert": _WebLibrary("@litertjs/core", "@litertjs/", litert_files.script_entries),
+    "onnx": _WebLibrary(
+        ("onnxruntime-web",),
+        "onnxruntime-web/{}",
+        {"wasm": (f"{_ORT_BUILD}.wasm",), "webgpu": (f"{_ORT_BUILD}.asyncify.wasm",)},
+        onnx_files.script_entries,
+    ),
+    "litert": _WebLibrary(
+        ("@litertjs/core", "@litertjs/wasm-utils"),
+        "@litertjs/core",
+        {
+            "wasm": (f"{_LITERT_BUILD}_internal.js", f"{_LITERT_BUILD}_internal.wasm"),
+            "webgpu": (f"{_LITERT_BUILD}_jspi_internal.js", f"{_LITERT_BUILD}_jspi_internal.wasm"),
+        },
+        litert_files.script_entries,
+    ),
 }
+
+
+def script_loader(name: str, backend: str, packages: NpmPackages, folder: Path) -> ScriptLoader:
+    """What an npm package needs to open an artifact with one library's back end."""
+    library = _LIBRARIES[name]
+    module = library.module.format(backend)
+    return ScriptLoader(
+        name,
+        backend,
+        module,
+        library.assets.get(backend, ()),
+        scripts=(f"{name}.js", *library.imported_scripts, "download.js", "wire.js", "hosting.js"),
+        dependencies={n: x for n, x in packages.pins.items() if n in (*library.npm_names, module)},
+        packages=packages,
+        entries=library.entries(folder),
+    )
 
 
 @dataclass(frozen=True)
@@ -48,25 +90,15 @@ class InBrowser(RemoteHost):
 
     def server_settings(self, settings: Settings) -> dict[str, Any]:
         told = {"library": self.library, "backend": self.backend, "float16": settings.float16}
-        return told | {"verbose": self._on_gpu}  # The log tells which ops fell back.
+        module = _LIBRARIES[self.library].module.format(self.backend)
+        return told | {"module": module, "verbose": self._on_gpu}  # The log tells what fell back.
 
     def entries(self, folder: Path) -> dict[str, Any]:
         return _LIBRARIES[self.library].entries(folder)
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
-        library, packages = _LIBRARIES[self.library], servers.BROWSER_PACKAGES
-        return ScriptLoader(
-            self.library,
-            self.backend,
-            scripts=(f"{self.library}.js", *library.imported_scripts, "wire.js", "hosting.js"),
-            dependencies={
-                n: x for n, x in packages.pins.items() if n.startswith(library.npm_prefix)
-            },
-            packages=packages,
-            entries=self.entries(folder),
-            in_browser=True,
-            float16=settings.float16,
-        )
+        loader = script_loader(self.library, self.backend, servers.BROWSER_PACKAGES, folder)
+        return replace(loader, in_browser=True, float16=settings.float16)
 
     def facts(self, session: FileSession | None) -> Facts:
         return replace(super().facts(session), gpu=self._on_gpu)
@@ -82,7 +114,7 @@ class InBrowser(RemoteHost):
         return "\n".join(filter(None, reasons)) or None
 
     def versions(self) -> dict[str, str]:
-        name = _LIBRARIES[self.library].npm_name
+        name = _LIBRARIES[self.library].npm_names[0]
         found = re.search(r"\d+(\.\d+)+", program_version(servers.chromium() or "") or "")
         library = {name: servers.BROWSER_PACKAGES.pins[name]}
         return library | ({"chromium": found[0]} if found else {})

@@ -123,7 +123,9 @@ class InEnvironment(RemoteHost):
         return super().server_settings(self._pinned(settings))
 
     def for_package(self, folder: Path, settings: Settings) -> PythonLoader:
-        return PythonLoader(self.loader, self._pinned(settings), self.release.requirements)
+        python = next(self.release.folder.glob("lib/python3*")).name.removeprefix("python")
+        pins = self.release.requirements
+        return PythonLoader(self.loader, self._pinned(settings), pins, python=python)
 
     def remedy(self) -> str:
         return f"To install it again, delete {self.release.folder}."

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxcross.converters.backends import UnavailableError
-from jaxcross.converters.loaders import litert, litert_gpu
+from jaxcross.converters.loaders import litert_gpu
 from jaxcross.converters.loaders.session import Facts, FileSession, Settings
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
@@ -56,8 +56,7 @@ class OnGpuDelegate(RemoteHost):
         )
 
     def for_package(self, folder: Path, settings: Settings) -> PythonLoader:
-        note = "The file was checked on LiteRT's GPU delegate. This package runs it on the CPU."
-        return PythonLoader(litert, Settings(), note=note)
+        return PythonLoader(litert_gpu, settings)
 
 
 @dataclass(frozen=True)

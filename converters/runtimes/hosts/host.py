@@ -18,6 +18,7 @@ class PythonLoader:
 
     Attributes:
         pins: Requirements that stand in place of the loader's own.
+        python: The version of Python that checked those pins.
         note: How the package differs from what was checked, if it does.
     """
 
@@ -25,6 +26,7 @@ class PythonLoader:
     settings: Settings
     pins: Sequence[str] = ()
     note: str = ""
+    python: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class ScriptLoader:
 
     Attributes:
         library: The name of the runtime's script in `runtimes/web/`.
-        scripts: The files of that folder to copy into the package.
+        module: The npm module of the back end.
+        assets: The files of node_modules that the back end fetches, such as its WebAssembly.
+        scripts: The files of `runtimes/web/` to copy into the package.
         dependencies: The npm packages that those import, each with its version.
         packages: The locked set that the versions come from.
         entries: For each entry point, the files and names that the script's `open` takes.
@@ -41,6 +45,8 @@ class ScriptLoader:
 
     library: str
     backend: str
+    module: str
+    assets: Sequence[str]
     scripts: Sequence[str]
     dependencies: Mapping[str, str]
     packages: NpmPackages

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.loaders.session import Settings
-from jaxcross.converters.runtimes import tfjs_files
+from jaxcross.converters.runtimes.hosts.browser import script_loader
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
 from jaxcross.converters.runtimes.remote.npm import program_version
@@ -33,16 +33,8 @@ class InNode(RemoteHost):
         return NodeSession(folder, self.server, backend, may_fall_back=settings.backend == "auto")
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
-        backend, packages = self.server_settings(settings)["backend"], servers.NODE_PACKAGES
-        names = [f"@tensorflow/tfjs-{part}" for part in (f"backend-{backend}", "converter", "core")]
-        return ScriptLoader(
-            "tfjs",
-            backend,
-            scripts=("graph_models.js", "wire.js"),
-            dependencies={name: packages.pins[name] for name in names},
-            packages=packages,
-            entries=tfjs_files.script_entries(folder),
-        )
+        backend = self.server_settings(settings)["backend"]
+        return script_loader("tfjs", backend, servers.NODE_PACKAGES, folder)
 
     def remedy(self) -> str:
         packages = servers.NODE_PACKAGES

@@ -29,7 +29,7 @@ export function launch(chromium, executablePath) {
 // `address` is the file's place in the folder, as a URL has it.
 export function sendFile(folder, address, response) {
   const file = folder && path.join(folder, path.normalize(`/${address}`));
-  if (!file || !fs.statSync(file, { throwIfNoEntry: false })?.isFile()) {
+  if (!file || !fs.existsSync(file) || !fs.statSync(file).isFile()) {
     response.writeHead(404).end();
     return;
   }

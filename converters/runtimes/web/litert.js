@@ -1,12 +1,19 @@
-// LiteRT.js in a page. `modules` is the address of the folder node_modules.
-import { Tensor, getWebGpuDevice, loadAndCompile, loadLiteRt } from "@litertjs/core";
+// LiteRT.js in a page. See `page.js` for the settings.
+import { Tensor, getGlobalLiteRtPromise, getWebGpuDevice, loadAndCompile, loadLiteRt, supportsFeature } from "@litertjs/core";
 
-let loading;
+import { download } from "./download.js";
 
-export async function start({ backend, modules }) {
+async function loadBuild(backend, locate) {
   // Only with JSPI can it leave some ops to the CPU. Without, it moves the whole model there.
-  const jspi = backend === "webgpu" && "Suspending" in WebAssembly;
-  await (loading ??= loadLiteRt(`${modules}@litertjs/core/wasm/`, { jspi }));
+  const jspi = backend === "webgpu" && "Suspending" in WebAssembly ? "jspi_" : "";
+  const build = `@litertjs/core/wasm/litert_wasm_${(await supportsFeature("relaxedSimd")) ? jspi : "compat_"}internal`;
+  const [wasmBinary] = await Promise.all([`${build}.wasm`, `${build}.js`].map((file) => download(file, locate(file))));
+  globalThis.Module = { wasmBinary }; // Or the script would look beside itself, where a bundler leaves nothing.
+  return loadLiteRt(locate(`${build}.js`).href);
+}
+
+export async function start({ backend, locate }) {
+  await (getGlobalLiteRtPromise() ?? loadBuild(backend, locate));
   if (backend === "webgpu" && !getWebGpuDevice()) {
     throw new Error("This browser has no WebGPU adapter.");
   }

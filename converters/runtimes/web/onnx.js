@@ -1,16 +1,19 @@
-// ONNX Runtime in a page. `modules` is the address of the folder node_modules.
+// ONNX Runtime in a page. See `page.js` for the settings.
+import { download } from "./download.js";
 
 let ort;
 
-export async function start({ backend, modules }) {
+export async function start({ backend, imported, locate }) {
   if (ort) return;
   if (backend === "webgpu" && !(await navigator.gpu?.requestAdapter())) {
     throw new Error("This browser has no WebGPU adapter.");
   }
-  ort = await (backend === "webgpu" ? import("onnxruntime-web/webgpu") : import("onnxruntime-web/wasm"));
-  ort.env.wasm.wasmPaths = `${modules}onnxruntime-web/dist/`;
+  // Fetched here, since the runtime never starts again once its own download has failed.
+  const wasm = `onnxruntime-web/dist/ort-wasm-simd-threaded${backend === "webgpu" ? ".asyncify" : ""}.wasm`;
+  imported.env.wasm.wasmBinary = await download(wasm, locate(wasm));
+  ort = imported;
   ort.env.wasm.numThreads = 1;
-  // It loads its WebAssembly for the first model, even for this one, which it then refuses.
+  // It compiles its WebAssembly for the first model, even for this one, which it then refuses.
   await ort.InferenceSession.create(new Uint8Array(), { executionProviders: [backend], logSeverityLevel: 4 }).catch(() => {});
 }
 

@@ -1,6 +1,11 @@
 // A tab's end of `browser_server.js`. It also watches the console and the GPU, to say where a
 // model ran.
+//
+// A runtime's script imports no back end and knows no address, so that a bundler ships only what a
+// package names. Its settings bring `imported`, the back end's module, and `locate`, which gives
+// the URL of a file of node_modules.
 import { commands } from "./commands.js";
+import { download } from "./download.js";
 import { decode, encode } from "./wire.js";
 
 const log = [];
@@ -68,18 +73,15 @@ async function begin(settings) {
   const runtime = await import(`./${library}.js`);
   await runtime.start(settings);
   if (library === "tfjs" && backend !== "wasm") await watchKernels(backend);
-  const reader = ({ id }) => async (file) => {
-    const response = await fetch(`../models/${id}/${file}`);
-    if (!response.ok) throw new Error(`Cannot read ${file}.`);
-    return new Uint8Array(await response.arrayBuffer());
-  };
+  const reader = ({ id }) => (file) => download(file, new URL(`../models/${id}/${file}`, location));
   return commands(runtime, reader);
 }
 
 async function reply(bytes) {
   let offset = 0;
   const request = decode((count) => bytes.slice(offset, (offset += count)));
-  request.settings.modules = new URL("../node_modules/", location).href;
+  request.settings.imported = await import(request.settings.module);
+  request.settings.locate = (file) => new URL(`../node_modules/${file}`, location);
   if (request.command === "load") readBack.clear();
   const found = await (await (answer ??= begin(request.settings)))(request);
   if (faults.length) Object.assign(found, { error: faults[0], fatal: true });

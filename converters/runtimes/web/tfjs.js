@@ -1,26 +1,28 @@
-// TensorFlow.js in a page. `modules` is the address of the folder node_modules.
+// TensorFlow.js in a page or in a package. See `page.js` for the settings.
 import * as tf from "@tensorflow/tfjs-core";
 import { loadGraphModel } from "@tensorflow/tfjs-converter";
 
+import { download } from "./download.js";
 import { graphModels } from "./graph_models.js";
 
+const WASM = "@tensorflow/tfjs-backend-wasm/dist/tfjs-backend-wasm-simd.wasm";
 const models = graphModels(tf, loadGraphModel);
 
-export const open = models.open;
+export const { open, toTensor, fromTensor } = models;
 
 export async function start(settings) {
-  const { backend, float16, modules } = settings;
+  const { backend, float16, imported, locate } = settings;
   if (tf.getBackend() === backend) return models.start(settings);
-  if (backend === "wasm") {
-    const wasm = await import("@tensorflow/tfjs-backend-wasm");
-    wasm.setWasmPaths(`${modules}@tensorflow/tfjs-backend-wasm/dist/`);
+  if (backend === "wasm" && globalThis.location) {
+    // Fetched here, since the back end never starts again once its own download has failed.
+    const bytes = await download(WASM, locate(WASM));
+    const url = URL.createObjectURL(new Blob([bytes], { type: "application/wasm" }));
+    const builds = ["", "-simd", "-threaded-simd"].map((kind) => [`tfjs-backend-wasm${kind}.wasm`, url]);
+    imported.setWasmPaths(Object.fromEntries(builds));
     tf.env().set("WASM_HAS_MULTITHREAD_SUPPORT", false);
   } else if (backend === "webgl") {
-    await import("@tensorflow/tfjs-backend-webgl");
     tf.env().set("SOFTWARE_WEBGL_ENABLED", true);
     if (float16) tf.env().set("WEBGL_FORCE_F16_TEXTURES", true);
-  } else {
-    await import("@tensorflow/tfjs-backend-webgpu");
   }
   return models.start(settings);
 }

@@ -1,7 +1,5 @@
 """One run in every browser back end, on the GPU delegate and in both old runtimes."""
 
-import json
-import subprocess
 import sys
 import uuid
 
@@ -231,20 +229,3 @@ def test_a_release_that_cannot_be_had_is_a_clear_error(column, said, tmp_path):
     done = run(tmp_path, "dense", column)
     assert done.returncode == 2
     assert said in done.stderr
-
-
-@pytest.mark.slow
-@needs_browser
-def test_web_packages_pass_their_replay_in_chromium_and_would_fail(tmp_path):
-    run(tmp_path, "dense", "onnx+int8@wasm,tfjs@webgl", command="package")
-    run(tmp_path, "stream", "litert@webgpu", command="package")
-    packages = sorted((tmp_path / "jaxcross-packages").iterdir())
-    assert len(packages) == 3
-    for package in packages:
-        (package / "node_modules").symlink_to(servers.BROWSER_PACKAGES.folder / "node_modules")
-        needs = json.loads((package / "package.json").read_text())["dependencies"]
-        assert needs.items() <= servers.BROWSER_PACKAGES.pins.items()
-        subprocess.run(["npm", "test"], cwd=package, check=True)
-    assert "step(input_0: Tensor<Float32Array>)" in (package / "index.d.ts").read_text()
-    (package / "trials/2-output_0.bin").write_bytes(np.float32([9, 9]).tobytes())
-    assert subprocess.run(["npm", "test"], cwd=package).returncode

@@ -69,7 +69,7 @@ def test_packages_what_passes_refuses_the_rest_and_ships_the_check(tmp_path):
 
 
 def test_a_cell_with_a_caveat_is_refused_on_request(tmp_path, capsys):
-    assert not package._package(None, doubted(), tmp_path / "p", fail_on_caveat=True)
+    assert not package._package(None, doubted(), None, tmp_path / "p", fail_on_caveat=True)
     assert capsys.readouterr().out.splitlines() == [
         "Refused m with c: it has a caveat.",
         "  Caveat, probe: It differs on zeros.",
@@ -80,6 +80,11 @@ def test_a_cell_with_a_caveat_is_refused_on_request(tmp_path, capsys):
     ("flags", "message"),
     [
         (["--replace=a=b"], "Add --with_source"),
+        (["--name=My Model"], "must start with a letter"),
+        (["--name=json"], "Try json-model"),
+        (["--version=1"], "such as 1.2.0"),
+        (["--license=ours"], "use --license_file"),
+        (["--extra_file=gone.txt"], "is not a file"),
         (["--with_source"], "was not made by jaxcross"),
         (["--output_dir=jaxcross-packages/source/notes.txt"], "Cannot write"),
     ],

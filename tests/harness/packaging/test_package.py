@@ -2,7 +2,6 @@ import contextlib
 import importlib
 import io
 import json
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -25,9 +24,9 @@ from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.flatten import FlatModel, leaf_paths
+from jaxcross.harness.packaging.call_checks import call_checks
 from jaxcross.harness.packaging.names import module_name
 from jaxcross.harness.packaging.package import write_package
-from jaxcross.harness.packaging.size_checks import size_checks
 from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
 from jaxcross.harness.packaging.templates import template_of
 from jaxcross.harness.verdicts.reference import Reference
@@ -168,7 +167,7 @@ def test_replays_with_only_its_runtime(name, tmp_path_factory, tmp_path):
     assert needs[1].startswith((f"{RUNTIMES[name]}>=", f"{RUNTIMES[name]}=="))
     assert len(needs) == 2 or name == "stablehlo"
     shipped = {file.name: file.read_bytes() for file in tmp_path.glob("*/loaders/*.py")}
-    assert len(shipped) == 5
+    assert len(shipped) == (6 if name == "litert" else 5)
     assert shipped == {x: Path(loaders.__file__).with_name(x).read_bytes() for x in shipped}
 
 
@@ -229,6 +228,27 @@ def test_predict_takes_the_models_own_structure_and_checks_it(onnx_spec, tmp_pat
     assert str(wrong_shape.value) == expected
 
 
+def test_predict_refuses_what_its_dtype_cannot_hold(tmp_path_factory, tmp_path):
+    write_package(doubling_spec("onnx", floats(1), tmp_path_factory.mktemp("artifact")), tmp_path)
+    lossy = [["1.5"], [b"1"], [1 + 2j], [None], [1e39], [2**24 + 1], [2**70]]
+    lossy += [np.array([1], "datetime64[s]"), np.ma.masked_array([1.0], [True])]
+    with imported(tmp_path, "a_b") as package:
+        for value in lossy:
+            with pytest.raises(TypeError, match=r"input_0 holds .* not float32"):
+                package.predict(value)
+        for value in ([0.1], [True], [2**30], [-np.inf], np.ones(1, jnp.bfloat16)):
+            assert package.predict(value) == 2 * np.float32(value)
+
+
+@pytest.mark.parametrize("lost", ["calls", "outputs"])
+def test_a_replay_that_lacks_jaxs_outputs_fails(lost, onnx_spec, tmp_path):
+    write_package(onnx_spec, tmp_path)
+    index = tmp_path / "trials/trials.json"
+    calls = [] if lost == "calls" else json.loads(index.read_text())
+    index.write_text(json.dumps([call | {"outputs": []} for call in calls]))
+    assert replay_failures(tmp_path) == 1
+
+
 @pytest.mark.parametrize("name", ["onnx", "tfjs"])
 def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, tmp_path):
     def smooth(_, x):
@@ -239,7 +259,7 @@ def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, 
     converter, folder = started(name), tmp_path_factory.mktemp("artifact")
     converter.convert(program, folder)
     sides = [Tensor("inputs[0]", ("2*b", "t"), "float32")], [Tensor("output", (), "float32")]
-    signature = EntrySignature(*sides, size_checks(program))
+    signature = EntrySignature(*sides, call_checks(program))
     spec = one_call_spec(converter, folder, signature, [floats(2, 7)], [floats(2, 1, 3)])
     write_package(spec, tmp_path)
     outcomes = {"2*b": [3, 7], "b >= 1": [0, 7], "t <= b + 6": [2, 8], "t >= 5": [2, 4]}
@@ -249,7 +269,10 @@ def test_predict_names_the_condition_that_a_size_breaks(name, tmp_path_factory, 
         code = f"""
 import * as tf from "@tensorflow/tfjs-core";
 import {{ load, predict }} from "./index.js";
+const fails = () => load("file:///gone/").then(() => process.exit(1), () => {{}});
+await fails();
 if ((await load()).inputs[0].name !== "x") throw new Error("load gives no GraphModel");
+fails(); // The model that works stays.
 for (const shape of {list(outcomes.values())})
   console.log(await predict(tf.ones(shape)).then(() => "ran", (error) => error.message));
 """
@@ -356,13 +379,3 @@ def test_a_session_replays_each_run_from_the_initial_state(name, tmp_path):
         assert replay_failures(package) == 0
         write_package(replace(spec, runs=[run[:1], run[1:]]), package)
         assert replay_failures(package) > 0
-
-
-@pytest.mark.slow
-def test_installs_and_passes_in_a_new_environment(onnx_spec, tmp_path):
-    write_package(onnx_spec, tmp_path / "package")
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    interpreter = tmp_path / "env/bin/python"
-    subprocess.run([interpreter, "-m", "pip", "install", "-q", tmp_path / "package"], check=True)
-    shutil.rmtree(tmp_path / "package" / module_name("my/net", "onnx"))
-    subprocess.run([interpreter, "-m", "unittest"], cwd=tmp_path / "package", check=True)

@@ -1,4 +1,5 @@
 import enum
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ import pytest
 
 from jaxcross.harness.models.flatten import leaf_paths
 from jaxcross.harness.packaging import names, trees
+from jaxcross.harness.packaging.entries import entries
+from jaxcross.harness.packaging.spec import EntrySignature, PackageSpec
+from jaxcross.reports.results import Tensor
 
 
 class Pair(NamedTuple):
@@ -35,13 +39,17 @@ AWKWARD = "a']; import os #.[\"\\\n"
     ],
 )
 def test_generated_python_builds_the_structure_and_takes_it_apart(tree, expected):
-    calls = trees.python_calls(leaf_paths("inputs", [None, tree]), leaf_paths("output", tree))
+    sides = leaf_paths("inputs", [None, tree]), leaf_paths("output", tree)
+    tensors = ([Tensor(path, (), "int32") for path in paths] for paths in sides)
+    signatures = {"serving_default": EntrySignature(*tensors, parameters=["lambda"])}
+    (entry,) = entries(PackageSpec("a", "b", Path(), Path(), signatures, []), trees.PYTHON)
     flat = list(range(len(jax.tree.leaves(tree))))
     scope = {"SimpleNamespace": SimpleNamespace, "x": flat, "y": flat}
-    assert eval(calls.result, scope) == expected
-    assert [eval(code, scope) for code in calls.arguments] == [None, expected]
-    scope = {"output": expected, **dict(zip(calls.parameters, [None, expected], strict=True))}
-    assert [eval(code, scope) for code in calls.flat_inputs + calls.flat_outputs] == flat * 2
+    assert entry.parameters == ["lambda_", "input_1"]
+    assert eval(entry.result(), scope) == expected
+    assert [eval(code, scope) for code in entry.arguments()] == [None, expected]
+    scope = {"output": expected, "input_1": expected}
+    assert [eval(port.name, scope) for port in entry.inputs + entry.outputs] == flat * 2
 
 
 def test_no_row_name_leads_out_of_the_folder_or_into_a_shell():
