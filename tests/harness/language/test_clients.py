@@ -128,7 +128,7 @@ def assert_takes_padded_batches(model, folder):
 def test_the_folder_has_one_graph_for_padded_batches(in_place, tokenizer, tmp_path):
     soft_capped = twins.model(twins.CAUSAL["gemma"], layers=1, tokenizer=tokenizer)
     model = llama(tokenizer) if in_place else soft_capped
-    cell = jaxcross.export(model, path=tmp_path, format="onnx", check=False)
+    cell = jaxcross.export(model, path=tmp_path, format="onnx", check=False, all_logits=True)
     assert cell.converter == "onnx@genai"
     assert_takes_padded_batches(model, tmp_path)
     config = json.loads((tmp_path / "genai_config.json").read_text())
