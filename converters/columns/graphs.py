@@ -115,6 +115,8 @@ class LoweredProgram:
         if isinstance(self.program, StatefulProgram):
             models, layout = self.joined.split(self.program, block, self.pipeline)
             (folder / LAYOUT_FILE).write_text(layout.to_json())
+            if (language := self.program.language) and not self.column.runtime.gpu:
+                models = {name: each.within(language.max_length) for name, each in models.items()}
         else:
             model = self.joined.models[SIGNATURE]
             dtypes = replace(

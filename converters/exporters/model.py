@@ -62,6 +62,7 @@ class LoweredModel:
     Attributes:
         notes: What the user should know of the file.
         windows: The conditions that convolutions and pools put on the symbolic sizes.
+        room: For a language model, the condition that its cache has room for the new tokens.
     """
 
     block: Block
@@ -70,11 +71,22 @@ class LoweredModel:
     dtypes: Dtypes
     notes: tuple[str, ...]
     windows: Sequence[Condition] = ()
+    room: Sequence[Condition] = ()
 
     def conditions(self) -> list[Condition]:
-        """Returns every condition that the symbolic sizes of the inputs must meet."""
+        """Returns every condition that the sizes of the inputs must meet."""
         shapes = [x.shape for x in self.block.params]
-        return [*shape_conditions(shapes, self.input_names), *self.windows]
+        return [*shape_conditions(shapes, self.input_names), *self.windows, *self.room]
+
+    def within(self, max_length: int) -> LoweredModel:
+        """Returns an entry point of a language model that raises if the text grows too long.
+
+        The tokens are its first input, and the length of the text so far is its last.
+        """
+        text = f"The text would be longer than the model's max_length of {max_length} tokens"
+        params = self.block.params
+        room = Condition(max_length, params[0].shape[0], False, text, len(params) - 1)
+        return replace(self, room=[room])
 
 
 def prepare(

@@ -30,23 +30,33 @@ class InputAxis:
 
 @dataclass(frozen=True)
 class Condition:
-    """`left == right` if `is_equality`, else `left >= right`. `text` words that for a user."""
+    """`left == right` if `is_equality`, else `left >= right`. `text` words that for a user.
+
+    Attributes:
+        counter: The index of an int32 scalar among the inputs, whose value is added to `right`.
+    """
 
     left: Dim | InputAxis
     right: Dim
     is_equality: bool
     text: str
+    counter: int | None = None
 
     @property
     def message(self) -> str:
         """The error for inputs that break the condition."""
+        if self.counter is not None:
+            return self.text
         return f"The input shapes do not fit the polymorphic shapes: expected {self.text}"
 
     def sides(self, sizes: Sizes[T]) -> tuple[T, T]:
         """Evaluates the two sizes that the condition compares."""
         if isinstance(self.left, InputAxis):
             return sizes.measure(self.left.index, self.left.axis), sizes.size(self.right)
-        return sizes.size(self.left), sizes.size(self.right)
+        left, right = sizes.size(self.left), sizes.size(self.right)
+        if self.counter is None:
+            return left, right
+        return left, sizes.combine("add", sizes.value(self.counter), right)
 
     def holds(self, sizes: KnownSizes) -> bool:
         """Whether these sizes meet the condition."""

@@ -41,6 +41,10 @@ class Sizes(abc.ABC, Generic[T]):
     def combine(self, operation: str, left: T, right: T) -> T:
         """Applies an operation to two sizes: add, mul, floordiv, mod, max or min."""
 
+    def value(self, index: int) -> T:
+        """Reads input number `index`, an int32 scalar. Only the sizes of a running model can."""
+        raise NotImplementedError
+
     def size(self, dim: Dim) -> T:
         """Evaluates a dimension, fixed or symbolic."""
         if not jax.export.is_symbolic_dim(dim):

@@ -35,6 +35,9 @@ class SizeNodes(Sizes[Value]):
     def measure(self, index: int, axis: int) -> Value:
         return self.builder.call("size_of", Type((1,), INT32), self._params[index], axis=axis)
 
+    def value(self, index: int) -> Value:
+        return self.builder.reshape(self._params[index], (1,))
+
     def combine(self, operation: str, left: Value, right: Value) -> Value:
         if operation == "mod":  # Some runtimes compute a remainder in floats.
             whole = self.combine("mul", self.combine("floordiv", left, right), right)
@@ -47,19 +50,20 @@ class SizeNodes(Sizes[Value]):
             return self.builder.constant(list(map(int, dims)), INT32)
         return self.builder.call("concatenate", whole, *map(self.size, dims), dimension=0)
 
+    def fill(self, node: Node) -> None:
+        """Gives a node the vectors of the sizes that its op takes."""
+        if not node.blocks and (wanted := OPS[node.op.name].sizes):
+            node.sizes = tuple(map(self.vector, wanted(node.op, *(x.type for x in node.args))))
+
 
 def _compute_sizes(old: Block) -> Block:
     block = Rewriter().rewritten(old)
     sizes = SizeNodes(block.params)
 
-    def fill(node: Node) -> None:
-        if not node.blocks and (wanted := OPS[node.op.name].sizes):
-            node.sizes = tuple(map(sizes.vector, wanted(node.op, *(x.type for x in node.args))))
-
     for node in block.walk():
-        fill(node)
+        sizes.fill(node)
     for node in sizes.builder.block.nodes:
-        fill(node)
+        sizes.fill(node)
     block.nodes[:0] = sizes.builder.block.nodes
     return Rewriter().rewritten(block)
 

@@ -20,12 +20,16 @@ def with_requirements(block: Block, conditions: Sequence[Condition], named: bool
     sizes = SizeNodes(block.params)
     g = sizes.builder
     checks = [
-        (g.each("eq" if each.is_equality else "ge", *each.sides(sizes)), each.message)
+        (g.each("eq" if each.is_equality else "ge", *each.sides(sizes)), each)
         for each in conditions
     ]
     if checks and not named:
-        checks = [(functools.reduce(functools.partial(g.each, "and"), (x for x, _ in checks)), "")]
-    for holds, message in checks:
-        op = Op("require", (Type((1,), INT32),), {"message": message})
+        every = functools.reduce(functools.partial(g.each, "and"), (x for x, _ in checks))
+        checks = [(every, conditions[0])]
+    for holds, each in checks:
+        params = {"message": each.message, "reads_value": each.counter is not None}
+        op = Op("require", (Type((1,), INT32),), params)
         g.add_node(op, [g.each("cast", holds, dtype=INT32)])
+    for node in g.block.nodes:
+        sizes.fill(node)
     return replace(block, nodes=[*g.block.nodes, *block.nodes])

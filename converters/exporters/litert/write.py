@@ -92,7 +92,7 @@ def _conditions(model: LoweredModel) -> list[Condition]:
         for axis, dim in enumerate(x.shape)
         if is_static([dim])
     ]
-    return [*fixed, *conditions] if conditions else []
+    return [*fixed, *conditions] if len(conditions) > len(model.room) else conditions
 
 
 def _subgraph(parts: ModelTables, block: Block, name: str) -> Subgraph:

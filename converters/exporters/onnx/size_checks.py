@@ -18,10 +18,16 @@ def require(g: OnnxGraph, node: Node, holds: str) -> str:
     """Raises unless `holds` is 1, by reshaping that many elements to one.
 
     The runtime's error gives the node's name, which therefore holds the message.
-    OpenVINO would fold away the reverse, a reshape of one element to `holds`.
+    OpenVINO would fold away the reverse, a reshape of one element to `holds`. If `holds` reads
+    an input's value, OpenVINO would lose the error and give the last call's outputs. Such a check
+    is an index out of bounds, which OpenVINO reads as 0.
     """
-    ones = g.add("Slice", g.constant([1, 1], INT32), g.constant([0]), g.cast(holds, np.int64))
-    y = g.add("Reshape", ones, g.constant([1]), allowzero=1)
+    count = g.cast(holds, np.int64)
+    if node.op["reads_value"]:
+        y = g.add("Gather", g.constant([1], INT32), g.add("Sub", g.constant([1]), count))
+    else:
+        ones = g.add("Slice", g.constant([1, 1], INT32), g.constant([0]), count)
+        y = g.add("Reshape", ones, g.constant([1]), allowzero=1)
     g.nodes[-1].name = f"{node.op['message']} ({g.nodes[-1].name})"
     return y
 

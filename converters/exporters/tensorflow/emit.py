@@ -80,6 +80,9 @@ class _SizeChecks(Sizes[Tensor]):
     def measure(self, index: int, axis: int) -> Tensor:
         return tf.shape(self._tensors[index])[axis]
 
+    def value(self, index: int) -> Tensor:
+        return self._tensors[index]
+
     def combine(self, operation: str, left: Tensor, right: Tensor) -> Tensor:
         return getattr(tf.math, _OPERATIONS.get(operation, operation))(left, right)
 
