@@ -88,6 +88,7 @@ class MetricResult:
         reference: JAX's value. `value` is the file's, and `limit` the worst that passes.
         samples: How many scores each of the two values is the mean of.
         margin: Half the width of a 95% interval for the difference. None for a single score.
+        also: A second metric that the file must keep to, as a language model has.
     """
 
     name: str
@@ -97,6 +98,12 @@ class MetricResult:
     samples: int
     margin: float | None = None
     higher_is_better: bool = True
+    also: MetricResult | None = None
+
+    @property
+    def with_others(self) -> list[MetricResult]:
+        """This result, and those that stand beside it."""
+        return [self, *(self.also.with_others if self.also else ())]
 
     @property
     def drop(self) -> float:

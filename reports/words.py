@@ -151,10 +151,11 @@ def metric_line(metric: MetricResult) -> str:
     """A metric's values, in a sentence."""
     margin = "" if metric.margin is None else f" \N{PLUS-MINUS SIGN} {metric.margin:.2g}"
     found = f"{precise(metric.value)}{margin} on {count(metric.samples, 'sample')}"
-    return (
+    line = (
         f"The {metric.name} is {found}, against {precise(metric.reference)} in JAX. "
         f"The limit is {precise(metric.limit)}."
     )
+    return f"{line} {metric_line(metric.also)}" if metric.also else line
 
 
 def measured(cell: CellResult) -> str:

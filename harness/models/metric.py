@@ -41,7 +41,7 @@ class Metric:
         per_run: Whether `fn` scores a whole run of a model with state, and not each call. It then
             gets what the scenario returns when the file answers its calls or, if that is None, the
             list of the calls' outputs.
-        also: A second metric that the file must keep to. The report has its value in a note.
+        also: A second metric that the file must keep to.
     """
 
     fn: Callable[..., Any]

@@ -131,6 +131,9 @@ def on_other_samples(
         result = compare(scorer.metric, scores)
     except MetricError:
         return None
+    also = scorer.metric.also
+    if also and not on_other_samples(Scorer(scorer.model, also).fitted(batches), batches, output):
+        return None
     return result if result.room >= 0 else None
 
 

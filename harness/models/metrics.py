@@ -76,7 +76,7 @@ def kl_divergence(max_drop: float, output: Output = None, **more: Any) -> Metric
     """The KL divergence from JAX's distribution to the file's, in nats, summed over sigmoids."""
 
     def score(form: ScoreForm, found: Array, own: Array, inputs: Any) -> Array:
-        return _divergence(form, found, own)
+        return np.atleast_1d(_divergence(form, found, own))
 
     given = {"name": "KL divergence", "higher_is_better": False, **more}
     return _of_scores(score, output, max_drop=max_drop, **given)

@@ -129,12 +129,11 @@ def _by_metric(result: CellResult, replayed: Replayed, scorer: Scorer) -> tuple[
         metric = scorer.result(samples)
     except MetricError as error:
         return replace(result, status=Status.MISMATCH, message=str(error)), scorer
+    if also := scorer.metric.also:
+        result, _ = _by_metric(result, replayed, Scorer(scorer.model, also))
+        metric = replace(metric, also=result.metric)
     if metric.room < 0:
         result = replace(result, status=Status.MISMATCH, message=words.metric_line(metric))
-    elif also := scorer.metric.also:
-        other, _ = _by_metric(result, replayed, Scorer(scorer.model, also))
-        lines = [words.metric_line(other.metric)] if other.metric else []
-        result = replace(other, notes=(*other.notes, *lines))
     return replace(result, metric=metric), scorer
 
 

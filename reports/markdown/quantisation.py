@@ -22,7 +22,7 @@ def metrics(results: Results) -> str:
             f"{metric.samples:,}",
         ]
         for cell in matrix.by_place(results).values()
-        if (metric := cell.metric)
+        for metric in (cell.metric.with_others if cell.metric else ())
     ]
     heads = ["Example", "Converter", "Metric", "Status", "JAX", "File", "Margin", "Limit"]
     return tables.table([*heads, "Samples"], rows, "right", labels=4)
