@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcross.converters.language import KeyValueCache
 from jaxcross.harness.models.decoder.graph import Graph, Node, NotDerivableError
 from jaxcross.harness.models.decoder.language import SHORT_PROMPT, Language, State
 from jaxcross.harness.models.decoder.layouts import Role, roles_of, tokens_first
@@ -59,7 +60,8 @@ class Checker:
     def __init__(self, language: Language) -> None:
         self._language, self._extend = language, jax.jit(language.extend)
         nodes = language.decoder.plan.graph.nodes
-        dtypes = {node.aval.dtype for node in nodes if node.from_tokens and node.from_weights}
+        products = (node for node in nodes if node.from_tokens and node.name == "dot_general")
+        dtypes = {x.aval.dtype for node in products for x in (node, *node.operands)}
         self._rtol = _ROUNDING * max(map(default_rtol, filter(is_float, dtypes)), default=1e-4)
 
     def check(self) -> None:
@@ -68,16 +70,40 @@ class Checker:
         for sizes in conversations(language.model.max_length, 2):
             for _ in self.turns(language.drawn(rng, sum(sizes)), sizes):
                 pass
-        self.check_marks(rng)
+        self.check_padding(rng)
 
-    def check_marks(self, rng: np.random.Generator) -> None:
-        """Compares texts that hold a token which the model singles out, such as padding."""
-        (sizes, _) = conversations(self._language.model.max_length, 1)
-        for mark in self._language.marks:
-            text = self._language.drawn(rng, sum(sizes))
+    def check_padding(self, rng: np.random.Generator) -> None:
+        """Compares texts that hold one of the model's `marks`, and a batch that is padded.
+
+        The plan shows that the texts of a batch stay apart, unless the model sorts or counts them.
+        """
+        language = self._language
+        sizes = conversations(language.model.max_length, 1)[0]
+        for mark in language.marks:
+            text = language.drawn(rng, sum(sizes))
             text[1::4] = mark
-            for _ in self.turns(text, sizes):
-                pass
+            list(self.turns(text, sizes))
+        if language.marks or language.decoder.plan.row_ops:
+            self.check_batch(language.drawn(rng, 2 * sum(sizes)).reshape(2, -1))
+
+    def check_batch(self, texts: Array) -> None:
+        """Compares a batch in which each text has one more token of padding before it."""
+        language, places = self._language, np.arange(texts.shape[1], dtype=np.int32)
+        positions = places - np.arange(len(texts), dtype=np.int32)[:, None]
+        is_shown = (positions[:, None] >= 0) | (places == places[:, None])
+        arrays = positions.clip(0), is_shown & (places <= places[:, None])
+
+        @jax.jit
+        def step(weights: Any, tokens: Any, positions: Any, visible: Any) -> jax.Array:
+            cache = KeyValueCache(positions, visible, lambda slot, new: new)
+            return language.decoder.step(weights, tokens, positions, cache)
+
+        logits = np.asarray(step(language.forward.weights, texts, *arrays))
+        for padding, (text, found) in enumerate(zip(texts, logits, strict=True)):
+            expected = language.reference(text := np.roll(text, -padding))
+            for position, row in enumerate(found[padding:]):
+                if not self._agree(expected[position], row):
+                    raise _cause(language, text, position)
 
     def turns(self, text: Array, sizes: Sequence[int]) -> Iterator[Turn]:
         """Gives the decoder a text in calls of these sizes, and yields each once it is compared."""

@@ -28,6 +28,7 @@ from jaxcross.harness.verdicts.tolerance import Array
 
 PREFILL, DECODE = "prefill", "decode"
 SHORT_PROMPT = 7
+_KEEP_IDS = ("broadcast_in_dim", "convert_element_type", "reshape", "slice", "squeeze")
 
 # {"cache": [{"key": array, "value": array}, ...], "length": the number of tokens so far}
 State: TypeAlias = dict[str, Any]
@@ -77,9 +78,12 @@ class Language:
     @functools.cached_property
     def marks(self) -> list[int]:
         """The ids that the forward pass singles out, as a mask of padding does."""
-        found = set()
-        for node in self.decoder.plan.graph.nodes:
-            if node.name in ("eq", "ne", "gt") and node.from_tokens and not node.from_weights:
+        graph = self.decoder.plan.graph
+        ids, found = {graph.tokens}, set[float]()
+        for node in (node for node in graph.nodes if not ids.isdisjoint(node.operands)):
+            if node.name in _KEEP_IDS:
+                ids.add(node)
+            elif node.name in ("eq", "ne", "gt"):
                 numbers = (x.constant for x in node.operands if not (x.shape or x.chain))
                 found.update(map(float, numbers))
         return [int(mark) for mark in sorted(found) if mark in range(self.vocabulary)]

@@ -16,6 +16,7 @@ class Role(enum.Enum):
     BATCH = enum.auto()
     TIME = enum.auto()  # The positions. In a decoding step, those of the new tokens.
     KEYS = enum.auto()  # The places of the cache.
+    SINKS = enum.auto()  # Those places with some more, which only take weight from the others.
     ROWS = enum.auto()  # The new tokens as rows to sort or index, numbered from 0.
 
 

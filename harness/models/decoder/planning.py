@@ -31,6 +31,7 @@ from jaxcross.harness.models.decoder.subscripts import (
     ELEMENTWISE,
     REDUCTIONS,
     SCATTERS,
+    Subscripts,
     subscripts_of,
 )
 
@@ -98,7 +99,7 @@ class _Planner:
     def __init__(self, graph: Graph) -> None:
         batch, length = graph.tokens.shape
         self.graph, self.row_ops = graph, list[Node]()
-        self.sizes = dict.fromkeys(Role, length) | {Role.BATCH: batch}
+        self.sizes = {Role.BATCH: batch} | dict.fromkeys((Role.TIME, Role.KEYS, Role.ROWS), length)
         self.tokens: Layout = ((Role.BATCH if batch > 1 else 1,), (Role.TIME,))
         self.layouts = {graph.tokens: self.tokens}
 
@@ -109,9 +110,10 @@ class _Planner:
         axes, crossed = self._axes(node)
         layout = tuple(axes.get(axis, (size,)) for axis, size in enumerate(node.shape))
         summed = [axis for subscript, axis in axes.items() if subscript < 0]
-        attends = roles_of(*summed) == [Role.TIME] and Role.TIME in roles_of(*layout)
-        if not crossed and (not summed or (attends and node.name in (*REDUCTIONS, "dot_general"))):
+        if not crossed and (not summed or _may_attend(node, layout, summed)):
             return layout
+        if (with_sinks := self._with_sinks(node, layout, crossed)) is not None:
+            return with_sinks
         if self._counts(node):
             return self.layouts[node.operands[0]]
         if (routed := self._routed(node, layout, [*crossed, *summed])) is not None:
@@ -137,11 +139,26 @@ class _Planner:
             raise NotDerivableError.at(node, "splits the positions into blocks")
         return found
 
+    def _with_sinks(self, node: Node, layout: Layout, crossed: list[Axis]) -> Layout | None:
+        """The layout of a node that adds columns to attention's scores, or drops them again."""
+        if Role.TIME not in roles_of(*layout):
+            return None
+        if node.name == "concatenate" and crossed == [(Role.TIME,)]:
+            axis, role = node.params["dimension"], Role.SINKS
+        elif node.name == "slice" and crossed == [(Role.SINKS,)]:
+            axis, role = self.layouts[node.operands[0]].index(crossed[0]), Role.TIME
+        else:
+            return None
+        if self.sizes.setdefault(role, node.shape[axis]) != node.shape[axis]:
+            return None
+        return (*layout[:axis], (role,), *layout[axis + 1 :])
+
     def _counts(self, node: Node) -> bool:
         """Whether a node counts tokens so far, as positions that skip padding do."""
-        if node.name != "cumsum" or node.params["reverse"] or node.from_weights:
+        if node.name != "cumsum" or node.params["reverse"]:
             return False
-        return self.layouts[node.operands[0]][node.params["axis"]] == (Role.TIME,)
+        axis = self.layouts[node.operands[0]][node.params["axis"]]
+        return axis == (Role.TIME,) and node.aval.size == self.graph.tokens.aval.size
 
     def _routed(self, node: Node, layout: Layout, crossed: list[Axis]) -> Layout | None:
         """The layout of a node that sorts the tokens, or reads or writes them at chosen rows."""
@@ -211,17 +228,24 @@ class _Planner:
             return [self._reshaped(node, layout, node.operands[0].shape)]
         if node in self.row_ops or self._looks_up_rows(node):
             return [renamed(each, Role.TIME, Role.ROWS) for each in self._rows(node)]
-        summed = {n: axis for n, axis in self._axes(node)[0].items() if n < 0}
-        axes = {n: renamed((axis,), Role.TIME, Role.KEYS)[0] for n, axis in summed.items()}
-        axes |= enumerate(layout)
-        subscripts = subscripts_of(node)
-        lost = [n for n, axis in enumerate(layout) if roles_of(axis)]
-        if node.name != "broadcast_in_dim" and set(lost).difference(*subscripts):
+        (own, crossed), subscripts = self._axes(node), subscripts_of(node)
+        summed = {n: renamed((own[n],), Role.TIME, Role.KEYS)[0] for n in own if n < 0}
+        lost = {n for n, axis in enumerate(layout) if roles_of(axis)}.difference(*subscripts)
+        if summed and Role.TIME not in roles_of(*layout):
             raise NotDerivableError.at(node, _MIXES)
+        if lost and not crossed and node.name != "broadcast_in_dim":
+            raise NotDerivableError.at(node, _MIXES)
+        axes = summed | dict(enumerate(layout))
         return [
-            self._with_batch(value, x, _by_subscripts(x, own, axes))
-            for x, own in zip(node.operands, subscripts, strict=True)
+            self._with_batch(value, x, self._wanted(x, each, axes))
+            for x, each in zip(node.operands, subscripts, strict=True)
         ]
+
+    def _wanted(self, x: Node, subscripts: Subscripts, axes: Mapping[int, Axis]) -> Layout:
+        """An operand's layout. Positions that have no subscript are keys, next to their sinks."""
+        own = renamed(self.layouts.get(x, plain(x.shape)), Role.TIME, Role.KEYS)
+        pairs = zip(subscripts, own, strict=True)
+        return tuple(axis if n is None else axes.get(n, axis) for n, axis in pairs)
 
     def _with_batch(self, value: Value, x: Node, layout: Layout) -> Layout:
         """Adds the batch to a table of positions, since each text has positions of its own."""
@@ -245,7 +269,7 @@ class _Planner:
         """The layouts of the operands of a node that sorts or indexes the tokens."""
         own, axes = self.layouts[node], self._axes(node)[0]
         layouts = [
-            self.layouts.get(x) or _by_subscripts(x, subscripts, axes)
+            self.layouts.get(x) or self._wanted(x, subscripts, axes)
             for x, subscripts in zip(node.operands, subscripts_of(node), strict=True)
         ]
         if node.name == "sort":
@@ -253,9 +277,12 @@ class _Planner:
         return layouts if node.name == "gather" and node in self.row_ops else [own, *layouts[1:]]
 
 
-def _by_subscripts(x: Node, subscripts: list[int | None], axes: Mapping[int, Axis]) -> Layout:
-    pairs = zip(subscripts, plain(x.shape), strict=True)
-    return tuple(own if subscript is None else axes.get(subscript, own) for subscript, own in pairs)
+def _may_attend(node: Node, layout: Layout, summed: list[Axis]) -> bool:
+    """Whether a node sums over keys. A mask may not yet show which of its axes has the queries."""
+    if roles_of(*summed) not in ([Role.TIME], [Role.SINKS]):
+        return False
+    is_product = node.name == "dot_general" and Role.TIME in roles_of(*layout)
+    return is_product or node.name in REDUCTIONS
 
 
 def _only_moves(node: Node) -> bool:

@@ -24,6 +24,8 @@ from jaxcross.harness.models.decoder.planning import Instruction, Plan, Value, W
 from jaxcross.harness.models.decoder.subscripts import resized
 from jaxcross.harness.models.decoder.tables import Positions, Tables, causal_mask_values
 
+_COMPARISONS = ("ge", "gt", "le", "lt", "sub")
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -72,10 +74,9 @@ class _Step:
         plan = decoder.plan
         self.decoder, self.tokens, self.cache = decoder, tokens, cache
         self.tables = Tables(dict(zip(plan.graph.weights, weights, strict=True)), plan.sizes)
-        # A mask may compare numbers that were cached. An empty place lies after every query.
-        self.is_filled, self.later = cache.visible.any(1), plan.sizes[Role.TIME]
-        keys = jnp.where(self.is_filled, cache.positions, self.later)
-        self.positions = Positions(times, keys, cache.visible)
+        self.length = plan.sizes[Role.TIME]
+        sinks = plan.sizes.get(Role.SINKS, self.length) - self.length
+        self.positions = Positions(times, cache.positions, cache.visible, sinks)
         self.values: dict[Value, Any] = {}
 
     def run(self, instruction: Instruction) -> Any:
@@ -87,6 +88,8 @@ class _Step:
             case Way.TABLE:
                 return self.positions.look_up(self.tables, value, self.decoder.masks[value])
             case Way.COMPUTED:
+                if value.node.name in _COMPARISONS and Role.TIME in roles_of(*value.layout):
+                    operands = [self._compared(value, each) for each in instruction.operands]
                 return resized(value.node, operands, shape_of(value.layout, sizes))
             case Way.SAME:
                 return operands[0]
@@ -97,6 +100,13 @@ class _Step:
             x = self._extended(value, x)
         return laid_out(x, value.layout, sizes)
 
+    def _compared(self, result: Value, operand: Value) -> Any:
+        """An operand of a mask that compares positions. A key that is not visible lies ahead."""
+        x, roles = self.values[operand], roles_of(*operand.layout)
+        if Role.KEYS not in roles or Role.TIME in roles or x.dtype.kind != "i":
+            return x
+        return jnp.where(self.positions.visible_in(result.layout), x, self.length + 1)
+
     def _extended(self, value: Value, new: Any) -> Any:
         slot = next(slot for slot, held in self.decoder.slots.items() if held == value)
         batch, length, width = new.shape
@@ -104,10 +114,7 @@ class _Step:
         if spare := slot.heads * slot.depth - width:
             x = jnp.pad(x, ((0, 0), (0, 0), (0, spare)))
         x = self.cache.extend(slot, x.reshape(batch, length, slot.heads, slot.depth))
-        x = x.reshape(*x.shape[:2], width + spare)[..., :width].astype(new.dtype)
-        if jnp.issubdtype(new.dtype, jnp.signedinteger):
-            return jnp.where(self.is_filled[..., None], x, self.later + 1)
-        return x
+        return x.reshape(*x.shape[:2], width + spare)[..., :width].astype(new.dtype)
 
 
 def _as_one_text(cache: KeyValueCache) -> KeyValueCache:

@@ -45,7 +45,7 @@ def resized(node: Node, operands: Sequence[Any], shape: Sequence[Any]) -> Any:
     changes = {}
     for key in node.params.keys() & {"limit_indices", "slice_sizes"}:
         axes = zip(node.params[key], node.operands[0].shape, operands[0].shape, strict=True)
-        changes[key] = tuple(new if size == old > 1 else size for size, old, new in axes)
+        changes[key] = tuple(size + (new - old) if size > 1 else size for size, old, new in axes)
     return node.compute(operands, **changes)
 
 

@@ -16,6 +16,7 @@ from jaxcross.converters.ir.ops.layers import ABSORBING
 from jaxcross.harness.models.decoder.graph import Node
 from jaxcross.harness.models.decoder.layouts import (
     Axis,
+    Layout,
     Role,
     Sizes,
     factors_of,
@@ -73,13 +74,13 @@ class Tables:
         """A value for one text, at the positions of queries and keys, with an axis a factor."""
         places = {Role.BATCH: jnp.zeros(1, jnp.int32), Role.TIME: times, Role.KEYS: keys}
         indices = {
-            n: self._indices(axis, places) * (value.node.shape[n] > 1)
+            n: self._indices(axis, places)
             for n, axis in enumerate(value.layout)
-            if roles_of(axis)
+            if roles_of(axis) and value.node.shape[n] > 1
         }
         sizes = {role: each.shape[0] for role, each in places.items()}
-        shape = [size_of(factor, sizes) for factor in factors_of(value.layout)]
-        return self.part(value.node, indices).reshape(shape)
+        x = jnp.broadcast_to(self.part(value.node, indices), shape_of(value.layout, sizes))
+        return x.reshape([size_of(factor, sizes) for factor in factors_of(value.layout)])
 
     def _indices(self, axis: Axis, places: Mapping[Role, Any]) -> Any:
         first, *rest = (places[f] if isinstance(f, Role) else jnp.arange(f) for f in axis)
@@ -117,17 +118,22 @@ def _hardened(number: Any) -> Any:
 
 @dataclass(frozen=True)
 class Positions:
-    """Where a decoding step stands. The arrays are as in `KeyValueCache`."""
+    """Where a decoding step stands. The arrays are as in `KeyValueCache`.
+
+    Attributes:
+        sinks: How many columns attention adds to its scores.
+    """
 
     times: Any
     keys: Any
     visible: Any
+    sinks: int
 
     @property
     def sizes(self) -> Sizes:
         """The size of each role."""
         b, t, n = self.visible.shape
-        return {Role.BATCH: b, Role.TIME: t, Role.ROWS: t, Role.KEYS: n}
+        return {Role.BATCH: b, Role.TIME: t, Role.ROWS: t, Role.KEYS: n, Role.SINKS: n + self.sinks}
 
     def look_up(self, tables: Tables, value: Value, mask: tuple[Any, Any] | None) -> Any:
         """A table at these positions. A key that is not visible gets what a later key would.
@@ -136,29 +142,35 @@ class Positions:
             mask: The table's `causal_mask_values`.
         """
         roles, shape = roles_of(*value.layout), shape_of(value.layout, self.sizes)
-        if Role.ROWS in roles or not roles:
+        if Role.ROWS in roles or Role.SINKS in roles or not roles:
             rows = {
                 n: jnp.arange(shape[n]) for n, axis in enumerate(value.layout) if roles_of(axis)
             }
             return tables.part(value.node, rows)
-        factors = factors_of(value.layout)
         if mask and mask[0] == mask[1]:
             return jnp.broadcast_to(mask[0], shape)
         if mask:
-            x = self._visible(factors)
-            x = x if mask[0].dtype == bool and mask == (True, False) else jnp.where(x, *mask)
-            return jnp.broadcast_to(x, [size_of(f, self.sizes) for f in factors]).reshape(shape)
+            x = self.visible_in(value.layout)
+            is_same = mask[0].dtype == bool and mask[0]
+            return jnp.broadcast_to(x if is_same else jnp.where(x, *mask), shape)
         x = jax.vmap(functools.partial(tables.of_text, value))(self.times, self.keys)
-        x = jnp.swapaxes(x, 0, 1 + factors.index(Role.BATCH)) if Role.BATCH in roles else x
+        if Role.BATCH in roles:
+            x = jnp.swapaxes(x, 0, 1 + factors_of(value.layout).index(Role.BATCH))
         x = x.reshape(x.shape[1:])
         if Role.TIME in roles and Role.KEYS in roles:
             later = tables.of_text(value, jnp.zeros(1, jnp.int32), jnp.ones(1, jnp.int32))
-            x = jnp.where(self._visible(factors), x, later)
+            x = jnp.where(self._visible_by_factor(value.layout), x, later)
         return x.reshape(shape)
 
-    def _visible(self, factors: list[Any]) -> Any:
-        """`visible`, with an axis for each factor."""
-        order = [Role.BATCH, Role.TIME, Role.KEYS]
+    def visible_in(self, layout: Layout) -> Any:
+        """`visible`, as an array that broadcasts to a layout with queries and keys."""
+        kept = tuple(axis if roles_of(axis) else (1,) for axis in layout)
+        sizes = [size_of(factor, self.sizes) for factor in factors_of(kept)]
+        x = jnp.broadcast_to(self._visible_by_factor(kept), sizes)
+        return x.reshape(shape_of(kept, self.sizes))
+
+    def _visible_by_factor(self, layout: Layout) -> Any:
+        factors, order = factors_of(layout), [Role.BATCH, Role.TIME, Role.KEYS]
         places = [factors.index(role) if role in factors else -1 for role in order]
         x = jnp.transpose(self.visible, sorted(range(3), key=places.__getitem__))
         return x.reshape([self.sizes[f] if isinstance(f, Role) else 1 for f in factors])

@@ -41,7 +41,7 @@ class Conversations(Script):
                 call = builder.next_call(entry, [turn.tokens], typical=False)
                 builder.add(call, [turn.logits, *map(np.asarray, jax.tree.leaves(turn.state))])
             runs.append(builder.run)
-        checker.check_marks(rng)
+        checker.check_padding(rng)
         return runs
 
     def calibration(self) -> list[Run]:
