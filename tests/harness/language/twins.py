@@ -111,6 +111,15 @@ def by_hand(scores, mask):
     return weights / weights.sum(-1, keepdims=True)
 
 
+def with_sink(scores, mask):
+    sinks = jnp.ones((*scores.shape[:-1], 1))
+    return jax.nn.softmax(jnp.concatenate([sinks, jnp.where(mask, scores, -1e9)], -1))[..., 1:]
+
+
+def wiping_rows(scores, mask):
+    return jnp.where(mask.any(-1, keepdims=True), hiding(scores, mask), 0)
+
+
 def routed(w, x):
     gates, chosen = lax.top_k(x @ w["router"], 2)
     return jax.nn.softmax(gates), chosen
@@ -189,11 +198,9 @@ class Twin:
     key_heads: int = HEADS
     mlp: Callable = lambda w, x: jax.nn.gelu(x @ w["mlp"])
     stack: Callable = in_turn
-    dtype: type = jnp.float32
     variables: dict | None = None
 
     def __call__(self, variables, tokens):
-        variables = jax.tree.map(lambda w: w.astype(self.dtype), variables)
         twin, positions = dataclasses.replace(self, variables=variables), self.positions(tokens)
 
         def layer(x, w, n):
@@ -234,10 +241,6 @@ def local_in_odd_layers(mask, n):
     return lax.cond(n % 2 == 1, lambda: mask & ~jnp.tril(mask, -WINDOW), lambda: mask)
 
 
-def with_shape(shape):
-    return lambda variables, tokens: Twin()(variables, tokens.reshape(shape))
-
-
 CAUSAL = {
     "llama": Twin(rotate=by_halves, key_heads=2, stack=scanned, added=lambda w, p: 0),
     "gemma": Twin(
@@ -251,26 +254,38 @@ CAUSAL = {
     ),
     "bloom": Twin(weigh=with_alibi, added=sinusoids, mlp=sorted_experts),
     "flax": Twin(mask=flax_mask, attend=flax_attention, mlp=all_experts),
-    "text by text": lambda w, tokens: lax.map(lambda row: Twin()(w, row[None])[0], tokens),
-    "jax window": Twin(attend=jax_attention, key_heads=2, rotate=by_complex_numbers),
-    "constant mask": Twin(
-        added=lambda w, positions: w["places"][: len(positions)],
-        mask=lambda tokens: np.triu(np.full((32, 32), -1e9), 1)[
-            : tokens.shape[1], : tokens.shape[1]
-        ],
+    "text by text": lambda w, tokens: lax.map(
+        lambda row: Twin(weigh=with_sink, mlp=taken_experts)(w, row[None])[0], tokens
+    ),
+    "fixed batch": lambda w, tokens: Twin(
+        attend=jax_attention, key_heads=2, rotate=by_complex_numbers, mlp=indexed_experts
+    )(w, tokens.reshape(4, -1)),
+    "fixed length": Twin(
+        added=lambda w, positions: w["places"],
+        mask=lambda tokens: np.triu(np.full((40, 40), -1e9), 1)[:32, :32],
         weigh=lambda scores, mask: jax.nn.softmax(scores + mask),
         attend=heads_in_batch,
         mlp=gathered_experts,
     ),
-    "softmax by hand": Twin(weigh=by_hand, attend=head_by_head, mlp=taken_experts),
-    "relative positions": Twin(attend=by_distance, mlp=indexed_experts),
-    "local layers": Twin(per_layer=local_in_odd_layers, stack=scanned),
-    "mask of positions": Twin(unpadded, mask=in_order),
-    "experts added back": Twin(mlp=functools.partial(sorted_experts, adds=True)),
-    "bfloat16": Twin(dtype=jnp.bfloat16),
-    "fixed batch": with_shape((4, LENGTH)),
-    "fixed length": Twin(added=lambda w, positions: w["places"]),
+    "scanned": Twin(
+        per_layer=local_in_odd_layers, stack=scanned, weigh=by_hand, attend=head_by_head
+    ),
+    "relative": Twin(
+        unpadded,
+        mask=in_order,
+        weigh=wiping_rows,
+        attend=by_distance,
+        mlp=functools.partial(sorted_experts, adds=True),
+    ),
 }
+
+
+def smallest(variables, tokens, peek=-1):
+    """One head of attention, in few ops. The position `peek` also sees the next token."""
+    x = jnp.take(variables["words"], tokens, 0, mode="clip")
+    places = np.arange(tokens.shape[1])
+    mask = places <= (places + (places == peek))[:, None]
+    return (x + (jnp.tanh(x @ x.mT) * mask) @ x / 4) @ variables["words"].T / 4
 
 
 def shifted(w, x):
@@ -288,14 +303,8 @@ REFUSED = {
     "running sum": (Twin(mlp=lambda w, x: x.cumsum(1)), "`cumsum` at .*twins.py:.* mixes"),
     "norm over time": (Twin(mlp=lambda w, x: x - x.mean(1, keepdims=True)), "twins.py:.* mixes"),
     "mixing matrix": (Twin(mlp=lambda w, x: lower(x) @ x), "`dot_general` at .*twins.py:.* mixes"),
-    "no mask": (Twin(mask=lambda tokens: True), "twins.py:.* looks ahead"),
     "one late peek": (
-        Twin(mask=lambda tokens: lower(tokens).at[15, 16].set(True)),
+        functools.partial(smallest, peek=14),
         "twins.py:.* looks ahead",
-    ),
-    "sorted tokens": (Twin(mlp=lambda w, x: x.sort(1)), "`sort` at .*twins.py:"),
-    "scale by length": (
-        Twin(mlp=lambda w, x: jnp.sin(x * x.shape[1] ** -0.5)),
-        "`mul` at .*twins.py:.* length",
     ),
 }

@@ -1,0 +1,99 @@
+"""A language model's runs, its files, and the text on which lossy files are judged."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import jaxcross
+from jaxcross.harness.api.data import location_of
+from jaxcross.harness.models.decoder.language import Language
+from jaxcross.harness.models.decoder.limits import default_metric
+from jaxcross.harness.models.runs.texts import read_passages
+from jaxcross.harness.models.scoring import Scorer
+from jaxcross.harness.models.trials import Purpose
+from jaxcross.harness.tasks.conversion import replay
+from jaxcross.harness.tasks.lossy_verdict import lossy_result
+from jaxcross.harness.verdicts.replays import Replayed
+from jaxcross.reports.results import CellResult, Status
+from tests.converters.programs import started
+from tests.harness.language import twins
+from tests.harness.models.recorded import reference_of, script_of
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+LETTERS = "abcdefghijklmnopqrstuvwxyz \n"
+
+
+def tokenizer_of(letters, folder):
+    vocabulary = {letter: number for number, letter in enumerate(letters)}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    (folder / "tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def script():
+    return script_of(twins.model(twins.smallest, 7, layers=1))
+
+
+@pytest.fixture(scope="module")
+def trials(script):
+    return reference_of(script).trials
+
+
+@pytest.mark.parametrize("column", ["onnx", "litert"])
+def test_a_file_gives_the_users_logits_and_raises_past_the_limit(script, trials, column, tmp_path):
+    converter, longest = started(column), trials.runs[-1]
+    converter.convert_stateful(script.recorder.program, tmp_path)
+    session = converter.load_stateful(tmp_path)
+    assert not Replayed(trials, [replay(session, run) for run in trials.runs]).verdict().fault
+    text = np.concatenate([step.inputs[0] for step in longest.steps])
+    own = script.model.given.apply(script.model.given.variables, text[None])
+    np.testing.assert_allclose(longest.steps[-1].outputs[0], own[0, -1], atol=1e-5)
+    for entry in ("decode", "prefill"):
+        with pytest.raises(RuntimeError, match=r"max_length of 7|out of bounds"):
+            session.call(entry, [text[:1]])
+
+
+def test_a_lossy_file_must_keep_the_distribution_as_well_as_the_first_choice(script, trials):
+    runs = list(script.further(Purpose.VERDICT, trials.runs[0], set()))
+    scorer = Scorer(script.model, default_metric("int8"))
+
+    def judged(change):
+        found = [
+            replace(run, steps=[replace(s, outputs=[change(s.outputs[0])]) for s in run.steps])
+            for run in runs
+        ]
+        replayed = Replayed(replace(trials, runs=runs, state=()), found)
+        cell = CellResult("m", "onnx+int8", Status.PASS, "")
+        return lossy_result(cell, started("onnx+int8"), replayed, len(runs), scorer)
+
+    good, flat = judged(lambda y: y * 1.01), judged(lambda y: y * 0.3)
+    assert (good.status, good.caveats) == (Status.PASS, ())
+    assert good.metric.samples == good.metric.also.samples >= 256
+    assert (flat.status, flat.metric.value) == (Status.MISMATCH, 1)
+    assert "KL divergence" in flat.message
+
+
+def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp_path):
+    language = Language.of(
+        twins.model(twins.smallest, 8, 1, tokenizer=tokenizer_of(LETTERS, tmp_path))
+    )
+    lines = ["the quick brown fox\n", "jumps over the lazy dog\n"] * 2
+    (tmp_path / "text.txt").write_text("".join(lines), "utf-8-sig", newline="\r\n")
+    with location_of(lines, "data") as location:
+        passages = read_passages(language, location)
+    np.testing.assert_array_equal(passages, read_passages(language, str(tmp_path / "text.txt")))
+    assert {"".join(LETTERS[n] for n in each) for each in passages} >= {"the quic", "k brown "}
+    for data, words in ((["hi"], "too few"), (np.arange(99), "ids from 0 to 28")):
+        with pytest.raises(jaxcross.UsageError, match=words), location_of(data, "data") as location:
+            read_passages(language, location)
+
+
+def test_a_tokenizer_that_is_missing_or_too_large_is_explained(tmp_path):
+    with pytest.raises(jaxcross.UsageError, match="no tokenizer file"):
+        twins.model(twins.smallest, tokenizer=tmp_path / "tokenizer.json")
+    model = twins.model(twins.smallest, 8, 1, tokenizer=tokenizer_of(LETTERS + "0123", tmp_path))
+    with pytest.raises(jaxcross.UsageError, match="vocabulary of 32 tokens is larger"):
+        Language.of(model)
