@@ -12,7 +12,7 @@ import jax
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.signature import Names, argument_names, result_names
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
-from jaxcross.harness.models.decoder.language import Language
+from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.models.example import Harness, Row
 from jaxcross.harness.models.flatten import (
     FlatModel,
@@ -45,13 +45,13 @@ class Model:
     weights: list[jax.Array]
     state: Arrays
     state_paths: list[str]
-    language: Language | None = None
+    language: DerivedModel | None = None
 
     @classmethod
     def of(cls, harness: Harness) -> Model:
         """Flattens a harness of any kind."""
         if isinstance(harness, LanguageModel):
-            language = Language.of(harness)
+            language = DerivedModel.of(harness)
             return replace(cls.of(language.stateful()), language=language)
         if isinstance(harness, ModelHarness):
             function = FlatModel.of(harness)

@@ -65,7 +65,7 @@ class Metric:
             raise ValueError("A metric needs one finite number, as `max_drop` or as `limit`.")
         if self.per_run and (self.distance or self.fit):
             raise ValueError("A metric with `per_run` takes no `distance` and no `fit`.")
-        if self.also is not None and getattr(self.also, "per_run", None) != self.per_run:
+        if getattr(self.also or self, "per_run", None) != self.per_run:
             raise ValueError("`also` must be a Metric, with the same `per_run`.")
         if (self.max_drop or 0) < 0:
             raise ValueError(f"`max_drop` must be 0 or more, not {self.max_drop!r}.")

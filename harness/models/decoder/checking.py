@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.language import KeyValueCache
-from jaxcross.harness.models.decoder.graph import Graph, Node, NotDerivableError
-from jaxcross.harness.models.decoder.language import SHORT_PROMPT, Language, State
+from jaxcross.harness.models.decoder.graph import Graph, NotDerivableError, TraceNode
+from jaxcross.harness.models.decoder.language import SHORT_PROMPT, DerivedModel, State
 from jaxcross.harness.models.decoder.layouts import Role, roles_of, tokens_first
-from jaxcross.harness.models.decoder.planning import Plan
+from jaxcross.harness.models.decoder.planning import StepPlan
 from jaxcross.harness.verdicts.tolerance import Array, default_rtol, is_float, masked
 
 _LONGEST_TURN = 600
@@ -57,7 +56,7 @@ def conversations(max_length: int, count: int) -> list[list[int]]:
 class Checker:
     """Runs texts through a decoder, and raises `NotDerivableError` if its logits are wrong."""
 
-    def __init__(self, language: Language) -> None:
+    def __init__(self, language: DerivedModel) -> None:
         self._language, self._extend = language, jax.jit(language.extend)
         nodes = language.decoder.plan.graph.nodes
         products = (node for node in nodes if node.from_tokens and node.name == "dot_general")
@@ -128,7 +127,7 @@ class Checker:
         return bool((np.abs(own - found) <= self._rtol * np.maximum(largest, np.abs(own))).all())
 
 
-def _cause(language: Language, text: Array, position: int) -> NotDerivableError:
+def _cause(language: DerivedModel, text: Array, position: int) -> NotDerivableError:
     """Explains why the logits at a position of a text are wrong."""
     plan, weights = language.decoder.plan, language.forward.weights
     rng, (batch, length) = np.random.default_rng(1), plan.graph.tokens.shape
@@ -145,32 +144,43 @@ def _cause(language: Language, text: Array, position: int) -> NotDerivableError:
     )
 
 
-def _looking_ahead(plan: Plan, weights: Any, pair: Sequence[Array], position: int) -> Node | None:
+def _looking_ahead(
+    plan: StepPlan, weights: Any, pair: Sequence[Array], position: int
+) -> TraceNode | None:
     """The first node that differs, up to a position, between texts that differ only after it."""
-    graph, readers = plan.graph, {x: node for node in plan.graph.nodes for x in node.operands}
-    values = {node: [x, x] for node, x in zip(graph.weights, weights, strict=True)}
-    values[graph.tokens] = list(pair)
-    in_order = itertools.takewhile(lambda node: node not in plan.row_ops, graph.nodes)
-    for node in [node for node in in_order if node not in values]:
-        sides = ([values[x][side] for x in node.operands] for side in range(2))
-        values[node] = [node.compute(each) if node.chain else node.constant for each in sides]
-        for x in {x for x in node.operands if readers[x] is node}:
-            del values[x]
-        layout = plan.layouts.get(node, ())
-        if roles_of(*layout).count(Role.TIME) == 1:
-            a, b = (tokens_first(x, layout, plan.sizes)[:, : position + 1] for x in values[node])
-            if not jnp.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True):
+    for (node, one), (_, other) in zip(
+        *(_values(plan.graph, weights, x) for x in pair), strict=True
+    ):
+        if node in plan.row_ops:  # The tokens are then in another order.
+            return None
+        if roles_of(*(layout := plan.layouts.get(node, ()))).count(Role.TIME) == 1:
+            a, b = (tokens_first(x, layout, plan.sizes)[:, : position + 1] for x in (one, other))
+            if not np.allclose(
+                np.asarray(a, np.complex64), np.asarray(b, np.complex64), 1e-5, 1e-7, equal_nan=True
+            ):
                 return node
     return None
 
 
-def _following_length(language: Language, length: int) -> Node | None:
+def _values(graph: Graph, weights: Any, tokens: Array) -> Iterator[tuple[TraceNode, Any]]:
+    """Computes the nodes one by one, and keeps each only until its last reader."""
+    readers = {x: node for node in graph.nodes for x in node.operands}
+    values = dict(zip((*graph.weights, graph.tokens), (*weights, tokens), strict=True))
+    for node in graph.nodes:
+        operands = [values[x] for x in node.operands]
+        values[node] = node.compute(operands) if node.chain else values.get(node, node.constant)
+        yield node, values[node]
+        for x in {x for x in node.operands if readers[x] is node}:
+            del values[x]
+
+
+def _following_length(language: DerivedModel, length: int) -> TraceNode | None:
     """The first op that reads another number when the text is shorter."""
     graph = language.decoder.plan.graph
     if (traced := language.forward.trace_at((graph.tokens.shape[0], length))) is None:
         return None
 
-    def numbers(graph: Graph) -> dict[Node, list[Any]]:
+    def numbers(graph: Graph) -> dict[TraceNode, list[Any]]:
         floats = (node for node in graph.nodes if jnp.issubdtype(node.aval.dtype, jnp.floating))
         found = {n: [x.constant for x in n.operands if not (x.shape or x.chain)] for n in floats}
         return {node: own for node, own in found.items() if own and node.name != "pad"}

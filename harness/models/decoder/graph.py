@@ -26,7 +26,7 @@ _IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "sharding_c
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class TraceNode:
     """One value: an input, a constant, or the result at `index` of an equation.
 
     Attributes:
@@ -36,7 +36,7 @@ class Node:
 
     aval: Any
     chain: tuple[Any, ...] = ()
-    operands: tuple[Node, ...] = ()
+    operands: tuple[TraceNode, ...] = ()
     index: int = 0
     constant: Any = None
     from_tokens: bool = False
@@ -74,7 +74,7 @@ class NotDerivableError(UnusableModelError):
     """No decoder with a key-value cache computes what the forward pass does."""
 
     @classmethod
-    def at(cls, node: Node, fault: str) -> NotDerivableError:
+    def at(cls, node: TraceNode, fault: str) -> NotDerivableError:
         """The error that blames one op, by its source line."""
         return cls.because(f"`{node.name}` at {source_line(node.chain)} {fault}")
 
@@ -92,16 +92,16 @@ class NotDerivableError(UnusableModelError):
 class Graph:
     """The nodes that lead to the logits, each after its operands. The logits are the last."""
 
-    weights: Sequence[Node]
-    tokens: Node
-    nodes: Sequence[Node]
+    weights: Sequence[TraceNode]
+    tokens: TraceNode
+    nodes: Sequence[TraceNode]
 
     @classmethod
     def of(cls, jaxpr: Any) -> Graph:
         """Flattens the trace of a function from weights and then tokens to logits."""
         *own, last = (variable.aval for variable in opened(jaxpr)[0].invars)
-        weights = [Node(aval, from_weights=True) for aval in own]
-        tokens, flattener = Node(last, from_tokens=True), _Flattener()
+        weights = [TraceNode(aval, from_weights=True) for aval in own]
+        tokens, flattener = TraceNode(last, from_tokens=True), _Flattener()
         logits = flattener.node(flattener.run(jaxpr, [*weights, tokens])[0])
         needed, nodes = {logits}, []
         for node in reversed([*weights, tokens, *flattener.nodes.values()]):
@@ -115,17 +115,17 @@ class _Flattener(Interpreter):
     """Runs a jaxpr on nodes."""
 
     def __init__(self) -> None:
-        self.nodes: dict[Hashable, Node] = {}
+        self.nodes: dict[Hashable, TraceNode] = {}
         self._calls: tuple[Any, ...] = ()
 
-    def node(self, value: Any) -> Node:
+    def node(self, value: Any) -> TraceNode:
         """The node of an operand, which may be a constant."""
-        if isinstance(value, Node):
+        if isinstance(value, TraceNode):
             return value
         aval = jax.typeof(value)
         is_number = not aval.shape and isinstance(aval.dtype, np.dtype)
         key = (aval, np.asarray(value).tobytes()) if is_number else id(value)
-        return self.nodes.setdefault(key, Node(aval, constant=value))
+        return self.nodes.setdefault(key, TraceNode(aval, constant=value))
 
     def step(self, site: Site, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name, nodes, around = equation.primitive.name, list(map(self.node, operands)), self._calls
@@ -143,14 +143,16 @@ class _Flattener(Interpreter):
         finally:
             self._calls = around
 
-    def _added(self, equation: Any, operands: tuple[Node, ...]) -> list[Node]:
+    def _added(self, equation: Any, operands: tuple[TraceNode, ...]) -> list[TraceNode]:
         key = equation.primitive, tuple(equation.params.items()), operands
         from_tokens = any(each.from_tokens for each in operands)
         from_weights = any(each.from_weights for each in operands)
         return [
             self.nodes.setdefault(
                 (key, index),
-                Node(result.aval, self._calls, operands, index, None, from_tokens, from_weights),
+                TraceNode(
+                    result.aval, self._calls, operands, index, None, from_tokens, from_weights
+                ),
             )
             for index, result in enumerate(equation.outvars)
         ]
@@ -160,7 +162,7 @@ class _Flattener(Interpreter):
         traced = jax.make_jaxpr(function)(*(spec(x.shape, x.aval.dtype) for x in nodes))
         return self.run(traced, nodes)
 
-    def _unrolled(self, equation: Any, operands: list[Node]) -> list[Any]:
+    def _unrolled(self, equation: Any, operands: list[TraceNode]) -> list[Any]:
         fixed, carry, stacks = loop_operands(equation, operands)
         steps, results = range(equation.params["length"]), {}
         rows = [
@@ -173,7 +175,7 @@ class _Flattener(Interpreter):
         columns = zip(*(results[n] for n in steps), strict=True)
         return [*carry, *(self._inlined(lambda *xs: jnp.stack(xs), *xs)[0] for xs in columns)]
 
-    def _selected(self, equation: Any, index: Node, *operands: Node) -> list[Any]:
+    def _selected(self, equation: Any, index: TraceNode, *operands: TraceNode) -> list[Any]:
         """Runs every branch, and chooses among their results."""
         results = zip(*(self.run(branch, operands) for branch in bodies(equation)), strict=True)
         return [self._inlined(lax.select_n, index, *choices)[0] for choices in results]

@@ -20,7 +20,7 @@ from jaxcross.harness.models.decoder.forward import Forward
 from jaxcross.harness.models.decoder.graph import Graph, NotDerivableError
 from jaxcross.harness.models.decoder.limits import default_metric
 from jaxcross.harness.models.decoder.planning import plan_of
-from jaxcross.harness.models.decoder.replay import Decoder
+from jaxcross.harness.models.decoder.replay import CachedDecoder
 from jaxcross.harness.models.flatten import flat_weights
 from jaxcross.harness.models.language_model import LanguageModel
 from jaxcross.harness.models.stateful.harness import EntryPoint, StatefulHarness
@@ -35,15 +35,15 @@ State: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Language:
+class DerivedModel:
     """A language model's forward pass, and the decoder that was derived from it."""
 
     model: LanguageModel
     forward: Forward
-    decoder: Decoder
+    decoder: CachedDecoder
 
     @classmethod
-    def of(cls, model: LanguageModel) -> Language:
+    def of(cls, model: LanguageModel) -> DerivedModel:
         """Derives the decoder. `checking` must still compare it with the forward pass.
 
         Raises:
@@ -52,7 +52,7 @@ class Language:
         forward, errors = Forward(model), []
         for traced in forward.traces():
             try:
-                language = cls(model, forward, Decoder.of(plan_of(Graph.of(traced))))
+                language = cls(model, forward, CachedDecoder.of(plan_of(Graph.of(traced))))
             except NotDerivableError as error:  # A pass may take its batch apart, text by text.
                 errors.append(error)
                 continue
@@ -92,7 +92,7 @@ class Language:
         """The logits that the user's own function gives after each token of one text."""
         return self.forward.logits(np.asarray(tokens))
 
-    def with_weights(self, weights: list[jax.Array]) -> Language:
+    def with_weights(self, weights: list[jax.Array]) -> DerivedModel:
         """The same model with other weights."""
         forward = copy.copy(self.forward)
         forward.weights = weights

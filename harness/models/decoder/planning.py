@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
-from jaxcross.harness.models.decoder.graph import Graph, Node, NotDerivableError
+from jaxcross.harness.models.decoder.graph import Graph, NotDerivableError, TraceNode
 from jaxcross.harness.models.decoder.layouts import (
     Axis,
     Layout,
@@ -50,10 +50,10 @@ class Way(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Value:
+class StepValue:
     """A node at the positions that a layout names."""
 
-    node: Node
+    node: TraceNode
     layout: Layout
 
 
@@ -61,13 +61,13 @@ class Value:
 class Instruction:
     """One value of a decoding step."""
 
-    value: Value
+    value: StepValue
     way: Way
-    operands: tuple[Value, ...] = ()
+    operands: tuple[StepValue, ...] = ()
 
 
 @dataclass(frozen=True)
-class Plan:
+class StepPlan:
     """A decoding step.
 
     Attributes:
@@ -79,31 +79,31 @@ class Plan:
     """
 
     graph: Graph
-    layouts: Mapping[Node, Layout]
+    layouts: Mapping[TraceNode, Layout]
     sizes: Mapping[Role, int]
     instructions: list[Instruction]
-    row_ops: list[Node]
+    row_ops: list[TraceNode]
 
 
-def plan_of(graph: Graph) -> Plan:
+def plan_of(graph: Graph) -> StepPlan:
     """Plans the decoding step of a graph, or raises `NotDerivableError`."""
     planner = _Planner(graph)
     for node in graph.nodes:
         if node.from_tokens and node is not graph.tokens:
             planner.layouts[node] = planner.layout_of(node)
     instructions = list(planner.backwards())[::-1]
-    return Plan(graph, planner.layouts, planner.sizes, instructions, planner.row_ops)
+    return StepPlan(graph, planner.layouts, planner.sizes, instructions, planner.row_ops)
 
 
 class _Planner:
     def __init__(self, graph: Graph) -> None:
         batch, length = graph.tokens.shape
-        self.graph, self.row_ops = graph, list[Node]()
+        self.graph, self.row_ops = graph, list[TraceNode]()
         self.sizes = {Role.BATCH: batch} | dict.fromkeys((Role.TIME, Role.KEYS, Role.ROWS), length)
         self.tokens: Layout = ((Role.BATCH if batch > 1 else 1,), (Role.TIME,))
         self.layouts = {graph.tokens: self.tokens}
 
-    def layout_of(self, node: Node) -> Layout:
+    def layout_of(self, node: TraceNode) -> Layout:
         """A node's layout, from those of its operands."""
         if node.name == "reshape" and node.params["dimensions"] is None:
             return self._reshaped(node, self.layouts[node.operands[0]], node.shape)
@@ -121,7 +121,7 @@ class _Planner:
             return routed
         raise NotDerivableError.at(node, _MIXES)
 
-    def _axes(self, node: Node) -> tuple[dict[int, Axis], list[Axis]]:
+    def _axes(self, node: TraceNode) -> tuple[dict[int, Axis], list[Axis]]:
         """The operands' axes that have roles: by subscript, and those that have none."""
         axes, crossed = dict[int, Axis](), list[Axis]()
         for x, subscripts in zip(node.operands, subscripts_of(node), strict=True):
@@ -134,12 +134,12 @@ class _Planner:
                     raise NotDerivableError.at(node, _MIXES)
         return axes, crossed
 
-    def _reshaped(self, node: Node, layout: Layout, shape: tuple[int, ...]) -> Layout:
+    def _reshaped(self, node: TraceNode, layout: Layout, shape: tuple[int, ...]) -> Layout:
         if (found := reshaped(layout, shape, self.sizes)) is None:
             raise NotDerivableError.at(node, "splits the positions into blocks")
         return found
 
-    def _with_sinks(self, node: Node, layout: Layout, crossed: list[Axis]) -> Layout | None:
+    def _with_sinks(self, node: TraceNode, layout: Layout, crossed: list[Axis]) -> Layout | None:
         """The layout of a node that adds columns to attention's scores, or drops them again."""
         if Role.TIME not in roles_of(*layout):
             return None
@@ -153,14 +153,14 @@ class _Planner:
             return None
         return (*layout[:axis], (role,), *layout[axis + 1 :])
 
-    def _counts(self, node: Node) -> bool:
+    def _counts(self, node: TraceNode) -> bool:
         """Whether a node counts tokens so far, as positions that skip padding do."""
         if node.name != "cumsum" or node.params["reverse"]:
             return False
         axis = self.layouts[node.operands[0]][node.params["axis"]]
         return axis == (Role.TIME,) and node.aval.size == self.graph.tokens.aval.size
 
-    def _routed(self, node: Node, layout: Layout, crossed: list[Axis]) -> Layout | None:
+    def _routed(self, node: TraceNode, layout: Layout, crossed: list[Axis]) -> Layout | None:
         """The layout of a node that sorts the tokens, or reads or writes them at chosen rows."""
         if node.name == "sort":
             return self.layouts.get(node.operands[0])
@@ -191,49 +191,53 @@ class _Planner:
         whole = (*self.tokens, logits.shape[2:])
         if self.layouts.get(logits) != whole:
             raise NotDerivableError.because("the logits are not [batch, positions, vocabulary]")
-        wanted = defaultdict[Node, dict[Layout, None]](dict, {logits: {whole: None}})
+        wanted = defaultdict[TraceNode, dict[Layout, None]](dict, {logits: {whole: None}})
         for node in reversed(self.graph.nodes):
             layouts = wanted[node]
             while layouts:  # A value at the new tokens is last, since the others may need it.
                 layout = max(layouts, key=lambda x: bool({Role.KEYS, Role.ROWS} & {*roles_of(*x)}))
                 del layouts[layout]
-                yield (instruction := self._instruction(Value(node, layout)))
+                yield (instruction := self._instruction(StepValue(node, layout)))
                 for operand in instruction.operands:
                     wanted[operand.node][operand.layout] = None
 
-    def _instruction(self, value: Value) -> Instruction:
+    def _instruction(self, value: StepValue) -> Instruction:
         node, roles = value.node, roles_of(*value.layout)
         if not node.from_tokens:
             return Instruction(value, Way.TABLE)
         if Role.ROWS in roles and node.name != "concatenate":
-            new = Value(node, renamed(value.layout, Role.ROWS, Role.TIME))
+            new = StepValue(node, renamed(value.layout, Role.ROWS, Role.TIME))
             return Instruction(value, Way.SAME, (new,))
         if Role.KEYS in roles and Role.TIME not in roles and not _only_moves(node):
-            new = Value(node, renamed(value.layout, Role.KEYS, Role.TIME))
+            new = StepValue(node, renamed(value.layout, Role.KEYS, Role.TIME))
             return Instruction(value, Way.CACHED, (new,))
         if node is self.graph.tokens:
             return Instruction(value, Way.TOKENS)
         if self._counts(node):
-            counted = Value(node.operands[0], renamed(value.layout, Role.TIME, Role.KEYS))
+            counted = StepValue(node.operands[0], renamed(value.layout, Role.TIME, Role.KEYS))
             return Instruction(value, Way.COUNTED, (counted,))
-        operands = tuple(map(Value, node.operands, self._operand_layouts(value)))
+        operands = tuple(map(StepValue, node.operands, self._operand_layouts(value)))
         for operand in operands:
             if len(own := roles_of(*operand.layout)) > len(set(own)):
                 raise NotDerivableError.at(node, _MIXES)
         return Instruction(value, Way.COMPUTED, operands)
 
-    def _operand_layouts(self, value: Value) -> list[Layout]:
+    def _operand_layouts(self, value: StepValue) -> list[Layout]:
         node, layout = value.node, value.layout
         if node.name == "reshape" and node.params["dimensions"] is None:
             return [self._reshaped(node, layout, node.operands[0].shape)]
         if node in self.row_ops or self._looks_up_rows(node):
             return [renamed(each, Role.TIME, Role.ROWS) for each in self._rows(node)]
+        return self._by_subscripts(value)
+
+    def _by_subscripts(self, value: StepValue) -> list[Layout]:
+        """The operands' layouts. The positions that a node sums over are those of the keys."""
+        node, layout = value.node, value.layout
         (own, crossed), subscripts = self._axes(node), subscripts_of(node)
         summed = {n: renamed((own[n],), Role.TIME, Role.KEYS)[0] for n in own if n < 0}
         lost = {n for n, axis in enumerate(layout) if roles_of(axis)}.difference(*subscripts)
-        if summed and Role.TIME not in roles_of(*layout):
-            raise NotDerivableError.at(node, _MIXES)
-        if lost and not crossed and node.name != "broadcast_in_dim":
+        is_pooled = summed and Role.TIME not in roles_of(*layout)
+        if is_pooled or (lost and not crossed and node.name != "broadcast_in_dim"):
             raise NotDerivableError.at(node, _MIXES)
         axes = summed | dict(enumerate(layout))
         return [
@@ -241,13 +245,13 @@ class _Planner:
             for x, each in zip(node.operands, subscripts, strict=True)
         ]
 
-    def _wanted(self, x: Node, subscripts: Subscripts, axes: Mapping[int, Axis]) -> Layout:
+    def _wanted(self, x: TraceNode, subscripts: Subscripts, axes: Mapping[int, Axis]) -> Layout:
         """An operand's layout. Positions that have no subscript are keys, next to their sinks."""
         own = renamed(self.layouts.get(x, plain(x.shape)), Role.TIME, Role.KEYS)
         pairs = zip(subscripts, own, strict=True)
         return tuple(axis if n is None else axes.get(n, axis) for n, axis in pairs)
 
-    def _with_batch(self, value: Value, x: Node, layout: Layout) -> Layout:
+    def _with_batch(self, value: StepValue, x: TraceNode, layout: Layout) -> Layout:
         """Adds the batch to a table of positions, since each text has positions of its own."""
         roles = roles_of(*layout)
         if x.from_tokens or not roles or Role.BATCH in roles or self.sizes[Role.BATCH] == 1:
@@ -257,7 +261,7 @@ class _Planner:
         pairs = zip(layout, value.layout, strict=True)
         return tuple(whole if Role.BATCH in whole else own for own, whole in pairs)
 
-    def _looks_up_rows(self, node: Node) -> bool:
+    def _looks_up_rows(self, node: TraceNode) -> bool:
         """Whether a node takes row numbers, such as `repeat(arange(n), k)`, in a sorted order."""
         if node.name != "gather" or not self.row_ops:
             return False
@@ -265,7 +269,7 @@ class _Planner:
         is_numbers = not (x.from_tokens or x.from_weights or jnp.issubdtype(x.aval, jnp.inexact))
         return is_numbers and math.prod(x.shape) == math.prod(node.shape) == node.shape[0]
 
-    def _rows(self, node: Node) -> list[Layout]:
+    def _rows(self, node: TraceNode) -> list[Layout]:
         """The layouts of the operands of a node that sorts or indexes the tokens."""
         own, axes = self.layouts[node], self._axes(node)[0]
         layouts = [
@@ -277,7 +281,7 @@ class _Planner:
         return layouts if node.name == "gather" and node in self.row_ops else [own, *layouts[1:]]
 
 
-def _may_attend(node: Node, layout: Layout, summed: list[Axis]) -> bool:
+def _may_attend(node: TraceNode, layout: Layout, summed: list[Axis]) -> bool:
     """Whether a node sums over keys. A mask may not yet show which of its axes has the queries."""
     if roles_of(*summed) not in ([Role.TIME], [Role.SINKS]):
         return False
@@ -285,7 +289,7 @@ def _may_attend(node: Node, layout: Layout, summed: list[Axis]) -> bool:
     return is_product or node.name in REDUCTIONS
 
 
-def _only_moves(node: Node) -> bool:
+def _only_moves(node: TraceNode) -> bool:
     """Whether a node moves or repeats whole heads, so that its operand is the one to cache."""
     if node.name == "reshape":
         return node.shape[-1:] == node.operands[0].shape[-1:]

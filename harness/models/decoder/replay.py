@@ -20,7 +20,7 @@ from jaxcross.harness.models.decoder.layouts import (
     shape_of,
     tokens_first,
 )
-from jaxcross.harness.models.decoder.planning import Instruction, Plan, Value, Way
+from jaxcross.harness.models.decoder.planning import Instruction, StepPlan, StepValue, Way
 from jaxcross.harness.models.decoder.subscripts import resized
 from jaxcross.harness.models.decoder.tables import Positions, Tables, causal_mask_values
 
@@ -28,7 +28,7 @@ _COMPARISONS = ("ge", "gt", "le", "lt", "sub")
 
 
 @dataclass(frozen=True)
-class Decoder:
+class CachedDecoder:
     """A plan, ready to run.
 
     Attributes:
@@ -36,12 +36,12 @@ class Decoder:
         masks: The `causal_mask_values` of each table.
     """
 
-    plan: Plan
-    slots: Mapping[CacheSlot, Value | None]
-    masks: Mapping[Value, tuple[Any, Any] | None]
+    plan: StepPlan
+    slots: Mapping[CacheSlot, StepValue | None]
+    masks: Mapping[StepValue, tuple[Any, Any] | None]
 
     @classmethod
-    def of(cls, plan: Plan) -> Decoder:
+    def of(cls, plan: StepPlan) -> CachedDecoder:
         """Lays out the cache of a plan."""
         tables = [each.value for each in plan.instructions if each.way is Way.TABLE]
         return cls(plan, _slots(plan), {x: causal_mask_values(x, plan.sizes) for x in tables})
@@ -65,7 +65,7 @@ class Decoder:
 class _Step:
     def __init__(
         self,
-        decoder: Decoder,
+        decoder: CachedDecoder,
         weights: Sequence[Any],
         tokens: Any,
         times: Any,
@@ -77,7 +77,7 @@ class _Step:
         self.length = plan.sizes[Role.TIME]
         sinks = plan.sizes.get(Role.SINKS, self.length) - self.length
         self.positions = Positions(times, cache.positions, cache.visible, sinks)
-        self.values: dict[Value, Any] = {}
+        self.values: dict[StepValue, Any] = {}
 
     def run(self, instruction: Instruction) -> Any:
         value, sizes = instruction.value, self.positions.sizes
@@ -100,14 +100,14 @@ class _Step:
             x = self._extended(value, x)
         return laid_out(x, value.layout, sizes)
 
-    def _compared(self, result: Value, operand: Value) -> Any:
+    def _compared(self, result: StepValue, operand: StepValue) -> Any:
         """An operand of a mask that compares positions. A key that is not visible lies ahead."""
         x, roles = self.values[operand], roles_of(*operand.layout)
         if Role.KEYS not in roles or Role.TIME in roles or x.dtype.kind != "i":
             return x
         return jnp.where(self.positions.visible_in(result.layout), x, self.length + 1)
 
-    def _extended(self, value: Value, new: Any) -> Any:
+    def _extended(self, value: StepValue, new: Any) -> Any:
         slot = next(slot for slot, held in self.decoder.slots.items() if held == value)
         batch, length, width = new.shape
         x = new.astype(jnp.float32)
@@ -130,12 +130,12 @@ def _as_one_text(cache: KeyValueCache) -> KeyValueCache:
     return KeyValueCache(cache.positions.reshape(1, -1), visible, extend)
 
 
-def _slots(plan: Plan) -> dict[CacheSlot, Value | None]:
+def _slots(plan: StepPlan) -> dict[CacheSlot, StepValue | None]:
     """Pairs keys with values. What else is cached, such as a mask of padding, takes their shape."""
     keys, values, others = _cached(plan)
     count = min(len(keys), len(values))
     others += [*keys[count:], *values[count:]]
-    held: list[Value | None] = list(itertools.chain(*zip(keys, values, strict=False)))
+    held: list[StepValue | None] = list(itertools.chain(*zip(keys, values, strict=False)))
     shapes = [_heads_and_depth(value) for value in held if value]
     usual = shapes[0] if shapes else (1, 1)
     for value in others:
@@ -150,9 +150,9 @@ def _slots(plan: Plan) -> dict[CacheSlot, Value | None]:
     }
 
 
-def _cached(plan: Plan) -> tuple[list[Value], list[Value], list[Value]]:
+def _cached(plan: StepPlan) -> tuple[list[StepValue], list[StepValue], list[StepValue]]:
     """The cached values that a product multiplies with queries, with weights, and all others."""
-    origins, kinds = dict[Value, Value](), dict[Value, int]()
+    origins, kinds = dict[StepValue, StepValue](), dict[StepValue, int]()
     for each in plan.instructions:
         roles = roles_of(*each.value.layout)
         read = [origins[operand] for operand in each.operands if operand in origins]
@@ -166,6 +166,6 @@ def _cached(plan: Plan) -> tuple[list[Value], list[Value], list[Value]]:
     return keys, values, others
 
 
-def _heads_and_depth(value: Value) -> tuple[int, int]:
+def _heads_and_depth(value: StepValue) -> tuple[int, int]:
     *heads, depth = [1, *(f for f in factors_of(value.layout) if isinstance(f, int) and f > 1)]
     return math.prod(heads), depth

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
-from jaxcross.harness.models.decoder.graph import Node
+from jaxcross.harness.models.decoder.graph import TraceNode
 
 Subscripts: TypeAlias = list[int | None]
 
@@ -29,14 +29,14 @@ SCATTERS = frozenset(["scatter", *(f"scatter-{kind}" for kind in ("add", "max", 
 _ALONG_ONE_AXIS = ("concatenate", "cummax", "cummin", "cumprod", "cumsum", "sort", "split", "top_k")
 
 
-def subscripts_of(node: Node) -> list[Subscripts]:
+def subscripts_of(node: TraceNode) -> list[Subscripts]:
     """The subscripts of each operand. An op that is not known here has only None."""
     if rule := _RULES.get(node.name):
         return rule(node)
     return [[None] * len(x.shape) for x in node.operands]
 
 
-def resized(node: Node, operands: Sequence[Any], shape: Sequence[Any]) -> Any:
+def resized(node: TraceNode, operands: Sequence[Any], shape: Sequence[Any]) -> Any:
     """Computes a node from operands of other sizes, which give a result of this shape."""
     if node.name == "reshape":
         return node.compute(operands, new_sizes=tuple(shape))
@@ -49,7 +49,7 @@ def resized(node: Node, operands: Sequence[Any], shape: Sequence[Any]) -> Any:
     return node.compute(operands, **changes)
 
 
-def _same(node: Node, changed: Container[int] = ()) -> list[Subscripts]:
+def _same(node: TraceNode, changed: Container[int] = ()) -> list[Subscripts]:
     """For an op that keeps every axis in its place, and changes those given or their sizes."""
     return [
         [
@@ -60,7 +60,7 @@ def _same(node: Node, changed: Container[int] = ()) -> list[Subscripts]:
     ]
 
 
-def _along_one_axis(node: Node) -> list[Subscripts]:
+def _along_one_axis(node: TraceNode) -> list[Subscripts]:
     axis = node.params.get("dimension", node.params.get("axis", -1))
     return _same(node, [axis % len(node.shape)])
 
@@ -71,20 +71,20 @@ def _without(rank: int, dropped: Sequence[int], start: int = 0) -> Subscripts:
     return [-1 - dropped.index(axis) if axis in dropped else next(kept) for axis in range(rank)]
 
 
-def _dropping(key: str) -> Callable[[Node], list[Subscripts]]:
-    def rule(node: Node) -> list[Subscripts]:
+def _dropping(key: str) -> Callable[[TraceNode], list[Subscripts]]:
+    def rule(node: TraceNode) -> list[Subscripts]:
         axes = node.params[key]
         return [_without(len(node.operands[0].shape), [axes] if isinstance(axes, int) else axes)]
 
     return rule
 
 
-def _broadcast(node: Node) -> list[Subscripts]:
+def _broadcast(node: TraceNode) -> list[Subscripts]:
     axes = zip(node.params["broadcast_dimensions"], node.operands[0].shape, strict=True)
     return [[axis if size == node.shape[axis] else None for axis, size in axes]]
 
 
-def _reshape(node: Node) -> list[Subscripts]:
+def _reshape(node: TraceNode) -> list[Subscripts]:
     def spans(shape: Sequence[int]) -> list[tuple[int, int]]:
         return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape)]
 
@@ -92,12 +92,12 @@ def _reshape(node: Node) -> list[Subscripts]:
     return [[own.index(span) if span in own else None for span in spans(node.operands[0].shape)]]
 
 
-def _stack(node: Node) -> list[Subscripts]:
+def _stack(node: TraceNode) -> list[Subscripts]:
     axes: Subscripts = [axis for axis in range(len(node.shape)) if axis != node.params["axis"]]
     return [axes] * len(node.operands)
 
 
-def _dot(node: Node) -> list[Subscripts]:
+def _dot(node: TraceNode) -> list[Subscripts]:
     summed, stacked = node.params["dimension_numbers"]
     found, free = [], iter(range(len(stacked[0]), len(node.shape)))
     for x, own_summed, own_stacked in zip(node.operands, summed, stacked, strict=True):
@@ -108,7 +108,7 @@ def _dot(node: Node) -> list[Subscripts]:
     return found
 
 
-def _grouped_dot(node: Node) -> list[Subscripts]:
+def _grouped_dot(node: TraceNode) -> list[Subscripts]:
     """For `lax.ragged_dot`, which multiplies each group of rows by a matrix of its own."""
     found: list[Subscripts] = [[None] * len(x.shape) for x in node.operands]
     numbers = node.params["ragged_dot_dimension_numbers"]
@@ -116,7 +116,7 @@ def _grouped_dot(node: Node) -> list[Subscripts]:
     return [[0, None], *found[1:]] if is_plain else found
 
 
-def _convolution(node: Node) -> list[Subscripts]:
+def _convolution(node: TraceNode) -> list[Subscripts]:
     (x, kernel), (own, of_kernel, of_result) = node.operands, node.params["dimension_numbers"]
     kept = {own[0]: of_result[0]}
     for n, padding in enumerate(node.params["padding"], 2):
@@ -125,7 +125,7 @@ def _convolution(node: Node) -> list[Subscripts]:
     return [[kept.get(axis) for axis in range(len(own))], [None] * len(own)]
 
 
-def _gather(node: Node) -> list[Subscripts]:
+def _gather(node: TraceNode) -> list[Subscripts]:
     x, numbers = node.operands[0], node.params["dimension_numbers"]
     rows = [axis for axis in range(len(node.shape)) if axis not in numbers.offset_dims]
     pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
@@ -137,7 +137,7 @@ def _gather(node: Node) -> list[Subscripts]:
     return [[kept.get(axis) for axis in range(len(x.shape))], [*rows, None]]
 
 
-def _scatter(node: Node) -> list[Subscripts]:
+def _scatter(node: TraceNode) -> list[Subscripts]:
     (_, indices, updates), numbers = node.operands, node.params["dimension_numbers"]
     stacked = numbers.operand_batching_dims
     kept = dict(zip(numbers.scatter_indices_batching_dims, stacked, strict=True))
@@ -150,7 +150,7 @@ def _scatter(node: Node) -> list[Subscripts]:
     return [[axis if axis in of_updates else None for axis in axes], [*rows, None], of_updates]
 
 
-_RULES: dict[str, Callable[[Node], list[Subscripts]]] = {
+_RULES: dict[str, Callable[[TraceNode], list[Subscripts]]] = {
     **dict.fromkeys((*ELEMENTWISE, "slice", "dynamic_slice", "tile"), _same),
     **dict.fromkeys(_ALONG_ONE_AXIS, _along_one_axis),
     **dict.fromkeys((*REDUCTIONS, "argmax", "argmin"), _dropping("axes")),

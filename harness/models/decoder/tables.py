@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxcross.converters.ir.ops.layers import ABSORBING
-from jaxcross.harness.models.decoder.graph import Node
+from jaxcross.harness.models.decoder.graph import TraceNode
 from jaxcross.harness.models.decoder.layouts import (
     Axis,
     Layout,
@@ -24,7 +24,7 @@ from jaxcross.harness.models.decoder.layouts import (
     shape_of,
     size_of,
 )
-from jaxcross.harness.models.decoder.planning import Value
+from jaxcross.harness.models.decoder.planning import StepValue
 from jaxcross.harness.models.decoder.subscripts import resized, subscripts_of
 
 _HIGHEST_FILL = -1e4
@@ -37,21 +37,21 @@ class Tables:
         traced: The size of each role in the trace.
     """
 
-    def __init__(self, weights: Mapping[Node, Any], traced: Sizes) -> None:
+    def __init__(self, weights: Mapping[TraceNode, Any], traced: Sizes) -> None:
         self.traced, self._whole = traced, dict(weights)
 
-    def whole(self, node: Node) -> Any:
+    def whole(self, node: TraceNode) -> Any:
         """All of a node."""
         if node not in self._whole:
             operands = list(map(self.whole, node.operands))
             self._whole[node] = node.compute(operands) if node.chain else node.constant
         return self._whole[node]
 
-    def part(self, node: Node, indices: Mapping[int, Any]) -> Any:
+    def part(self, node: TraceNode, indices: Mapping[int, Any]) -> Any:
         """A node at a vector of indices for each of some axes."""
 
         @functools.cache
-        def part(node: Node, axes: tuple[int | None, ...]) -> Any:
+        def part(node: TraceNode, axes: tuple[int | None, ...]) -> Any:
             """`axes` names for each axis of the node the vector that indexes it, if one does."""
             own = {axis: indices[n] for axis, n in enumerate(axes) if n is not None}
             if not own:
@@ -70,7 +70,7 @@ class Tables:
 
         return part(node, tuple(a if a in indices else None for a in range(len(node.shape))))
 
-    def of_text(self, value: Value, times: Any, keys: Any) -> Any:
+    def of_text(self, value: StepValue, times: Any, keys: Any) -> Any:
         """A value for one text, at the positions of queries and keys, with an axis a factor."""
         places = {Role.BATCH: jnp.zeros(1, jnp.int32), Role.TIME: times, Role.KEYS: keys}
         indices = {
@@ -93,7 +93,7 @@ def _taken(x: Any, along: tuple[int, Any]) -> Any:
     return jnp.take(x, along[1], along[0], mode="clip")
 
 
-def causal_mask_values(value: Value, traced: Sizes) -> tuple[Any, Any] | None:
+def causal_mask_values(value: StepValue, traced: Sizes) -> tuple[Any, Any] | None:
     """What a table has for keys up to the query and for later keys, if each is one number."""
     if value.node.from_weights or not {Role.TIME, Role.KEYS} <= set(roles_of(*value.layout)):
         return None
@@ -135,7 +135,7 @@ class Positions:
         b, t, n = self.visible.shape
         return {Role.BATCH: b, Role.TIME: t, Role.ROWS: t, Role.KEYS: n, Role.SINKS: n + self.sinks}
 
-    def look_up(self, tables: Tables, value: Value, mask: tuple[Any, Any] | None) -> Any:
+    def look_up(self, tables: Tables, value: StepValue, mask: tuple[Any, Any] | None) -> Any:
         """A table at these positions. A key that is not visible gets what a later key would.
 
         Args:

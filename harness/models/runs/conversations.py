@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxcross.harness.models.decoder.checking import Checker, conversations
-from jaxcross.harness.models.decoder.language import DECODE, PREFILL, Language
+from jaxcross.harness.models.decoder.language import DECODE, PREFILL, DerivedModel
 from jaxcross.harness.models.runs.recording import RunBuilder
 from jaxcross.harness.models.runs.scripts import Script
 from jaxcross.harness.models.runs.texts import PASSAGE, generated_passages
@@ -69,7 +69,7 @@ class Conversations(Script):
                 return
 
     @property
-    def _language(self) -> Language:
+    def _language(self) -> DerivedModel:
         assert self.model.language
         return self.model.language
 

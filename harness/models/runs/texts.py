@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxcross.harness import storage
 from jaxcross.harness.errors import UsageError
-from jaxcross.harness.models.decoder.language import Language
+from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.verdicts.tolerance import Array
 
 PASSAGE = 96  # Tokens.
@@ -21,7 +21,7 @@ _FEWEST_PASSAGES, _MOST_PASSAGES = 8, 128
 _SHORTEST = 2
 
 
-def read_passages(language: Language, location: str) -> list[Array]:
+def read_passages(language: DerivedModel, location: str) -> list[Array]:
     """Cuts a text file, or the strings or token ids of a NumPy file, into passages of one length.
 
     Raises:
@@ -59,7 +59,7 @@ def _parts(location: str) -> Iterator[Array]:
         raise UsageError(f"{location} is neither UTF-8 text nor a NumPy file: {error}") from error
 
 
-def _ids(language: Language, location: str, part: Array) -> Array:
+def _ids(language: DerivedModel, location: str, part: Array) -> Array:
     if isinstance(part, np.ndarray) and part.dtype.kind in "OU":
         if language.tokenizer is None:
             raise UsageError(f"{location} holds text, so the LanguageModel needs a `tokenizer`.")
@@ -74,7 +74,7 @@ def _ids(language: Language, location: str, part: Array) -> Array:
     return part.astype(np.int32).ravel()
 
 
-def generated_passages(language: Language, count: int) -> list[Array]:
+def generated_passages(language: DerivedModel, count: int) -> list[Array]:
     """Samples passages from the model, the same ones each time."""
     length, tokenizer = min(PASSAGE, language.model.max_length), language.tokenizer
     first = language.drawn(np.random.default_rng(0), count)

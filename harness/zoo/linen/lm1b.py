@@ -13,7 +13,7 @@ from jaxcross.harness.zoo.tokens import VOCABULARY, sample_tokens
 from jaxcross.harness.zoo.weights import with_sampled_inputs
 
 
-class LanguageModel(nn.Module):
+class NextWords(nn.Module):
     """Gives the logits of the token after each token."""
 
     decode: bool = False
@@ -25,8 +25,8 @@ class LanguageModel(nn.Module):
 
 
 def decode_with_cache(variables: Any, tokens: jax.Array) -> jax.Array:
-    """Computes what `LanguageModel` does, a position at a time, as a server would."""
-    model = LanguageModel(decode=True)
+    """Computes what `NextWords` does, a position at a time, as a server would."""
+    model = NextWords(decode=True)
 
     def step(cache: Any, item: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         position, token = item
@@ -41,5 +41,5 @@ def decode_with_cache(variables: Any, tokens: jax.Array) -> jax.Array:
 
 
 def build() -> ModelHarness:
-    model = with_sampled_inputs(LanguageModel(), sample_tokens, (2, 6))
+    model = with_sampled_inputs(NextWords(), sample_tokens, (2, 6))
     return dataclasses.replace(model, apply=decode_with_cache)

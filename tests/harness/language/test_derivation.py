@@ -8,7 +8,7 @@ import jaxcross
 from jaxcross.converters.exporters.onnx import target
 from jaxcross.converters.passes.pipeline import compile_jaxpr
 from jaxcross.harness.models.decoder.checking import Checker, conversations
-from jaxcross.harness.models.decoder.language import Language
+from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.models.entries import Model
 from tests.harness.language import twins
 
@@ -20,7 +20,7 @@ QUICK = ("gemma", "relative")
     "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in twins.CAUSAL]
 )
 def test_a_cached_step_gives_the_logits_of_the_whole_text(name):
-    language = Language.of(twins.model(twins.CAUSAL[name], 12, layers=1 + (name == "scanned")))
+    language = DerivedModel.of(twins.model(twins.CAUSAL[name], 12, layers=1 + (name == "scanned")))
     text, weights = language.drawn(np.random.default_rng(0), 12), language.forward.weights
     extend = jax.jit(language.extend)
     state, first = extend(weights, language.empty_state(2, 12), np.stack([text[:6], text[6:]]))
@@ -31,7 +31,7 @@ def test_a_cached_step_gives_the_logits_of_the_whole_text(name):
 
 @pytest.mark.slow
 def test_a_padded_batch_gives_the_logits_of_each_text():
-    language = Language.of(twins.model(twins.CAUSAL["gemma"], layers=1))
+    language = DerivedModel.of(twins.model(twins.CAUSAL["gemma"], layers=1))
     assert language.marks == [0]
     Checker(language).check_batch(language.drawn(np.random.default_rng(0), 18).reshape(2, 9))
 
@@ -73,4 +73,4 @@ def test_conversations_start_from_one_token_and_end_at_the_limit(max_length):
 )
 def test_a_wrong_function_or_length_is_explained(apply, max_length, words):
     with pytest.raises(jaxcross.UsageError, match=words):
-        Language.of(twins.model(apply, max_length, layers=1))
+        DerivedModel.of(twins.model(apply, max_length, layers=1))

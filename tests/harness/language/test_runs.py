@@ -8,7 +8,7 @@ import pytest
 
 import jaxcross
 from jaxcross.harness.api.data import location_of
-from jaxcross.harness.models.decoder.language import Language
+from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.models.decoder.limits import default_metric
 from jaxcross.harness.models.runs.texts import read_passages
 from jaxcross.harness.models.scoring import Scorer
@@ -77,7 +77,7 @@ def test_a_lossy_file_must_keep_the_distribution_as_well_as_the_first_choice(scr
 
 
 def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp_path):
-    language = Language.of(
+    language = DerivedModel.of(
         twins.model(twins.smallest, 8, 1, tokenizer=tokenizer_of(LETTERS, tmp_path))
     )
     lines = ["the quick brown fox\n", "jumps over the lazy dog\n"] * 2
@@ -96,4 +96,4 @@ def test_a_tokenizer_that_is_missing_or_too_large_is_explained(tmp_path):
         twins.model(twins.smallest, tokenizer=tmp_path / "tokenizer.json")
     model = twins.model(twins.smallest, 8, 1, tokenizer=tokenizer_of(LETTERS + "0123", tmp_path))
     with pytest.raises(jaxcross.UsageError, match="vocabulary of 32 tokens is larger"):
-        Language.of(model)
+        DerivedModel.of(model)

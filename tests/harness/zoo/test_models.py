@@ -95,7 +95,7 @@ def test_resnet50_has_the_published_number_of_parameters():
 def test_decoding_with_the_cache_equals_reading_all_tokens_at_once():
     model = built("lm1b").harness
     ((cached, _),) = outputs("lm1b")
-    at_once = quick_jit(lm1b.LanguageModel().apply)(model.variables, *model.inputs)
+    at_once = quick_jit(lm1b.NextWords().apply)(model.variables, *model.inputs)
     np.testing.assert_allclose(cached, at_once, atol=1e-5)
 
 
