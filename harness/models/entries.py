@@ -132,7 +132,8 @@ class Model:
             program = entry.program(self.entry_row(row, name))
             own = program.names if self.is_plain else functools.partial(self._names, name)
             programs[name] = replace(program, names=own)
-        names, language = self._state_names("state"), self.language and self.language.program()
+        names = self._state_names("state")
+        language = self.language.program() if self.language else None
         return StatefulProgram(row.name, programs, self.state, names, language=language)
 
     def example_traces(self) -> list[Any]:

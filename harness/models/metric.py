@@ -65,8 +65,7 @@ class Metric:
             raise ValueError("A metric needs one finite number, as `max_drop` or as `limit`.")
         if self.per_run and (self.distance or self.fit):
             raise ValueError("A metric with `per_run` takes no `distance` and no `fit`.")
-        if getattr(self.also or self, "per_run", None) != self.per_run:
-            raise ValueError("`also` must be a Metric, with the same `per_run`.")
+        _check_also(self)
         if (self.max_drop or 0) < 0:
             raise ValueError(f"`max_drop` must be 0 or more, not {self.max_drop!r}.")
         if not (isinstance(self.samples, numbers.Integral) and self.samples > 0):
@@ -84,3 +83,9 @@ class Metric:
             return float(self.limit or 0)
         drop = self.max_drop * (abs(own) if self.relative else 1)
         return own - drop if self.higher_is_better else own + drop
+
+
+def _check_also(metric: Metric) -> None:
+    also = metric.also
+    if not isinstance(also, Metric | None) or (also and also.per_run != metric.per_run):
+        raise ValueError("`also` must be a Metric, with the same `per_run`.")

@@ -148,16 +148,14 @@ def _looking_ahead(
     plan: StepPlan, weights: Any, pair: Sequence[Array], position: int
 ) -> TraceNode | None:
     """The first node that differs, up to a position, between texts that differ only after it."""
-    for (node, one), (_, other) in zip(
-        *(_values(plan.graph, weights, x) for x in pair), strict=True
-    ):
+    first, second = (_values(plan.graph, weights, tokens) for tokens in pair)
+    for (node, one), (_, other) in zip(first, second, strict=True):
         if node in plan.row_ops:  # The tokens are then in another order.
             return None
         if roles_of(*(layout := plan.layouts.get(node, ()))).count(Role.TIME) == 1:
-            a, b = (tokens_first(x, layout, plan.sizes)[:, : position + 1] for x in (one, other))
-            if not np.allclose(
-                np.asarray(a, np.complex64), np.asarray(b, np.complex64), 1e-5, 1e-7, equal_nan=True
-            ):
+            sides = (tokens_first(x, layout, plan.sizes)[:, : position + 1] for x in (one, other))
+            a, b = (np.asarray(x, np.complex64) for x in sides)
+            if not np.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True):
                 return node
     return None
 

@@ -22,7 +22,7 @@ from jaxcross.harness.models.jaxprs.structure import CALLS, Site, bodies, loop_o
 
 _MOST_LAYERS = 256  # A longer scan is not unrolled.
 # Primitives that return their operands. A sharding would not suit other sizes.
-_IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "sharding_constraint"}
+_IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "sharding_constraint", "stage"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,14 +145,10 @@ class _Flattener(Interpreter):
 
     def _added(self, equation: Any, operands: tuple[TraceNode, ...]) -> list[TraceNode]:
         key = equation.primitive, tuple(equation.params.items()), operands
-        from_tokens = any(each.from_tokens for each in operands)
-        from_weights = any(each.from_weights for each in operands)
+        origins = any(x.from_tokens for x in operands), any(x.from_weights for x in operands)
         return [
             self.nodes.setdefault(
-                (key, index),
-                TraceNode(
-                    result.aval, self._calls, operands, index, None, from_tokens, from_weights
-                ),
+                (key, index), TraceNode(result.aval, self._calls, operands, index, None, *origins)
             )
             for index, result in enumerate(equation.outvars)
         ]

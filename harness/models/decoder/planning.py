@@ -101,7 +101,7 @@ class _Planner:
         self.graph, self.row_ops = graph, list[TraceNode]()
         self.sizes = {Role.BATCH: batch} | dict.fromkeys((Role.TIME, Role.KEYS, Role.ROWS), length)
         self.tokens: Layout = ((Role.BATCH if batch > 1 else 1,), (Role.TIME,))
-        self.layouts = {graph.tokens: self.tokens}
+        self.layouts: dict[TraceNode, Layout] = {graph.tokens: self.tokens}
 
     def layout_of(self, node: TraceNode) -> Layout:
         """A node's layout, from those of its operands."""
