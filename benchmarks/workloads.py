@@ -1,6 +1,6 @@
 """Times our ONNX and LiteRT files of twelve workloads against jitted JAX, on one core.
 
-    python -m benchmarks.workloads
+    python -m benchmarks.workloads --output=docs/results/workloads.md
     python -m benchmarks.workloads --rows mel photo --columns onnx --profile
 
 Each file's numbers are checked first. JAX and the files are then timed in turns, and a time is the
@@ -13,21 +13,20 @@ import argparse
 import functools
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 import timeit
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from tabulate import tabulate
 
-from benchmarks.workloads_models import WORKLOADS, Workload
+from benchmarks.workloads_models import WORKLOADS, Workload, long_scan
+from benchmarks.workloads_page import Measured, page
 from jaxcross.converters.columns.profilers import litert, onnxruntime
 from jaxcross.converters.columns.profilers.calls import ProfiledCall, shares
 from jaxcross.converters.program import Program
@@ -35,15 +34,16 @@ from jaxcross.converters.registry import new_converter
 
 _THEIRS = "jax2onnx"
 _TURN_SECONDS = 0.005  # A quick function is called often enough to fill this time.
+_SLOW = 4  # A file of ours that takes this many times JAX's time is always profiled.
 
 
-def _convert(column: str, row: str, folder: Path) -> None:
-    fn, inputs = WORKLOADS[row]()
+def _convert(column: str, build: Callable[[], Workload], folder: Path) -> None:
+    fn, inputs = build()
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
     converter = new_converter(column)
     converter.start()
     folder.mkdir(parents=True)
-    converter.convert(Program(row, lambda _, *xs: [fn(*xs)], [], specs), folder)
+    converter.convert(Program("workload", lambda _, *xs: [fn(*xs)], [], specs), folder)
 
 
 def _checked_call(column: str, folder: Path, inputs: list[Any], expected: Any) -> Callable[[], Any]:
@@ -78,53 +78,58 @@ def _costliest_ops(folder: Path, inputs: list[Any]) -> str:
     return ", ".join(f"{kind} {share:.0%}" for kind, share in Counter(kinds).most_common(8))
 
 
-def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> dict[str, float]:
-    """The seconds of a call in JAX, and in each column whose file gives JAX's numbers."""
+def _measure(row: str, folder: Path, pool: Any, flags: argparse.Namespace) -> Measured:
+    """Times a workload in JAX, and in each column whose file gives JAX's numbers."""
     workload = WORKLOADS[row]()
     calls = {"jax": _jax_call(workload)}
     inputs, expected = workload[1], np.asarray(calls["jax"]())
     for column in flags.columns:
         if column != _THEIRS:
-            _convert(column, row, folder / column)
+            _convert(column, WORKLOADS[row], folder / column)
             calls[column] = _checked_call(column, folder / column, inputs, expected)
         else:
             try:
-                pool.submit(_convert, column, row, folder / column).result()
+                pool.submit(_convert, column, WORKLOADS[row], folder / column).result()
                 calls[column] = _checked_call(column, folder / column, inputs, expected)
             except Exception as error:  # Another project's failure is a result.
                 print(f"{row}, {column}: {' '.join(str(error).split())[:200]}")
-        if flags.profile and column in calls:
-            print(f"{row}, {column}: {_costliest_ops(folder / column, inputs)}")
-    return _least_seconds(calls, flags.turns)
+    seconds = _least_seconds(calls, flags.turns)
+    slow = {c for c, taken in seconds.items() if taken > _SLOW * seconds["jax"]} - {_THEIRS}
+    profiled = (c for c in flags.columns if c in slow or (flags.profile and c in calls))
+    return Measured(seconds, {c: _costliest_ops(folder / c, inputs) for c in profiled})
 
 
-def _table(seconds: dict[str, dict[str, float]], columns: Sequence[str]) -> str:
-    ratios = {c: {r: s[c] / s["jax"] for r, s in seconds.items() if c in s} for c in columns}
-    rows = [[r, 1000 * s["jax"], *(ratios[c].get(r) for c in columns)] for r, s in seconds.items()]
-    means = [
-        statistics.geometric_mean(each.values()) if len(each) == len(rows) else None
-        for each in ratios.values()
-    ]
-    headers = ["Workload", "JAX, ms", *(f"{column} over JAX" for column in columns)]
-    rows.append(["Geometric mean", None, *means])
-    return str(tabulate(rows, headers, "github", floatfmt=".2f", missingval="-"))
+def _growth(column: str, folder: Path, turns: int) -> float:
+    """How many times as long a scan takes with ten times the steps."""
+    calls = {}
+    for name, steps in (("short", 3200), ("long", 32_000)):
+        build = functools.partial(long_scan, steps)
+        _convert(column, build, folder / name)
+        calls[name] = _checked_call(column, folder / name, build()[1], _jax_call(build())())
+    seconds = _least_seconds(calls, turns)
+    return seconds["long"] / seconds["short"]
 
 
 def main() -> None:
-    """Prints the table."""
+    """Prints the page of results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--columns", nargs="+", default=["onnx", "litert", _THEIRS])
     parser.add_argument("--turns", type=int, default=9)
-    parser.add_argument("--profile", action="store_true", help="Print each file's costliest ops.")
+    parser.add_argument("--profile", action="store_true", help="Profile every file.")
+    parser.add_argument("--output", type=Path, help="Where to write the page.")
     flags = parser.parse_args()
     os.environ["PJRT_NPROC"] = "1"  # XLA reads this when it first computes.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as pool:
-        seconds = {row: _measure(row, Path(folder, row), pool, flags) for row in flags.rows}
-    print(_table(seconds, flags.columns))
+        found = {row: _measure(row, Path(folder, row), pool, flags) for row in flags.rows}
+        ours = [c for c in flags.columns if c != _THEIRS and "long_scan" in found]
+        growth = {c: _growth(c, Path(folder, c), flags.turns) for c in ours}
+    print(text := page(found, growth, flags.columns))
+    if flags.output:
+        flags.output.write_text(text)
 
 
 if __name__ == "__main__":

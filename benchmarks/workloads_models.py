@@ -15,7 +15,7 @@ Workload = tuple[Callable[..., Any], list[Any]]  # A function and its inputs.
 WORKLOADS: dict[str, Callable[[], Workload]] = {}
 
 
-def _workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+def _workload(build: Callable[..., Workload]) -> Callable[..., Workload]:
     WORKLOADS[build.__name__] = build
     return build
 
@@ -154,15 +154,15 @@ def experts() -> Workload:
 
 
 @_workload
-def long_scan() -> Workload:
-    """A plain RNN over 3,200 steps, which keeps every state."""
+def long_scan(steps: int = 3200) -> Workload:
+    """A plain RNN, which keeps every state."""
     weights = _weights(128, 128) / 2
 
     def step(state: Any, x: Any) -> Any:
         state = jnp.tanh(state @ weights + x)
         return state, state
 
-    return (lambda xs: lax.scan(step, xs[0], xs)[1]), [_normal(3200, 128)]
+    return (lambda xs: lax.scan(step, xs[0], xs)[1]), [_normal(steps, 128)]
 
 
 @_workload
