@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxcross.converters.ir.graph import BOOL, INT32, Dim, Node, Op, Shape, Type, Value
+from jaxcross.converters.ir.graph import BOOL, INT32, Block, Dim, Node, Op, Shape, Type, Value
 from jaxcross.converters.ir.ops.layers import WINDOWS
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.rules.reductions import identity
@@ -64,6 +64,22 @@ def _step(g: Rewriter, node: Node) -> Value | None:
         return y
     bounds = {"start_indices": (0,) * len(op.shape), "limit_indices": op.shape, "strides": None}
     return _reshaped(g, g.add_node(Op("slice", op.outs, bounds), [y])[0])
+
+
+def refusing_empty(runtime: str, inputs: bool) -> Pass:
+    """Makes a pass that refuses an output with no elements, and such an input if `inputs`."""
+
+    def run(block: Block) -> Block:
+        sides = {"input": block.params if inputs else [], "output": block.results}
+        for side, values in sides.items():
+            if empty := [f"{n} ({x.type})" for n, x in enumerate(values) if 0 in x.shape]:
+                raise ValueError(
+                    f"{runtime} takes no {side} without elements, and the model has {side} "
+                    f"{empty[0]}, counted from 0. Leave that array out."
+                )
+        return block
+
+    return Pass("refuse empty inputs and outputs", run)
 
 
 def never_empty(*names: str) -> Pass:

@@ -52,11 +52,17 @@ class _WeightTier(Rewriter):
         return self.apply(view[0], [self.read(view[1])])[0] if view else super().read(old)
 
 
+def _is_stored(weights: Value) -> bool:
+    """Whether a value is a constant, or the reshape of one that tying has left in the graph."""
+    reshaped = weights.made_by("reshape")
+    return (reshaped.args[0] if reshaped else weights).const is not None
+
+
 def _flag_transposes(g: Rewriter, node: Node) -> Value | None:
     op, args, rank = node.op, list(node.args), len(node.op.shape)
-    for index, flag in enumerate(("transpose_a", "transpose_b")):
+    for index, flag in ((1, "transpose_b"), (0, "transpose_a")):
         inner = args[index].made_by("transpose")
-        if rank == 2 and not index and args[1].const is not None:  # A dense layer has no such flag.
+        if rank == 2 and not index and _is_stored(args[1]):  # A dense layer has no such flag.
             continue
         if inner and tuple(inner.op["permutation"]) == (*range(rank - 2), rank - 1, rank - 2):
             op, args[index] = op.changed(**{flag: not op[flag]}), inner.args[0]

@@ -54,8 +54,8 @@ def _on_the_delegate(values: OptionValues) -> Restrictions:
     from jaxcross.converters.exporters.gpu_hazards import on_a_gpu
     from jaxcross.converters.exporters.litert.gpu import for_the_delegate
 
-    return replace(
-        _common(),
+    # No `with_state`: the delegate misreads the starts of an update in place, on one or two axes.
+    return Restrictions(
         pipeline=for_the_delegate,
         hazards=on_a_gpu(_common().hazards),
         static_only="LiteRT's GPU delegate",
@@ -71,9 +71,9 @@ def _as_wasm(values: OptionValues) -> Restrictions:
 def _on_webgpu(values: OptionValues) -> Restrictions:
     web, delegate = _as_wasm(values), _on_the_delegate(values)
     return replace(
-        web,
+        delegate,
         pipeline=lambda pipeline: web.pipeline(delegate.pipeline(pipeline)),
-        hazards=delegate.hazards,
+        static_only=web.static_only,
     )
 
 

@@ -33,6 +33,7 @@ from jaxcross.converters.passes import (
     weights,
     workarounds,
 )
+from jaxcross.converters.passes.empty_arrays import refusing_empty
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, pass_by_op, rewrite_nodes
 
@@ -40,6 +41,7 @@ _RANK = 4
 _COMMUTATIVE = ("add", "mul", "small_mul", "max", "min", "eq", "ne", "xor")
 _MOST_REPEATED = 2**14  # A constant of more elements is not written out.
 _MOST_LOOKED_UP = 2**17
+_MOST_SELECTED = 2**18
 _POOL_LIMIT = 1e4  # The delegate's max pooling starts from minus this, not from minus infinity.
 
 
@@ -313,6 +315,19 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return g.each("gt", g.call("slice", Type(node.op.shape, FLOAT32), numbers, **node.op.params), 0)
 
 
+def _sum_rows(g: Rewriter, node: Node) -> Value | None:
+    """Writes a small scatter, such as a look-up's gradient, as a masked sum, which a GPU has."""
+    (rows, at), count = node.args, node.op.shape[0]
+    if rows.dtype != FLOAT32 or not 0 < count * rows.size <= _MOST_SELECTED:
+        return None
+    length, width = rows.shape[0], math.prod(rows.shape[1:])
+    places = g.dense(np.arange(count).reshape(1, count, 1, 1), INT32)
+    hits = g.each("eq", _tiled(g, g.reshape(at, (1, 1, length, 1)), (1, count, length, 1)), places)
+    kept = g.each("choose", g.reshape(rows, (1, 1, length, width)), 0, hits)
+    sums = g.call("reduce_sum", Type((1, count, 1, width), FLOAT32), kept, axes=(2,))
+    return g.reshape(sums, node.op.shape)
+
+
 _WORKAROUNDS = {
     **dict.fromkeys(COMPARISONS, _compare),
     **dict.fromkeys(LINEAR, _computed_bias),
@@ -323,6 +338,7 @@ _WORKAROUNDS = {
     "sin": shaders.sine,
     "slice": _slice,
     "slice_at": shaders.sliced_by_index,
+    "sum_rows": _sum_rows,
 }
 _SHAPES = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
@@ -348,6 +364,7 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
     )
     return replace(
         pipeline.without("max_rows"),  # Its result has a dynamic size, which the delegate refuses.
+        first=(refusing_empty("LiteRT's GPU delegate", inputs=False), *pipeline.first),
         workarounds=Pass("work around LiteRT's GPU delegate", _work_around),
         layout=layout,
         tunings=(),

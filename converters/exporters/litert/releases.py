@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from jaxcross.converters.exporters.litert.versions import DYNAMIC_DENSE, INT4_DENSE, STATIC_DENSE
+from jaxcross.converters.ir.graph import Node, Op, Value, is_static
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.passes import workarounds
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import pass_by_op
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 from jaxcross.converters.quantising.abilities import Abilities
 
 # The ops that rules can build from others, with the operator and version that each needs.
@@ -27,12 +28,37 @@ _PADDING = pass_by_op(
 )
 
 
+class _LoopResizer(Rewriter):
+    """Slices the whole of each symbolic result of a loop's body, which makes its size dynamic.
+
+    Otherwise tflite-runtime raises an error when a call has smaller sizes than the one before.
+    """
+
+    def step(self, node: Node) -> list[Value] | None:
+        if node.op.name != "while" or all(is_static(y.shape) for y in node.outs):
+            return None
+        condition, body = node.blocks
+        with self.inside([x.type for x in body.params]) as resized:
+            resized.results = list(map(self._whole, self.inlined(body, resized.params)))
+        return self.add_node(node.op, node.args, [condition, resized])
+
+    def _whole(self, y: Value) -> Value:
+        if is_static(y.shape):
+            return y
+        bounds = {"start_indices": (0,) * len(y.shape), "limit_indices": y.shape, "strides": None}
+        return self.add_node(Op("slice", (y.type,), bounds), [y])[0]
+
+
+_RESIZE_LOOPS = Pass("resize in each turn of a loop", lambda b: _LoopResizer().rewritten(b))
+
+
 def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
     """Removes the kernels that came later, and works around older XNNPACK's SAME padding."""
     lacking = {name for name, needed in _NEWER.items() if not release.has(*needed)}
     if not release.is_ai_edge:  # Its result has a dynamic size, for which these drop XNNPACK.
         lacking.add("max_rows")
-    return replace(pipeline.without(" ".join(lacking)), layout=(_PADDING, *pipeline.layout))
+    layout = _PADDING, *pipeline.layout, *(() if release.is_ai_edge else (_RESIZE_LOOPS,))
+    return replace(pipeline.without(" ".join(lacking)), layout=layout)
 
 
 def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:

@@ -20,7 +20,7 @@ from jaxcross.converters.passes import (
     weights,
     workarounds,
 )
-from jaxcross.converters.passes.empty_arrays import never_empty
+from jaxcross.converters.passes.empty_arrays import never_empty, refusing_empty
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
@@ -133,6 +133,7 @@ def cutting_caches(pipeline: Pipeline) -> Pipeline:
 
 
 def for_the_web(pipeline: Pipeline) -> Pipeline:
-    """Restricts inputs and outputs to LiteRT.js's dtypes: float32, int32 and uint8."""
+    """Restricts inputs and outputs to LiteRT.js's: float32, int32 and uint8. None is empty."""
     target = replace(pipeline.target, interface=dtypes("uint8"), pairs=True, passes_bool=False)
-    return replace(pipeline, target=target)
+    first = refusing_empty("LiteRT.js", inputs=True), *pipeline.first
+    return replace(pipeline, target=target, first=first)

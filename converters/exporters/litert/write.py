@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from jaxcross.converters.exporters.litert import file, layers, outputs, overwrites, quantised
+from jaxcross.converters.exporters.litert import (
+    file,
+    layers,
+    outputs,
+    overwrites,
+    products,
+    quantised,
+)
 from jaxcross.converters.exporters.litert.graph import ModelTables, Subgraph
 from jaxcross.converters.exporters.litert.kernels import KERNELS
 from jaxcross.converters.exporters.model import LoweredModel
@@ -39,6 +46,8 @@ def write_signatures(
 ) -> None:
     """Writes one file with a signature for each model, all sharing their weights."""
     table, buffers = built(models, metadata, for_gpu)
+    if for_gpu:
+        products.as_dense_layers(table)
     outputs.secure(table, for_gpu)
     overwrites.prevent(table, for_gpu)
     file.save(table, buffers, path)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.exporters.onnx import target
-from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Value, is_static
+from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Type, Value, is_static
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.target import dtypes
 from jaxcross.converters.passes import mask_fills, shaders, workarounds
@@ -61,6 +61,19 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
+def _first_largest(g: Rewriter, node: Node) -> Value | None:
+    """Finds the first place of the maximum in floats. ArgMax's int64 would be cast on the CPU."""
+    (x,), axis = node.args, node.op["axis"]
+    if not is_static([size := x.shape[axis]]) or size > shaders.EXACT_IN_FLOAT:
+        return None
+    kept = Type((*x.shape[:axis], 1, *x.shape[axis + 1 :]), FLOAT32)
+    is_top = g.each("ge", x, g.call("reduce_max", kept, x, axes=(axis,)))
+    places = np.arange(size).reshape([-1 if each == axis else 1 for each in range(len(x.shape))])
+    found = g.each("choose", g.dense(places, FLOAT32), size - 1, is_top)
+    first = g.call("reduce_min", kept, found, axes=(axis,))
+    return g.reshape(g.each("cast", first, dtype=INT32), node.op.shape)
+
+
 def _padded_at_end(g: Rewriter, node: Node) -> Value | None:
     """Pads a convolution at its start too, and cuts off the row that this adds.
 
@@ -89,6 +102,7 @@ _WORKAROUNDS = {
     **dict.fromkeys(("erf", "gelu", "logistic", "tanh"), _second_activation),
     "and": _and,
     "cos": shaders.sine,
+    "first_largest": _first_largest,
     "floor_div": _floor_div,
     "max_pool": mask_fills.past(float(np.finfo(np.float32).max)),
     "or": _or,

@@ -11,6 +11,7 @@ import pytest
 
 from jaxcross.converters.runtimes.remote.server import RemoteError, Server
 from jaxcross.converters.runtimes.web import servers
+from jaxcross.converters.stateful import StatefulProgram
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.converters.quantising.test_precisions import mlp
 from tests.converters.runtimes.test_spellings import (
@@ -140,6 +141,33 @@ def test_an_output_of_constants_alone_is_written(column, tmp_path):
     program = program_of(fn, [floats(3)])
     with loaded(started(column), program, tmp_path) as model:
         assert_agrees(model, program, [floats(3)])
+
+
+@pytest.mark.slow
+@needs_browser
+@pytest.mark.parametrize("column", ["litert@webgpu", "litert@gpu"])
+def test_a_cache_with_two_axes_is_written_at_its_position(column, tmp_path):
+    def step(at, row, cache):
+        return [cache.sum(1), jax.lax.dynamic_update_slice(cache, row, (at, 0))]
+
+    cache, row = floats(8, 4), floats(1, 4, seed=1)
+    entries = {"step": program_of(step, [np.int32(0), row, cache])}
+    with loaded(started(column), StatefulProgram("t", entries, [cache], ["c"]), tmp_path) as model:
+        for at in (2, 5):
+            model.call("step", [np.int32(at), row])
+        cache[[2, 5]] = row
+        np.testing.assert_array_equal(model.get_state()[0], cache)
+
+
+@pytest.mark.slow
+def test_a_loop_in_an_old_litert_takes_smaller_sizes_than_before(tmp_path):
+    def fn(x):
+        return [jax.lax.fori_loop(0, x.shape[0], lambda _, y: y / 2 + x, x)]
+
+    program = program_of(fn, [floats(5, 4)], shapes=["(b, _)"])
+    with loaded(started("litert@2.14.0"), program, tmp_path) as model:
+        for rows in (5, 2, 6, 1):
+            assert_agrees(model, program, [floats(rows, 4)])
 
 
 @pytest.mark.slow

@@ -66,9 +66,17 @@ def awkward(x, ids):
         (x > 0) & (x[:, :1] > 0) | (x[:, 1:2] > 1),
         (x[:, :3] + 1) @ (x[:, :3] + 1).T,
         jax.nn.softmax(x @ x.T) @ x,
+        jax.grad(lambda x: (x[ids[:3] % 2] ** 2).sum())(x),
+        (x * 2).round().argmax(1),
+        *tied(x, jnp.asarray(floats(2, 6, 8))),
         *windowed(x),
         *masked(x, jnp.arange(6) < ids[:4, None]),
     ]
+
+
+def tied(x, w):
+    """One weight in several shapes, as in the gradient of attention."""
+    return [x @ w.reshape(6, 16), x @ w.reshape(16, 6).T, jnp.tanh(x).T @ w.reshape(4, 24)]
 
 
 def pooled(x):
@@ -182,6 +190,13 @@ def test_masks_stay_within_float16_in_a_model_with_state(column):
     found = interpret(model.block, model.dtypes.carry(ATTENDED[::-1]), assert_fits_float16)
     for ours, theirs in zip(found, entry.fn(*ATTENDED[::-1]), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["litert@wasm", "litert@gpu"])
+def test_an_empty_output_is_refused_where_it_would_crash(column, tmp_path):
+    program = program_of(lambda x: [x + 1, x[:0]], [floats(2, 3)])
+    with pytest.raises(ValueError, match=r"has output 1 \(float32\[0, 3\]\)"):
+        new_converter(column).convert(program, tmp_path)
 
 
 def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
