@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.language import LanguageProgram
+from jaxcross.converters.loaders.layout import StreamAxes
 from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.program import Program
 
@@ -31,6 +32,7 @@ class StatefulProgram:
         state: The initial arrays.
         calibration: Yields calls for a quantiser: an entry's name and all its inputs.
         language: For a `LanguageModel`, the decoder behind its entry points.
+        stream_axes: The entry points that are fixed at one element of a stream, with its axes.
     """
 
     name: str
@@ -40,6 +42,7 @@ class StatefulProgram:
     calibration: Callable[[], Iterable[tuple[str, Arrays]]] = tuple
     real_calibration: bool = True
     language: LanguageProgram | None = None
+    stream_axes: Mapping[str, StreamAxes] = field(default_factory=dict)
 
     @property
     def is_plain(self) -> bool:

@@ -19,6 +19,7 @@ from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.columns.graphs import pipeline_of
 from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.columns.runtimes.tfjs import BACKEND
+from jaxcross.converters.exporters.precisions import MIN_SNR_DB
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.loaders.dtypes import Dtypes
@@ -149,18 +150,22 @@ def _jittered(y: Any, key: Any, noise: float) -> Any:
 def noise_of(column: str) -> float:
     """The noise that a column's precision may add to each line. It is 0 for float32."""
     found = parse_column(column.partition(":")[0])
-    return _NOISE.get(found.precision.name, 0.0) if found and found.precision else 0.0
+    if found and found.precision:
+        return _NOISE[found.precision.name]
+    return _NOISE["fp16"] if found and MIN_SNR_DB.name in found.options else 0.0
 
 
 @contextlib.contextmanager
 def _column(name: str) -> Iterator[ColumnConverter]:
-    """After a colon may come an operator set, a mode of int8, `integer_io`, or a TF.js back end."""
+    """After a colon may come an opset, a mode, `integer_io`, `16_bits`, or a TF.js back end."""
     column, _, option = name.partition(":")
     options: dict[str, Any] = {}
     if option.isdigit():
         options["opset"] = int(option)
     elif option == "integer_io":
         options[option] = True
+    elif option == "16_bits":
+        options["activation_bits"] = 16
     elif option:
         options["backend" if option in BACKEND.choices else "mode"] = option
     converter = new_converter(column, options)

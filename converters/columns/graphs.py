@@ -18,13 +18,14 @@ from jaxcross.converters.exporters.model import (
     carried_example,
     prepare,
 )
-from jaxcross.converters.exporters.precisions import INTEGER_IO
+from jaxcross.converters.exporters.precisions import ACTIVATION_BITS, INTEGER_IO
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.loaders.layout import LAYOUT_FILE, SIGNATURE
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.passes.hazards import Hazard, hazards_met
+from jaxcross.converters.passes.linear import ACTIVATIONS_APART
 from jaxcross.converters.passes.mask_fills import HALF_MASKS
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -43,7 +44,8 @@ _NO_GRIDS: Mapping[int, Grid] = MappingProxyType({})
 
 def abilities_of(column: Column, values: OptionValues) -> Abilities:
     """Returns which layers the column's format and runtime can both compute in integers."""
-    return column.runtime.restrictions(values).abilities(column.format.abilities())
+    abilities = column.runtime.restrictions(values).abilities(column.format.abilities())
+    return abilities.in_16_bits() if values[ACTIVATION_BITS] == 16 else abilities
 
 
 def pipeline_of(column: Column, values: OptionValues, has_state: bool = False) -> Pipeline:
@@ -57,7 +59,10 @@ def pipeline_of(column: Column, values: OptionValues, has_state: bool = False) -
             pipeline.without("gru lstm"), first=(*pipeline.first, LOOKUPS), tunings=()
         )
     has_integers = precision is not None and precision.has_integers
-    if has_integers and abilities_of(column, values).levels is not None:
+    has_levels = has_integers and abilities_of(column, values).levels is not None
+    if has_levels and values[ACTIVATION_BITS] == 16:
+        pipeline = replace(pipeline, layout=(ACTIVATIONS_APART, *pipeline.layout))
+    elif has_levels:
         pipeline = for_trained_models(pipeline)
     elif column.runtime.gpu:  # A GPU's layers need constant weights.
         pipeline = replace(pipeline, first=(*pipeline.first, WIDEN))
@@ -82,7 +87,11 @@ class LoweredProgram:
     @property
     def notes(self) -> list[str]:
         """What the lowering has to tell the user."""
-        return [note for model in self.joined.models.values() for note in model.notes]
+        notes = [note for model in self.joined.models.values() for note in model.notes]
+        streams = self.program.stream_axes if isinstance(self.program, StatefulProgram) else ()
+        return notes + [
+            f"The file of {name} takes one element of its stream a call." for name in streams
+        ]
 
     def feeds(self) -> Iterator[Feed]:
         """Yields each calibration call, as a part of the graph and the arrays that it takes."""

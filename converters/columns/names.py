@@ -10,11 +10,14 @@ from jaxcross.converters.columns.runtimes import (
     clients,
     devices,
     litert,
+    micro,
     onnxruntime,
     openvino,
+    qnn,
     tensorflow,
     tfjs,
 )
+from jaxcross.converters.exporters.precisions import STATIC_INT8
 
 # A new runtime is one more line here. A new format comes in with its usual runtime.
 RUNTIMES = (
@@ -23,11 +26,13 @@ RUNTIMES = (
     onnxruntime.WASM,
     onnxruntime.WEBGPU,
     devices.ONNX_ARM64,
+    qnn.NPU,
     devices.LITERT_CPU,
     litert.WASM,
     litert.WEBGPU,
     litert.GPU,
     devices.LITERT_ARM64,
+    micro.MICRO,
     tfjs.NODE,
     tfjs.WASM,
     tfjs.WEBGL,
@@ -55,7 +60,7 @@ def compose_column(format: str, precision: str = "", runtime: str = "") -> Colum
         return None
     if not precision:
         return Column(found.format, None, found)
-    offered = {each.name: each for each in found.format.precisions if found.runs_quantised}
+    offered = {each.name: each for each in found.format.precisions}
     return Column(found.format, offered[precision], found) if precision in offered else None
 
 
@@ -77,10 +82,10 @@ def describe_combinations() -> str:
     """Says which names exist, for the error about one that does not."""
     listed = ", ".join(column.name for column in listed_columns())
     releases = " and ".join(r.format.name for r in RUNTIMES if r.in_release and not r.name)
-    float_only = " and ".join(r.name for r in RUNTIMES if not r.runs_quantised)
+    only_int8 = " and ".join(r.name for r in RUNTIMES if r.format.precisions == (STATIC_INT8,))
     return (
         f"{listed}, and {releases} in a release of their runtime, such as onnx@1.17.3. Any of a "
-        f"format's precisions goes with any of its runtimes{float_only and f' but {float_only}'}."
+        f"format's precisions goes with any of its runtimes, but {only_int8} have only int8."
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxcross.converters.columns.graphs import LoweredProgram, abilities_of, entries_of
-from jaxcross.converters.exporters.precisions import INTEGER_IO, MODE, Precision
+from jaxcross.converters.exporters.precisions import ACTIVATION_BITS, INTEGER_IO, MODE, Precision
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.quantising.quantiser import Calibration, Quantiser
@@ -53,9 +53,10 @@ class Quantisable:
 
 
 def _layer_precision(precision: Precision, values: OptionValues) -> LayerPrecision:
+    needing = [each.name for each in (INTEGER_IO, ACTIVATION_BITS) if values[each] != each.default]
     if values[MODE] == "dynamic":
-        if values[INTEGER_IO]:
-            raise ValueError("integer_io needs static layers. Leave out mode=dynamic.")
+        if needing:
+            raise ValueError(f"{needing[0]} needs static layers. Leave out mode=dynamic.")
         return LayerPrecision.DYNAMIC
-    is_static = values[INTEGER_IO] or values[MODE] == "static"
+    is_static = needing or values[MODE] == "static"
     return LayerPrecision.STATIC if is_static else precision.layers

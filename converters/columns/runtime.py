@@ -6,16 +6,19 @@ Like a `Format`, a record holds functions that import what they need when they a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from jaxcross.converters.backends import Backend
 from jaxcross.converters.exporters.format import Format
+from jaxcross.converters.exporters.precisions import STATIC_INT8
 from jaxcross.converters.loaders.session import Facts, Settings
 from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.placement import RunLocation
+from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes.hosts.host import Host
+from jaxcross.converters.stateful import StatefulProgram
 
 if TYPE_CHECKING:
     from jaxcross.converters.passes.hazards import Hazard
@@ -35,6 +38,17 @@ FLOAT16 = ColumnOption(
 
 def _unchanged(value: T) -> T:
     return value
+
+
+def with_fixed_sizes(usual: Format) -> Format:
+    """A format for a runtime with no dynamic sizes or layers, whose loader is in Python."""
+
+    def adapt(program: Program | StatefulProgram, _: OptionValues) -> Program | StatefulProgram:
+        from jaxcross.converters.exporters.streams import one_step_a_call
+
+        return one_step_a_call(program)
+
+    return replace(usual, adapt=adapt, precisions=(STATIC_INT8,))
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,6 @@ class Runtime:
         where: Reads, from the artifact and the host's facts, which device ran which ops.
         cause: Cuts one of the runtime's errors down to its cause, or returns None.
         gpu: Whether the runtime computes on a GPU, which promises nothing of NaN.
-        runs_quantised: Whether the runtime goes with its format's precisions.
         shares_file: Whether its float file is the same as that of the other runtimes that say
             so. A run then converts it once for all of them.
         is_client: Whether the runtime generates text from a `LanguageModel`, and takes no other.
@@ -93,7 +106,6 @@ class Runtime:
     where: Callable[[Path, Facts], RunLocation] | None = None
     cause: Callable[[BaseException], str | None] = lambda error: None
     gpu: bool = False
-    runs_quantised: bool = True
     shares_file: bool = False
     is_client: bool = False
     in_release: Callable[[str], Runtime] | None = None

@@ -49,7 +49,8 @@ class Joined:
         models, entries = {}, {}
         for name, part in self.parts.items():
             model = replace(self.models[name], block=part.of(block))
-            models[name], entries[name] = _finished_entry(model, len(program.state), pipeline)
+            models[name], entry = _finished_entry(model, len(program.state), pipeline)
+            entries[name] = replace(entry, stream_axes=program.stream_axes.get(name))
         carriers = next(iter(self.models.values())).dtypes.carriers
         leaves = [
             Leaf.of(name, carried(x, carriers.get(x.dtype.name, x.dtype)), x.dtype.name)

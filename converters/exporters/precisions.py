@@ -45,6 +45,13 @@ INTEGER_IO = ColumnOption(
     "Makes float inputs and outputs 8-bit integers, and every op between that can be.",
     name="integer_io",
 )
+ACTIVATION_BITS = ColumnOption(
+    8,
+    "16 rounds each layer's input and output to 16 bits, which keeps a transformer accurate where "
+    "every layer must be static.",
+    choices=(8, 16),
+    name="activation_bits",
+)
 
 
 def floor_options(min_snr_db: float) -> tuple[ColumnOption[Any], ...]:
@@ -84,7 +91,7 @@ INT8 = Precision(
     "int8",
     "Convolutions, dense layers and embeddings are in int8, scaled by channel.",
     LayerPrecision.INT8,
-    (*floor_options(21.0), RECIPE, MODE, INTEGER_IO),
+    (*floor_options(21.0), RECIPE, MODE, INTEGER_IO, ACTIVATION_BITS),
 )
 # For a runtime that has no dynamic layers.
 STATIC_INT8 = replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 LAYOUT_FILE = "state.json"
 FORMAT_VERSION = 1
 SIGNATURE = "serving_default"  # The one entry point of a plain model.
+# For each of an entry point's own inputs, and then each of its outputs, an axis or None.
+StreamAxes = tuple[Sequence[int | None], Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class EntryLayout:
         in_place: The leaves whose input and output may be one buffer.
         varying: The outputs that have a symbolic size.
         dtypes: The fields of `Dtypes`, for the entry point's own tensors.
+        stream_axes: If the file takes one element of a stream a call, the axes of the stream.
     """
 
     inputs: Sequence[str]
@@ -73,6 +76,7 @@ class EntryLayout:
     in_place: Sequence[int]
     varying: Sequence[str]
     dtypes: Mapping[str, Any]
+    stream_axes: StreamAxes | None = None
 
     @property
     def own_inputs(self) -> Sequence[str]:
@@ -122,3 +126,24 @@ class Layout:
     def files(self, plain: str, pattern: str) -> dict[str, str]:
         """Each entry point's file: `plain` for a plain model, or else `pattern` with its name."""
         return {name: plain if self.is_plain else pattern.format(name) for name in self.entries}
+
+
+def by_steps(
+    step: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], axes: StreamAxes
+) -> list[Any]:
+    """Calls `step` on each element of a stream, and joins its outputs.
+
+    An input with no axis goes to every step, and an output with none is the last step's.
+    """
+    import numpy as np
+
+    pairs = list(zip(inputs, axes[0]))
+    lengths = {x.shape[axis] for x, axis in pairs if axis is not None}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ValueError(f"The inputs must have one length above 0, and have {sorted(lengths)}.")
+    results = [
+        step([x if axis is None else np.take(x, [index], axis) for x, axis in pairs])
+        for index in range(lengths.pop())
+    ]
+    outputs = zip(zip(*results), axes[1])
+    return [ys[-1] if axis is None else np.concatenate(ys, axis) for ys, axis in outputs]

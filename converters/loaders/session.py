@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .dtypes import Dtypes, carried, restored
-from .layout import SIGNATURE, Layout
+from .layout import SIGNATURE, Layout, by_steps
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -119,8 +120,9 @@ class FileSession(Session):
         return self.call(SIGNATURE, inputs)
 
     def call(self, entry: str, inputs: list[NDArray[Any]]) -> Sequence[Any]:
-        dtypes = self._dtypes[entry]
-        return dtypes.restore(self.step(entry, dtypes.carry(inputs)))
+        dtypes, axes = self._dtypes[entry], self.layout.entries[entry].stream_axes
+        tensors, step = dtypes.carry(inputs), functools.partial(self.step, entry)
+        return dtypes.restore(by_steps(step, tensors, axes) if axes else step(tensors))
 
     def step(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
         """Runs an entry point on its own tensors, as the file has them, and updates the state."""

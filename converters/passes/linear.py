@@ -99,3 +99,12 @@ def _fold_affine(block: Block) -> Block:
 
 AFFINE = Pass("fold biases and batch norms into layers", _fold_affine)
 ACTIVATIONS = pass_by_op("fuse activations", dict.fromkeys(("relu", "relu6"), _activation))
+
+
+def _apart(g: Rewriter, node: Node) -> Value | None:
+    if not (activation := node.op.params.get("activation")):
+        return None
+    return g.each(activation, *g.add_node(node.op.changed(activation=None), node.args))
+
+
+ACTIVATIONS_APART = pass_by_op("take activations out of layers", dict.fromkeys(LINEAR, _apart))

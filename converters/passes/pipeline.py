@@ -66,6 +66,7 @@ class Pipeline:
         tunings: Passes that only make a float file faster on the CPU. A GPU or a quantiser, which
             has other fast kernels and knows layers by their weights, goes without them.
         caches: Passes that run once attention has been recognised.
+        final: Passes that see the graph as it is written, after any quantiser.
         finishes: If false, the `last` passes are left to a caller that will change the graph.
         loses_nan: The ops that are guarded where the model expects NaN.
     """
@@ -77,6 +78,7 @@ class Pipeline:
     first: Sequence[Pass] = ()
     tunings: Sequence[Pass] = ()
     caches: Sequence[Pass] = ()
+    final: Sequence[Pass] = ()
     finishes: bool = True
     loses_nan: nan_guards.LosesNan = nan_guards.LosesNan()  # noqa: RUF009 (it is frozen)
 
@@ -120,8 +122,8 @@ class Pipeline:
         ]
 
     def last(self) -> list[Pass]:
-        """The passes that make symbolic sizes and captured values explicit."""
-        return [closing.SIZES, *([closing.CLOSE] if self.closed else [])]
+        """The `final` passes, and those that make symbolic sizes and captured values explicit."""
+        return [*self.final, closing.SIZES, *([closing.CLOSE] if self.closed else [])]
 
     def finished(self, block: Block) -> Block:
         """Runs the `last` passes on a graph that was compiled without them."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,25 @@ class Abilities:
     def lowest(self) -> int:
         """The lowest level of a quantised activation."""
         return int(np.iinfo(self.levels).min)
+
+    @property
+    def saturates(self) -> bool:
+        """Whether a result beyond its grid is surely clipped, so that a grid can stand for a ReLU.
+
+        In 16 bits, Qualcomm's NPU wraps it round, and OpenVINO leaves it as it is.
+        """
+        return bool(self.levels.itemsize == 1)
+
+    def in_16_bits(self) -> Abilities:
+        """The abilities with 16-bit activations, less the ops whose kernels fix an 8-bit grid."""
+        return replace(
+            self,
+            levels=np.dtype(f"{self.levels.kind}2"),
+            on_levels=self.on_levels - {"logistic", "softmax", "tanh"},
+            dynamic=frozenset(),
+            outputs_first=True,  # ONNX Runtime would else round a dense layer's input to 8 bits.
+            sums_pairs=False,
+        )
 
 
 def kind_of(node: Node) -> str:

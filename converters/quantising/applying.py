@@ -235,6 +235,6 @@ class _Applier(Rewriter):
         ]
         args, grids = zip(*pairs, strict=True)
         is_done = op.name == "relu" or (op.name == "relu6" and grid.scale * 255 < 6.3)
-        if is_done and grids[0] == grid and grid.starts_at_zero:
+        if is_done and grids[0] == grid and grid.starts_at_zero and self._abilities.saturates:
             return self._new("dequantise", op.outs[0], args[0], grid=grid)
         return self._dequantised("on_levels", node, *args, **op.params, inner=op.name, grids=grids)

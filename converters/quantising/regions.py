@@ -162,7 +162,9 @@ class _RegionFinder:
     def _result_grid(self, node: Node) -> Grid | None:
         """The grid of a node's result, or None for a dense layer that gives floats."""
         kind, grids, abilities = kind_of(node), self.regions.grids, self.abilities
-        if kind in KEEP_GRID or (kind == "relu" and grids[node.args[0]].starts_at_zero):
+        if kind in KEEP_GRID or kind == "relu6":  # Micro's RELU6 cannot rescale.
+            return grids[node.args[0]]
+        if kind == "relu" and (grids[node.args[0]].starts_at_zero or not abilities.saturates):
             return grids[node.args[0]]
         if kind in _FIXED:
             scale, zero = _FIXED[kind]
@@ -190,7 +192,7 @@ class _RegionFinder:
         levels, joined = self.abilities.levels, self.regions.nodes
         if y.const is not None:
             return Grid.spanning(y.const.min(), y.const.max(), levels)
-        after = self._only_reader.get(y)
+        after = self._only_reader.get(y) if self.abilities.saturates else None
         if after and after in joined and after.op.name in _RECTIFIERS and y.node in joined:
             y = after.outs[0]
         self.regions.is_calibrated = True

@@ -115,6 +115,8 @@ class Histogram:
         """A grid for the whole range or, with `clips`, for the part with least squared error."""
         numbers, counts = _MIDDLES[self.counts > 0], self.counts[self.counts > 0]
         low, high = (float(end(numbers, initial=0)) * (1 + 2**-6) for end in (np.min, np.max))
+        if np.dtype(dtype).itemsize > 1:  # One of 16 bits is well spent on inputs that go further.
+            return Grid.spanning(2 * low, 2 * high, dtype)
         shares = np.linspace(1, 0.3, 29) if clips else np.ones(1)
         # Unseen inputs go further than these, and large values matter most: clipping counts more.
         below = 4 * np.minimum(numbers - low * shares[:, None], 0) ** 2 @ counts

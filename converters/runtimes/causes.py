@@ -39,6 +39,14 @@ def litert_cause(error: BaseException) -> str | None:
     return None
 
 
+def micro_cause(error: BaseException) -> str | None:
+    """What LiteRT for Microcontrollers printed before it raised an error that names no cause."""
+    printed = "\n".join(getattr(error, "__notes__", ())).splitlines()
+    if not (isinstance(error, RemoteError) and printed):
+        return None
+    return few(re.sub(r"\S+\.(?:cc|h):\d+ ", "", line) for line in printed)
+
+
 def openvino_cause(error: BaseException) -> str | None:
     """An OpenVINO error without its source files and node names."""
     text = str(error)

@@ -75,7 +75,9 @@ def _static_layer(g: Subgraph, node: Node) -> int:
     assert scales is not None
     assert sums is not None
     steps = per_channel(scales.ravel() * np.float32(given.scale), 0)
-    buffer = g.parts.buffer(node.args[3], sums)
+    if given.dtype == np.int16:  # The kernel sums in its bias's dtype, and would overflow 32 bits.
+        sums = sums.astype(np.int64)
+    buffer = g.parts.buffer((node.args[3], sums.dtype), sums)
     bias = g.tensor(Type.of(sums), "constant", buffer=buffer, quantization=steps)
     return _on(g, _layer(g, node, _levels(g, node, 0, given), bias), node.op["grid"])
 

@@ -15,20 +15,21 @@ from jaxcross.converters.ir.graph import Type
 # outputs. ai-edge-litert 1.2 takes blocks of 4 bits for version 13, and ignores their scales. Each
 # layer therefore declares the next version, which those releases refuse.
 STATIC_DENSE, DYNAMIC_DENSE, INT4_DENSE = 10, 12, 14
+WIDE_DENSE = 14  # No version of its own says that a layer of int16 has a scale for each output.
 
 # By the dtype of the first operand. Any other takes version 1.
 _BY_DTYPE = {
     **{
-        op: {"int8": 2}
+        op: {"int8": 2, "int16": 3}
         for op in """
             ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM
             MUL PAD RELU RELU6 SOFTMAX SUB TANH
         """.split()  # noqa: SIM905 (a list would take a line for each name)
     },
-    "CONV_2D": {"int8": 3},
-    "DEPTHWISE_CONV_2D": {"int8": 3},
-    "DEQUANTIZE": {"int8": 2, "float16": 3},
-    "FULLY_CONNECTED": {"int8": STATIC_DENSE},
+    "CONV_2D": {"int8": 3, "int16": 4},
+    "DEPTHWISE_CONV_2D": {"int8": 3, "int16": 5},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
+    "FULLY_CONNECTED": {"int8": STATIC_DENSE, "int16": WIDE_DENSE},
     "GATHER": {"int8": 2, "bool": 3},
     "STRIDED_SLICE": {"int8": 2, "bool": 3},
     "TRANSPOSE": {"int8": 2, "bool": 3},

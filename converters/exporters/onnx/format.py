@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import ONNX
 from jaxcross.converters.exporters.format import CHANNELS_FIRST, FileContents, Format
-from jaxcross.converters.exporters.precisions import FP16, INT4, INT8
+from jaxcross.converters.exporters.precisions import ACTIVATION_BITS, FP16, INT4, INT8
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.options import ColumnOption, OptionValues
 
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from jaxcross.converters.quantising.abilities import Abilities
 
 OPSET = ColumnOption(20, "The ONNX operator set.", choices=tuple(range(16, 24)), name="opset")
+_WIDE_OPSET = 21  # The first whose QuantizeLinear gives 16 bits.
+
+
+def _opset(values: OptionValues) -> int:
+    """The operator set to write. Activations of 16 bits raise the default."""
+    if values[ACTIVATION_BITS] == 8 or values[OPSET] >= _WIDE_OPSET:
+        return values[OPSET]
+    if OPSET.name in values.chosen:
+        raise ValueError(f"activation_bits=16 needs opset {_WIDE_OPSET} or later.")
+    return _WIDE_OPSET
 
 
 def _pipeline(values: OptionValues) -> Pipeline:
@@ -34,9 +44,9 @@ def _write(contents: FileContents, folder: Path, values: OptionValues) -> None:
     from jaxcross.converters.exporters.onnx.write import write, write_entries
 
     if contents.layout:
-        write_entries(contents.models, folder, values[OPSET])
+        write_entries(contents.models, folder, _opset(values))
     else:
-        write(contents.models[SIGNATURE], folder / FORMAT.file, values[OPSET])
+        write(contents.models[SIGNATURE], folder / FORMAT.file, _opset(values))
 
 
 FORMAT = Format(

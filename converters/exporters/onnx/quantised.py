@@ -64,8 +64,17 @@ def _to_floats(g: OnnxGraph, node: Node) -> str:
     return g.add("Mul", centred, g.constant(grid.scale, FLOAT32), named=False)
 
 
-def _clipped(g: OnnxGraph, y: str, ends: tuple[int, int], grid: Grid) -> str:
-    return g.add("Clip", y, *(g.constant(end, grid.dtype) for end in ends))
+def _takes_levels(node: Node) -> bool:
+    """Whether Clip and Pad may read levels with no conversions around them, as is faster."""
+    return node.op.dtype == np.uint8 and not node.op.params.get("only_qdq")
+
+
+def _clipped(g: OnnxGraph, node: Node, y: str, ends: tuple[int, int]) -> str:
+    grid = node.op["grid"]
+    if _takes_levels(node):
+        return g.add("Clip", y, *(g.constant(end, grid.dtype) for end in ends))
+    limits = (g.constant(end, FLOAT32) for end in grid.numbers(np.array(ends)))
+    return _quantise(g, g.add("Clip", _dequantise(g, y, grid), *limits), grid)
 
 
 def _rectified(g: OnnxGraph, node: Node, y: str, grid: Grid) -> str:
@@ -73,7 +82,7 @@ def _rectified(g: OnnxGraph, node: Node, y: str, grid: Grid) -> str:
     activation, limits = node.op.params.get("activation"), np.iinfo(grid.dtype)
     six = grid.zero + round(6 / grid.scale)
     ends = grid.zero, min(limits.max, six) if activation == "relu6" else limits.max
-    return _clipped(g, y, ends, grid) if activation and ends != (limits.min, limits.max) else y
+    return _clipped(g, node, y, ends) if activation and ends != (limits.min, limits.max) else y
 
 
 def _by_channel(g: OnnxGraph, levels: str, scales: Array, zero: np.integer[Any], axis: int) -> str:
@@ -86,10 +95,10 @@ def _static_layer(g: OnnxGraph, node: Node) -> str:
     op, is_dense = node.op, node.op["inner"] == "matmul"
     (levels, scales, zero), given, grid = dense.weights_of(g, node), op["input_grid"], op["grid"]
     x = _dequantise(g, g.read(node.args[0]), given)
-    weights = _by_channel(g, levels, scales, zero, axis=int(is_dense))
+    weights = _by_channel(g, levels, scales, zero, axis=int(is_dense and not op["transpose_b"]))
     sum_steps = g.constant(scales * np.float32(given.scale), FLOAT32)
     bias = g.add("DequantizeLinear", g.read(node.args[3]), sum_steps, axis=0, named=False)
-    attributes = {} if is_dense else layers.convolving(node)
+    attributes = {"transB": int(op["transpose_b"])} if is_dense else layers.convolving(node)
     y = g.add("Gemm" if is_dense else "Conv", x, weights, bias, **attributes)
     if grid is None:
         return layers.activated(g, op.params.get("activation"), y)
@@ -98,7 +107,7 @@ def _static_layer(g: OnnxGraph, node: Node) -> str:
 
 def _on_levels(g: OnnxGraph, node: Node) -> str:
     inner, grid = inner_node(node), node.op["grid"]
-    if inner.op.name == "pad_edges":  # ONNX Runtime 1.32 would pad a group in floats.
+    if inner.op.name == "pad_edges" and _takes_levels(node):
         fill = g.constant(grid.zero, grid.dtype)
         return FLOAT_KERNELS["pad_edges"](g, inner, g.read(node.args[0]), fill)
     pairs = zip(map(g.read, node.args), node.op["grids"], strict=True)
@@ -117,7 +126,7 @@ def _unpack(g: OnnxGraph, node: Node) -> str:
 KERNELS: dict[str, Callable[[OnnxGraph, Node], str]] = {
     "quantise": lambda g, node: _quantise(g, g.read(*node.args), node.op["grid"]),
     "dequantise": _to_floats,
-    "clamp_levels": lambda g, n: _clipped(g, g.read(*n.args), n.op["ends"], n.op["grid"]),
+    "clamp_levels": lambda g, n: _clipped(g, n, g.read(*n.args), n.op["ends"]),
     "unpack": _unpack,
     "on_levels": _on_levels,
     "static_layer": _static_layer,

@@ -20,7 +20,7 @@ BLOCK = 32  # How many 4-bit weights share a scale.
 
 @dataclass(frozen=True)
 class Grid:
-    """Affine quantisation parameters: the 8-bit level `q` stands for `scale * (q - zero)`."""
+    """Affine quantisation parameters: the level `q` stands for `scale * (q - zero)`."""
 
     scale: float
     zero: int
@@ -28,10 +28,15 @@ class Grid:
 
     @staticmethod
     def spanning(low: float, high: float, dtype: Any) -> Grid:
-        """The finest grid whose range includes `low`, `high` and 0."""
-        low, high = min(low, 0.0), max(high, 0.0)
-        scale = float(np.float32(max(high - low, 1e-12) / 255))
-        return Grid(scale, round(-low / scale) + int(np.iinfo(dtype).min), np.dtype(dtype))
+        """The finest grid whose range includes `low`, `high` and 0.
+
+        In int16 it is symmetric, as LiteRT's kernels require.
+        """
+        low, high, limits = min(low, 0.0), max(high, 0.0), np.iinfo(dtype)
+        if dtype == np.int16:
+            return Grid(float(np.float32(max(high, -low, 1e-12) / limits.max)), 0, np.dtype(dtype))
+        scale = float(np.float32(max(high - low, 1e-12) / (limits.max - limits.min)))
+        return Grid(scale, round(-low / scale) + limits.min, np.dtype(dtype))
 
     @property
     def starts_at_zero(self) -> bool:

@@ -91,9 +91,13 @@ def integer_pow(op: Op, x: Array) -> Array:
 
 @rule("pow", Takes.COMPLEX)
 def _pow(op: Op, x: Array, y: Array) -> Array:
-    if y.dtype == x.dtype:
-        raise Refused(f"needs pow for {x.dtype}")
-    return lax.pow(x, y.astype(x.dtype))
+    if y.dtype != x.dtype:
+        return lax.pow(x, y.astype(x.dtype))
+    need(op, x, "f")
+    size = k.choose((y == 0) | (abs(x) == 1), 1, jnp.exp(y * jnp.log(abs(x))))
+    is_whole = jnp.floor(y) == y
+    signed = k.choose(is_whole & (jnp.floor(y * 0.5) != y * 0.5), -size, size)
+    return k.choose(x < 0, k.choose(is_whole | (x == -math.inf), signed, np.nan), size)
 
 
 def _truncated_quotient(x: Array, y: Array) -> Array:

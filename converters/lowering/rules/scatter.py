@@ -144,6 +144,18 @@ def _combined_runs(
     return _last_of_runs(number, at, count), updates
 
 
+@rule("sum_rows")
+def _sum_rows(op: Op, updates: Array, indices: Array) -> Any:
+    """Adds the rows one by one, for a target with no scatter."""
+
+    def step(sums: Array, update: tuple[Array, Array]) -> tuple[Array, None]:
+        row, at = update
+        total = lax.dynamic_index_in_dim(sums, at[0], keepdims=False) + row
+        return lax.dynamic_update_index_in_dim(sums, total, at[0], 0), None
+
+    return lax.scan(step, k.zeros(op.shape, op.dtype), (updates, indices))[0]
+
+
 @rule("max_rows")
 def _max_rows(op: Op, updates: Array, indices: Array) -> Array:
     """Takes segment maxima by a stable sort. `numbers` says that the updates are 0, 1, 2, ..."""

@@ -22,8 +22,10 @@ from jaxcross.converters.lowering.rules.registry import Takes, rule
 
 
 @rule("broadcast choose concatenate pad_edges reshape rev slice slice_at take transpose")
-def _move_booleans(op: Op, *args: Array) -> Array:
-    """Moves booleans as int32, for a target whose kernel does not take bool."""
+def _move_in_other_dtype(op: Op, *args: Array) -> Array:
+    """Moves booleans as int32, and int32 as floats, for a target whose kernel lacks the dtype."""
+    if op.dtype == np.int32:
+        return _move_integers(op, *args)
     if op.dtype != bool:
         raise Refused(f"needs {op.name} for {op.dtype}")
     if op.name == "choose":
@@ -31,6 +33,22 @@ def _move_booleans(op: Op, *args: Array) -> Array:
     moved = [x.astype(np.int32) for x in args[: MOVES[op.name]]]
     wide = dataclasses.replace(op, outs=(Type(op.shape, np.dtype(np.int32)),))
     return k.apply(wide, *moved, *args[len(moved) :])[0] != 0
+
+
+def _move_integers(op: Op, x: Array, *rest: Array) -> Array:
+    """Chooses by arithmetic, and otherwise moves two halves, which float32 holds exactly."""
+    if op.name == "choose":
+        no, condition = rest
+        return no + k.elementwise("small_mul", condition.astype(np.int32), x - no)
+    if MOVES[op.name] != 1:
+        raise Refused(f"needs {op.name} for {op.dtype}")
+    in_floats = dataclasses.replace(op, outs=(Type(op.shape, np.dtype(np.float32)),))
+
+    def moved(half: Array) -> Array:
+        return k.call("cast", op.shape, np.int32, *k.apply(in_floats, half.astype("f"), *rest))
+
+    high = k.call("cast", x.shape, np.int32, x.astype(np.float32) * 2.0**-16)
+    return moved(high) * 2**16 + moved(x - high * 2**16)
 
 
 @rule("iota")

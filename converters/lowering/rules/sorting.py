@@ -59,6 +59,19 @@ def _by_ranks(op: Op, x: Array) -> Array:
     return _largest(op, ranks if op["largest"] else ~ranks)
 
 
+@rule("largest_indices")
+def _one_at_a_time(op: Op, keys: Array) -> Array:
+    """Takes each row's first largest key that is left, in a loop, for a target with no top-k."""
+
+    def step(left: Array, _: None) -> tuple[Array, Array]:
+        largest = k.choose(left, keys, jnp.iinfo(keys.dtype).min).max(1, keepdims=True)
+        found = (left & (keys == largest)).astype(np.float32)
+        first = k.call("first_largest", keys.shape[:1], np.int32, found, axis=1)
+        return left & (k.positions(keys.shape[1], 1, 2) != first[:, None]), first
+
+    return lax.scan(step, jnp.ones(keys.shape, bool), length=op.shape[1])[1].T
+
+
 def by_floats(op: Op, x: Array) -> Array:
     """Lowers `first_indices` to a top-k of the floats, unless they hold what only ranks order."""
     is_plain = 1 / x > -math.inf if op["signs"] else x == x  # The first also rules out -0.0.
