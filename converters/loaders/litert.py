@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,8 @@ class LiteRtSession(FileSession):
         if settings.pinned_module:
             self._interpreter.allocate_tensors()  # Old releases apply XNNPACK only here.
         self._runners = {n: self._interpreter.get_signature_runner(n) for n in self.layout.entries}
+        for runner in self._runners.values() if platform.machine() == "aarch64" else ():
+            runner._interpreter_wrapper = _KeepingScalars(runner._interpreter_wrapper)
         self._names = {name: self._tensor_names(name) for name in self.layout.entries}
         is_large = sum(leaf.nbytes for leaf in self.state) >= MIN_BUFFERED_BYTES
         self.copies_state = not is_large or bool(settings.pinned_module)
@@ -151,6 +154,20 @@ class LiteRtSession(FileSession):
             buffer = self._compiled.create_input_buffer_by_name(entry, name)
         buffer.write(np.asarray(x))
         return buffer
+
+
+class _KeepingScalars:
+    """Keeps a signature's runner from resizing a scalar, on which the aarch64 wheel crashes."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._wrapper, name)
+
+    def ResizeInputTensor(self, index: int, shape: Any, *more: Any) -> None:
+        if shape.size:
+            self._wrapper.ResizeInputTensor(index, shape, *more)
 
 
 @dataclass(frozen=True)

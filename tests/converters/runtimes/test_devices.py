@@ -177,7 +177,7 @@ def test_arm_cores_are_emulated_and_never_timed(tmp_path):
     if reason := emulator.missing("cortex-a53"):
         pytest.skip(reason)
     flags = "--benchmark", "--converter_option=litert+int8@arm64.cpu=cortex-a53"
-    done = run(tmp_path, "stream", "onnx@arm64,litert+int8@arm64", *flags)
+    done = run(tmp_path, "gain", "onnx@arm64,litert+int8@arm64", *flags)
     assert list(done.statuses.values()) == ["pass", "pass"]
     adapters = "cortex-a76", "XNNPACK on cortex-a53"
     for cell, adapter in zip(done.cells.values(), adapters, strict=True):

@@ -49,6 +49,13 @@ MODELS = """
             return jnp.tanh(state @ w + x), state.sum(1)
 
         return jaxcross.StatefulHarness(W, X, {"step": jaxcross.EntryPoint(step, [X])})
+
+    @jaxcross.example("gain")
+    def gain():
+        def step(w, state, scalar):
+            return state @ w * scalar, jnp.tanh(state + scalar)
+
+        return jaxcross.StatefulHarness(W, X, {"step": jaxcross.EntryPoint(step, [X[0, 0]])})
 """
 needs_browser = pytest.mark.skipif(not servers.chromium(), reason="Chromium is not on the PATH.")
 
