@@ -25,6 +25,7 @@ from jaxcross.converters.ir.graph import (
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.lowering.families import COMPARISONS
+from jaxcross.converters.lowering.target import dtypes
 from jaxcross.converters.passes import (
     mask_fills,
     nan_guards,
@@ -362,8 +363,11 @@ def for_the_delegate(pipeline: Pipeline) -> Pipeline:
         pass_by_op("shape for LiteRT's GPU delegate", _SHAPES),
         tidying.PRUNE,
     )
+    pipeline = pipeline.without("max_rows")  # Its result has a dynamic size.
     return replace(
-        pipeline.without("max_rows"),  # Its result has a dynamic size, which the delegate refuses.
+        pipeline,
+        # A `CompiledModel` has no buffers of int16 or complex64.
+        target=replace(pipeline.target, interface=dtypes("int8 uint8"), pairs=True),
         first=(refusing_empty("LiteRT's GPU delegate", inputs=False), *pipeline.first),
         workarounds=Pass("work around LiteRT's GPU delegate", _work_around),
         layout=layout,

@@ -115,10 +115,12 @@ _WORKAROUNDS = {
 def for_webgpu(usual: Pipeline) -> Pipeline:
     """Swaps the CPU's workarounds for those of ONNX Runtime's WebGPU provider.
 
-    Not every adapter has float16, so that dtype is carried in float32.
+    Not every adapter has float16, and no provider of that build casts 16-bit integers, so those
+    dtypes are carried in 32 bits.
     """
     usual = usual.without("gru lstm")
-    own = replace(usual.target, interface=usual.target.interface - dtypes("float16"), scans=False)
+    interface = usual.target.interface - dtypes("float16 int16 uint16")
+    own = replace(usual.target, interface=interface, scans=False)
     steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
     layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
     return replace(

@@ -199,6 +199,13 @@ def test_an_empty_output_is_refused_where_it_would_crash(column, tmp_path):
         new_converter(column).convert(program, tmp_path)
 
 
+@pytest.mark.parametrize("column", ["onnx@webgpu", "litert@gpu"])
+def test_int16_is_carried_where_a_gpu_cannot_take_it(column):
+    program = program_of(lambda x: [x + 1], [np.arange(3, dtype=np.int16)])
+    (model,) = new_converter(column).lower(program).joined.models.values()
+    assert model.dtypes.carriers == {"int16": "int32"}
+
+
 def test_a_runtime_with_no_dynamic_sizes_says_so(tmp_path):
     program = program_of(lambda x: [x + 1], [floats(2, 3)], shapes=["(b, _)"])
     with pytest.raises(ValueError, match=r"LiteRT\.js has no dynamic sizes\. Leave out `poly"):
