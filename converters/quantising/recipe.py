@@ -111,14 +111,14 @@ class Recipes:
             )
         return Recipes(location, found, is_folder=True)
 
-    def of(self, row: str, column: str) -> Recipe:
-        """The recipe for a cell. A folder that has none gives the default."""
+    def of(self, row: str, column: str, default: Recipe = Recipe()) -> Recipe:  # noqa: B008
+        """The recipe for a cell, or `default` if there is none."""
         if not self.is_folder:
-            return self.found[0] if self.found else Recipe()
+            return self.found[0] if self.found else default
         examples, columns = (row, row.partition("_[")[0]), (column, "")
         by_place = {(recipe.example, recipe.column): recipe for recipe in self.found}
         places = itertools.product(examples, columns)
-        return next((by_place[place] for place in places if place in by_place), Recipe())
+        return next((by_place[place] for place in places if place in by_place), default)
 
 
 def _read(path: Path) -> Recipe:
