@@ -111,7 +111,7 @@ class Recipes:
             )
         return Recipes(location, found, is_folder=True)
 
-    def of(self, row: str, column: str, default: Recipe = Recipe()) -> Recipe:  # noqa: B008
+    def of(self, row: str, column: str, default: Recipe = Recipe()) -> Recipe:
         """The recipe for a cell, or `default` if there is none."""
         if not self.is_folder:
             return self.found[0] if self.found else default

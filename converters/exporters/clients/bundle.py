@@ -73,9 +73,7 @@ def signatures(program: StatefulProgram) -> StatefulProgram:
             for place in np.unique(np.linspace(0, min(len(text), chunk) - 1, 4).astype(int)):
                 yield "decode", [*inputs(tokens[place : place + 1], place), *cache]
 
-    return replace(
-        program, entries=entries, state=state, state_names=names, calibration=calibration
-    )
+    return StatefulProgram(program.name, entries, state, names, calibration)
 
 
 def _apply(

@@ -2,6 +2,7 @@
 
 import json
 import string
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -144,14 +145,18 @@ CLIENTS = ("onnx@genai", "onnx@transformers.js", "litert@litert-lm")
 
 @pytest.mark.slow
 def test_each_client_passes(tokenizer):
-    lossy = ["onnx+int4@genai", "onnx+int8@transformers.js", "litert+int8@litert-lm"]
+    lossy = ["onnx+int4@genai", "onnx+int8@transformers.js", "litert+int4@litert-lm"]
     results = jaxcross.check(llama(tokenizer, 160), converters=[*CLIENTS, *lossy], jobs=1)
     assert [(cell.status, cell.message) for cell in results] == [("pass", "")] * 6
     assert not [cell.caveats for cell in results if cell.converter in CLIENTS and cell.caveats]
 
 
-def other_template(monkeypatch):
-    monkeypatch.setattr(bundle, "_TEXT_CONTENTS", bundle._TEXT_CONTENTS + "x")
+def no_start_token(monkeypatch):
+    usual = bundle._metadata
+    bare = SimpleNamespace(
+        start=None, config={"eos_token": "<eos>", "bos_token": "<bos>"}, chat_template=TEMPLATE
+    )
+    monkeypatch.setattr(bundle, "_metadata", lambda _, language: usual(bare, language))
 
 
 def a_letter_as_padding(monkeypatch):
@@ -159,10 +164,10 @@ def a_letter_as_padding(monkeypatch):
     monkeypatch.setattr(settings, "_special_ids", lambda *x: usual(*x) | {"pad_token_id": 8})
 
 
-def padding_on_the_right(monkeypatch):
+def other_template(monkeypatch):
     usual = settings._tokenizer_config
     monkeypatch.setattr(
-        settings, "_tokenizer_config", lambda *x: usual(*x) | {"padding_side": "right"}
+        settings, "_tokenizer_config", lambda *x: usual(*x) | {"chat_template": "x"}
     )
 
 
@@ -171,8 +176,8 @@ def padding_on_the_right(monkeypatch):
     ("column", "plant", "words"),
     [
         (CLIENTS[0], a_letter_as_padding, "in a padded batch"),
-        (CLIENTS[1], padding_on_the_right, "in a padded batch"),
-        (CLIENTS[2], other_template, "the chat template"),
+        (CLIENTS[1], other_template, "the chat template"),
+        (CLIENTS[2], no_start_token, "the ids of"),
     ],
 )
 def test_a_wrong_setting_is_found(column, plant, words, tokenizer, tmp_path, monkeypatch):
