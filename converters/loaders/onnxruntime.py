@@ -74,6 +74,10 @@ class OnnxRuntimeSession(FileSession):
         ]
         return Facts(self._provider, placed=placed)
 
+    def profile_log(self, entry: str) -> Path:
+        """Stops the profiler of an entry point, and returns its log."""
+        return Path(self._graphs[entry].end_profiling())
+
     def _bind_state(self, entry: str) -> Any:
         layout, binding = self.layout.entries[entry], self._graphs[entry].io_binding()
         for name in layout.own_outputs:  # First, since outputs come in the order of binding.
@@ -126,6 +130,9 @@ def _open(path: Path, settings: Settings) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = settings.threads or 0
     options.log_severity_level = 4  # Errors are raised too.
+    if settings.profile_dir:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(settings.profile_dir, path.stem))
     if provider == CPU_PROVIDER:
         return runtime.InferenceSession(str(path), options, providers=[provider])
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

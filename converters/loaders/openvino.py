@@ -29,6 +29,7 @@ class OpenVinoSession(FileSession):
         super().__init__(folder)
         # Left to itself, OpenVINO computes in bfloat16 or float16 on the CPUs that have them.
         config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": settings.threads or 0}
+        config["PERF_COUNT"] = bool(settings.profile_dir)
         plain = MODEL_FILE if (folder / MODEL_FILE).exists() else _IR_FILE
         self._requests = {
             name: openvino.Core().compile_model(folder / file, "CPU", config).create_infer_request()
@@ -39,3 +40,7 @@ class OpenVinoSession(FileSession):
         request = self._requests[entry]
         request.infer(tensors, share_outputs=True)
         return [tensor.data.copy() for tensor in request.output_tensors]
+
+    def counters(self, entry: str) -> Sequence[Any]:
+        """The time of each op in an entry point's last call, if the profiler is on."""
+        return list(self._requests[entry].profiling_info)

@@ -30,6 +30,7 @@ class Settings:
         pinned_module: The module to import, if the runtime is a chosen older release.
         provider: ONNX Runtime's execution provider, such as `CUDA`. Empty for the CPU's.
         provider_options: The provider's own options, as pairs of a key and a value.
+        profile_dir: If set, the runtime's profiler is on, and keeps any log in this folder.
     """
 
     threads: int | None = None
@@ -40,6 +41,7 @@ class Settings:
     pinned_module: str = ""
     provider: str = ""
     provider_options: Sequence[tuple[str, str]] = ()
+    profile_dir: str = ""
 
 
 @dataclass(frozen=True)

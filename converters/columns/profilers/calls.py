@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcross.converters.loaders.dtypes import Dtypes, carried
 from jaxcross.converters.loaders.layout import SIGNATURE, Layout
+from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.placement import FileOp
 
 _MOST_CALLS, _SECONDS = 4, 0.3
@@ -20,20 +21,30 @@ _MOST_CALLS, _SECONDS = 4, 0.3
 
 @dataclass(frozen=True)
 class ProfiledCall:
-    """A call of an artifact's entry point, with all the input tensors of its file."""
+    """A call of an artifact's entry point, with the inputs and the state as the model has them."""
 
     folder: Path
     layout: Layout
     entry: str
-    tensors: Sequence[Any]
+    inputs: Sequence[Any]
+    state: Sequence[Any]
 
     @staticmethod
     def of(folder: Path, entry: str, inputs: Sequence[Any], state: Sequence[Any]) -> ProfiledCall:
-        """Takes the inputs and the state as the model has them. A plain model's entry is ""."""
-        layout, entry = Layout.read(folder), entry or SIGNATURE
-        own = Dtypes(**layout.entries[entry].dtypes).carry(inputs)
-        leaves = [carried(state[i], layout.state[i].dtype) for i in layout.entries[entry].reads]
-        return ProfiledCall(folder, layout, entry, [np.array(x, order="C") for x in own + leaves])
+        """Reads the artifact's layout. A plain model's entry is ""."""
+        return ProfiledCall(folder, Layout.read(folder), entry or SIGNATURE, inputs, state)
+
+    def make(self, session: Session) -> None:
+        """Makes the call in a loader's session."""
+        session.set_state(self.state)
+        session.call(self.entry, list(self.inputs))
+
+    @property
+    def tensors(self) -> list[Any]:
+        """All the entry point's inputs, as its file takes them."""
+        entry = self.layout.entries[self.entry]
+        leaves = [carried(self.state[i], self.layout.state[i].dtype) for i in entry.reads]
+        return [np.array(x, order="C") for x in Dtypes(**entry.dtypes).carry(self.inputs) + leaves]
 
     @property
     def in_place(self) -> dict[str, int]:

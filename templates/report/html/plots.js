@@ -24,7 +24,7 @@ function linearAxis(values, show) {
 function logAxis(values, show) {
   const [low, high] = [Math.min(...values) / 1.3, Math.max(...values) * 1.3];
   const decades = Math.log10(high / low);
-  const factors = decades < 0.6 ? [1, 1.5, 2, 3, 4, 6, 8] : decades < 1.3 ? [1, 2, 5] : [1];
+  const factors = decades < 0.6 ? [1, 1.5, 2, 3, 4, 5, 7] : decades < 1.3 ? [1, 2, 5] : [1];
   const ticks = [];
   for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; ) {
     ticks.push(...factors.map((f) => f * 10 ** power).filter((t) => t >= low && t <= high));
@@ -79,8 +79,8 @@ function labelled(points, height) {
 
 function drawPlot(own, measure, outerWidth) {
   const longest = Math.floor((0.42 * outerWidth) / CHARACTER);
-  const label = ({ column: { name } }) =>
-    name.length > longest ? `${name.slice(0, longest / 2 - 1)}…${name.slice(-longest / 2)}` : name;
+  const cut = (name) => `${name.slice(0, longest / 2 - 1)}…${name.slice(-longest / 2)}`;
+  const label = ({ column: { name } }) => (name.length > longest ? cut(name) : name);
   const labels = Math.max(...own.map((cell) => label(cell).length)) * CHARACTER + 16;
   const [width, height] = [outerWidth - LEFT - labels, Math.max(150, own.length * LINE)];
   const limits = measure === "metric" ? [...new Set(own.map((cell) => cell.metricLimit))] : [];
