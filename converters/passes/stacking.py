@@ -24,13 +24,13 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter
 from jaxcross.converters.passes.unrolling import unrolled
 
 # The blocks that each outer loop carries. More mean more copies, and fewer mean more loops.
-_BLOCKS = 4
+_BLOCKS = 8
 # The innermost loop may carry this many elements: copying them costs less than a step does.
 _CHEAP_TO_COPY = 4096
 # Starting a loop costs as much as several steps.
 _FEWEST_STEPS = 4
 # The outer loops for a symbolic number of steps.
-_SYMBOLIC_LEVELS = 4
+_SYMBOLIC_LEVELS = 3
 
 
 def _block_sizes(length: Dim, rows: Sequence[Value]) -> list[Dim]:

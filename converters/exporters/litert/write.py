@@ -112,11 +112,11 @@ def _subgraph(parts: ModelTables, block: Block, name: str) -> Subgraph:
         g.origin = node
         results = _control_flow(g, node) if node.blocks else [_write(g, node)]
         g.tensors.update(zip(node.outs, results, strict=True))
-    # An output is a tensor of its own, unless a loop hands an input on in its place. LiteRT 2.4
-    # copies a body's outputs to its inputs one by one, and so loses an input that changes places.
+    # An output is a tensor of its own, unless a loop hands an input on. LiteRT copies a body's
+    # outputs to its inputs from first to last, and so loses an input that moves to a later place.
     for index, result in enumerate(block.results):
         y = g.read(result)
-        handed_on = name == "body" and g.table.inputs[index] == y
+        handed_on = name == "body" and y in g.table.inputs[index:] and y not in g.table.outputs
         is_computed = result.node is not None and not g.table.tensors[y].buffer
         is_own = is_computed and y not in (*g.table.outputs, *g.table.inputs)
         g.table.outputs.append(y if handed_on or is_own else g.copy(y))

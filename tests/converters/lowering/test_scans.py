@@ -81,6 +81,11 @@ def filled(xs, count, read=lambda out: 0, write=lambda at, row: at.set(row)):
     return lax.while_loop(lambda carry: carry[0] < count, step, (0, xs[0], xs, xs.T))
 
 
+def reordered(xs):
+    """Each carry moves to an earlier place, a later one, or two places."""
+    return lax.fori_loop(0, 4, lambda i, c: (c[1], c[2], c[0], c[4], c[4], c[3] + c[5]), tuple(xs))
+
+
 def recurrent(xs):
     return lax.scan(lambda h, x: (jnp.tanh(h @ W[:4] + x + TABLE[0]), h), xs[0], xs)
 
@@ -94,6 +99,7 @@ CASES = [
     case("projected", projected, *PROJECTED),
     case("counted", counted, floats(6, 4)),
     case("written", written, *WRITTEN),
+    exact("reordered", reordered, WIDE[:6, :2]),
     case("nested", nested, floats(6, 4)),
 ]
 LONG = exact("filled", filled, WIDE, np.int32(25)), case("recurrent", recurrent, floats(131, 4))
@@ -131,7 +137,7 @@ def test_what_loops_copy_grows_about_as_the_steps_do():
         total = 0
         for loop in (node for node in block.nodes if node.op.name == "while"):
             inner = [node for node in loop.blocks[1].nodes if node.op.name == "while"]
-            rows = inner[0].outs[2].shape[0] if inner else 1
+            rows = loop.outs[2].shape[0] if inner else 1
             total += steps // rows * sum(x.size for x in loop.args) + copied(loop.blocks[1], steps)
         return total
 
@@ -139,7 +145,7 @@ def test_what_loops_copy_grows_about_as_the_steps_do():
         jaxpr = jax.make_jaxpr(totals)(jax.ShapeDtypeStruct((steps, 300), np.float32))
         return copied(compile_jaxpr(jaxpr, PIPELINE).block, steps)
 
-    assert 5 < cost(32_000) / cost(3_200) < 20
+    assert 5 < cost(32_000) / cost(3_200) < 16
 
 
 def in_the_loop(fn, *inputs):
