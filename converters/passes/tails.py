@@ -1,10 +1,10 @@
-"""Finds the activations whose tiny negative tail reaches an output. Fast kernels lose it."""
+"""Finds the activations whose tiny values reach an output. Fast kernels lose their digits."""
 
 from __future__ import annotations
 
 import math
 
-from jaxcross.converters.ir.graph import Block, Node, Value, live_nodes, readers
+from jaxcross.converters.ir.graph import Block, Node, Value, is_static, live_nodes, readers
 from jaxcross.converters.ir.ops.layers import CONVOLUTIONS, LINEAR
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, rewrite_nodes
 
@@ -15,6 +15,9 @@ _PASS_ERRORS = frozenset(
     {"reshape", "transpose", "slice", "concatenate", "pad_edges", "take", "broadcast", "rev"}
     | {"add", "sub", "mul", "mean", "max_pool", "avg_pool", "reduce_window_mean"}
 )
+
+_FEW_UNITS = 2048  # ONNX Runtime's Elu is the slower spelling for more.
+_ORDINARY_BIAS = 1 / 32
 
 
 def _exposed(block: Block) -> set[Value]:
@@ -42,6 +45,22 @@ def gates_into_convolutions(block: Block) -> set[Node]:
         if node.op.name == "mul" and node.outs[0] in convolved and node.outs[0] not in exposed
         for x, y in (node.args, node.args[::-1])
         if (gate := y.made_by("logistic")) and gate.args[0] is x and reads[y] == 1
+    }
+
+
+def elus_between_layers(block: Block) -> set[Node]:
+    """The small `elu` nodes that go into nothing but layers, and whose units are not all tiny.
+
+    That is known only if they follow a dense layer with a bias of ordinary size.
+    """
+    elus = [node for node in block.walk() if node.op.name == "elu" and is_static(node.op.shape)]
+    exposed = _exposed(block) if elus else set()
+    return {
+        node
+        for node in elus
+        if node.outs[0].size <= _FEW_UNITS and node.outs[0] not in exposed
+        if (layer := node.args[0].made_by("matmul"))
+        if any(b.const is not None and abs(b.const).mean() > _ORDINARY_BIAS for b in layer.args[2:])
     }
 
 

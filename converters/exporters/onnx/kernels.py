@@ -169,7 +169,9 @@ def _leaky_relu(g: OnnxGraph, node: Node, x: str) -> str:
 
 
 def _elu(g: OnnxGraph, node: Node, x: str) -> str:
-    """Avoids Elu, which loses its digits near 0. Below 0, expm1(x) is 2 softsign(tanh(x / 2))."""
+    """Avoids Elu if digits near 0 matter. Below 0, expm1(x) is 2 softsign(tanh(x / 2))."""
+    if node.op.params.get("by_kernel"):
+        return g.add("Elu", x, alpha=float(node.op["alpha"]))
     half = g.add("Mul", x, _number(g, node, 0.5))
     y = g.add("Max", half, g.add("Softsign", g.add("Tanh", half)))
     return _leaky_relu(g, node, g.add("Add", y, y))

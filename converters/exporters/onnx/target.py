@@ -30,7 +30,7 @@ from jaxcross.converters.passes import (
 )
 from jaxcross.converters.passes.nan_guards import LosesNan
 from jaxcross.converters.passes.pipeline import Pipeline
-from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, pass_by_op
+from jaxcross.converters.passes.rewriting import Pass, Rewriter, Step, marking, pass_by_op
 
 BOOL = dtypes("bool")
 INT = dtypes("int32")
@@ -120,7 +120,7 @@ LOSES_NAN = LosesNan(("max_pool",), ("relu", "relu6", "max", "min", "exp", "logi
 
 
 def _work_around(block: Block) -> Block:
-    inexact = tails.gates_into_convolutions(block)
+    inexact = tails.gates_into_convolutions(block) | tails.elus_between_layers(block)
 
     def logistic(g: Rewriter, node: Node) -> Value | None:
         """Marks a sigmoid to be written with exp: ONNX Runtime's is 17% off at -15."""
@@ -128,8 +128,12 @@ def _work_around(block: Block) -> Block:
             return None
         return g.add_node(node.op.changed(by_exp=True), node.args)[0]
 
+    def elu(g: Rewriter, node: Node) -> Value | None:
+        return marking(by_kernel=True)(g, node) if g.original in inexact else None
+
     attention = functools.partial(_attention, on_cpu=True)
-    return pass_by_op("", {**WORKAROUNDS, "attention": attention, "logistic": logistic}).run(block)
+    steps = {**WORKAROUNDS, "attention": attention, "elu": elu, "logistic": logistic}
+    return pass_by_op("", steps).run(block)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 from jax import lax
 
@@ -59,6 +60,22 @@ def test_prelu_keeps_an_unexpected_nan_in_openvino(tmp_path):
     program = program_of(lambda x: [RECTIFIERS["prelu"][0](x)], [EDGES])
     with loaded(started("onnx@openvino"), program, tmp_path) as run:
         assert_agrees(run, program, [EDGES])
+
+
+@pytest.mark.parametrize("column", ["onnx", "onnx@openvino"])
+def test_onnx_has_its_own_elu_only_where_that_keeps_enough_digits(column, tmp_path):
+    def fn(x):
+        def hidden(seed, bias):
+            return jax.nn.selu(x @ floats(6, 6, seed=seed) + bias)
+
+        return [hidden(1, SLOPES) @ EDGES[1], hidden(2, SLOPES), hidden(3, SLOPES / 99) @ SLOPES]
+
+    program = program_of(fn, [EDGES])
+    with loaded(started(column), program, tmp_path) as run:
+        for x in (floats(2, 6), EDGES[::-1] / 99):
+            assert_agrees(run, program, [x])
+    ops = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
+    assert (ops.count("Elu"), ops.count("Softsign")) == (1, 2)
 
 
 def places(hop, width, start=0):
