@@ -26,6 +26,7 @@ RUNTIMES = {
     "genai": "onnxruntime_genai",
     "litert": "ai_edge_litert",
     "litert_gpu": "ai_edge_litert",
+    "litert_micro": "tflite_micro",
     "stablehlo": "jax",
 }
 OPENS_A_RUNTIME = re.compile(
