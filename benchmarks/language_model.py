@@ -38,7 +38,8 @@ _EXPORT = f"""
 import sys, jaxcross
 from jaxcross.harness.zoo.pretrained import smollm2
 precision = None if sys.argv[2] == "fp32" else sys.argv[2]
-jaxcross.export(smollm2.build({MAX_LENGTH}), path=sys.argv[1], format="onnx", precision=precision)
+model = smollm2.build({MAX_LENGTH})
+jaxcross.export(model, path=sys.argv[1], format="onnx", precision=precision, timeout=3600)
 """
 
 
@@ -131,6 +132,7 @@ def main() -> None:
             ours = (given.keep or Path(scratch)).absolute() / precision
             ours.parent.mkdir(parents=True, exist_ok=True)
             cost = _export(ours, precision)
+            print(f"Exported {precision}: {cost}", flush=True)
             theirs = _with_our_length(given.built / precision, Path(scratch))
             own = None if precision == "fp32" else _jax_scores()
             table.append([precision, *compare([ours, theirs], own), cost])

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from jaxcross.converters.backends import versions_of
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.column import Column
-from jaxcross.converters.exporters.precisions import INT4, MIN_AGREEMENT, MIN_SNR_DB, RECIPE
+from jaxcross.converters.exporters.precisions import MIN_AGREEMENT, MIN_SNR_DB, RECIPE
 from jaxcross.converters.loaders.session import FileSession, Settings
 from jaxcross.converters.options import Option, OptionValues
 from jaxcross.converters.placement import HazardMet, ReportsLocation, RunLocation
 from jaxcross.converters.program import Program
-from jaxcross.converters.quantising.recipe import Recipe, Rounding
+from jaxcross.converters.quantising.recipe import Recipe
 from jaxcross.converters.quantising.summary import Summary
 from jaxcross.converters.runtimes.causes import remote_cause
 from jaxcross.converters.stateful import KnowsState, StatefulProgram
@@ -23,9 +23,6 @@ from jaxcross.converters.stateful import KnowsState, StatefulProgram
 if TYPE_CHECKING:
     from jaxcross.converters.columns.graphs import LoweredProgram
     from jaxcross.converters.columns.quantised import Quantisable
-
-# Up to this many weights, a language model in int4 gets GPTQ unasked. A larger one takes too long.
-_COMPENSATED = 200_000_000
 
 
 class ColumnConverter(Converter, KnowsState, ReportsLocation):
@@ -94,12 +91,10 @@ class ColumnConverter(Converter, KnowsState, ReportsLocation):
         assert self.column.precision
         return Quantisable.of(self.lower(program), self.column.precision)
 
-    def recipe_for(self, program: Program | StatefulProgram) -> Recipe:
-        """Returns the recipe that the option `recipe` gives a program, or else the default."""
-        language = program.language if isinstance(program, StatefulProgram) else None
-        is_small = language is not None and sum(x.size for x in language.weights) <= _COMPENSATED
-        default = Recipe(rounding=Rounding(compensation=is_small and self.column.precision is INT4))
-        return self.values[RECIPE].of(program.name, self.column.stem, default)
+    def recipe_for(self, floats: Quantisable) -> Recipe:
+        """Returns the recipe that the option `recipe` gives a program, or else its default."""
+        name = floats.lowered.program.name
+        return self.values[RECIPE].of(name, self.column.stem, floats.default_recipe())
 
     def convert(self, program: Program | StatefulProgram, artifact_dir: Path) -> None:
         if self.column.precision:
@@ -119,7 +114,8 @@ class ColumnConverter(Converter, KnowsState, ReportsLocation):
             self.write_once(chosen, write, artifact_dir)
 
     def _convert_quantised(self, program: Program | StatefulProgram, folder: Path) -> None:
-        floats, recipe = self.searched or (self.quantisable(program), self.recipe_for(program))
+        floats, found = self.searched or (self.quantisable(program), None)
+        recipe = found or self.recipe_for(floats)
         self.searched, self.summary = None, floats.write(recipe, folder)
         if count := self.summary.calibration_batches:
             self.note(f"Calibrated on {count} {'batches' if count > 1 else 'batch'}.")

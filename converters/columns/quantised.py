@@ -11,10 +11,11 @@ from jaxcross.converters.exporters.precisions import ACTIVATION_BITS, INTEGER_IO
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.options import OptionValues
 from jaxcross.converters.quantising.quantiser import Calibration, Quantiser
-from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe
+from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe, Rounding
 from jaxcross.converters.quantising.summary import Summary
 
 _SMALL_FILE = 2**21
+_MOST_COMPENSATED = 200_000_000  # Weights. For a larger model, GPTQ takes too long to be a default.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class Quantisable:
             list(zip(entry.weight_paths, entry.weights, strict=False)),
         )
         return Quantisable(lowered, quantiser)
+
+    def default_recipe(self) -> Recipe:
+        """Returns the recipe of a model that is given none.
+
+        A language model in int4 gets GPTQ. The error of its output layer goes straight into the
+        logits, so that layer stays in int8 if it is no more than a quarter of the weights.
+        """
+        language, layers = self.lowered.language, self.quantiser.layers
+        if language is None or self.quantiser.precision is not LayerPrecision.INT4:
+            return Recipe()
+        total = sum(layer.weights.size for layer in layers)
+        outputs = (x for x in layers if x.products and x.shape[0] == language.vocabulary)
+        kept = {x.name: LayerPrecision.INT8 for x in outputs if 4 * x.weights.size <= total}
+        return Recipe(rounding=Rounding(compensation=total <= _MOST_COMPENSATED), layers=kept)
 
     def write(self, recipe: Recipe, folder: Path) -> Summary:
         """Quantises by one recipe, writes the files, and returns what was done."""

@@ -20,10 +20,12 @@ from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.exporters.onnx import file
 from jaxcross.converters.exporters.onnx.write import built, rename
 from jaxcross.converters.ir.conditions import Condition
+from jaxcross.converters.ir.graph import Node, Value
 from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgram
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.passes.closing import SIZES
 from jaxcross.converters.passes.grouped_query import updates_in_place
+from jaxcross.converters.passes.rewriting import Rewriter, marking, pass_by_op
 from jaxcross.converters.passes.token_rows import CHOSEN_ROWS
 from jaxcross.converters.program import Program
 from jaxcross.converters.signature import Names
@@ -97,12 +99,21 @@ def _of_last_token(logits: jax.Array, mask: jax.Array) -> jax.Array:
     return logits.reshape(-1, vocabulary).at[rows].get(mode="promise_in_bounds")[:, None]
 
 
+def _with_byte_scales(g: Rewriter, node: Node) -> Value | None:
+    """Halves the scales of an int4 layer, unless a table of embeddings shares them."""
+    return marking(byte_scales=True)(g, node) if g.readers[node.args[2]] == 1 else None
+
+
+_BYTE_SCALES = pass_by_op("store scales in bytes", {"int4_dense": _with_byte_scales})
+
+
 def write(contents: FileContents, folder: Path, model_file: str, opset: int) -> None:
     """Writes the graph at `model_file` in the folder, and the files that the clients read."""
     assert contents.language
     model, path = contents.models[SIGNATURE], folder / model_file
     # Only now, so that a quantiser has seen the last layers' inputs for every token.
-    model = replace(model, block=SIZES.run(CHOSEN_ROWS.run(model.block)))
+    block = CHOSEN_ROWS.run(model.block)
+    model = replace(model, block=SIZES.run(_BYTE_SCALES.run(block)))
     proto, weights = built(model, opset, [_fits(model, contents.language.max_length)])
     _as_clients_call(proto.graph)
     path.parent.mkdir()

@@ -81,9 +81,26 @@ def dynamic_layer(g: OnnxGraph, node: Node) -> str:
     return layers.activated(g, node.op.params.get("activation"), y)
 
 
+def _block_scales(g: OnnxGraph, node: Node) -> str:
+    """The float32 scales, from operators that the runtime folds as it loads.
+
+    With `byte_scales`, each is stored in 8 bits, as a share of its row's largest. That error is
+    a twentieth of the weights' own.
+    """
+    stored = node.args[2]
+    if not node.op.params.get("byte_scales"):
+        return g.add("Cast", g.read(stored), to=element_type(FLOAT32), named=False)
+    scales = np.asarray(stored.const)
+    largest = abs(scales).max(1, keepdims=True)
+    shares = np.rint(scales.astype(FLOAT32) / np.where(largest, largest, 1) * 127).astype(np.int8)
+    parts = g.weight((stored, "shares"), shares), g.weight((stored, "largest"), largest)
+    whole = g.add("Mul", *(g.cast(part, FLOAT32) for part in parts), named=False)
+    return g.add("Div", whole, g.constant(127, FLOAT32), named=False)
+
+
 def int4_dense(g: OnnxGraph, node: Node) -> str:
-    x, pairs, scales, *bias = map(g.read, node.args)
-    scales = g.add("Cast", scales, to=element_type(FLOAT32), named=False)  # Folded at load.
+    x, pairs, _, *bias = map(g.read, node.args)
+    scales = _block_scales(g, node)
     y = g.add(
         "MatMulNBits",
         *(x, pairs, scales),

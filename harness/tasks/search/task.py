@@ -39,7 +39,7 @@ def search(spec: CellSpec, row: LoadedRow, conversion: Conversion) -> SearchResu
 
     found = Search(bench, draft.quantiser, fits)
     name = column.column.stem
-    found.run(replace(column.recipe_for(program), example=spec.row.model.example, column=name))
+    found.run(replace(column.recipe_for(draft), example=spec.row.model.example, column=name))
     column.close()
     shutil.rmtree(folder, ignore_errors=True)
     best = found.best()
