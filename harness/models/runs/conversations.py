@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import Array, tolerances
 
 _CALIBRATION_PASSAGES = 16
+_CHUNK = 512  # The most tokens of a passage that one call takes.
 _PROMPT_SHARE = 3  # A passage's prompt is a third of it, and the rest is decoded token by token.
 
 
@@ -58,15 +60,28 @@ class Conversations(Script):
         for number, text in enumerate(self._passages[purpose], 1):
             label = f"{'tuning ' if purpose is Purpose.TUNING else ''}passage {number}"
             self.recorder.say(f"running {label}")
-            builder, logits = RunBuilder(self.model, label, False), self._language.reference(text)
-            prompt = math.ceil(len(text) / _PROMPT_SHARE)
-            for end in range(prompt, len(text) + 1):
-                entry, start = (PREFILL, 0) if end == prompt else (DECODE, end - 1)
-                call, own = builder.next_call(entry, [text[start:end]]), [logits[end - 1]]
-                builder.run.add(replace(call, outputs=own, tolerances=tolerances(own)), (), ())
-            yield builder.run
-            if (left := left - len(builder.run.steps)) <= 0:
+            is_late = number == 1 and purpose is Purpose.VERDICT
+            yield (run := self._continued(label, text, is_late))
+            if (left := left - len(run.steps)) <= 0:
                 return
+
+    def _continued(self, label: str, passage: Array, is_late: bool) -> Run:
+        """A run that decodes a passage from its prompt on. No state is recorded.
+
+        Args:
+            is_late: Whether other passages come first, so that this one ends at `max_length`.
+        """
+        others = np.concatenate([*self._passages[Purpose.CALIBRATION], passage])
+        before = np.resize(others, self._language.model.max_length - len(passage) if is_late else 0)
+        text = np.concatenate([before, passage])
+        prompt = len(before) + math.ceil(len(passage) / _PROMPT_SHARE)
+        ends = [*range(_CHUNK, prompt, _CHUNK), *range(prompt, len(text) + 1)]
+        builder, logits = RunBuilder(self.model, label, False), self._language.reference(text)
+        for start, end in itertools.pairwise([0, *ends]):
+            call = builder.next_call(PREFILL if end <= prompt else DECODE, [text[start:end]])
+            own = [logits[end - 1].copy()]
+            builder.run.add(replace(call, outputs=own, tolerances=tolerances(own)), (), ())
+        return builder.run
 
     @property
     def _language(self) -> DerivedModel:

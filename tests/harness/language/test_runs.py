@@ -1,5 +1,6 @@
 """A language model's runs, its files, and the text on which lossy files are judged."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -10,11 +11,16 @@ import jaxcross
 from jaxcross.harness.api.data import location_of
 from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.models.decoder.limits import default_metric
+from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Row
+from jaxcross.harness.models.runs.recording import Recorder
+from jaxcross.harness.models.runs.script_choice import script_for
 from jaxcross.harness.models.runs.texts import read_passages
 from jaxcross.harness.models.scoring import Scorer
-from jaxcross.harness.models.trials import Purpose
+from jaxcross.harness.models.trials import Batch, Purpose
 from jaxcross.harness.tasks.conversion import replay
 from jaxcross.harness.tasks.lossy_verdict import lossy_result
+from jaxcross.harness.tasks.outlining import outlines_of
 from jaxcross.harness.verdicts.replays import Replayed
 from jaxcross.reports.results import CellResult, Status
 from tests.converters.programs import started
@@ -74,6 +80,23 @@ def test_a_lossy_file_must_keep_the_distribution_as_well_as_the_first_choice(scr
     assert good.metric.samples == good.metric.also.samples >= 256
     assert (flat.status, flat.metric.value) == (Status.MISMATCH, 1)
     assert "KL divergence" in flat.message
+
+
+def test_one_passage_of_the_users_text_is_judged_at_the_last_positions():
+    texts = np.random.default_rng(0).integers(twins.VOCABULARY, size=(8, 1, 6), dtype=np.int32)
+    model = Model.of(twins.model(twins.smallest, 600, layers=1))
+    program, given = model.program(Row("m", "m")), [Batch([*x, *model.state]) for x in texts]
+    outlines = outlines_of(model, program, 0, 1, {"prefill": given}, {})
+    script = script_for(Recorder(model, program, outlines, print), 0, 1)
+    late, usual = (
+        np.concatenate([step.inputs[0] for step in run.steps])
+        for run in itertools.islice(script.further(Purpose.VERDICT, None, set()), 2)
+    )
+    assert (len(late), len(usual)) == (600, 6)
+    calibration = [run.steps[0].inputs[0].tolist() for run in script.calibration()]
+    assert late[-6:].tolist() in texts[:, 0].tolist()
+    assert calibration
+    assert late[-6:-1].tolist() not in calibration
 
 
 def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp_path):
