@@ -121,7 +121,7 @@ def _elementwise(g: Rewriter, node: Node) -> Value:
         x if x.const is not None and not x.shape else _with_axes(g, x, len(shape))
         for x in node.args
     ]
-    args = [_as_tensor(g, x, shape) for x in args]
+    args = _in_every_batch(g, [_as_tensor(g, x, shape) for x in args])
     if op.name == "choose":
         args = [
             *(_tiled(g, x, shape) if x.shape else x for x in args[:2]),
@@ -133,6 +133,15 @@ def _elementwise(g: Rewriter, node: Node) -> Value:
     elif op.name == "atan2":
         args = [_tiled(g, x, shape) for x in args]
     return g.reshape(g.shared(op.changed(shape), args)[0], op.shape)
+
+
+def _in_every_batch(g: Rewriter, args: list[Value]) -> list[Value]:
+    """Tiles computed operands to a constant's batch, or the delegate would read only its first."""
+    batch = max((x.shape[0] for x in args if x.const is not None and x.shape), default=1)
+    return [
+        _tiled(g, x, (batch, *x.shape[1:])) if x.const is None and x.shape[0] < batch else x
+        for x in args
+    ]
 
 
 def _working_shape(node: Node) -> Shape:

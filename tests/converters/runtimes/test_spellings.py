@@ -62,6 +62,7 @@ def awkward(x, ids):
         twice := x + x[::-1],
         twice.sum(1),
         x[0] + floats(6),
+        x * floats(2, 3, 1, 6),
         jax.nn.relu(x @ floats(6, 6) + x[1]),
         (x > 0) & (x[:, :1] > 0) | (x[:, 1:2] > 1),
         (x[:, :3] + 1) @ (x[:, :3] + 1).T,
