@@ -14,7 +14,7 @@ from jaxcross.converters.exporters.onnx.target import FLOAT, FLOATS, INTS
 from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value, readers
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.lowering.families import MOVES, SAFE_RANK
-from jaxcross.converters.passes import mask_fills, shaders, tidying, weights
+from jaxcross.converters.passes import mask_fills, shaders, tidying, weights, workarounds
 from jaxcross.converters.passes.hazards import Hazard
 from jaxcross.converters.passes.legalising import legalise
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -74,7 +74,18 @@ def _relu6(g: Rewriter, node: Node) -> Value:
     return g.each("min", g.each("relu", *node.args), 6)
 
 
+def _norm(g: Rewriter, node: Node) -> Value | None:
+    """Keeps a norm apart from a sum that broadcasts, which the NPU would fuse with it wrongly."""
+    x, *rest = node.args
+    total = workarounds.maker(x)
+    if not (total and total.op.name == "add" and total.args[0].shape != total.args[1].shape):
+        return None
+    return g.apply(node.op, [g.each("max", x, _LOWEST), *rest])[0]
+
+
 _WORKAROUNDS = {
+    "layer_norm": _norm,
+    "rms_norm": _norm,
     "exp": _exp,
     "gelu": _gelu,
     "round_by_cast": lambda g, node: node.args[0],  # The NPU's own rounding stands in for it.
