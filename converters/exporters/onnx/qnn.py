@@ -75,10 +75,10 @@ def _relu6(g: Rewriter, node: Node) -> Value:
 
 
 def _norm(g: Rewriter, node: Node) -> Value | None:
-    """Keeps a norm apart from a sum that broadcasts, which the NPU would fuse with it wrongly."""
+    """Keeps a norm apart from arithmetic that broadcasts, which the NPU would fuse wrongly."""
     x, *rest = node.args
-    total = workarounds.maker(x)
-    if not (total and total.op.name == "add" and total.args[0].shape != total.args[1].shape):
+    before = workarounds.maker(x)
+    if not (before and before.op.name in ELEMENTWISE and len({y.shape for y in before.args}) > 1):
         return None
     return g.apply(node.op, [g.each("max", x, _LOWEST), *rest])[0]
 

@@ -1,0 +1,192 @@
+"""Microcontrollers, Qualcomm's NPU, execution providers, and activations of 16 bits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxcross.converters.backends import UnavailableError
+from jaxcross.converters.exporters.streams import one_step_a_call
+from jaxcross.converters.lowering.errors import UnsupportedError
+from jaxcross.converters.registry import new_converter
+from jaxcross.converters.stateful import StatefulProgram
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, quick_jit, started
+from tests.support import jaxcross, write
+
+X, W = floats(2, 6, 32), floats(32, 32, seed=1) / 6
+WORDS = np.random.default_rng(0).integers(-(2**31), 2**31, (3, 4), np.int32)
+# One channel is far larger than the others, as in a transformer, and takes the range of 8 bits.
+SPIKY = X * np.float32([300, *[1] * 31])
+
+
+def decibels(found, wanted):
+    wanted = np.asarray(wanted, float)
+    return 10 * np.log10(np.square(wanted).sum() / (np.square(found - wanted).sum() + 1e-30))
+
+
+def two_layers(x):
+    return [jax.nn.relu6(x @ (W * np.float32([0, *[3] * 31])[:, None])) @ W]
+
+
+def accuracy(column, folder, **options):
+    program = program_of(two_layers, [SPIKY], calibration=lambda: [[SPIKY]])
+    folder.mkdir()
+    with loaded(started(column, **options), program, folder) as run:
+        return decibels(run([SPIKY])[0], two_layers(SPIKY)[0])
+
+
+def with_total(step):
+    """A model whose one entry point takes any number of frames."""
+    inputs = [floats(4, 8), np.zeros(8, np.float32)]
+    entry = program_of(step, inputs, shapes=["t, _", "_"], example=inputs)
+    return StatefulProgram("test", {"listen": entry}, inputs[1:], ["total"])
+
+
+def running_total(x, total):
+    return [total + x.cumsum(0), total + x.sum(0)]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "onnx+int8",
+        "litert+int8",
+        pytest.param("litert+int8@micro", marks=pytest.mark.slow),
+        pytest.param("onnx+int8@qnn", marks=pytest.mark.slow),
+    ],
+)
+def test_activations_of_16_bits_keep_what_8_bits_lose(column, tmp_path):
+    assert accuracy(column, tmp_path / "8", mode="static") < 15
+    assert accuracy(column, tmp_path / "16", activation_bits=16) > 30
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"), [({"mode": "dynamic"}, "mode=dynamic"), ({"opset": 17}, "opset 21")]
+)
+def test_16_bits_are_refused_with_options_that_rule_them_out(options, remedy, tmp_path):
+    with pytest.raises(ValueError, match=remedy):
+        accuracy("onnx+int8", tmp_path / "16", activation_bits=16, **options)
+
+
+def test_a_provider_that_takes_no_op_shows_each_fallback_with_its_line(tmp_path):
+    converter = started("onnx", provider="azure")
+    with loaded(converter, program_of(lambda x: [jnp.tanh(x)], [X]), tmp_path):
+        where = converter.where(tmp_path)
+    assert (where.adapter, where.delegated) == ("AzureExecutionProvider", 0)
+    assert [(op.kind, op.source.split(":")[0]) for op in where.on_cpu] == [
+        ("Tanh", "test_small_devices.py")
+    ]
+
+
+def test_a_provider_that_is_not_installed_is_unavailable_and_names_the_others():
+    with pytest.raises(UnavailableError, match=r"no execution provider 'Abacus'.*CPUExecution"):
+        started("onnx", provider="Abacus")
+
+
+def test_only_a_stream_has_its_length_fixed():
+    fixed = one_step_a_call(with_total(running_total))
+    assert fixed.stream_axes == {"listen": ([0], [0])}
+    assert fixed.entries["listen"].input_specs[0].shape == (1, 8)
+    averaging = with_total(lambda x, total: [x, total + x.mean(0)])
+    assert one_step_a_call(averaging).entries["listen"].is_symbolic
+
+
+def test_micro_refuses_an_empty_output(tmp_path):
+    with pytest.raises(UnsupportedError, match="no empty tensors"):
+        new_converter("litert@micro").convert(program_of(lambda x: [x[:0]], [X]), tmp_path)
+
+
+def beyond_micro(x, words, at):
+    return [
+        *(words.T, words[at], jnp.where(words > 0, words, 7), words // 7, words.sum(0)),
+        *(jnp.argsort(x[0]), x[0].at[at].add(1.0), jnp.arctan2(x, 2), abs(x) ** x, (x > 2).any(2)),
+        *(jnp.concatenate([x + n for n in range(12)]), jnp.broadcast_to(words, (99, 3, 4))),
+        jax.nn.gelu(x, approximate=False),
+    ]
+
+
+@pytest.mark.slow
+def test_micro_builds_the_ops_that_it_lacks(tmp_path):
+    inputs = [X, WORDS, np.int32([2, 0, 2])]
+    program = program_of(beyond_micro, inputs)
+    with loaded(started("litert@micro"), program, tmp_path) as run:
+        for _ in range(2):
+            assert_agrees(run, program, inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("column", ["litert@micro", "onnx@qnn"])
+def test_a_stream_runs_at_any_length_and_keeps_its_state(column, tmp_path):
+    frames = floats(7, 8)
+    with loaded(started(column), with_total(running_total), tmp_path) as session:
+        found = [session.call("listen", [part])[0] for part in np.split(frames, [2])]
+    assert decibels(np.concatenate(found), frames.cumsum(0)) > 50
+
+
+def wrong_on_the_npu(x, words):
+    placed = x + W[:6]
+    centred = placed - placed.mean(-1, keepdims=True)
+    normed = centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * W[0] + W[1]
+    return [
+        *(normed, jax.nn.log_softmax(x * 100), jax.nn.gelu(x * 30, approximate=False)),
+        *(words * words + words, words // 7, words.sum(0)),
+    ]
+
+
+@pytest.mark.slow
+def test_the_npu_is_kept_from_what_it_gets_wrong(tmp_path):
+    converter, inputs = started("onnx@qnn", soc="sm8750"), [X, WORDS]
+    with loaded(converter, program_of(wrong_on_the_npu, inputs), tmp_path) as run:
+        found, where = run(inputs), converter.where(tmp_path)
+    wanted = quick_jit(wrong_on_the_npu)(*inputs)
+    for ours, theirs in zip(found[:3], wanted, strict=False):
+        assert 45 < decibels(ours, theirs) < 90  # Any more, and float16 was not simulated.
+    for ours, theirs in zip(found[3:], wanted[3:], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert 0 < where.delegated < 1
+    assert len({op.source for op in where.on_cpu} - {""}) == 1  # Only the line of integers.
+
+
+@pytest.mark.slow
+def test_a_baseline_budgets_the_arena_the_flash_and_the_fallbacks(tmp_path):
+    write(
+        tmp_path / "models.py",
+        """
+        import jax
+        import numpy as np
+
+        import jaxcross
+
+        W = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+
+        @jaxcross.example("dense")
+        def dense():
+            return jaxcross.ModelHarness(lambda w, x: jax.nn.relu(x @ w), W, [W[:32]])
+        """,
+    )
+    write(
+        tmp_path / "b.toml",
+        """
+        converters = ["litert@micro", "onnx@qnn"]
+
+        [[budget]]
+        example = "*"
+        converter = "litert@micro"
+        max_arena_bytes = "16 KiB"
+        max_flash_bytes = "20 KiB"
+
+        [[budget]]
+        example = "*"
+        converter = "onnx@qnn"
+        max_fallbacks = 0
+        """,
+    )
+    flags = "--harness_file=models.py", "--converters=litert@micro,onnx@qnn", "--baseline=b.toml"
+    done = jaxcross(*flags, cwd=tmp_path)
+    assert set(done.statuses.values()) == {"pass"}
+    micro, npu = (done.cells["dense", name]["placement"] for name in ("litert@micro", "onnx@qnn"))
+    assert 2**14 < micro["arena_bytes"] < 2**15  # The input and the output take 16 KiB.
+    assert (npu["delegated"], npu["accelerator"]) == (1, "NPU")
+    (change,) = done.results["gate"]["changes"]
+    assert (change["kind"], change["detail"].split()[0]) == ("over_budget", "max_arena_bytes")
