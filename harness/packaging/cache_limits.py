@@ -88,14 +88,25 @@ def cache_limits(program: Program, leaves: int) -> list[CacheLimit]:
     ]
     traced = jax.make_jaxpr(program.apply)(program.weights, *specs)
     finder = _LimitFinder()
-    finder.run(without_references(low_level(traced)), [*[None] * len(program.weights), *positions])
+    weights = [None] * len(program.weights)
+    results = finder.run(without_references(low_level(traced)), [*weights, *positions])
+    # Any integer may be compared with a range. Only one that counts marks the place of a write.
+    counters = {
+        argument
+        for argument, new in enumerate(results[-leaves:], own)
+        if isinstance(new, _Index) and new.argument == argument and new.last != 0
+    }
+    found = [*finder.limits, *(x for x in finder.masked if x.argument in counters)]
     lengths = {size for x in specs[own:] for size in x.shape}
-    return [limit for limit in dict.fromkeys(finder.limits) if limit.length in lengths]
+    return [limit for limit in dict.fromkeys(found) if limit.length in lengths]
 
 
 @dataclass
 class _LimitFinder:
+    """Gathers the `limits` of indexed writes, and those of writes through a one-hot mask."""
+
     limits: list[CacheLimit] = field(default_factory=list)
+    masked: list[CacheLimit] = field(default_factory=list)
 
     def run(self, jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
         body, constants = opened(jaxpr)
@@ -118,6 +129,8 @@ class _LimitFinder:
             self._scan(equation, operands)
         elif name == "dynamic_update_slice" or name.startswith("scatter"):
             self.limits += _limits_of_write(equation, operands)
+        elif name == "eq":
+            self.masked += [*_limits_of_mask(*operands), *_limits_of_mask(*reversed(operands))]
         elif len(equation.outvars) == 1:
             return [_result(equation, operands)]
         return []
@@ -145,6 +158,12 @@ def _limits_of_write(equation: Any, operands: list[_Value]) -> Iterator[CacheLim
         for index, most, axis in zip(columns, highest, axes, strict=False):
             if isinstance(index, _Index) and index.argument is not None:
                 yield CacheLimit(index.argument, index.element, most - index.last, shape[axis])
+
+
+def _limits_of_mask(index: _Value, places: _Value) -> Iterator[CacheLimit]:
+    match index, places:
+        case _Index(_, last, int(argument), element), _Index(0, int(end), None) if end > 0:
+            yield CacheLimit(argument, element, end - last, end + 1)
 
 
 def _of_constant(value: Any) -> _Value:

@@ -35,8 +35,8 @@ from jaxcross.harness.workers.child import stage
 from jaxcross.reports.results import Accuracy
 from jaxcross.reports.words import lossy_lines
 
-_USUAL_CALLS = 24  # Of a stateful model's first run, for its test.
-_OVERRUN = "The scenario writes past the end of a cache, so the package lets a call do that too."
+_USUAL_CALLS = 24  # Of one run of a stateful model, for its test.
+_OVERRUN = "The scenario or the example writes past a cache's end, so the package allows that."
 
 _Limits = Mapping[str, Sequence[CacheLimit]]
 
@@ -79,10 +79,13 @@ def package_cell(request: PackageRequest) -> str | None:
 
 
 def _limits(row: LoadedRow) -> tuple[_Limits, str]:
-    """Each entry point's cache limits, less any that the scenario breaks, with a note on those."""
-    leaves, runs = len(row.model.state), row.reference.trials.runs if row.model.scenario else []
-    found = {name: cache_limits(entry, leaves) for name, entry in row.program.entries.items()}
+    """Each entry point's cache limits, less any that the user's own calls break, with a note."""
+    model, programs = row.model, row.program.entries
+    found = {name: cache_limits(program, len(model.state)) for name, program in programs.items()}
+    runs = row.reference.trials.runs if model.scenario else []
     broken = {limit for run in runs for each in _broken(row, found, run) for limit in each}
+    for name, limits in found.items():
+        broken |= {x for x in limits if not x.holds(programs[name], model.entries[name].inputs)}
     kept = {name: [x for x in limits if x not in broken] for name, limits in found.items()}
     return kept, _OVERRUN if broken else ""
 
@@ -137,7 +140,10 @@ def _runs(row: LoadedRow, limits: _Limits, is_lossy: bool) -> list[Sequence[Expe
     runs = [run for run in runs if run.held_out or not is_lossy] or runs
     if row.model.is_plain:
         return [run.steps for run in runs]
-    broken = _broken(row, limits, runs[0])
-    calls = runs[0].steps[: next((n for n, each in enumerate(broken) if each), None)]
-    called = [call.entry for call in calls]
-    return [calls[: max([_USUAL_CALLS, *(called.index(entry) + 1 for entry in called)])]]
+    for run in runs:  # Drawn calls may overrun a cache, which the package would refuse.
+        end = next((n for n, broken in enumerate(_broken(row, limits, run)) if broken), None)
+        called = [call.entry for call in run.steps[:end]]
+        count = max([_USUAL_CALLS, *(called.index(entry) + 1 for entry in called)])
+        if any(call.outputs for call in run.steps[:end]):
+            return [run.steps[:end][:count]]
+    return []

@@ -61,6 +61,12 @@ WRITES = {
         lambda c, x, _, at: put(c, x, at),
         [("inputs[1] + t <= 8", "position(1, 0)")],
     ),
+    "a one-hot mask": (lambda c, x, s, _: c + x @ jax.nn.one_hot(places(x, s["at"]), 8), ALL),
+    "a comparison": (
+        lambda c, x, s, _: jnp.where(jnp.arange(8) == s["at"], x[:, :1], c),
+        [("state['at'] + 1 <= 8", "position(2, 0)")],
+    ),
+    "a mask of what does not count": (lambda c, x, s, _: c + jax.nn.one_hot(s["rows"], 8), []),
     "a ring": (lambda c, x, s, _: put(c, x[:, :1], s["at"] % 8), []),
     "a clipped index": (lambda c, x, s, _: put(c, x[:, :1], jnp.minimum(s["at"], 7)), []),
     "behind a test": (
@@ -74,7 +80,8 @@ WRITES = {
 @pytest.mark.parametrize(("write", "expected"), WRITES.values(), ids=WRITES)
 def test_finds_the_limit_of_a_write_that_can_leave_its_cache(write, expected):
     def add(_, state, x, at):
-        return state | {"cache": write(state["cache"], x, state, at)}, x
+        cache = write(state["cache"], x, state, at)
+        return state | {"cache": cache, "at": state["at"] + x.shape[1]}, x
 
     state = {"at": np.int32(0), "cache": np.zeros((2, 8), "f"), "rows": np.zeros(2, np.int32)}
     entry = EntryPoint(add, [np.ones((2, 3), "f"), np.int32(0)], ["(2, t)", None], ["t <= 8"])

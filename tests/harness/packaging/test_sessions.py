@@ -54,7 +54,7 @@ def test_a_write_past_the_cache_raises_and_leaves_the_state(column, packages):
 
 def test_a_write_that_the_scenario_makes_stays_allowed(tmp_path):
     (folder,) = package(tmp_path, "overrun", "onnx").values()
-    assert "The scenario writes past the end" in (folder / "README.md").read_text()
+    assert "so the package allows that" in (folder / "README.md").read_text()
     assert len(json.loads((folder / "trials/trials.json").read_text())) == 5
     assert replay_failures(folder) == 0
 
