@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ class SavedModelSession(FileSession):
     """Runs on the thread pools of the process, which TensorFlow sizes only once.
 
     For another number of threads it loads the model as TensorFlow Serving does, in a session of
-    its own. Those threads need TF_OVERRIDE_GLOBAL_THREADPOOL.
+    its own. Those threads need TF_OVERRIDE_GLOBAL_THREADPOOL, before TensorFlow first runs.
     """
 
     def __init__(self, folder: Path, settings: Settings) -> None:
@@ -42,6 +43,7 @@ class SavedModelSession(FileSession):
             with tf.device(_DEVICE):
                 self._model = tf.saved_model.load(str(folder))
             return
+        os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
         v1 = tf.compat.v1
         config = v1.ConfigProto(
             intra_op_parallelism_threads=settings.threads,

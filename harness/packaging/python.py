@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxcross.converters import loaders
-from jaxcross.converters.loaders import litert, litert_gpu, onnxruntime
+from jaxcross.converters.loaders import litert, litert_gpu, onnxruntime, stablehlo
 from jaxcross.converters.loaders.session import Loader
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.harness.packaging.entries import entries
@@ -37,10 +37,12 @@ def with_loader(
     defaults: dict[str, object] = {"delegate": delegate} if delegate else {}
     if loader.module is onnxruntime:
         defaults["provider"] = settings.provider or "CPU"
+    if loader.module is not stablehlo:  # JAX settles its threads as it starts.
+        defaults["threads"] = None
     about_loader = {
         "loader": _stem(loader.module),
         "settings": replace(settings, threads=None),
-        "defaults": defaults | {"threads": None},
+        "defaults": defaults,
         "delegates": delegates,
         "requirements": loader.pins or requirements,
         "python": loader.python,

@@ -15,7 +15,7 @@ function enqueue(work) {
 
 /** The address of a file in a folder, which is given as itself or as a JSON file in it. */
 function within(folder, file) {
-  const url = new URL(folder, globalThis.location?.href ?? "file:///");
+  const url = new URL(folder, globalThis.location?.href ?? `file://${globalThis.process.cwd()}/`);
   if (!/\/$|\.json$/.test(url.pathname)) url.pathname += "/";
   return new URL(file, url);
 }
