@@ -90,8 +90,10 @@ class InBrowser(RemoteHost):
 
     def server_settings(self, settings: Settings) -> dict[str, Any]:
         told = {"library": self.library, "backend": self.backend, "float16": settings.float16}
-        module = _LIBRARIES[self.library].module.format(self.backend)
-        return told | {"module": module, "verbose": self._on_gpu}  # The log tells what fell back.
+        library = _LIBRARIES[self.library]
+        told["module"] = library.module.format(self.backend)
+        told["assets"] = library.assets.get(self.backend, ())
+        return told | {"verbose": self._on_gpu}  # The log tells which ops fell back.
 
     def entries(self, folder: Path) -> dict[str, Any]:
         return _LIBRARIES[self.library].entries(folder)

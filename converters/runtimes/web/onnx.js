@@ -3,13 +3,12 @@ import { download } from "./download.js";
 
 let ort;
 
-export async function start({ backend, imported, locate }) {
+export async function start({ backend, imported, assets: [wasm], locate }) {
   if (ort) return;
   if (backend === "webgpu" && !(await navigator.gpu?.requestAdapter())) {
     throw new Error("This browser has no WebGPU adapter.");
   }
   // Fetched here, since the runtime never starts again once its own download has failed.
-  const wasm = `onnxruntime-web/dist/ort-wasm-simd-threaded${backend === "webgpu" ? ".asyncify" : ""}.wasm`;
   imported.env.wasm.wasmBinary = await download(wasm, locate(wasm));
   ort = imported;
   ort.env.wasm.numThreads = 1;

@@ -2,8 +2,8 @@
 // model ran.
 //
 // A runtime's script imports no back end and knows no address, so that a bundler ships only what a
-// package names. Its settings bring `imported`, the back end's module, and `locate`, which gives
-// the URL of a file of node_modules.
+// package names. Its settings bring `imported`, the back end's module, `assets`, the files of
+// node_modules that it needs, and `locate`, which gives the URL of such a file.
 import { commands } from "./commands.js";
 import { download } from "./download.js";
 import { decode, encode } from "./wire.js";

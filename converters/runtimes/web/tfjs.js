@@ -5,17 +5,16 @@ import { loadGraphModel } from "@tensorflow/tfjs-converter";
 import { download } from "./download.js";
 import { graphModels } from "./graph_models.js";
 
-const WASM = "@tensorflow/tfjs-backend-wasm/dist/tfjs-backend-wasm-simd.wasm";
 const models = graphModels(tf, loadGraphModel);
 
 export const { open, toTensor, fromTensor } = models;
 
 export async function start(settings) {
-  const { backend, float16, imported, locate } = settings;
+  const { backend, float16, imported, assets: [wasm], locate } = settings;
   if (tf.getBackend() === backend) return models.start(settings);
   if (backend === "wasm" && globalThis.location) {
     // Fetched here, since the back end never starts again once its own download has failed.
-    const bytes = await download(WASM, locate(WASM));
+    const bytes = await download(wasm, locate(wasm));
     const url = URL.createObjectURL(new Blob([bytes], { type: "application/wasm" }));
     const builds = ["", "-simd", "-threaded-simd"].map((kind) => [`tfjs-backend-wasm${kind}.wasm`, url]);
     imported.setWasmPaths(Object.fromEntries(builds));

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -47,7 +46,7 @@ def test_a_python_package_of_an_old_runtime(tmp_path):
     ).values()
     assert "It was checked on Python 3." in (folder / "README.md").read_text()
     python = litert_release("2.14.0").python()
-    subprocess.run([python, "-m", "venv", tmp_path / "env"], check=True)
+    shell(f"'{sys.executable}' -m uv venv --quiet --seed --python '{python}' env", tmp_path)
     env = {k: x for k, x in os.environ.items() if k != "PYTHONPATH"} | {"PIP_NO_COMPILE": "0"}
     (commands,), (snippet,) = blocks(folder, "sh"), blocks(folder, "python")
     shell(f". ../../env/bin/activate\n{commands}", folder, env=env)

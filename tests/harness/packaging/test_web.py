@@ -66,7 +66,11 @@ def packages(tmp_path_factory):
     options = ("channels_first", "integer_io")
     flags = [f"--converter_option=onnx+int8@wasm.{name}=true" for name in options]
     columns = "onnx+int8@wasm,litert@webgpu,tfjs"
-    return package(tmp_path_factory.mktemp("vision"), "vision", columns, *flags)
+    found = package(tmp_path_factory.mktemp("vision"), "vision", columns, *flags)
+    for column in ("onnx+int8@wasm", "litert@webgpu"):  # For their demos, with no second install.
+        modules = servers.BROWSER_PACKAGES.folder / "node_modules"
+        (found[column] / "node_modules").symlink_to(modules)
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +105,7 @@ def serving(command, folder):
 
 @contextlib.contextmanager
 def demo(folder, page):
-    """Opens a package's demo page, with the runtimes that jaxcross has installed."""
-    if not (folder / "node_modules").exists():
-        (folder / "node_modules").symlink_to(servers.BROWSER_PACKAGES.folder / "node_modules")
+    """Opens a package's demo page, which must agree with JAX."""
     with serving(["node", "serve.js"], folder) as (address,):
         page.goto(address)
         assert page.text_content("[data-done]") == "It agrees with JAX."
@@ -148,7 +150,7 @@ def test_the_demo_takes_numbers_and_an_image(column, packages, page):
 
 
 def test_the_demo_of_a_language_model_takes_text_and_its_test_can_fail(tmp_path, page):
-    (folder,) = package(tmp_path, "counter", "onnx@webgpu", models=COUNTER).values()
+    (folder,) = package(tmp_path, "counter", "onnx@wasm", models=COUNTER).values()
     shell(blocks(folder, "sh")[1].partition("npm test")[0], folder)
     with demo(folder, page):
         for _ in range(2):
@@ -166,7 +168,7 @@ def test_the_demo_of_a_language_model_takes_text_and_its_test_can_fail(tmp_path,
 RETRY = """async () => {
     const { load, predict } = await import("./index.js");
     const image = { shape: [2, 3, 8, 8], data: new Uint8Array(384) };
-    const gain = { shape: [], data: new Float32Array([1]) };
+    const gain = { shape: [], data: new Uint8Array([9]) };
     const mean = () => predict(image, { gain }).then((y) => y.mean.data[0], (error) => error.message);
     const failed = await mean();
     const calls = [mean(), (image.data.fill(100), mean()), load("gone/").catch((error) => error.message)];
@@ -176,8 +178,6 @@ RETRY = """async () => {
 
 def test_a_failed_download_is_named_and_does_not_stick(packages, page):
     folder = packages["onnx+int8@wasm"]
-    if not (folder / "node_modules").exists():
-        (folder / "node_modules").symlink_to(servers.BROWSER_PACKAGES.folder / "node_modules")
     with serving(["node", "serve.js"], folder) as (address,):
         page.route("**/demo/page.js", lambda route: route.abort())
         page.route("**/*.wasm", lambda route: route.fulfill(status=503), times=1)
