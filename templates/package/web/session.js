@@ -137,14 +137,13 @@ export class BaseSession {
   }
 }
 
-// The model that `predict` runs, the options of the last load, and the end of all loads so far.
+// The model that `predict` runs, the options of the last load, and that load while it is under way.
 const shared = { model: null, options: undefined, loading: null };
 
 /** Replaces the model that `predict` runs, and gives its graphs. If that fails, the earlier one stays. */
 export function loadShared(options) {
-  const earlier = shared.loading;
-  const loaded = open(options).then(async (model) => {
-    await earlier;
+  const loading = Promise.allSettled([open(options), shared.loading]).then(([{ value: model, reason }]) => {
+    if (!model) throw reason;
     return enqueue(async () => {
       const old = shared.model;
       shared.model = model;
@@ -152,14 +151,23 @@ export function loadShared(options) {
       return model.graphs;
     });
   });
-  Object.assign(shared, { options, loading: Promise.allSettled([loaded, earlier]).then(() => {}) });
-  return loaded;
+  const end = () => shared.loading === loading && (shared.loading = null);
+  loading.then(end, end);
+  Object.assign(shared, { options, loading });
+  return loading;
 }
 
-/** Runs the shared model. It waits for any load, and tries again if none has succeeded. */
+/** Runs the shared model, after the loads that were begun before. If none has succeeded, it tries again. */
 export async function callShared(entry, tensors) {
   const inputs = accept(entry, tensors);
-  for (let awaited; awaited !== shared.loading; ) await (awaited = shared.loading);
-  if (!shared.model) await loadShared(shared.options);
+  const loading = shared.loading ?? (shared.model ? null : loadShared(shared.options));
+  try {
+    if (loading) await loading;
+  } catch (error) {
+    if (!shared.model) {
+      release(inputs);
+      throw error;
+    }
+  }
   return enqueue(() => shared.model.call(entry, inputs));
 }
