@@ -80,16 +80,10 @@ def cache_limits(program: Program, leaves: int) -> list[CacheLimit]:
     if not leaves:
         return []
     specs, own = program.input_specs, len(program.input_specs) - leaves
-    positions: list[_Value] = [
-        _Index(argument=n, element=LARGEST if x.size != 1 else 0)
-        if jnp.issubdtype(x.dtype, jnp.integer) and (x.size == 1 or (n >= own and x.size))
-        else None
-        for n, x in enumerate(specs)
-    ]
-    traced = jax.make_jaxpr(program.apply)(program.weights, *specs)
+    traced = without_references(low_level(jax.make_jaxpr(program.apply)(program.weights, *specs)))
+    positions = [_position(argument, x, argument >= own) for argument, x in enumerate(specs)]
     finder = _LimitFinder()
-    weights = [None] * len(program.weights)
-    results = finder.run(without_references(low_level(traced)), [*weights, *positions])
+    results = finder.run(traced, [*[None] * len(program.weights), *positions])
     # Any integer may be compared with a range. Only one that counts marks the place of a write.
     counters = {
         argument
@@ -99,6 +93,15 @@ def cache_limits(program: Program, leaves: int) -> list[CacheLimit]:
     found = [*finder.limits, *(x for x in finder.masked if x.argument in counters)]
     lengths = {size for x in specs[own:] for size in x.shape}
     return [limit for limit in dict.fromkeys(found) if limit.length in lengths]
+
+
+def _position(argument: int, spec: Any, is_state: bool) -> _Value:
+    """Takes any integers of the state as positions, and of the caller's only a single one."""
+    if not jnp.issubdtype(spec.dtype, jnp.integer):
+        return None
+    if spec.size == 1:
+        return _Index(argument=argument)
+    return _Index(argument=argument, element=LARGEST) if is_state and spec.size else None
 
 
 @dataclass

@@ -31,7 +31,7 @@ def leeway(spec: PackageSpec) -> float:
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordedCalls:
     """The calls of all runs, in one list.
 
     Attributes:
@@ -48,7 +48,7 @@ class Recording:
         return sum(math.prod(y["shape"]) for call in self.calls for y in call["outputs"])
 
 
-def record(spec: PackageSpec) -> Recording:
+def record(spec: PackageSpec) -> RecordedCalls:
     """Records the calls' arrays, as the package takes and gives them."""
     dtypes, calls, files = spec.file_dtypes(), list[dict[str, Any]](), {}
 
@@ -72,7 +72,7 @@ def record(spec: PackageSpec) -> Recording:
         described = {"label": call.label, "run": run, "entry": entry}
         calls.append(described | {"inputs": inputs, "outputs": outputs})
     files[f"{_FOLDER}/{_INDEX_FILE}"] = json.dumps(calls, indent=1, allow_nan=False).encode()
-    return Recording(calls, files)
+    return RecordedCalls(calls, files)
 
 
 def _criterion(spec: PackageSpec, call: Expectation, output: int) -> dict[str, Any]:

@@ -6,11 +6,12 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 
 from jaxcross.converters.loaders.layout import SIGNATURE
-from jaxcross.converters.runtimes.hosts.host import PythonLoader
+from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
 from jaxcross.converters.stateful import KnowsState
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.jax_function import AnalysisError
@@ -50,12 +51,23 @@ def package_cell(request: PackageRequest) -> str | None:
     if request.options.language is Language.CPP and (refusal := cpp.refusal(template)):
         return refusal
     stage("writing the package")
-    row, accuracy = load_row(request.row), cell.accuracy or Accuracy()
+    row = load_row(request.row)
     if not (row.model.is_plain or isinstance(converter, KnowsState)):
         return "a stateful model is packaged only from jaxcross's own columns."
-    limits, overrun_note = _limits(row)
+    package = _package_spec(request, row, template)
+    if not any(y.size for call in package.trials for y in call.outputs):
+        return "no call that was checked has an output, so its test would compare nothing."
+    write_package(package, request.destination)
+    return None
+
+
+def _package_spec(
+    request: PackageRequest, row: LoadedRow, template: PythonLoader | ScriptLoader | Path
+) -> PackageSpec:
+    cell, (limits, overrun_note) = request.cell, _limits(row)
+    accuracy = cell.accuracy or Accuracy()
     loader_note = template.note if isinstance(template, PythonLoader) else ""
-    package = PackageSpec(
+    return PackageSpec(
         cell.example,
         cell.converter,
         template,
@@ -72,10 +84,6 @@ def package_cell(request: PackageRequest) -> str | None:
         tokenizer=row.model.language.tokenizer if row.model.language else None,
         options=request.options,
     )
-    if not any(y.size for call in package.trials for y in call.outputs):
-        return "no call that was checked has an output, so its test would compare nothing."
-    write_package(package, request.destination)
-    return None
 
 
 def _limits(row: LoadedRow) -> tuple[_Limits, str]:
