@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from jaxcross.converters.loaders import onnxruntime
 from jaxcross.converters.loaders.layout import Layout
@@ -48,14 +49,18 @@ def files(spec: PackageSpec, variables: Mapping[str, object]) -> dict[str, bytes
     return rendered | {f"model/{file}": base64.b64decode(x.initial) for file, x, _ in leaves}
 
 
+def _onnx_type(dtype: str) -> str:
+    return f"ONNX_TENSOR_ELEMENT_DATA_TYPE_{_FLOATS.get(dtype, dtype).upper()}"
+
+
 def _braced(sizes: Iterable[int | str]) -> str:
     """A list in braces, with -1 for a symbolic size."""
     return "{" + ", ".join("-1" if isinstance(x, str) else str(x) for x in sizes) + "}"
 
 
-_FILTERS = {
+_FILTERS: dict[str, Callable[[Any], str]] = {
     "braced": _braced,
     "element_type": lambda dtype: _FLOATS.get(dtype, f"std::{_STAND_INS.get(dtype, dtype)}_t"),
-    "onnx_type": lambda dtype: f"ONNX_TENSOR_ELEMENT_DATA_TYPE_{_FLOATS.get(dtype, dtype).upper()}",
+    "onnx_type": _onnx_type,
     "string_literal": lambda text: json.dumps(text, ensure_ascii=False),
 }

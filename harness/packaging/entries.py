@@ -152,7 +152,7 @@ def _values(
     if index in ranges:
         low, high = ranges[index]
         return f"An index, from {math.ceil(max(low, min(high, 0)))} to {math.floor(high)}"
-    seen = widen(np.concatenate([call[index].ravel() for call in calls] or [[]])).real
+    seen = widen(np.concatenate([call[index].ravel() for call in calls] or [np.zeros(0)])).real
     seen = seen[np.isfinite(seen)]
     return f"Checked from {seen.min():.4g} to {seen.max():.4g}" if seen.size else ""
 

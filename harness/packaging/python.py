@@ -60,7 +60,12 @@ def around_plugin(
     files[f"module/{RUNTIME}"] = files.pop(RUNTIME)
     lines = map(str.strip, files.pop(_REQUIREMENTS, b"").decode().splitlines())
     requirements = [line for line in lines if line and not line.startswith("#")]
-    about_loader = {"loader": None, "defaults": {}, "python": "", "requirements": requirements}
+    about_loader: dict[str, object] = {
+        "loader": None,
+        "defaults": {},
+        "python": "",
+        "requirements": requirements,
+    }
     return _package(spec, files, {**variables, **about_loader})
 
 
