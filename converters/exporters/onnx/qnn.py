@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcross.converters.exporters.onnx.target import FLOAT, FLOATS, INTS
-from jaxcross.converters.ir.graph import FLOAT32, Block, Node, Op, Value, readers
+from jaxcross.converters.ir.graph import FLOAT32, INT32, Block, Node, Op, Value, readers
 from jaxcross.converters.ir.ops import ELEMENTWISE
+from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.families import MOVES, SAFE_RANK
 from jaxcross.converters.passes import mask_fills, shaders, tidying, weights, workarounds
 from jaxcross.converters.passes.hazards import Hazard
@@ -83,7 +84,18 @@ def _norm(g: Rewriter, node: Node) -> Value | None:
     return g.apply(node.op, [g.each("max", x, _LOWEST), *rest])[0]
 
 
+def _slice(g: Rewriter, node: Node) -> Value | None:
+    """Gathers integers where a slice has steps, which the NPU may fail to compile."""
+    (x,), (starts, limits, steps) = node.args, slice_bounds(node.op)
+    if x.dtype == FLOAT32 or max(steps) == 1:
+        return None
+    for axis, places in enumerate(map(np.arange, starts, limits, steps)):
+        x = x if places.size == x.shape[axis] else g.take(x, g.constant(places, INT32), axis)
+    return x
+
+
 _WORKAROUNDS = {
+    "slice": _slice,
     "layer_norm": _norm,
     "rms_norm": _norm,
     "exp": _exp,
@@ -212,7 +224,17 @@ def _unpinned(block: Block) -> Block:
     return pass_by_op("", {"dequantise": marking(pinned=False)}).run(block)
 
 
+class _ShapeRestater(Rewriter):
+    """Reshapes a loop's results to their own shapes. With no known shape, the NPU takes no op."""
+
+    def step(self, node: Node) -> list[Value] | None:
+        if node.op.name not in ("scan", "while"):
+            return None
+        return [self.add_node(Op("reshape", (y.type,)), [y])[0] for y in node.outs]
+
+
 _FINAL = (
+    Pass("restate the shapes after loops", lambda block: _ShapeRestater().rewritten(block)),
     Pass("unpin conversions", _unpinned),
     Pass("copy shared inputs", _copy_shared_inputs),
     pass_by_op("spell in QDQ form", dict.fromkeys(_ON_LEVELS, marking(only_qdq=True))),
