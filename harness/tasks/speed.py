@@ -16,10 +16,12 @@ from pathlib import Path
 import psutil
 
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.columns.profilers.calls import ProfiledCall, shares
 from jaxcross.converters.columns.profilers.choice import profiler_of
 from jaxcross.converters.loaders.session import FileSession, Session
 from jaxcross.converters.placement import FileOp
+from jaxcross.converters.runtimes.hosts.device import OverSsh
 from jaxcross.harness.models.runs.timed_calls import repeated, timed_calls
 from jaxcross.harness.tasks.conversion import call
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
@@ -44,6 +46,8 @@ def with_slow_calls(
     """Adds the entry points that are slow. One that is not slow costs a single call."""
     if result.placement and (result.placement.is_accelerated or result.placement.software):
         return result
+    if isinstance(converter, ColumnConverter) and isinstance(converter.host, OverSsh):
+        return result  # JAX's time is that of another machine.
     stage("timing a call")
     fixed = _FIXED_SECONDS if profiler_of(converter) else _FIXED_SECONDS_ELSEWHERE
     slow = []
