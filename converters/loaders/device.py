@@ -28,6 +28,9 @@ _UPLOAD = Path("upload.zip")  # Over ssh, the working folder is a temporary one.
 class DeviceService(SessionService):
     """Also describes its machine, receives folders, and measures what a model costs there."""
 
+    _load_seconds = 0.0
+    _bytes_before = 0
+
     def answer(self, request: dict[str, Any], tensors: list[Any]) -> Reply:
         command = request["command"]
         if command == "describe":

@@ -51,7 +51,7 @@ class UnderQemu(OnDevice[Server]):
             "PYTHONPYCACHEPREFIX": str(emulator.folder() / "bytecode"),
             "OPENBLAS_CORETYPE": "ARMV8",  # NumPy's library would guess from this machine's files.
         }
-        command = [qemu, "-L", emulator.root(self.name), "-cpu", self.name, python]
+        command = [qemu, "-L", str(emulator.root(self.name)), "-cpu", self.name, str(python)]
         return Server(
             f"{self.runtime.distribution} under qemu",
             [*command, "-sm", "loaders.device", self.loader_name],

@@ -148,7 +148,7 @@ def _with_apt(part: _Part, prefix: Path) -> None:
         settings = [f"Dir::State={state}", f"Dir::State::status={state}/status"]
         settings += [f"Dir::Cache={state}", "Acquire::Languages=none"]
         settings += ["APT::Architecture=arm64", "APT::Architectures=arm64"] if part.for_arm else []
-        apt = "apt-get", "-c", state / "conf", *(f"-o{each}" for each in settings)
+        apt = ["apt-get", "-c", f"{state}/conf", *(f"-o{each}" for each in settings)]
         subprocess.run([*apt, "update"], capture_output=True)  # Some sources may lack arm64.
         _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *part.debian)
         for package in state.glob("archives/*.deb"):
