@@ -20,6 +20,7 @@ from jaxcross.harness.models.decoder.layouts import (
     Role,
     Sizes,
     factors_of,
+    reshaped,
     roles_of,
     shape_of,
     size_of,
@@ -57,7 +58,7 @@ class Tables:
             if not own:
                 return self.whole(node)
             shape = [own[a].shape[0] if a in own else size for a, size in enumerate(node.shape)]
-            if node.name == "iota" and (axis := node.params["dimension"]) in own:
+            if (axis := _counting_axis(node)) in own:
                 return lax.broadcast_in_dim(own[axis].astype(node.aval.dtype), shape, [axis])
             subscripts = subscripts_of(node)
             if node.name not in ("broadcast_in_dim", "iota") and set(own).difference(*subscripts):
@@ -69,6 +70,16 @@ class Tables:
             return resized(node, operands, shape)
 
         return part(node, tuple(a if a in indices else None for a in range(len(node.shape))))
+
+    def first_rows(self, value: StepValue, sizes: Sizes) -> Any:
+        """A value for rows that count from 0. There may be more of them than in the trace."""
+        node, shape = value.node, shape_of(value.layout, sizes)
+        if node.name == "reshape" and node.params["dimensions"] is None:
+            (x,) = node.operands
+            if layout := reshaped(value.layout, x.shape, self.traced):
+                return resized(node, [self.first_rows(StepValue(x, layout), sizes)], shape)
+        axes = (n for n, axis in enumerate(value.layout) if roles_of(axis))
+        return self.part(node, {n: jnp.arange(shape[n]) for n in axes})
 
     def of_text(self, value: StepValue, times: Any, keys: Any) -> Any:
         """A value for one text, at the positions of queries and keys, with an axis a factor."""
@@ -87,6 +98,16 @@ class Tables:
         for factor, own in zip(axis[1:], rest, strict=True):
             first = (first[:, None] * size_of(factor, self.traced) + own).ravel()
         return first
+
+
+def _counting_axis(node: TraceNode) -> int:
+    """The axis along which a node is `arange`, JAX's or NumPy's, or else -1."""
+    if node.name == "iota":
+        return int(node.params["dimension"])
+    size = node.aval.size
+    is_vector = node.constant is not None and size in node.shape
+    counts = is_vector and np.array_equal(np.ravel(node.constant), np.arange(size))
+    return node.shape.index(size) if counts else -1
 
 
 def _taken(x: Any, along: tuple[int, Any]) -> Any:
@@ -142,11 +163,10 @@ class Positions:
             mask: The table's `causal_mask_values`.
         """
         roles, shape = roles_of(*value.layout), shape_of(value.layout, self.sizes)
-        if Role.ROWS in roles or Role.SINKS in roles or not roles:
-            rows = {
-                n: jnp.arange(shape[n]) for n, axis in enumerate(value.layout) if roles_of(axis)
-            }
-            return tables.part(value.node, rows)
+        if not roles:
+            return tables.whole(value.node)
+        if Role.ROWS in roles or Role.SINKS in roles:
+            return tables.first_rows(value, self.sizes)
         if mask and mask[0] == mask[1]:
             return jnp.broadcast_to(mask[0], shape)
         if mask:

@@ -30,10 +30,11 @@ def test_a_cached_step_gives_the_logits_of_the_whole_text(name):
 
 
 @pytest.mark.slow
-def test_a_padded_batch_gives_the_logits_of_each_text():
-    language = DerivedModel.of(twins.model(twins.CAUSAL["gemma"], layers=1))
+@pytest.mark.parametrize("name", ["gemma", "relative"])
+def test_a_padded_batch_with_more_tokens_than_the_trace_gives_the_logits_of_each_text(name):
+    language = DerivedModel.of(twins.model(twins.CAUSAL[name], 9))
     assert language.marks == [0]
-    Checker(language).check_batch(language.drawn(np.random.default_rng(0), 18).reshape(2, 9))
+    Checker(language).check_batch(language.drawn(np.random.default_rng(0), 45).reshape(5, 9))
 
 
 @pytest.mark.parametrize("name", twins.REFUSED)
@@ -42,6 +43,20 @@ def test_any_other_model_is_refused_with_its_line_even_unchecked(name, tmp_path)
     with pytest.raises(jaxcross.UsageError, match=f"{words}.*StatefulHarness"):
         jaxcross.export(twins.model(apply, 16, 1), path=tmp_path / "m.tflite", check=False)
     assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda y: y * y.shape[1] ** -0.5, "`mul` at .*test_derivation.py:.* length of the whole"),
+        (lambda y: y.sort(1), "`sort` at .*test_derivation.py:.* mixes positions"),
+    ],
+)
+def test_a_fault_that_only_the_numbers_show_is_traced_to_its_line(change, words):
+    model = twins.model(lambda w, tokens: change(twins.smallest(w, tokens)), 16, layers=1)
+    with pytest.raises(jaxcross.UsageError, match=words):
+        Checker(DerivedModel.of(model)).check()
 
 
 def test_grouped_keys_are_cached_once_and_attention_to_them_is_fused():

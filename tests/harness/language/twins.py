@@ -143,7 +143,7 @@ def taken_experts(w, x):
 
 def scattered_gates(w, x):
     (gates, chosen), (b, t, _) = routed(w, x), x.shape
-    at = jnp.arange(b)[:, None, None], jnp.arange(t)[:, None], chosen
+    at = np.arange(b)[:, None, None], jnp.arange(t)[:, None], chosen
     shares = jnp.zeros((b, t, EXPERTS)).at[at].set(gates)
     return jnp.einsum("bte,btc,ecd->btd", shares, x, w["experts"])
 
