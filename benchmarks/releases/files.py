@@ -38,7 +38,6 @@ RELEASES = {
     """.split(),  # noqa: SIM905
 }
 VARIANTS = ("float32", "fp16", "int8", "static int8", "int4")
-_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -98,12 +97,19 @@ def converted(example: Example, row: Row, folder: Path, again: bool) -> Converte
     return found
 
 
+def _quick_to_convert(program: StatefulProgram) -> StatefulProgram:
+    """The program with one trace and little calibration, which take most of a conversion's time."""
+    entries = {name: replaying(entry) for name, entry in program.entries.items()}
+    if program.is_plain:
+        batches = list(itertools.islice(entries[PLAIN].calibration(), 2))
+        entries[PLAIN] = replace(entries[PLAIN], calibration=lambda: batches)
+        return replace(program, entries=entries)
+    calls = list(program.calibration())[::8]
+    return replace(program, entries=entries, calibration=lambda: calls)
+
+
 def _files(row: LoadedRow, folder: Path) -> Iterator[File]:
-    program = row.program
-    if program.is_plain:  # Tracing and calibrating take most of a conversion's time.
-        batches = list(itertools.islice(program.entries[PLAIN].calibration(), _BATCHES))
-        entry = replace(replaying(program.entries[PLAIN]), calibration=lambda: batches)
-        program = replace(program, entries={PLAIN: entry})
+    program = _quick_to_convert(row.program)
     for format, releases in RELEASES.items():
         for variant in VARIANTS if row.model.weights else VARIANTS[:1]:
             writer = _Writer(program, format, variant, folder)
