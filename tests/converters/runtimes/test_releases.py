@@ -1,0 +1,65 @@
+"""LiteRT files are right, or are refused at load, in older releases and without XNNPACK."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from jaxcross.converters.exporters.litert import file
+from jaxcross.converters.loaders import litert
+from jaxcross.converters.loaders.session import Settings
+from jaxcross.converters.registry import new_converter
+from tests.converters.programs import floats, program_of
+from tests.converters.quantising.support import Case, conv, drawn, kernels, snr_db, weights
+from tests.support import ROOT
+
+LEVELS = np.random.default_rng(0).integers(-200, 200, (64, 32)).clip(-128, 127).astype("f")
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "floor"), [("litert+int8", LEVELS, 35), ("litert+int4", weights(64, 32), 17)]
+)
+def test_a_dense_layer_is_right_without_xnnpack(name, kernel, floor, tmp_path):
+    case = Case(lambda w, x: jax.nn.relu(x @ w), [kernel], drawn(4, 64))
+    case.run(name, tmp_path)
+    session = litert.load(tmp_path, Settings(xnnpack=False))
+    assert snr_db(case.expected, session(case.inputs)[0]) > floor
+    assert not session.facts().delegated
+
+
+@pytest.mark.parametrize(("offset", "adds"), [(0, 0), (1000, 1)])
+def test_a_float16_convolution_has_a_float16_bias_unless_that_spoils_it(offset, adds, tmp_path):
+    arrays = [weights(3, 3, 16, 16), floats(16) + offset]
+    case = Case(lambda w, bias, x: conv(x, w) + bias, arrays, drawn(1, 4, 4, 16))
+    case.run("litert+fp16", tmp_path)
+    found = kernels(tmp_path)
+    assert (found["DEQUANTIZE float16"], found["ADD float32 float32"]) == (2, adds)
+    assert abs(case.found - case.expected).max() < 5e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "oldest"),
+    [("litert+int8", "TensorFlow Lite 2.13"), ("litert+int8@2.9.1", "TensorFlow Lite 2.7")],
+)
+def test_a_static_dense_layer_is_kept_from_the_releases_that_get_it_wrong(name, oldest, tmp_path):
+    case = Case(lambda w, x: x @ w, [weights(64, 32)], drawn(4, 64))
+    converter = new_converter(name, {"mode": "static"})
+    converter.convert(case.program, tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == oldest
+
+
+def test_weights_outside_the_flatbuffer_raise_the_oldest_runtime(monkeypatch, tmp_path):
+    monkeypatch.setattr(file, "FLATBUFFER_LIMIT", 0)
+    converter = new_converter("litert")
+    converter.convert(program_of(lambda w, x: [x @ w], [floats(2, 8)], [floats(8, 8)]), tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == "TensorFlow Lite 2.14"
+
+
+@pytest.mark.slow
+def test_the_sweep_finds_each_file_right_or_refused_in_an_old_release(tmp_path):
+    flags = "--examples=old/lowest_level", "--releases=litert@1.1.2"
+    command = [sys.executable, "-m", "benchmarks.releases", *flags, f"--folder={tmp_path}"]
+    subprocess.run([*command, f"--page={tmp_path / 'page.md'}"], cwd=ROOT, check=True)
+    assert "Of 12 runs of a file: 10 right, 2 refused." in (tmp_path / "page.md").read_text()
