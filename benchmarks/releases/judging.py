@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import json
 import math
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +21,14 @@ from jaxcross.harness.verdicts.runs import Suite
 from jaxcross.harness.verdicts.tolerance import is_float
 from jaxcross.harness.verdicts.wording import wrong_form
 
+_MOST_SECONDS = 30
 _LEEWAY_DB = 6.0  # Releases round a quantised layer's input and result in their own ways.
 
 
 class Outcome(enum.StrEnum):
     RIGHT = "right"
     REFUSED = "refused"  # With an error, as the file loads.
-    FAILS = "fails"  # With an error at a call, or a crash.
+    FAILS = "fails"  # With an error at a call, a crash or a hang.
     WRONG = "wrong"
 
 
@@ -66,13 +68,17 @@ class Judge:
 
     def _judged(self, file: File, digest: str, trials: Suite, place: Place) -> tuple[Outcome, str]:
         converter = place.converter()
-        process = converter.host.server()
+        server = converter.host.server()
+        watchdog = threading.Timer(_MOST_SECONDS, server.process.kill)
+        watchdog.start()
         try:
             replayed = self._replayed(converter, digest, trials)
         except PlacedError as error:
             return Outcome.FAILS, str(error.__cause__)[:300]
         except RemoteError as error:
-            return Outcome.REFUSED if process.alive else Outcome.FAILS, str(error)[:300]
+            return Outcome.REFUSED if server.alive else Outcome.FAILS, str(error)[:300]
+        finally:
+            watchdog.cancel()
         if file.variant == "float32":
             verdict = replayed.verdict()
             return Outcome.WRONG if verdict.fault else Outcome.RIGHT, verdict.message[:300]
