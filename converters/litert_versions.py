@@ -39,6 +39,7 @@ _SINCE = {
     "DYNAMIC_UPDATE_SLICE": {1: "2.9"},
     "FULLY_CONNECTED": {10: "2.13", 11: "1.0", 14: "2.1"},
     "GELU": {1: "2.8"},
+    "QUANTIZE": {4: "2.1", 5: "2.1.3"},
     "RIGHT_SHIFT": {1: "2.13"},
     "TRANSPOSE_CONV": {4: "2.12"},
     "UNSORTED_SEGMENT_MAX": {1: "2.10"},

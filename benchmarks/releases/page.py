@@ -30,9 +30,8 @@ class Result:
 
     @property
     def is_fault(self) -> bool:
-        """Whether the file is neither right nor, where nothing is claimed, refused at load."""
-        allowed = (Outcome.RIGHT,) if self.is_claimed else (Outcome.RIGHT, Outcome.REFUSED)
-        return self.outcome not in allowed
+        """Whether the file is wrong, or does not run where jaxcross says that it does."""
+        return self.outcome is Outcome.WRONG or (self.is_claimed and self.outcome != Outcome.RIGHT)
 
 
 def faults(results: Sequence[Result]) -> list[str]:

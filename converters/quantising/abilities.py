@@ -25,6 +25,7 @@ class Abilities:
         float_dense: Whether a static dense layer can give floats.
         sums_pairs: Whether some CPUs sum two products in 16 bits, which saturate.
         lowest_weight: The lowest level of a weight that the int8 kernels take.
+        int8_tables: Whether rows that are looked up in a table of int8 can be widened.
         int4_offset: What is added to a 4-bit level when it is stored. None if there is no int4.
         pads_blocks: Whether a row of 4-bit weights may end within a block.
         moves_conversions: Whether the runtime moves and fuses conversions from levels as it loads.
@@ -42,6 +43,7 @@ class Abilities:
     float_dense: bool = False
     sums_pairs: bool = False
     lowest_weight: int = -128
+    int8_tables: bool = True
     int4_offset: int | None = None
     pads_blocks: bool = False
     moves_conversions: bool = False

@@ -94,6 +94,8 @@ def _in_int8(
     """Chooses for a layer that is wanted in static, dynamic or weight-only int8."""
     if not forced and _is_too_small(layer, wanted):
         return Choice(LayerPrecision.FLOAT32, "it is too small to gain")
+    if layer.is_looked_up and not abilities.int8_tables:
+        return _halved(layer, "the runtime has no look-up in int8")
     if layer.kind == "stack" or abilities.levels is None:
         return _only_stored(layer, has_kernels=abilities.levels is not None)
     if layer.kind == "table" or wanted is LayerPrecision.WEIGHTS:

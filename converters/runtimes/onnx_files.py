@@ -20,7 +20,7 @@ Release = tuple[int, ...]
 _OPSETS = {15: 9, 16: 11, 17: 12, 18: 14, 19: 16, 20: 17, 21: 18, 22: 21, 23: 23, 24: 24}
 _FORMATS = {8: 9, 9: 15, 10: 18, 11: 23, 12: 24, 13: 25}
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
-_OPERATORS = {"MatMulNBits": 17}
+_OPERATORS = {"MatMulNBits": 18}  # 1.17 loads it, and can hang on a few hundred rows.
 
 
 def where(folder: Path, facts: Facts) -> RunLocation:

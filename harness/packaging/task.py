@@ -33,7 +33,7 @@ from jaxcross.harness.verdicts.reference import Expectation
 from jaxcross.harness.verdicts.runs import Run
 from jaxcross.harness.verdicts.tolerance import is_float
 from jaxcross.harness.workers.child import stage
-from jaxcross.reports.results import Accuracy
+from jaxcross.reports.results import Accuracy, CellResult
 from jaxcross.reports.words import lossy_lines
 
 _USUAL_CALLS = 24  # Of one run of a stateful model, for its test.
@@ -79,7 +79,7 @@ def _package_spec(
         constraints=[x for entry in row.program.entries.values() for x in entry.constraints],
         checkpoint=request.checkpoint,
         versions=request.versions,
-        notes=tuple(filter(None, (loader_note, overrun_note, *lossy_lines(cell), *cell.notes))),
+        notes=tuple(filter(None, (loader_note, overrun_note, *_facts_of(cell), *cell.notes))),
         caveats=cell.caveats,
         tokenizer=row.model.language.tokenizer if row.model.language else None,
         options=request.options,
@@ -155,3 +155,8 @@ def _runs(row: LoadedRow, limits: _Limits, is_lossy: bool) -> list[Sequence[Expe
         if any(call.outputs for call in run.steps[:end]):
             return [run.steps[:end][:count]]
     return []
+
+
+def _facts_of(cell: CellResult) -> list[str]:
+    oldest = cell.placement.oldest_runtime if cell.placement else ""
+    return [f"The model's file needs {oldest} or later." if oldest else "", *lossy_lines(cell)]

@@ -31,13 +31,13 @@ def test_random_layers_load_and_are_usable_in_every_precision(seed):
 
 
 def test_a_planted_fault_in_a_quantised_layer_is_found(monkeypatch):
-    judge, rounded = Judge(generate(SEEDS[0], layers=True)), quantised._rounded_by_row
+    judge, rounded = Judge(generate(SEEDS[0], layers=True)), dense._rounded_by_row
 
     def with_half_the_scale(g, x):
         levels, scale, offsets = rounded(g, x)
         return levels, g.add("Mul", scale, g.constant(0.5, "float32")), offsets
 
-    monkeypatch.setattr(quantised, "_rounded_by_row", with_half_the_scale)
+    monkeypatch.setattr(dense, "_rounded_by_row", with_half_the_scale)
     assert fault(judge, "onnx+int8").startswith("an error of")
 
 

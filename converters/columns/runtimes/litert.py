@@ -46,6 +46,7 @@ def _of_release(release: Release) -> Restrictions:
     return replace(
         _common(),
         pipeline=functools.partial(releases.restrict_pipeline, release),
+        with_state=functools.partial(releases.restrict_state, release),
         abilities=functools.partial(releases.restrict_abilities, release),
     )
 

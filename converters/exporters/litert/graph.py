@@ -41,6 +41,7 @@ class ModelTables:
         sizes: The numbers that stand for symbolic sizes until the inputs are resized.
         buffers: The weights, which are not copied. Buffer 0 is by convention empty.
         versions: The highest version that is needed of each operator, in the order of their codes.
+        unused: Further operators and versions, which make a faulty release refuse the file.
     """
 
     sizes: KnownSizes
@@ -48,6 +49,7 @@ class ModelTables:
     buffers: list[NDArray[Any]] = field(default_factory=lambda: [np.zeros(0)])
     buffer_numbers: dict[Hashable, int] = field(default_factory=dict)
     versions: dict[str, int] = field(default_factory=dict)
+    unused: set[tuple[str, int]] = field(default_factory=set)
 
     def buffer(self, key: Hashable, array: NDArray[Any]) -> int:
         """The number of the buffer that holds an array."""
@@ -58,7 +60,8 @@ class ModelTables:
 
     def operator_codes(self) -> list[Any]:
         """The table of the operators that are used."""
-        codes = ((getattr(schema.BuiltinOperator, op), v) for op, v in self.versions.items())
+        listed = *self.versions.items(), *self.unused
+        codes = ((getattr(schema.BuiltinOperator, op), version) for op, version in listed)
         return [schema.OperatorCodeT(min(code, _WIDER_CODE), None, v, code) for code, v in codes]
 
 

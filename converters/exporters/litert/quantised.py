@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from jaxcross.converters.exporters.litert import layers
 from jaxcross.converters.exporters.litert.graph import NONE, Subgraph, per_channel
 from jaxcross.converters.exporters.litert.kernels import KERNELS as FLOAT_KERNELS
+from jaxcross.converters.exporters.litert.versions import INT8_PRODUCT
 from jaxcross.converters.ir.graph import Node, Type
 from jaxcross.converters.ir.ops.quantised import BLOCK, Grid, inner_node
 from jaxcross.converters.quantising.abilities import Abilities
@@ -116,6 +117,7 @@ def _on_levels(g: Subgraph, node: Node) -> int:
             for x, own in zip(xs, grids, strict=True)
         ]
     if inner.op.name == "matmul":
+        g.parts.unused.add(INT8_PRODUCT)
         options = schema.BatchMatMulOptionsT(inner.op["transpose_a"], inner.op["transpose_b"])
         return _on(g, g.add("BATCH_MATMUL", *xs, options=options), grid)
     kernel = layers.POOLS.get(inner.op.name) or FLOAT_KERNELS[inner.op.name]

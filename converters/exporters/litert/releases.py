@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxcross.converters.exporters.litert.versions import DYNAMIC_DENSE, INT4_DENSE, STATIC_DENSE
+from jaxcross.converters.exporters.litert.target import with_state
+from jaxcross.converters.exporters.litert.versions import (
+    DYNAMIC_DENSE,
+    INT4_DENSE,
+    INT8_PRODUCT,
+    STATIC_DENSE,
+)
 from jaxcross.converters.ir.graph import Node, Op, Value, is_static
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.passes import workarounds
@@ -61,15 +67,22 @@ def restrict_pipeline(release: Release, pipeline: Pipeline) -> Pipeline:
     return replace(pipeline.without(" ".join(lacking)), layout=layout)
 
 
-def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:
-    """Removes the int8 and int4 dense kernels that a release lacks."""
+def restrict_state(release: Release, pipeline: Pipeline) -> Pipeline:
+    """Adds the in-place update of a cache, if the release has it."""
+    return with_state(pipeline) if release.has("DYNAMIC_UPDATE_SLICE", 1) else pipeline
 
-    def without_dense(layers: frozenset[str], version: int) -> frozenset[str]:
-        return layers if release.has("FULLY_CONNECTED", version) else layers - {"matmul"}
+
+def restrict_abilities(release: Release, abilities: Abilities) -> Abilities:
+    """Removes the int8 and int4 kernels that a release lacks."""
+
+    def without_matmul(kinds: frozenset[str], op: str, version: int) -> frozenset[str]:
+        return kinds if release.has(op, version) else kinds - {"matmul"}
 
     return replace(
         abilities,
-        static=without_dense(abilities.static, STATIC_DENSE),
-        dynamic=without_dense(abilities.dynamic, DYNAMIC_DENSE),
+        static=without_matmul(abilities.static, "FULLY_CONNECTED", STATIC_DENSE),
+        dynamic=without_matmul(abilities.dynamic, "FULLY_CONNECTED", DYNAMIC_DENSE),
+        on_levels=without_matmul(abilities.on_levels, *INT8_PRODUCT),
         int4_offset=abilities.int4_offset if release.has("FULLY_CONNECTED", INT4_DENSE) else None,
+        int8_tables=release.has("CAST", 3),
     )

@@ -15,6 +15,9 @@ from jaxcross.converters.ir.graph import Type
 # outputs. ai-edge-litert 1.2 takes blocks of 4 bits for version 13, and ignores their scales. Each
 # layer therefore declares the next version, which those releases refuse.
 STATIC_DENSE, DYNAMIC_DENSE, INT4_DENSE = 10, 12, 14
+# ai-edge-litert 2.0 to 2.1.2 get a product of two computed int8 arrays wrong. A file that has one
+# lists this operator version too, without using it, since a runtime refuses any that it lacks.
+INT8_PRODUCT = "QUANTIZE", 5
 WIDE_DENSE = 14  # No version of its own says that a layer of int16 has a scale for each output.
 
 # By the dtype of the first operand. Any other takes version 1.

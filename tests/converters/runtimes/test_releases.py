@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcross.converters.columns.graphs import abilities_of, pipeline_of
 from jaxcross.converters.exporters.litert import file
 from jaxcross.converters.loaders import litert
 from jaxcross.converters.loaders.session import Settings
@@ -50,11 +51,40 @@ def test_a_static_dense_layer_is_kept_from_the_releases_that_get_it_wrong(name, 
     assert converter.where(tmp_path).oldest_runtime == oldest
 
 
+@pytest.mark.parametrize(
+    ("name", "oldest"),
+    [("litert+int8", "ai-edge-litert 2.1.3"), ("litert+int8@2.0.3", "TensorFlow Lite 2.7")],
+)
+def test_an_int8_product_is_kept_from_the_releases_that_get_it_wrong(name, oldest, tmp_path):
+    case = Case(lambda x: x @ x.swapaxes(1, 2), [], drawn(2, 4, 8))
+    converter = new_converter(name, {"integer_io": True})
+    converter.convert(case.program, tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == oldest
+
+
+@pytest.mark.parametrize(
+    ("shapes", "oldest"), [(None, "TensorFlow Lite 2.7"), (["_, h, w, _"], "ai-edge-litert 1.3")]
+)
+def test_a_convolution_of_symbolic_size_raises_the_oldest_runtime(shapes, oldest, tmp_path):
+    program = program_of(
+        lambda w, x: [conv(x, w)], [floats(1, 4, 4, 2)], [floats(3, 3, 2, 2)], shapes
+    )
+    (converter := new_converter("litert")).convert(program, tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == oldest
+
+
 def test_weights_outside_the_flatbuffer_raise_the_oldest_runtime(monkeypatch, tmp_path):
     monkeypatch.setattr(file, "FLATBUFFER_LIMIT", 0)
     converter = new_converter("litert")
     converter.convert(program_of(lambda w, x: [x @ w], [floats(2, 8)], [floats(8, 8)]), tmp_path)
     assert converter.where(tmp_path).oldest_runtime == "TensorFlow Lite 2.14"
+
+
+def test_the_first_release_gets_neither_an_update_in_place_nor_a_table_of_int8():
+    converter = new_converter("litert+int8@2.7.0")
+    pipeline = pipeline_of(converter.column, converter.values, has_state=True)
+    assert "update_slice" not in pipeline.target.kernels
+    assert not abilities_of(converter.column, converter.values).int8_tables
 
 
 @pytest.mark.slow
