@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.random_programs.generating import generate, shrink
 from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault
-from jaxcross.converters.exporters.onnx import kernels, quantised
+from jaxcross.converters.exporters.onnx import dense, kernels
 from jaxcross.converters.passes import activations, rewriting
 from tests.converters.programs import started
 
