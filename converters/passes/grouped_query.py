@@ -15,7 +15,7 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter
 _DEPTH_STEP = 8  # The operator takes heads whose depth is a multiple of this.
 
 
-class _Recogniser(Rewriter):
+class _CacheRecogniser(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.presents: dict[Value, Value] = {}
@@ -51,7 +51,7 @@ def _appending(x: Value) -> Node | None:
 
 
 def _recognise(block: Block) -> Block:
-    recogniser = _Recogniser()
+    recogniser = _CacheRecogniser()
     block = recogniser.rewritten(block)
     block.results = [recogniser.presents.get(y, y) for y in block.results]
     return block

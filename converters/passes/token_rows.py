@@ -59,7 +59,7 @@ AS_MATRICES = pass_by_op(
     {
         **dict.fromkeys(_ALONG_ROWS, _as_matrix),
         "rotary": _rotary,
-        "reshape": lambda g, node: g.reshape(*node.args, node.op.shape),
+        "reshape": lambda g, node: g.reshape(node.args[0], node.op.shape),
     },
 )
 CHOSEN_ROWS = pass_by_op("compute only the rows that are taken", {"take": _take})

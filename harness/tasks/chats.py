@@ -15,7 +15,6 @@ from typing import NoReturn
 
 import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from scipy.special import log_softmax
 
 from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.language import LanguageProgram
@@ -169,7 +168,7 @@ class Chats:
                 continue
             found, logits = client.score(turns, target), self._start(ids)
             for token, score in zip(tokens, found, strict=True):
-                own = log_softmax(logits.astype(float))[token]
+                own = logits[token] - np.logaddexp.reduce(logits.astype(float))
                 if not np.isclose(score, own, rtol=1e-4, atol=self._margin(logits)):
                     _disagree(f"a log-probability after {turns[0][:80]!r}", score, own)
                 logits = self._add([token])

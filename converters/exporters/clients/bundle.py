@@ -17,6 +17,7 @@ import numpy as np
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.exporters.format import FileContents
 from jaxcross.converters.exporters.litert.write import write_signatures
+from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgram
 from jaxcross.converters.signature import Names
 from jaxcross.converters.stateful import StatefulProgram
@@ -55,7 +56,7 @@ def signatures(program: StatefulProgram) -> StatefulProgram:
         return replace(
             decode,
             apply=functools.partial(_apply, language, bool(outputs)),
-            input_specs=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in given],
+            input_specs=[spec(x.shape, x.dtype) for x in given],
             names=lambda: Names(["tokens", "input_pos", "mask", *names], [*outputs, *names]),
             example=(),
         )

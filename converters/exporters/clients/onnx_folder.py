@@ -21,6 +21,7 @@ from jaxcross.converters.exporters.onnx import file
 from jaxcross.converters.exporters.onnx.write import built, rename
 from jaxcross.converters.ir.conditions import Condition
 from jaxcross.converters.ir.graph import Node, Value
+from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgram
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.passes.closing import SIZES
@@ -52,8 +53,8 @@ def one_graph(program: StatefulProgram, all_logits: bool) -> Program:
         program.entries["decode"],
         apply=functools.partial(_apply, language, all_logits),
         input_specs=[
-            *(jax.ShapeDtypeStruct((batch, length), np.int32) for length in (new, total)),
-            *[jax.ShapeDtypeStruct((batch, heads, total - new, depth), np.float32)] * len(slots),
+            *(spec((batch, length), np.int32) for length in (new, total)),
+            *[spec((batch, heads, total - new, depth), np.float32)] * len(slots),
         ],
         constraints=constraints,
         calibration=calibration,
