@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcross.converters import jax_compat
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.ir.graph import is_static
 from jaxcross.converters.loaders.layout import StreamAxes, by_steps
@@ -23,7 +24,7 @@ _TESTED_LENGTH = 3
 
 
 @dataclass(frozen=True)
-class _Stream:
+class _StreamingEntry:
     """An entry point, with the axis along which each of its own inputs and outputs streams."""
 
     call: Callable[..., Sequence[Any]]
@@ -62,7 +63,7 @@ def _resized(example: Sequence[Any], axes: Sequence[int | None], length: int) ->
     return arrays
 
 
-def _stream_of(entry: Program, leaves: int) -> _Stream | None:
+def _stream_of(entry: Program, leaves: int) -> _StreamingEntry | None:
     """The entry point as a stream, if in JAX three steps give what one call of three does."""
     length = next(d for x in entry.input_specs for d in x.shape if not is_static([d]))
     if entry.constraints or not str(length).isidentifier() or not len(entry.example):
@@ -72,7 +73,7 @@ def _stream_of(entry: Program, leaves: int) -> _Stream | None:
     if ins is None or outs is None:
         return None
     jitted = jax.jit(entry.apply)
-    stream = _Stream(lambda *xs: jitted(entry.weights, *xs), (ins, outs))
+    stream = _StreamingEntry(lambda *xs: jitted(entry.weights, *xs), (ins, outs))
     inputs = _resized(entry.example, ins, _TESTED_LENGTH)
     pairs = zip(stream.run(inputs)[0], map(np.asarray, stream.call(*inputs)), strict=True)
     return stream if all(_is_close(*pair) for pair in pairs) else None
@@ -92,7 +93,7 @@ def one_step_a_call(program: Program | StatefulProgram) -> Program | StatefulPro
     for name, entry in program.entries.items():
         if entry.is_symbolic and (stream := _stream_of(entry, len(program.state))):
             example, streams[name] = _resized(entry.example, stream.axes[0], 1), stream
-            specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in example]
+            specs = [jax_compat.spec(x.shape, x.dtype) for x in example]
             entries[name] = replace(entry, input_specs=specs, example=example)
     calls = program.calibration
 
