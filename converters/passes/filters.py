@@ -32,9 +32,11 @@ _SLOWEST_DECAY = 0.999
 _HUGE = 1e38  # Some kernels clamp NaN to the largest float.
 _DEEPEST = 4  # No filter is spelled with a deeper expression.
 
+_Terms = tuple[Value | None, Value | None]
+
 
 @dataclass(frozen=True)
-class _Reader:
+class _StepReader:
     """Reads a value of a scan's body as `a * carry + b`.
 
     Attributes:
@@ -45,7 +47,7 @@ class _Reader:
     body: Block
     rows: Mapping[Value, Value]
 
-    def read(self, y: Value, depth: int = _DEEPEST) -> tuple[Value | None, Value | None]:
+    def read(self, y: Value, depth: int = _DEEPEST) -> _Terms:
         """Returns a and b for all steps, each as a scalar or with an axis of steps. None is 0."""
         g, rank = self.g, len(self.body.params[0].shape)
         if y is self.body.params[0]:
@@ -61,9 +63,12 @@ class _Reader:
             return self._sum(name, left[0], right[0]), self._sum(name, left[1], right[1])
         if name == "mul" and right[0]:
             left, right = right, left
-        if right[0] or right[1] is None:
+        return self._scaled(name, left, right)
+
+    def _scaled(self, name: str, x: _Terms, factor: _Terms) -> _Terms:
+        if factor[0] or factor[1] is None:
             raise NoMatchError
-        a, b = (x and g.each(name, x, right[1]) for x in left)
+        a, b = (self.g.each(name, term, factor[1]) if term else None for term in x)
         return a, b
 
     def _sum(self, name: str, x: Value | None, y: Value | None) -> Value | None:
@@ -115,7 +120,7 @@ class _FilterSolver(Rewriter):
         if node.op.name != "scan" or not _may_pay(scan := ScanParts.of(node)):
             return None
         (body,) = node.blocks
-        reader = _Reader(self, body, dict(zip(scan.rows, scan.inputs, strict=True)))
+        reader = _StepReader(self, body, dict(zip(scan.rows, scan.inputs, strict=True)))
         try:
             a, b = reader.read(scan.next_carry[0])
         except NoMatchError:
