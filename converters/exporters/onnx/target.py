@@ -132,8 +132,8 @@ def _work_around(block: Block) -> Block:
         return marking(by_kernel=True)(g, node) if g.original in inexact else None
 
     attention = functools.partial(_attention, on_cpu=True)
-    steps = {**WORKAROUNDS, "attention": attention, "elu": elu, "logistic": logistic}
-    return pass_by_op("", steps).run(block)
+    steps: dict[str, Step] = {"attention": attention, "elu": elu, "logistic": logistic}
+    return pass_by_op("", WORKAROUNDS | steps).run(block)
 
 
 @functools.cache
