@@ -66,7 +66,6 @@ def _package_spec(
 ) -> PackageSpec:
     cell, (limits, overrun_note) = request.cell, _limits(row)
     accuracy = cell.accuracy or Accuracy()
-    loader_note = template.note if isinstance(template, PythonLoader) else ""
     return PackageSpec(
         cell.example,
         cell.converter,
@@ -79,7 +78,7 @@ def _package_spec(
         constraints=[x for entry in row.program.entries.values() for x in entry.constraints],
         checkpoint=request.checkpoint,
         versions=request.versions,
-        notes=tuple(filter(None, (loader_note, overrun_note, *_facts_of(cell), *cell.notes))),
+        notes=tuple(filter(None, (overrun_note, *_facts_of(cell), *cell.notes))),
         caveats=cell.caveats,
         tokenizer=row.model.language.tokenizer if row.model.language else None,
         options=request.options,

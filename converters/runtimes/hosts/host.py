@@ -19,13 +19,11 @@ class PythonLoader:
     Attributes:
         pins: Requirements that stand in place of the loader's own.
         python: The version of Python that checked those pins.
-        note: How the package differs from what was checked, if it does.
     """
 
     module: Loader
     settings: Settings
     pins: Sequence[str] = ()
-    note: str = ""
     python: str = ""
 
 
