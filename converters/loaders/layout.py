@@ -19,7 +19,7 @@ LAYOUT_FILE = "state.json"
 FORMAT_VERSION = 1
 SIGNATURE = "serving_default"  # The one entry point of a plain model.
 # For each of an entry point's own inputs, and then each of its outputs, an axis or None.
-StreamAxes = tuple[Sequence[int | None], Sequence[int | None]]
+StreamAxes = tuple[Sequence["int | None"], Sequence["int | None"]]  # Quoted for Python 3.9.
 
 
 @dataclass(frozen=True)

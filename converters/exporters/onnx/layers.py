@@ -60,6 +60,16 @@ def _after_wide_border(pool: Node) -> bool:
     return any(is_static(pair) and max(np.add(pair, more)) >= size for pair, more, size in sides)
 
 
+def _avg_pool(g: OnnxGraph, op: Op, x: str) -> str:
+    """Pads apart where ONNX Runtime 1.23 would count one axis's end by another axis's start."""
+    sliding, rank = _sliding(op), len(op["window"])
+    pads = sliding.get("pads", [0])
+    if op.dtype == FLOAT32 and max(pads[rank:-1], default=0) > min(pads):
+        padded = g.add("Pad", x, g.constant([0, 0, *pads[:rank], 0, 0, *pads[rank:]]))
+        x, sliding["pads"] = g.add("Concat", padded, axis=0), [0] * len(pads)  # Or it is folded.
+    return g.add("AveragePool", x, kernel_shape=list(op["window"]), count_include_pad=1, **sliding)
+
+
 def _channels_first(g: OnnxGraph, node: Node, *xs: str) -> str:
     op, layer = node.op, node.op["layer"]
     if layer in ("max_pool", "avg_pool") and _after_wide_border(node):
@@ -68,8 +78,7 @@ def _channels_first(g: OnnxGraph, node: Node, *xs: str) -> str:
     if layer == "max_pool":
         return g.add("MaxPool", *xs, kernel_shape=list(op["window"]), **_sliding(op))
     if layer == "avg_pool":
-        window = list(op["window"])
-        return g.add("AveragePool", *xs, kernel_shape=window, count_include_pad=1, **_sliding(op))
+        return _avg_pool(g, op, *xs)
     if layer == "conv2d_transpose":
         y = g.add("ConvTranspose", *xs, strides=list(op["strides"]))
     else:
