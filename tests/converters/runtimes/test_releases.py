@@ -89,7 +89,7 @@ def test_the_first_release_gets_neither_an_update_in_place_nor_a_table_of_int8()
 
 @pytest.mark.slow
 def test_the_sweep_finds_each_file_right_or_refused_in_an_old_release(tmp_path):
-    flags = "--examples=old/lowest_level", "--releases=litert@1.1.2"
+    flags = "--examples=old/lowest_level", "--releases=litert@1.0.1"
     command = [sys.executable, "-m", "benchmarks.releases", *flags, f"--folder={tmp_path}"]
     subprocess.run([*command, f"--page={tmp_path / 'page.md'}"], cwd=ROOT, check=True)
     assert "Of 12 runs of a file: 10 right, 2 refused." in (tmp_path / "page.md").read_text()
