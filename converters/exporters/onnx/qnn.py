@@ -94,6 +94,15 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
+def _bias_apart(g: Rewriter, node: Node) -> Value | None:
+    """Adds a float layer's bias separately, or the provider may fail where levels follow it."""
+    if len(node.args) < 3:
+        return None
+    (y,) = g.apply(node.op.changed(activation=None), node.args[:2])
+    y = g.each("add", y, g.reshape(node.args[2], (1, *node.args[2].shape)))
+    return g.each(activation, y) if (activation := node.op.params.get("activation")) else y
+
+
 _WORKAROUNDS = {
     "slice": _slice,
     "layer_norm": _norm,
@@ -185,7 +194,7 @@ def _keep_exact(block: Block) -> Block:
 
 
 def _copy_shared_inputs(block: Block) -> Block:
-    """Has a float input that several ops read pass through one, if the graph has integers.
+    """Has a float input that several ops read pass through one.
 
     The provider leaves an input's QuantizeLinear to the CPU, and then fails on its other readers.
     """
@@ -198,8 +207,14 @@ def _copy_shared_inputs(block: Block) -> Block:
         return counts[x] > 1 or (x in moves and is_shared(moves[x]))
 
     shared = {x for x in block.params if x.dtype == FLOAT32 and is_shared(x)}
-    has_levels = any(node.op.name == "quantise" for node in block.nodes)
-    return _InputCopier(shared).rewritten(block) if shared and has_levels else block
+    return _InputCopier(shared).rewritten(block) if shared else block
+
+
+def _beside_levels(block: Block) -> Block:
+    """Runs the workarounds for float ops in a graph that also has integer ones."""
+    if all(node.op.name != "quantise" for node in block.nodes):
+        return block
+    return pass_by_op("", {"matmul": _bias_apart}).run(_copy_shared_inputs(block))
 
 
 class _InputCopier(Rewriter):
@@ -236,7 +251,7 @@ class _ShapeRestater(Rewriter):
 _FINAL = (
     Pass("restate the shapes after loops", lambda block: _ShapeRestater().rewritten(block)),
     Pass("unpin conversions", _unpinned),
-    Pass("copy shared inputs", _copy_shared_inputs),
+    Pass("keep floats apart from levels", _beside_levels),
     pass_by_op("spell in QDQ form", dict.fromkeys(_ON_LEVELS, marking(only_qdq=True))),
 )
 
