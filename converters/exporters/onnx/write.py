@@ -13,6 +13,7 @@ from onnx import helper
 
 from jaxcross.converters.exporters.model import LoweredModel
 from jaxcross.converters.exporters.onnx import caches, file, quantised, recurrent, size_checks
+from jaxcross.converters.exporters.onnx.carries import unaliased
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
 from jaxcross.converters.ir.conditions import Condition
@@ -136,7 +137,7 @@ def _loop(g: OnnxGraph, node: Node, initial: list[str]) -> list[str]:
     (enters,) = _run(g, condition, initial)
     names, flag = [g.fresh() for _ in range(len(initial) + 2)], Value(Type((), BOOL))
     with g.inside() as nodes:
-        carry = _run(g, body, names[2:])
+        carry = _run(g, body, unaliased(g, body, names[2:], len(initial)))
         results = _own(g, [*_run(g, condition, carry), *carry])
     inputs = _described(names, [Value(Type((), np.int64)), flag, *body.params])
     graph = helper.make_graph(nodes, g.fresh(), inputs, _described(results, [flag, *body.results]))
@@ -160,7 +161,7 @@ def _scan(g: OnnxGraph, node: Node, args: list[str]) -> list[str]:
     """
     (body,), carried, names = node.blocks, node.op["carried"], [g.fresh() for _ in args]
     with g.inside() as nodes:
-        results = _own(g, _run(g, body, names))
+        results = _own(g, _run(g, body, unaliased(g, body, names, carried)))
     inputs, outputs = _described(names, body.params), _described(results, body.results)
     g.origin = node
     index, flag, next_flag, flag_type = g.fresh(), g.fresh(), g.fresh(), Type((), BOOL)

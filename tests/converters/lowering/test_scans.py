@@ -83,7 +83,7 @@ def filled(xs, count, read=lambda out: 0, write=lambda at, row: at.set(row)):
 
 def reordered(xs):
     """Each carry moves to an earlier place, a later one, or two places."""
-    return lax.fori_loop(0, 4, lambda i, c: (c[1], c[2], c[0], c[4], c[4], c[3] - c[5]), tuple(xs))
+    return lax.fori_loop(0, 4, lambda i, c: (c[1], c[2], c[0], c[4], c[4], c[3] + c[5]), tuple(xs))
 
 
 def recurrent(xs):
