@@ -5,11 +5,12 @@ from __future__ import annotations
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from jaxcross.converters.columns.graphs import LoweredProgram, abilities_of, entries_of
 from jaxcross.converters.exporters.precisions import ACTIVATION_BITS, INTEGER_IO, MODE, Precision
 from jaxcross.converters.folders import size_of
-from jaxcross.converters.options import OptionValues
+from jaxcross.converters.options import ColumnOption, OptionValues
 from jaxcross.converters.quantising.quantiser import Calibration, Quantiser
 from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe, Rounding
 from jaxcross.converters.quantising.summary import Summary
@@ -68,7 +69,8 @@ class Quantisable:
 
 
 def _layer_precision(precision: Precision, values: OptionValues) -> LayerPrecision:
-    needing = [each.name for each in (INTEGER_IO, ACTIVATION_BITS) if values[each] != each.default]
+    static_only: list[ColumnOption[Any]] = [INTEGER_IO, ACTIVATION_BITS]
+    needing = [each.name for each in static_only if values[each] != each.default]
     if values[MODE] == "dynamic":
         if needing:
             raise ValueError(f"{needing[0]} needs static layers. Leave out mode=dynamic.")

@@ -111,7 +111,7 @@ def _rescaled(block: Block, layers: dict[Node, Layer], factors: dict[_Stream, Ar
     def step(g: Rewriter, node: Node) -> Value:
         made, used = makers.get(g.original), users.get(g.original)
         layer, bias = layers[g.original], list(node.args[2:])
-        matrix = np.ones(layer.shape, FLOAT32)
+        matrix: Array = np.ones(layer.shape, FLOAT32)
         if used is not None:
             matrix = matrix * used[_by_input(layer, len(used))]
         if made is not None:
