@@ -36,10 +36,10 @@ class RunLocation:
 
     Attributes:
         delegated: The share of the ops that the adapter ran.
-        on_cpu: Each op that a GPU left to the CPU.
+        on_cpu: Each op that the adapter left to the CPU.
         oldest_runtime: The first release of the runtime that can load the file.
         backend: The back end of TensorFlow.js that ran the file.
-        emulated: Whether the runtime says that its GPU adapter runs on the CPU.
+        emulated: Whether this machine's CPU emulated the device: a GPU, an NPU or another core.
         accelerator: What the adapter is, if it takes ops from the CPU and is not known as a GPU.
         arena_bytes: On a microcontroller, the working memory. `flash_bytes` is the model's size.
     """
@@ -57,7 +57,7 @@ class RunLocation:
 
     @property
     def software(self) -> bool:
-        """Whether the CPU stood in for a GPU."""
+        """Whether this machine's CPU stood in for the device, so that its times mean nothing."""
         return self.emulated or (self.gpu and bool(_SOFTWARE.search(self.adapter)))
 
 

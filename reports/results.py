@@ -102,7 +102,7 @@ class MetricResult:
 
     @property
     def with_others(self) -> list[MetricResult]:
-        """This result, and those that stand beside it."""
+        """This result, and then those of the further metrics in `also`."""
         return [self, *(self.also.with_others if self.also else ())]
 
     @property

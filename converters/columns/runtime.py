@@ -41,7 +41,10 @@ def _unchanged(value: T) -> T:
 
 
 def with_fixed_sizes(usual: Format) -> Format:
-    """A format for a runtime with no dynamic sizes or layers, whose loader is in Python."""
+    """Adapts a format to a runtime with no dynamic sizes: streams take one step, int8 is static.
+
+    The runtime's loader must be in Python, since that is what feeds a stream step by step.
+    """
 
     def adapt(program: Program | StatefulProgram, _: OptionValues) -> Program | StatefulProgram:
         from jaxcross.converters.exporters.streams import one_step_a_call
@@ -90,7 +93,7 @@ class Runtime:
         gpu: Whether the runtime computes on a GPU, which promises nothing of NaN.
         shares_file: Whether its float file is the same as that of the other runtimes that say
             so. A run then converts it once for all of them.
-        is_client: Whether the runtime generates text from a `LanguageModel`, and takes no other.
+        is_client: Whether the runtime takes only a `LanguageModel`, and generates text from it.
         in_release: Returns the runtime of a column such as `onnx@1.17.3`, given the version.
     """
 

@@ -53,7 +53,7 @@ class PackageSpec:
         versions: The libraries that converted and ran the model, by distribution.
         notes: The cell's notes.
         caveats: The cell's caveats.
-        tokenizer: That of a language model.
+        tokenizer: A language model's tokenizer, which the package ships in `files/`.
         options: The user's choices, such as the name and the version.
     """
 

@@ -86,7 +86,7 @@ def _package_spec(
 
 
 def _limits(row: LoadedRow) -> tuple[_Limits, str]:
-    """Each entry point's cache limits, less any that the user's own calls break, with a note."""
+    """Returns the cache limits that the user's own calls keep, and a note if they break any."""
     model, programs = row.model, row.program.entries
     found = {name: cache_limits(program, len(model.state)) for name, program in programs.items()}
     runs = row.reference.trials.runs if model.scenario else []

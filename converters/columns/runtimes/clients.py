@@ -13,8 +13,8 @@ from jaxcross.converters.runtimes.causes import onnxruntime_cause
 from jaxcross.converters.runtimes.hosts.clients import InGenai, InLiteRtLm, InTransformersJs
 from jaxcross.converters.runtimes.hosts.environment import PinnedRelease
 
-_GENAI = PinnedRelease("onnxruntime-genai", "0.18.0", "onnxruntime_genai", old_numpy=False)
-_LITERT_LM = PinnedRelease("litert-lm-api", "0.20.1", "litert_lm", old_numpy=False)
+_GENAI = PinnedRelease("onnxruntime-genai", "0.18.0", "onnxruntime_genai")
+_LITERT_LM = PinnedRelease("litert-lm-api", "0.20.1", "litert_lm")
 
 
 def _with_a_growing_cache(values: OptionValues) -> Restrictions:

@@ -101,7 +101,7 @@ def _of_last_token(logits: jax.Array, mask: jax.Array) -> jax.Array:
 
 
 def _with_byte_scales(g: Rewriter, node: Node) -> Value | None:
-    """Halves the scales of an int4 layer, unless a table of embeddings shares them."""
+    """Stores an int4 layer's scales in 8 bits, unless a table of embeddings shares them."""
     return marking(byte_scales=True)(g, node) if g.readers[node.args[2]] == 1 else None
 
 
@@ -126,7 +126,10 @@ def write(contents: FileContents, folder: Path, model_file: str, opset: int) -> 
 
 
 def _fits(model: LoweredModel, limit: int) -> Condition:
-    """The graph's only condition: onnxruntime-genai may pass a cache with empty places."""
+    """Returns the condition that a text fits `max_length`.
+
+    No other size is checked, since onnxruntime-genai may pass a cache with empty places.
+    """
     text = f"at most {limit} tokens, the model's max_length"
     return Condition(limit, model.block.params[1].shape[1], False, text)
 

@@ -71,7 +71,10 @@ def write_settings(
 
 
 def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, Any]:
-    """onnxruntime-genai masks the padding id wherever it stands in a batch, so no prompt has it."""
+    """Returns the ids of the start, stop and padding tokens.
+
+    onnxruntime-genai masks the padding id wherever it stands, so it must be one that no prompt has.
+    """
     spare = (
         number
         for number, text in tokenizer.special_tokens.items()

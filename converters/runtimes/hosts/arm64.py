@@ -31,7 +31,7 @@ def on_arm64(loader: Loader, runtime: Backend, cpu: str) -> Host:
 
 @dataclass(frozen=True)
 class OnOwnArmCpu(InWorker):
-    """Runs natively, so that the cell can be timed."""
+    """Runs the loader in the worker of an Arm machine, so that the cell can be timed."""
 
     def open(self, folder: Path, settings: Settings) -> FileSession:
         session = super().open(folder, settings)
