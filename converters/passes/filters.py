@@ -28,7 +28,9 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter
 
 _FEWEST_STEPS, _WIDEST = 256, 512  # The scan is as fast for fewer steps, or for a wider state.
 _MERGED = 4
-_SLOWEST_DECAY = 0.999
+# Rounding a merged factor moves every state one way, by about 2e-8 / (1 - a) of its size. In a
+# slower filter that exceeds the scan's own rounding, and shows in `x - h` if x has an offset.
+_SLOWEST_DECAY = 0.95
 _HUGE = 1e38  # Some kernels clamp NaN to the largest float.
 _DEEPEST = 4  # No filter is spelled with a deeper expression.
 
@@ -59,6 +61,8 @@ class _StepReader:
         if not depth or (node := y.made_by("add", "sub", "mul", "div")) is None:
             raise NoMatchError
         name, (left, right) = node.op.name, (self.read(x, depth - 1) for x in node.args)
+        if left[0] and right[0]:  # `h + c * (x - h)` rounds far less than `(1 - c) * h + c * x`.
+            raise NoMatchError
         if name in ("add", "sub"):
             return self._sum(name, left[0], right[0]), self._sum(name, left[1], right[1])
         if name == "mul" and right[0]:

@@ -11,12 +11,14 @@ from jaxcross.converters.passes.hoisting import HOIST
 from tests.converters.lowering.support import difference, floats, run_converted
 from tests.converters.passes.support import after
 
-XS, GATES = floats(261, 3), np.linspace(0, 0.99, 261, dtype=np.float32)
+XS, GATES = floats(261, 3), np.linspace(0, 0.95, 261, dtype=np.float32)
 STEPS = {
     "moving average": (lambda h, x, gate: 0.9 * h + 0.1 * x, True),
-    "towards the input": (lambda h, x, gate: h - (h - x) / np.float32([2, 5, 50]), True),
+    "a rate for each unit": (lambda h, x, gate: (x - h) / np.float32([2, 5, 50]), True),
     "gated": (lambda h, x, gate: x - gate * h, True),
     "constant input": (lambda h, x, gate: (h + 1) * gate, True),
+    "towards the input": (lambda h, x, gate: h + 0.5 * (x - h), False),
+    "forgets slowly": (lambda h, x, gate: 0.99 * h + 0.01 * x, False),
     "never forgets": (lambda h, x, gate: h + x, False),
     "squared": (lambda h, x, gate: jnp.tanh(x) * h * h / 9 + gate, False),
     "divided by the state": (lambda h, x, gate: gate / h + 2, False),
