@@ -42,6 +42,7 @@ class RunLocation:
         emulated: Whether this machine's CPU emulated the device: a GPU, an NPU or another core.
         accelerator: What the adapter is, if it takes ops from the CPU and is not known as a GPU.
         arena_bytes: On a microcontroller, the working memory. `flash_bytes` is the model's size.
+        unchecked: Why a part of this could not be found out.
     """
 
     adapter: str = ""
@@ -54,6 +55,7 @@ class RunLocation:
     accelerator: str = ""
     arena_bytes: int | None = None
     flash_bytes: int | None = None
+    unchecked: str = ""
 
     @property
     def software(self) -> bool:

@@ -36,7 +36,7 @@ def placement(files: Sequence[Path]) -> RunLocation | None:
             count = re.search(r"^NPU operators = (\d+)", done.stdout, re.MULTILINE)
             if done.returncode or not count:
                 said = few((done.stderr or done.stdout).splitlines()[-1:])
-                return RunLocation(f"Vela cannot compile {file.name} for {_NPU}: {said}")
+                return RunLocation(unchecked=f"Vela cannot compile {file.name} for {_NPU}: {said}")
             compiled = litert_files.opened(next(Path(folder).glob("*.tflite")))
             on_cpu += (op for op in litert_files.operators(compiled) if op.kind != "CUSTOM")
             taken += int(count[1])

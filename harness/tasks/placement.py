@@ -35,6 +35,8 @@ def with_placement(
             return replace(result, caveats=(*result.caveats, unknown))
         return replace(result, notes=(*result.notes, unknown.message))
     caveats = [_caveat(placement)] if may_pass and placement.falls_back else []
+    if may_pass and where.unchecked:
+        caveats.append(Caveat(CaveatKind.UNCHECKED, where.unchecked))
     return replace(result, placement=placement, caveats=(*result.caveats, *caveats))
 
 

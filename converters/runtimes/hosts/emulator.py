@@ -87,7 +87,7 @@ def qemu(cpu: str) -> str:
     if found := _find_qemu(cpu):
         return found
     raise UnavailableError(
-        f"The qemu in {_QEMU.folder} does not know the {cpu}. Put qemu-aarch64 8.1 or later on "
+        f"The qemu in {_QEMU.folder} does not know the {cpu}. Put qemu-aarch64 8.2 or later on "
         "the PATH. Or put micromamba there, and delete that folder."
     )
 

@@ -10,7 +10,10 @@ from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.exporters.streams import one_step_a_call
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.registry import new_converter
+from jaxcross.converters.runtimes import vela
 from jaxcross.converters.stateful import StatefulProgram
+from jaxcross.harness.tasks.placement import with_placement
+from jaxcross.reports.results import CellResult, Status
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, quick_jit, started
 from tests.support import jaxcross, write
 
@@ -190,3 +193,14 @@ def test_a_baseline_budgets_the_arena_the_flash_and_the_fallbacks(tmp_path):
     assert (npu["delegated"], npu["accelerator"]) == (1, "NPU")
     (change,) = done.results["gate"]["changes"]
     assert (change["kind"], change["detail"].split()[0]) == ("over_budget", "max_arena_bytes")
+
+
+@pytest.mark.slow
+def test_a_vela_that_fails_is_a_caveat_and_keeps_the_sizes(tmp_path, monkeypatch):
+    (broken := write(tmp_path / "vela", "#!/bin/sh\necho out of SRAM >&2; exit 1\n")).chmod(0o755)
+    monkeypatch.setattr(vela, "program", lambda: str(broken))
+    converter, passed = started("litert@micro"), CellResult("a", "b", Status.PASS, artifact_bytes=1)
+    with loaded(converter, program_of(two_layers, [X]), tmp_path):
+        result = with_placement(converter, passed, tmp_path, may_pass=True)
+    assert [c.kind for c in result.caveats if "out of SRAM" in c.message] == ["unchecked"]
+    assert result.placement.arena_bytes > X.nbytes
