@@ -89,11 +89,6 @@ class PackageSpec:
         return [call for run in self.runs for call in run]
 
     @property
-    def size_checks(self) -> dict[str, Sequence[CallCheck]]:
-        """What a call must meet, by entry point."""
-        return {name: signature.checks for name, signature in self.signatures.items()}
-
-    @property
     def has_file_tensors(self) -> bool:
         """Whether callers deal in the file's own tensors. A Python package converts them."""
         return isinstance(self.template, ScriptLoader) or self.options.language is Language.CPP
