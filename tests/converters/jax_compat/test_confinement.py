@@ -19,7 +19,7 @@ NOT_OF_JAX = {
     *("_asdict", "_field_defaults", "_fields", "_make", "_replace"),  # Named tuples
     "_exit",  # os
     "_flatten_layers",  # Keras
-    *("_get_full_signature_list", "_get_ops_details"),  # LiteRT
+    *("_get_full_signature_list", "_get_ops_details", "_interpreter_wrapper"),  # LiteRT
     "_tab",  # FlatBuffers
 }
 

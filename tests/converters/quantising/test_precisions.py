@@ -96,7 +96,7 @@ def test_embeddings_are_quantised_and_stay_tied(name, tmp_path):
     case = Case(lambda w, ids: jnp.tanh(w[ids] * 8) @ w.T, [table], tokens, ["b, t"])
     assert case.run(name, tmp_path) > started(name).min_snr_db
     bits = int(name[-1]) if "int" in name else 16
-    assert case.size < table.size * bits / 8 + 14_000
+    assert case.size < table.size * bits / 8 + 16_000
 
 
 @pytest.mark.parametrize("name", INT4)

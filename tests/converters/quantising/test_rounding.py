@@ -41,7 +41,7 @@ def test_a_norm_does_the_smoothing_unless_more_reads_it(is_centred, is_shared, t
 
     case = Case(model, [sizes, 3 * sizes, weights(128, 128) / sizes[:, None]], drawn(16, 128))
     assert gain(case, "onnx+int8", "smoothing", tmp_path) > 10
-    assert kernels(tmp_path / "True")["Mul"] == 1 + is_shared  # One is for the rows' zero points.
+    assert kernels(tmp_path / "True")["Mul"] == 2 + is_shared  # Two are for rounding the rows.
 
 
 def test_smoothing_gives_a_quiet_row_its_own_range(tmp_path):

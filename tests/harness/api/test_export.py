@@ -115,7 +115,7 @@ def test_unsupported_input_is_the_one_error_with_its_lines(tmp_path):
         ({"opset": 12}, "choose from 16, 17"),
         ({"opset": True}, "choose from 16, 17"),
         ({"precision": "int8", "min_snr_db": float("nan")}, "give a finite number"),
-        ({"colour": 1}, "no option 'colour'. It has: channels_first, opset"),
+        ({"colour": 1}, "no option 'colour'. It has: channels_first, host, opset"),
         ({"polymorphic_shapes": "(b, ...)"}, "one entry for each of the 2"),
         (
             {"polymorphic_shapes": ["(n, ...)", None], "polymorphic_constraints": ["b >= 2"]},

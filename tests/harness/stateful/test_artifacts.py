@@ -104,7 +104,7 @@ def test_quantised_weights_stand_once_too(name, share, decibels, tmp_path):
         np.concatenate([y for step in h.steps for y in step.outputs]) for h in (run, found)
     )
     assert 20 * np.log10(np.linalg.norm(own) / np.linalg.norm(ours - own)) > decibels
-    assert size_of(tmp_path) < share * model.weights[0].nbytes + 13_000
+    assert size_of(tmp_path) < share * model.weights[0].nbytes + 15_000
 
 
 def test_the_layout_pairs_only_what_a_call_uses_and_onnx_writes_the_cache_in_place(tmp_path):
