@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Block, Node, Value
+from jaxcross.converters.ir.graph import Block, Node, Value, is_static
 from jaxcross.converters.ir.ops.caches import GROUPED_QUERY
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target, dtypes, table
@@ -39,6 +39,7 @@ FLOAT = dtypes("float32")
 FLOATS = dtypes("float32 float64")
 ALL = BOOL | INTS | FLOATS
 
+_SLIDING = ("conv2d", "grouped_conv2d", "conv3d")
 _ALWAYS = (
     ("broadcast reshape transpose concatenate slice slice_at take cast eq ne", ALL),
     ("rev pad_edges choose set_row", INTS | FLOATS),
@@ -103,6 +104,35 @@ def _scatter(g: Rewriter, node: Node) -> Value:
     return g.add_node(op, node.args)[0]
 
 
+def _has_window_in_padding(conv: Node) -> bool:
+    """Whether the padding of a row, with that of the Pad ops before, is as wide as the window."""
+    op, (x, kernel, *_) = conv.op, conv.args
+    reach = (kernel.shape[-1] - 1) * op["dilations"][-1]
+    sides = [(reach, reach) if op["padding"] == "SAME" else op["padding"][-1]]
+    while pad := x.made_by("pad_edges"):
+        sides += filter(is_static, pad.op["widths"][-1:])
+        x = pad.args[0]
+    starts, ends = zip(*sides, strict=True)
+    return not surely(lambda: sum(starts) <= reach and sum(ends) <= reach)
+
+
+def _single_channel(g: Rewriter, node: Node) -> Value | None:
+    """Gives a convolution from one channel to one a second output channel, and cuts that off.
+
+    OpenVINO 2026.5 has a kernel for one channel and strides of 1. It is wrong in a dilated volume,
+    and where a window lies wholly in the padding of a row.
+    """
+    op, (x, *arrays) = node.op, node.args
+    if op["layer"] not in _SLIDING or arrays[0].shape[:2] != (1, 1) or max(op["strides"]) > 1:
+        return None
+    is_dilated_volume = op["layer"] == "conv3d" and max(op["dilations"]) > 1
+    if not (is_dilated_volume or _has_window_in_padding(node)):
+        return None
+    twice = (g.broadcast(each, (2, *each.shape[1:])) for each in arrays)
+    (y,) = g.add_node(op.changed((op.shape[0], 2, *op.shape[2:])), [x, *twice])
+    return g.slice(y, 1, 0, 1)
+
+
 WORKAROUNDS: dict[str, Step] = {
     "attention": _attention,
     "erf": _erf,
@@ -144,7 +174,12 @@ def pipeline(opset: int) -> Pipeline:
     return Pipeline(
         Target("onnx", ALL, interface, kernels, max_rank=8, pairs=True, scans=True),
         Pass("work around ONNX Runtime", _work_around),
-        (channels.CHANNELS_FIRST, views.SINK, tidying.PRUNE),
+        (
+            channels.CHANNELS_FIRST,
+            views.SINK,
+            pass_by_op("widen single channels", {"channels_first": _single_channel}),
+            tidying.PRUNE,
+        ),
         tunings=(
             rectifiers.RECTIFIERS,
             rectifiers.PRELU,

@@ -77,3 +77,17 @@ def test_a_row_that_is_all_masked_is_the_mean_in_the_attention_operator(tmp_path
 
 def test_openvino_pads_with_a_computed_value(tmp_path):
     check("onnx@openvino", lambda x: [lax.pad(x, x[0], [(1, 2, 1)])], [floats(4)], tmp_path)
+
+
+def test_openvino_convolves_one_channel_with_a_wide_border_or_in_a_dilated_volume(tmp_path):
+    def model(x, kernel):
+        bordered = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (3, 3)))
+        volume, cube = x.reshape(1, 1, 4, 3, 12), floats(1, 1, 3, 2, 3)
+        return [
+            lax.conv(x, floats(1, 1, 3, 1), (1, 1), ((2, 0), (2, 1))) + 1,
+            lax.conv(x, kernel, (1, 1), ((0, 0), (0, 3))),
+            lax.conv(bordered, floats(1, 1, 3, 3), (1, 1), "SAME"),
+            lax.conv_general_dilated(volume, cube, (1, 1, 1), "SAME", None, (2, 1, 1)),
+        ]
+
+    check("onnx@openvino", model, [floats(2, 1, 9, 8), floats(1, 1, 2, 2)], tmp_path)
