@@ -10,6 +10,7 @@ Exits with 1 if any program gives other numbers, crashes, or fails to convert or
 from __future__ import annotations
 
 import argparse
+import enum
 import functools
 import multiprocessing
 import os
@@ -19,12 +20,24 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from benchmarks.random_programs.generating import generate, shrink
-from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault
+from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault, is_refused
 from benchmarks.random_programs.programs import Script
 from jaxcross.converters.passes.pipeline import VERIFY_VARIABLE
 
 # A process is replaced after so many, since JAX keeps what it has compiled.
 _BATCH = 150
+
+
+class _Outcome(enum.Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    REFUSED = "refused"
+    UNJUDGED = "with no trial that counts"
+
+
+_FAULTS = _Outcome.FAILED, _Outcome.CRASHED
+_Counts = Counter[tuple[str, _Outcome]]
 
 
 @functools.lru_cache(maxsize=1)
@@ -36,16 +49,18 @@ def _has_trials(seed: int, layers: bool) -> bool:
     return bool(_judge(seed, layers).trials)
 
 
-def _check(seed: int, layers: bool, column: str, shrinks: bool) -> bool:
-    """Whether the program fails in the column. If so, it prints why."""
+def _check(seed: int, layers: bool, column: str, shrinks: bool) -> _Outcome:
+    """Runs the program in the column. If it fails, this prints why."""
     judge = _judge(seed, layers)
+    if is_refused(judge.script, column):
+        return _Outcome.REFUSED
     if not (why := fault(judge, column)):
-        return False
+        return _Outcome.PASSED
     if shrinks:
         small = Judge(shrink(judge.script, functools.partial(_fails, column)))
         why = f"{fault(small, column)}, by {culprit(small, column)}\n{small.script}"
     print(f"# Seed {seed} in {column}: {why}", flush=True)
-    return True
+    return _Outcome.FAILED
 
 
 def _fails(column: str, script: Script) -> bool:
@@ -53,24 +68,22 @@ def _fails(column: str, script: Script) -> bool:
     return bool(judge.trials and fault(judge, column))
 
 
-def _batch(seeds: Sequence[int], layers: bool, columns: Sequence[str]) -> Counter[str]:
+def _batch(seeds: Sequence[int], layers: bool, columns: Sequence[str]) -> _Counts:
     """Runs the programs in another process. Each is cut down for its first failure only."""
-    counts: Counter[str] = Counter()
+    counts = _Counts()
     start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
     process = start()
     for seed in seeds:
-        if not process.submit(_has_trials, seed, layers).result():
-            continue
-        failed: list[str] = []
-        for column in columns:
+        outcomes = dict.fromkeys(columns, _Outcome.UNJUDGED)
+        for column in columns if process.submit(_has_trials, seed, layers).result() else ():
+            shrinks = set(_FAULTS).isdisjoint(outcomes.values())
             try:
-                if process.submit(_check, seed, layers, column, not failed).result():
-                    failed.append(column)
+                outcomes[column] = process.submit(_check, seed, layers, column, shrinks).result()
             except BrokenProcessPool:
                 print(f"# Seed {seed} crashed {column}.\n{generate(seed, layers)}", flush=True)
-                failed.append("crashes")
+                outcomes[column] = _Outcome.CRASHED
                 process = start()
-        counts.update(["programs", *failed])
+        counts.update(outcomes.items())
     process.shutdown()
     return counts
 
@@ -94,12 +107,12 @@ def main() -> None:
     with ThreadPoolExecutor(given.jobs) as threads:
         batches = (seeds[at : at + step] for at in range(0, len(seeds), step))
         counts = sum(
-            threads.map(lambda some: _batch(some, given.layers, columns), batches), Counter[str]()
+            threads.map(lambda some: _batch(some, given.layers, columns), batches), _Counts()
         )
-    ran = counts.pop("programs", 0)
-    print(f"{ran} programs ran. {len(seeds) - ran} had no trial that counts.")
-    print(", ".join(f"{name}: {counts[name]}" for name in (*columns, "crashes")))
-    raise SystemExit(bool(counts))
+    for column in columns:
+        found = (f"{n} {each.value}" for each in _Outcome if (n := counts[column, each]))
+        print(f"{column}: {', '.join(found)}")
+    raise SystemExit(any(outcome in _FAULTS for _, outcome in counts))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from jaxcross.converters.exporters.precisions import MIN_SNR_DB
 from jaxcross.converters.ir.graph import Block
 from jaxcross.converters.ir.interpreter import interpret
 from jaxcross.converters.loaders.dtypes import Dtypes
+from jaxcross.converters.passes.empty_arrays import EmptyArrayError
 from jaxcross.converters.passes.pipeline import compile_jaxpr
 from jaxcross.converters.registry import new_converter
 
@@ -69,13 +71,18 @@ class Judge:
                     self.trials += [(inputs, list(map(np.asarray, outputs)))] if all(sane) else []
 
     def difference(
-        self, run: Callable[[list[Array]], Sequence[Any]], noise: float = 0.0
+        self,
+        run: Callable[[list[Array]], Sequence[Any]],
+        noise: float = 0.0,
+        left_out: Collection[int] = (),
     ) -> str | None:
         """How a runner's outputs differ by more than rounding, in two rounds of the trials.
 
-        A lossy runner may add `noise` to each input and each line.
+        A lossy runner may add `noise` to each input and each line. `left_out` numbers the trials
+        that are not run.
         """
-        for number, (inputs, outputs) in 2 * list(enumerate(self.trials)):
+        trials = [each for each in enumerate(self.trials) if each[0] not in left_out]
+        for number, (inputs, outputs) in 2 * trials:
             found = [np.asarray(y) for y in run([x.copy() for x in inputs])]
             for index, (own, other) in enumerate(zip(outputs, found, strict=True)):
                 if (own.shape, own.dtype) != (other.shape, other.dtype):
@@ -176,20 +183,51 @@ def _column(name: str) -> Iterator[ColumnConverter]:
         converter.close()
 
 
+def is_refused(script: Script, column: str) -> bool:
+    """Whether the program has symbolic sizes or empty arrays, and the runtime takes none."""
+    with _column(column) as converter:
+        restrictions = converter.column.runtime.restrictions(converter.values)
+        if restrictions.static_only and script.is_symbolic:
+            return True
+        if any(0 in script.types[name].shape for name in (*script.inputs, *script.outputs)):
+            try:
+                converter.lower(script.program())
+            except Exception as error:  # `fault` meets any other error again, and reports it.
+                return isinstance(error, EmptyArrayError)
+    return False
+
+
+def _hazardous_trials(judge: Judge, converter: ColumnConverter) -> set[int]:
+    """The trials whose values would give a cell a caveat, such as integers past 2^24 in WebGL."""
+    listed = converter.column.runtime.restrictions(converter.values).hazards
+    hazards = [hazard for hazard in listed if hazard.reached and not hazard.on_nan]
+    program = judge.script.program()
+    lowered = converter.lower(program)
+    return {
+        number
+        for number, (inputs, _) in enumerate(judge.trials)
+        if replace(lowered, program=replace(program, example=inputs)).hazards_met(hazards)
+    }
+
+
 def fault(judge: Judge, column: str) -> str | None:
     """Why the program fails in a column, if it does.
 
     A quantiser calibrates on the trials themselves, so that no range is too narrow by chance.
-    A runtime with no dynamic sizes is not given a symbolic program.
+    It is no failure to be refused, or to differ only on trials that meet a hazard of the runtime.
     """
-    program = judge.script.program([inputs for inputs, _ in judge.trials])
+    if is_refused(judge.script, column):
+        return None
+    program, noise = judge.script.program([inputs for inputs, _ in judge.trials]), noise_of(column)
     with _column(column) as converter, tempfile.TemporaryDirectory() as folder:
-        restrictions = converter.column.runtime.restrictions(converter.values)
-        if restrictions.static_only and judge.script.is_symbolic:
-            return None
         try:
             converter.convert(program, Path(folder))
-            return judge.difference(converter.load(Path(folder)), noise_of(column))
+            run = converter.load(Path(folder))
+            if (why := judge.difference(run, noise)) and (
+                hazardous := _hazardous_trials(judge, converter)
+            ):
+                return judge.difference(run, noise, hazardous)
+            return why
         except Exception as error:
             return converter.summarize(error) or f"{type(error).__name__}: {error}"
 

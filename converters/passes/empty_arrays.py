@@ -18,6 +18,10 @@ from jaxcross.converters.lowering.rules.reductions import identity
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, pass_by_op
 
 
+class EmptyArrayError(ValueError):
+    """An input or output has no elements, which the runtime cannot take."""
+
+
 def _may_be_zero(dim: Dim) -> bool:
     return not surely(lambda: dim >= 1)
 
@@ -73,7 +77,7 @@ def refusing_empty(runtime: str, inputs: bool) -> Pass:
         sides = {"input": block.params if inputs else [], "output": block.results}
         for side, values in sides.items():
             if empty := [f"{n} ({x.type})" for n, x in enumerate(values) if 0 in x.shape]:
-                raise ValueError(
+                raise EmptyArrayError(
                     f"{runtime} takes no {side} without elements, and the model has {side} "
                     f"{empty[0]}, counted from 0. Leave that array out."
                 )

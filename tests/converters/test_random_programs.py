@@ -1,10 +1,14 @@
 """A slice of the random programs, and that their judge finds and cuts down a planted fault."""
 
+import jax
 import pytest
 
 from benchmarks.random_programs.generating import generate, shrink
-from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault
+from benchmarks.random_programs.judging import LOSSY_COLUMNS, Judge, culprit, fault, is_refused
+from benchmarks.random_programs.programs import Script
+from jaxcross.converters.exporters import hazards
 from jaxcross.converters.exporters.onnx import dense, kernels
+from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.passes import activations, rewriting
 from tests.converters.programs import started
 
@@ -39,6 +43,27 @@ def test_a_planted_fault_in_a_quantised_layer_is_found(monkeypatch):
 
     monkeypatch.setattr(dense, "_rounded_by_row", with_half_the_scale)
     assert fault(judge, "onnx+int8").startswith("an error of")
+
+
+def script_of(expression, shape, dtype):
+    types = {"v0": spec(shape, dtype)}
+    types["v1"] = jax.eval_shape(lambda v0: eval(expression), types["v0"])
+    return Script(0, {"v0": types["v0"]}, {"v1": expression}, ["v1"], types)
+
+
+def test_only_trials_that_meet_a_hazard_are_excused(monkeypatch):
+    judge = Judge(script_of("v0.max(0)", (5, 4), "int32"))  # Its first trial has large integers.
+    assert not fault(judge, "onnx@openvino")
+    monkeypatch.setitem(kernels.KERNELS, "reduce_max", kernels.KERNELS["reduce_min"])
+    assert fault(judge, "onnx@openvino")
+    monkeypatch.undo()
+    monkeypatch.setattr(hazards, "OPENVINO", ())
+    assert fault(judge, "onnx@openvino")
+
+
+def test_an_empty_output_counts_as_refused_only_where_the_runtime_takes_none():
+    empty = script_of("v0[:0]", (2, 3), "float32")
+    assert [is_refused(empty, name) for name in ("litert@gpu", "litert")] == [True, False]
 
 
 JUDGES = {}
