@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import INT32, Node, Value, is_static
+from jaxcross.converters.ir.graph import INT32, Dim, Node, Type, Value, is_static
 from jaxcross.converters.passes.rewriting import Rewriter
 from jaxcross.converters.passes.workarounds import pad_by_selecting
 
@@ -55,13 +55,17 @@ def reversed_by_index(g: Rewriter, x: Value, axis: int) -> Value:
     return g.take(x, g.constant(np.arange(x.shape[axis])[::-1], INT32), axis)
 
 
-def sliced_by_index(g: Rewriter, node: Node) -> Value | None:
+def sliced_by_index(g: Rewriter, node: Node) -> Value:
     """Replaces a slice at a computed start by gathers, so the start can stay on the GPU."""
     x, starts = node.args
-    if not is_static((*x.shape, *node.op.shape)):
-        return None
     for axis, count in enumerate(node.op.shape):
         if count != x.shape[axis]:
             start = g.take(starts, g.constant([axis], INT32))
-            x = g.take(x, g.each("add", start, g.constant(np.arange(count), INT32)), axis)
+            x = g.take(x, g.each("add", start, _counted(g, count)), axis)
     return x
+
+
+def _counted(g: Rewriter, count: Dim) -> Value:
+    if is_static([count]):
+        return g.constant(np.arange(count), INT32)
+    return g.call("range", Type((count,), INT32))

@@ -15,7 +15,7 @@ def with_requirements(block: Block, conditions: Sequence[Condition], named: bool
     """Puts a `require` node for each condition at the start of a finished graph.
 
     Nothing reads these nodes, so no pass may follow. Each format's writer makes sure that they run.
-    `named` is false for a format whose errors have no message: one node then checks them all.
+    If `named` is false, as for a format whose errors have no message, one node checks them all.
     """
     sizes = SizeNodes(block.params)
     g = sizes.builder

@@ -264,7 +264,7 @@ class _Ungrouper(Rewriter):
 
     The delegate fails if the kernel is not a constant of the file, unless each channel has one
     output. Such a kernel is computed, or is one of several views of a weight that is stored once.
-    LiteRT.js also fails on groups whose channels do not come in fours.
+    LiteRT.js also fails, with "Binding size is zero", on groups whose channels are not in fours.
     """
 
     def rewritten(self, old: Block) -> Block:

@@ -152,7 +152,8 @@ KERNELS: dict[str, Kernel] = {
     "largest_indices": lambda g, node, x: (
         g.add("TopKV2", x, g.given(*node.sizes), sorted=True) + ":1"
     ),
-    "dim_as_value": lambda g, node: _in_shape(g, node.sizes[0], ()),
+    # The sum is a copy, which can go to a GPU while the size stays on the CPU.
+    "dim_as_value": lambda g, node: g.add("AddV2", _in_shape(g, node.sizes[0], ()), g.constant(0)),
     "size_of": lambda g, node, x: g.add(
         "Slice", g.add("Shape", x), g.constant([node.op["axis"]]), g.constant([1])
     ),

@@ -99,9 +99,12 @@ def _shape(x: Value) -> dict[str, Any]:
 def _run_checked(
     g: TfjsGraph, model: LoweredModel, inputs: Sequence[str], outputs: Sequence[str]
 ) -> None:
-    """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores."""
+    """Checks the inputs' sizes first. A node waits for all its operands, also those it ignores.
+
+    Each condition is checked apart, since WebGPU would compute their LogicalAnd on the GPU.
+    """
     block = model.block
-    opening = with_requirements(replace(block, nodes=[]), model.conditions(), named=False).nodes
+    opening = with_requirements(replace(block, nodes=[]), model.conditions()).nodes
     _run(g, Block(block.params, opening), inputs, ())
     if checks := [g.read(node.outs[0]) for node in opening if node.op.name == "require"]:
         inputs = [g.add("Identity", name, *checks) for name in inputs]
@@ -110,8 +113,9 @@ def _run_checked(
 
 def _run(g: TfjsGraph, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     g.tensors.update(zip(block.params, inputs, strict=True))
+    on_sizes = _size_arithmetic(block)
     for node in (each for each in block.nodes if each.op.name not in UNPACKING):
-        g.origin, args = node, [g.read(arg) for arg in node.args]
+        g.origin, args = node, list(map(g.given if node in on_sizes else g.read, node.args))
         if node.blocks:
             name = _control_flow(g, node, args)
             g.tensors.update((out, f"{name}:{index}") for index, out in enumerate(node.outs))
@@ -119,6 +123,21 @@ def _run(g: TfjsGraph, block: Block, inputs: Sequence[str], outputs: Sequence[st
             g.tensors[node.outs[0]] = KERNELS[node.op.name](g, node, *args)
     for name, result in zip(outputs, block.results, strict=True):
         g.add("Identity", g.read(result), name=name)
+
+
+def _size_arithmetic(block: Block) -> set[Node]:
+    """The nodes that compute symbolic sizes, which must share no tensor with the model's data.
+
+    An op runs on the GPU if any operand is there already. A size would then have to be read back
+    synchronously. In WebGPU that is slow, and without a real GPU it gives zeros or a crash.
+    """
+    found: set[Node] = set()
+    for node in block.nodes:
+        if node.op.name == "size_of" or not (
+            node.blocks or found.isdisjoint(x.node for x in node.args)
+        ):
+            found.add(node)
+    return found
 
 
 def _control_flow(g: TfjsGraph, node: Node, args: Sequence[str]) -> str:

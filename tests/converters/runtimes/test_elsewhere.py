@@ -3,6 +3,7 @@
 import sys
 import uuid
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,9 +18,11 @@ from tests.converters.quantising.test_precisions import mlp
 from tests.converters.runtimes.test_spellings import (
     ATTENDED,
     CONVOLVED,
+    SIZED,
     attending,
     awkward,
     awkward_convolutions,
+    sized_inputs,
 )
 from tests.support import jaxcross, write
 
@@ -102,6 +105,41 @@ def test_grouped_strided_and_end_padded_convolutions_are_right(column, tmp_path)
     program = program_of(awkward_convolutions, CONVOLVED)
     with loaded(started(column), program, tmp_path) as model:
         assert_agrees(model, program, CONVOLVED)
+
+
+class UNet(nn.Module):
+    """Its grouped convolution has three channels in each group."""
+
+    @nn.compact
+    def __call__(self, x):
+        skip = nn.relu(nn.Conv(6, (3, 3), padding="CIRCULAR")(x))
+        y = nn.max_pool(skip, (2, 2), (2, 2))
+        y = nn.gelu(nn.Conv(8, (3, 3), padding="CIRCULAR", feature_group_count=2)(y))
+        y = nn.ConvTranspose(6, (3, 3), (2, 2), padding="CIRCULAR")(y)
+        return [nn.Conv(1, (1, 1))(jnp.concatenate([skip, y], -1))]
+
+
+def u_net(x):
+    shapes = jax.eval_shape(UNet().init, jax.random.key(0), x)
+    return UNet().apply(jax.tree.map(lambda w: floats(*w.shape) / 4, shapes), x)
+
+
+@pytest.mark.slow
+@needs_browser
+def test_a_u_net_with_circular_padding_and_groups_runs_in_litert_js(tmp_path):
+    inputs = [floats(2, 8, 8, 3)]
+    program = program_of(u_net, inputs)
+    with loaded(started("litert@webgpu"), program, tmp_path) as model:
+        assert_agrees(model, program, inputs)
+
+
+@pytest.mark.slow
+@needs_browser
+@pytest.mark.parametrize("column", ["tfjs@webgl", "tfjs@webgpu", "onnx@webgpu"])
+def test_symbolic_sizes_are_right_on_a_gpu(column, tmp_path):
+    with loaded(started(column), SIZED, tmp_path) as model:
+        for shape in ((3, 4), (2, 1), (3, 4)):
+            assert_agrees(model, SIZED, sized_inputs(*shape))
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """What the exporters write for GPUs and old releases, checked with no such runtime."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -155,6 +157,56 @@ def test_convolutions_that_are_spelled_another_way_stay_the_same(column):
     found = interpreted(column, awkward_convolutions, CONVOLVED)
     for ours, theirs in zip(found, jax.jit(awkward_convolutions)(*CONVOLVED), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+
+
+def test_litert_js_gets_only_groups_whose_channels_come_in_fours(tmp_path):
+    def fn(x):
+        def conv(inputs, outputs):
+            kernel, numbers = floats(3, 3, inputs, outputs), ("NHWC", "HWIO", "NHWC")
+            return lax.conv_general_dilated(
+                x, kernel, (1, 1), "SAME", None, None, numbers, 8 // inputs
+            )
+
+        return [conv(2, 16), conv(4, 6), conv(4, 8)]
+
+    new_converter("litert@webgpu").convert(program_of(fn, [floats(1, 4, 4, 8)]), tmp_path)
+    kinds = [
+        op.kind for op in litert_files.operators(litert_files.opened(tmp_path / "model.tflite"))
+    ]
+    assert kinds.count("CONV_2D") == 4 + 2 + 1
+
+
+def sized(x, at):
+    """Uses each symbolic size both as a size and as a number, and slices at a computed place."""
+    return [
+        jnp.diff(x * x.shape[1] + (at - 1), axis=1),
+        (x / x.shape[0]).reshape(-1)[1:],
+        x.at[at].add(x[0]),
+        lax.dynamic_slice_in_dim(x, at[0], x.shape[0] - 1),
+    ]
+
+
+def sized_inputs(rows, columns):
+    return [floats(rows, columns), np.array([1], np.int32)]
+
+
+SIZED = program_of(sized, sized_inputs(3, 4), shapes=["(b, t)", None])
+
+
+def test_tfjs_computes_sizes_from_nothing_that_is_on_the_gpu(tmp_path):
+    new_converter("tfjs@webgpu").convert(SIZED, tmp_path)
+    nodes = json.loads((tmp_path / "model.json").read_text())["modelTopology"]["node"]
+    # How many operands of an op are data. The others are sizes, which it reads on the CPU.
+    counts = dict.fromkeys(("Reshape", "Slice", "StridedSlice", "BroadcastTo", "PadV2"), 1)
+    counts |= {"Identity": 1, "GatherV2": 2, "ScatterNd": 2, "ConcatV2": -1, "Range": 0}
+    views = {node["name"]: node["input"][0] for node in nodes if node["op"] == "Reshape"}
+    on_gpu = set()
+    for node in 2 * nodes:  # An operand that one op has uploaded is there for all its readers.
+        op, data = node["op"], node["input"][: counts.get(node["op"])]
+        assert on_gpu.isdisjoint(node["input"][len(data) :]), node["name"]
+        if op in ("Placeholder", "LogicalAnd") or (op != "Shape" and on_gpu.intersection(data)):
+            on_gpu.update([node["name"], *data, *(views.get(x, x) for x in data)])
+    assert "output_0" in on_gpu
 
 
 def attending(x, keep):
