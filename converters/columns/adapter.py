@@ -144,8 +144,10 @@ class ColumnConverter(Converter, KnowsState, ReportsLocation):
         return found
 
     def where(self, artifact_dir: Path) -> RunLocation | None:
-        read = self.column.runtime.where
-        return read(artifact_dir, self.host.facts(self._session)) if read else None
+        if not (read := self.column.runtime.where):
+            return None
+        found = read(artifact_dir, self.host.facts(self._session))
+        return replace(found, emulated=True) if self.column.runtime.emulated() else found
 
     def summarize(self, error: BaseException) -> str | None:
         return self.column.runtime.cause(error) or remote_cause(error)

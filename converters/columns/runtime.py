@@ -91,6 +91,8 @@ class Runtime:
         where: Reads, from the artifact and the host's facts, which device ran which ops.
         cause: Cuts one of the runtime's errors down to its cause, or returns None.
         gpu: Whether the runtime computes on a GPU, which promises nothing of NaN.
+        emulated: Tells whether this CPU emulates the device. Such a cell is never timed, and
+            its time limit holds for each call.
         shares_file: Whether its float file is the same as that of the other runtimes that say
             so. A run then converts it once for all of them.
         is_client: Whether the runtime takes only a `LanguageModel`, and generates text from it.
@@ -109,6 +111,7 @@ class Runtime:
     where: Callable[[Path, Facts], RunLocation] | None = None
     cause: Callable[[BaseException], str | None] = lambda error: None
     gpu: bool = False
+    emulated: Callable[[], bool] = lambda: False
     shares_file: bool = False
     is_client: bool = False
     in_release: Callable[[str], Runtime] | None = None

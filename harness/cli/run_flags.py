@@ -85,7 +85,8 @@ def define_checking(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "timeout",
         Config.timeout,
-        "SECONDS: For each cell. A worker's start-up is not counted.",
+        "SECONDS: For each cell, or each call on an emulated device. A worker's start-up is not "
+        "counted.",
         flag_values=values,
     )
 

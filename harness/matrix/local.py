@@ -237,7 +237,9 @@ class LocalMatrix:
         entry = self._cache.get(cell.key)
         if entry is None or entry.model_files not in (None, cell.model_files):
             return False
-        if (entry.result.seconds or 0) > self._config.timeout:
+        place = entry.result.placement
+        is_emulated = place and place.software and not place.gpu  # The limit is then for a call.
+        if (entry.result.seconds or 0) > self._config.timeout and not is_emulated:
             return False
         self._ledger.describe(cell.spec.row.name, trials=entry.trials)
         self._ledger.add(replace(entry.result, example=cell.spec.row.name, cached=True), entry.log)

@@ -41,6 +41,7 @@ class Conversion:
 
     Args:
         another: Makes each further instance.
+        wrap: Is applied to each session that is loaded.
     """
 
     def __init__(
@@ -48,8 +49,9 @@ class Conversion:
         converter: Converter,
         program: StatefulProgram,
         another: Callable[[], Converter] | None = None,
+        wrap: Callable[[Session], Session] = lambda session: session,
     ) -> None:
-        self.converter, self.program = converter, program
+        self.converter, self.program, self._wrap = converter, program, wrap
         self._whole = (
             converter if isinstance(converter, KnowsState) and not program.is_plain else None
         )
@@ -87,9 +89,9 @@ class Conversion:
     def load(self, folder: Path) -> Session:
         """Loads the artifact, in its initial state."""
         if self._whole:
-            return self._whole.load_stateful(folder)
+            return self._wrap(self._whole.load_stateful(folder))
         runners = {name: each.load(folder / name) for name, each in self._parts.items()}
-        return RunnerSession(runners, self.program.state)
+        return self._wrap(RunnerSession(runners, self.program.state))
 
     def load_again(self, folder: Path, threads: int) -> Session:
         """Frees what was loaded, and loads the artifact on this many threads."""

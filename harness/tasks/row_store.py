@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxcross.converters.base import Converter
+from jaxcross.converters.columns.adapter import ColumnConverter
 from jaxcross.converters.registry import is_built_in
 from jaxcross.converters.shared_files import SharedFiles
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
@@ -20,10 +21,12 @@ from jaxcross.harness.models.replay import replaying
 from jaxcross.harness.models.runs.extra_checks import ExtraChecks
 from jaxcross.harness.models.runs.reference import RowReference, with_calibration
 from jaxcross.harness.tasks.conversion import Conversion
+from jaxcross.harness.tasks.emulation import EmulatedSession
 from jaxcross.harness.tasks.model_store import load_model
 from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
 from jaxcross.harness.tasks.start import make_converter
 from jaxcross.harness.verdicts.runs import Run
+from jaxcross.reports import words
 
 _REFERENCE_FILE = "reference.pickle"
 _CALIBRATION_FILE = "calibration.pickle"
@@ -62,7 +65,15 @@ class LoadedRow:
             converter.shared_files = SharedFiles(folder, column.sharers)
         if program.is_plain and is_built_in(column.name) and not converter.patches_jax:
             program, tracing = self._traced_once
-        return Conversion(converter, program, functools.partial(make_converter, column)), tracing
+        another = functools.partial(make_converter, column)
+        if not (isinstance(converter, ColumnConverter) and converter.column.runtime.emulated()):
+            return Conversion(converter, program, another), tracing
+        runs = [*self.reference.trials.runs]
+        if converter.min_snr_db is not None:
+            runs += (*self.reference.further, *self.reference.long)
+        name, calls = words.place(self.spec.name, column.name), sum(len(r.steps) for r in runs)
+        wrap = functools.partial(EmulatedSession, name=name, planned=calls)
+        return Conversion(converter, program, another, wrap), tracing
 
     @functools.cached_property
     def _traced_once(self) -> tuple[StatefulProgram, float]:

@@ -29,6 +29,7 @@ from jaxcross.harness.workers.protocol import (
     Provisional,
     Question,
     Raised,
+    RestartLimit,
     Stage,
     Task,
 )
@@ -43,6 +44,12 @@ def stage(doing: str, limit: float | None = None) -> None:
     """Tells the main process what the running task does now. See `Stage`."""
     if _parent is not None:
         _parent.send(Stage(doing, limit))
+
+
+def restart_limit() -> None:
+    """Has the running task's time limit count from now."""
+    if _parent is not None:
+        _parent.send(RestartLimit())
 
 
 def say(text: str) -> None:

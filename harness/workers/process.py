@@ -31,6 +31,7 @@ from jaxcross.harness.workers.protocol import (
     Provisional,
     Question,
     Raised,
+    RestartLimit,
     Stage,
     Task,
     TimedOut,
@@ -105,6 +106,8 @@ class Worker:
                         self._doing = f" while {doing}"
                         if limit is not None:
                             self._limit, self._since = limit, time.monotonic()
+                    case RestartLimit():
+                        self._since = time.monotonic()
                     case Done() | Raised() | Died() as outcome:
                         if isinstance(outcome, Died):
                             self.stop()

@@ -53,6 +53,10 @@ class Stage:
     limit: float | None = None
 
 
+class RestartLimit:
+    """A task has made progress, and its time limit counts from now."""
+
+
 @dataclass(frozen=True)
 class News:
     """A sentence from a long task, which the main process shows to the user."""

@@ -11,7 +11,7 @@ from jaxcross.converters.loaders import litert as litert_loader
 from jaxcross.converters.loaders import onnxruntime as onnx_loader
 from jaxcross.converters.loaders.session import Loader
 from jaxcross.converters.options import ColumnOption, OptionValues
-from jaxcross.converters.runtimes.hosts.arm64 import on_arm64
+from jaxcross.converters.runtimes.hosts.arm64 import is_native, on_arm64
 from jaxcross.converters.runtimes.hosts.device import OverSsh
 from jaxcross.converters.runtimes.hosts.emulator import CORES
 from jaxcross.converters.runtimes.hosts.host import Host
@@ -41,6 +41,7 @@ def _on_arm64(usual: Runtime, loader: Loader, library: Backend) -> Runtime:
         "an Arm machine",
         host=lambda values: on_arm64(loader, library, values[CORE]),
         options=(CORE,),
+        emulated=lambda: not is_native(),
     )
 
 

@@ -17,7 +17,9 @@ from jaxcross.converters.runtimes.causes import micro_cause
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment, PinnedRelease
 
 # The project publishes only dated builds.
-_RELEASE = PinnedRelease("tflite-micro", "0.dev20261023182759", "tflite_micro")
+_RELEASE = PinnedRelease(
+    "tflite-micro", "0.dev20261023182759", "tflite_micro"
+)
 
 
 def _restrictions(values: OptionValues) -> Restrictions:
@@ -44,7 +46,6 @@ def _where(folder: Path, facts: Facts) -> RunLocation:
     files = sorted(folder.glob("*.tflite"))
     return replace(
         vela.placement(files) or RunLocation("Reference kernels"),
-        emulated=True,
         arena_bytes=facts.arena_bytes,
         flash_bytes=sum(file.stat().st_size for file in files),
     )
@@ -59,4 +60,5 @@ MICRO = Runtime(
     restrictions=_restrictions,
     where=_where,
     cause=micro_cause,
+    emulated=lambda: True,
 )

@@ -56,9 +56,7 @@ def _restrictions(values: OptionValues) -> Restrictions:
 
 
 def _where(folder: Path, facts: Facts) -> RunLocation:
-    """Reads the nodes' places. On x86, the library simulates the NPU."""
-    found, emulated = onnx_files.where(folder, facts), platform.machine() == "x86_64"
-    return replace(found, adapter="Hexagon NPU", accelerator="NPU", emulated=emulated)
+    return replace(onnx_files.where(folder, facts), adapter="Hexagon NPU", accelerator="NPU")
 
 
 NPU = Runtime(
@@ -73,4 +71,5 @@ NPU = Runtime(
     where=_where,
     cause=onnxruntime_cause,
     gpu=True,
+    emulated=lambda: platform.machine() == "x86_64",  # There the library simulates the NPU.
 )

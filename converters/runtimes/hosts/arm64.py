@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxcross.converters import loaders
 from jaxcross.converters.backends import NO_TELEMETRY, Backend
-from jaxcross.converters.loaders.session import Facts, FileSession, Loader, Settings
+from jaxcross.converters.loaders.session import FileSession, Loader, Settings
 from jaxcross.converters.runtimes.hosts import emulator
 from jaxcross.converters.runtimes.hosts.device import OnDevice
 from jaxcross.converters.runtimes.hosts.host import Host
@@ -61,9 +61,6 @@ class UnderQemu(OnDevice[Server]):
 
     def provide(self, server: Server, wheels: Wheels, description: dict[str, Any]) -> str:
         return str(wheels.installed())
-
-    def facts(self, session: FileSession | None) -> Facts:
-        return replace(super().facts(session), emulated=True)
 
     def remedy(self) -> str:
         return f"Take qemu 8.2 or later. To install again, delete {emulator.folder()}."
