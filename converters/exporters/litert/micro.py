@@ -14,9 +14,10 @@ from jaxcross.converters.exporters.litert.target import ALL, BOOL, FLOAT, INT
 from jaxcross.converters.ir.graph import FLOAT32, INT32, Block, Node, Value
 from jaxcross.converters.ir.interpreter import compute
 from jaxcross.converters.loaders.litert_micro import MODEL_FILE, files_of
-from jaxcross.converters.lowering.errors import Refusal, UnsupportedError
 from jaxcross.converters.lowering.target import dtypes, table
 from jaxcross.converters.passes import rectifiers, shaders, tidying, workarounds
+from jaxcross.converters.passes.empty_arrays import refusing_empty
+from jaxcross.converters.passes.infinities import INFINITIES
 from jaxcross.converters.passes.legalising import legalise
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, pass_by_op
@@ -24,7 +25,6 @@ from jaxcross.converters.quantising.abilities import Abilities
 
 _MOST_JOINED = 10  # The operands that CONCATENATION takes.
 _ARCTANGENT = [(-1) ** n / (2 * n + 1) for n in range(6)]
-_EMPTY = Refusal("an input or output", "Micro has no empty tensors", "the edge of the model")
 
 _KERNELS = table(
     ("broadcast reshape concatenate slice slice_at cast rev", ALL),
@@ -101,13 +101,12 @@ def restrict_pipeline(usual: Pipeline) -> Pipeline:
 
     def work_around(block: Block) -> Block:
         """Legalises again, since earlier passes may have moved a transpose to integers."""
-        if any(0 in x.shape for x in (*block.params, *block.results)):
-            raise UnsupportedError(own.name, [_EMPTY])
-        return steps.run(legalise(own).run(block))
+        return steps.run(INFINITIES.run(legalise(own).run(block)))
 
     return replace(
         usual,
         target=own,
+        first=(refusing_empty("LiteRT for Microcontrollers", inputs=True), *usual.first),
         workarounds=Pass("work around LiteRT for Microcontrollers", work_around),
         layout=(*usual.layout, pass_by_op("spell for Micro", _SPELLINGS), tidying.PRUNE),
         tunings=(rectifiers.RECTIFIERS,),

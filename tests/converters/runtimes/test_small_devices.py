@@ -8,7 +8,6 @@ from jax import lax
 
 from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.exporters.streams import one_step_a_call
-from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.runtimes import vela
 from jaxcross.converters.stateful import StatefulProgram
@@ -96,7 +95,7 @@ def test_only_a_stream_has_its_length_fixed():
 
 
 def test_micro_refuses_an_empty_output(tmp_path):
-    with pytest.raises(UnsupportedError, match="no empty tensors"):
+    with pytest.raises(ValueError, match="no output without elements"):
         new_converter("litert@micro").convert(program_of(lambda x: [x[:0]], [X]), tmp_path)
 
 
@@ -116,6 +115,34 @@ def test_micro_builds_the_ops_that_it_lacks(tmp_path):
     with loaded(started("litert@micro"), program, tmp_path) as run:
         for _ in range(2):
             assert_agrees(run, program, inputs)
+
+
+def with_infinities(x, degrees, mask):
+    masked, lowest = jnp.where(mask, x, -jnp.inf), np.finfo(np.float32).min
+    return [
+        jnp.where(jnp.isinf(halves := 0.5 / degrees), 0, halves),
+        jnp.where(jnp.isfinite(pooled := masked.max(1)), pooled, 0),
+        *(masked / 0.7, jnp.log(degrees) + x, jnp.isinf(jnp.exp(40 * degrees) / 2)),
+        x @ W[:4, :4] + np.float32([0, -np.inf, 0, 1]),
+        jax.nn.logsumexp(x / (degrees + x * x) + jnp.where(mask, 0, lowest), 1),
+    ]
+
+
+@pytest.mark.slow
+def test_micro_keeps_the_infinities_that_show(tmp_path):
+    inputs = [floats(2, 4), np.float32([0, 2, 0, 4]), np.bool_([[1, 1, 0, 0], [0, 0, 0, 0]])]
+    program = program_of(with_infinities, inputs)
+    with loaded(started("litert@micro"), program, tmp_path) as run:
+        assert_agrees(run, program, inputs)
+
+
+def test_an_ordinary_network_pays_nothing_for_infinities():
+    def network(x):
+        scores = jnp.where(np.tri(6, dtype=bool), x @ x.swapaxes(1, 2), -jnp.inf) / 3
+        return [jax.nn.log_softmax(jax.nn.standardize(jax.nn.softmax(scores) @ x) @ W)]
+
+    block = new_converter("litert@micro").lower(program_of(network, [X])).joined.block
+    assert "abs" not in {node.op.name for node in block.walk()}
 
 
 @pytest.mark.slow
