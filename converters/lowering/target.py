@@ -49,6 +49,8 @@ class Target:
         halves: Whether uint32 is carried in two halves. Inputs and outputs are float32 pairs.
         passes_bool: Whether an input or output can be bool. Otherwise it is int32.
         scans: Whether it has a loop that stacks its outputs. Otherwise `while` loops do that.
+        unrolls: If its loops cannot run on its accelerator, the most nodes that a scan over
+            layers may have once it is unrolled.
         narrows: Whether float64 and int64 become float32 and int32, which is not exact.
         multiplies_bytes_as_floats: Whether a product of 8-bit integers becomes a float layer,
             which a quantiser then turns into an integer layer. Sums past 2**24 are rounded.
@@ -63,6 +65,7 @@ class Target:
     halves: bool = False
     passes_bool: bool = True
     scans: bool = False
+    unrolls: int = 0
     narrows: bool = False
     multiplies_bytes_as_floats: bool = False
 

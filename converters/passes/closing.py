@@ -68,8 +68,9 @@ def _compute_sizes(old: Block) -> Block:
     return Rewriter().rewritten(block)
 
 
-def _free_values(blocks: Sequence[Block]) -> list[Value]:
-    """The values that the blocks capture from outside. Their inner blocks are already closed."""
+def free_values(outer: Sequence[Block]) -> list[Value]:
+    """The values that these blocks, and those within them, capture from outside."""
+    blocks = [*outer, *(inner for each in outer for node in each.walk() for inner in node.blocks)]
     own = {x for block in blocks for x in block.params}
     own.update(y for block in blocks for node in block.nodes for y in node.outs)
     read = [x for block in blocks for node in block.nodes for x in (*node.args, *node.sizes)]
@@ -81,7 +82,7 @@ class _Closer(Rewriter):
     """Closure conversion: what a loop's or branch's blocks capture becomes extra operands."""
 
     def step(self, node: Node) -> list[Value] | None:
-        if not node.blocks or not (free := _free_values(node.blocks)):
+        if not node.blocks or not (free := free_values(node.blocks)):
             return None
         is_loop = node.op.name == "while"
         for block in node.blocks:

@@ -101,10 +101,20 @@ AFFINE = Pass("fold biases and batch norms into layers", _fold_affine)
 ACTIVATIONS = pass_by_op("fuse activations", dict.fromkeys(("relu", "relu6"), _activation))
 
 
-def _apart(g: Rewriter, node: Node) -> Value | None:
-    if not (activation := node.op.params.get("activation")):
+def _apart(g: Rewriter, node: Node, operands: int = 3) -> Value | None:
+    """Applies a layer to its first operands, and then any other bias and its activation."""
+    bias, activation = node.args[operands:], node.op.params.get("activation")
+    if not (bias or activation):
         return None
-    return g.each(activation, *g.add_node(node.op.changed(activation=None), node.args))
+    (y,) = g.add_node(node.op.changed(activation=None), node.args[:operands])
+    if bias:
+        y = g.each("add", y, g.reshape(bias[0], (1, *bias[0].shape)))
+    return g.each(activation, y) if activation else y
+
+
+def bias_apart(g: Rewriter, node: Node) -> Value | None:
+    """Takes the bias out of a dense layer that has one, and so its activation too."""
+    return _apart(g, node, operands=2) if len(node.args) > 2 else None
 
 
 ACTIVATIONS_APART = pass_by_op("take activations out of layers", dict.fromkeys(LINEAR, _apart))

@@ -21,7 +21,7 @@ from jaxcross.converters.ir.loops import ScanParts
 from jaxcross.converters.jax_compat import surely
 from jaxcross.converters.lowering.target import Target
 from jaxcross.converters.passes.rewriting import Pass, Rewriter
-from jaxcross.converters.passes.unrolling import unrolled
+from jaxcross.converters.passes.unrolling import unrolled, without_loop
 
 # The blocks that each outer loop carries. More mean more copies, and fewer mean more loops.
 _BLOCKS = 8
@@ -132,17 +132,18 @@ class _Nest:
 
 
 class _ScanExpander(Rewriter):
-    def __init__(self, has_scan: bool) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self._has_scan = has_scan
+        self._target = target
 
     def step(self, node: Node) -> list[Value] | None:
         if node.op.name != "scan":
             return None
-        return unrolled(self, node, self._loops) or self._loops(node)
+        whole = without_loop(self, node, self._target.unrolls)
+        return whole or unrolled(self, node, self._loops) or self._loops(node)
 
     def _loops(self, node: Node) -> list[Value]:
-        if self._has_scan and is_never_empty(node):
+        if self._target.scans and is_never_empty(node):
             return list(node.outs)
         scan = ScanParts.of(node)
         sizes, start = _block_sizes(scan.length, scan.output_rows), self.constant(0, INT32)
@@ -159,6 +160,6 @@ def expand_scans(target: Target) -> Pass:
 
     def run(block: Block) -> Block:
         has_any = any(node.op.name == "scan" for node in block.walk())
-        return _ScanExpander(target.scans).rewritten(block) if has_any else block
+        return _ScanExpander(target).rewritten(block) if has_any else block
 
     return Pass("turn scans into while loops", run)

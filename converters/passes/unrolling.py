@@ -1,4 +1,4 @@
-"""Unrolls a long scan with a small body, where a loop's own work would outweigh a step's."""
+"""Unrolls scans: partly where a loop's own work would outweigh a step's, and wholly for an NPU."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from jaxcross.converters.ir.graph import INT32, Block, Node, Type, Value, is_static
 from jaxcross.converters.ir.loops import ScanParts, scan_op
+from jaxcross.converters.ir.ops.layers import LINEAR
 from jaxcross.converters.passes.matching import bare
 from jaxcross.converters.passes.rewriting import Rewriter
 
@@ -48,6 +49,15 @@ def _stacked(g: Rewriter, rows: Sequence[Value]) -> Value:
 def _joined(g: Rewriter, parts: Sequence[Value]) -> Value:
     whole = Type((sum(x.shape[0] for x in parts), *parts[0].shape[1:]), parts[0].dtype)
     return g.call("concatenate", whole, *parts, dimension=0)
+
+
+def without_loop(g: Rewriter, node: Node, most_nodes: int) -> list[Value] | None:
+    """Writes out every step of a scan that has a layer, or returns None if they are too many."""
+    scan, (body,) = ScanParts.of(node), node.blocks
+    if not is_static([scan.length]) or not 0 < scan.length * len([*body.walk()]) <= most_nodes:
+        return None
+    has_layer = any(each.op.name in LINEAR for each in body.nodes)
+    return _steps(g, body, scan.initial, scan.inputs) if has_layer else None
 
 
 def unrolled(g: Rewriter, node: Node, expand: Callable[[Node], list[Value]]) -> list[Value] | None:

@@ -5,17 +5,37 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from jaxcross.converters.exporters.onnx.target import FLOAT, FLOATS, INTS
-from jaxcross.converters.ir.graph import FLOAT32, INT32, Block, Node, Op, Value, readers
+from jaxcross.converters.ir.graph import (
+    FLOAT32,
+    INT32,
+    Block,
+    Node,
+    Op,
+    Type,
+    Value,
+    readers,
+    values_read,
+)
+from jaxcross.converters.ir.loops import scan_op
 from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.families import MOVES, SAFE_RANK
-from jaxcross.converters.passes import mask_fills, shaders, tidying, weights, workarounds
+from jaxcross.converters.passes import (
+    closing,
+    linear,
+    mask_fills,
+    shaders,
+    tidying,
+    weights,
+    workarounds,
+)
 from jaxcross.converters.passes.hazards import Hazard
 from jaxcross.converters.passes.legalising import legalise
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -23,6 +43,7 @@ from jaxcross.converters.passes.rewriting import Pass, Rewriter, marking, pass_b
 from jaxcross.converters.quantising.abilities import Abilities
 
 _CPU_RANK = 7  # The NPU takes no op with this many axes.
+_MOST_UNROLLED = 4096  # Nodes, which an LSTM has at about 200 steps. The NPU runs no loop.
 _LOWEST_EXPONENT = -30.0  # The NPU's Exp gives huge numbers below about -90.
 _GELU_LIMIT = 8.0  # Its Gelu does so beyond about 15, either way.
 # The rules of these primitives hold a number's bits in floats.
@@ -92,15 +113,6 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     for axis, places in enumerate(map(np.arange, starts, limits, steps)):
         x = x if places.size == x.shape[axis] else g.take(x, g.constant(places, INT32), axis)
     return x
-
-
-def _bias_apart(g: Rewriter, node: Node) -> Value | None:
-    """Adds a float layer's bias separately, or the provider may fail where levels follow it."""
-    if len(node.args) < 3:
-        return None
-    (y,) = g.apply(node.op.changed(activation=None), node.args[:2])
-    y = g.each("add", y, g.reshape(node.args[2], (1, *node.args[2].shape)))
-    return g.each(activation, y) if (activation := node.op.params.get("activation")) else y
 
 
 _WORKAROUNDS = {
@@ -211,10 +223,13 @@ def _copy_shared_inputs(block: Block) -> Block:
 
 
 def _beside_levels(block: Block) -> Block:
-    """Runs the workarounds for float ops in a graph that also has integer ones."""
+    """Runs the workarounds for float ops in a graph that also has integer ones.
+
+    The provider may fail on a float layer with a bias where levels follow it.
+    """
     if all(node.op.name != "quantise" for node in block.nodes):
         return block
-    return pass_by_op("", {"matmul": _bias_apart}).run(_copy_shared_inputs(block))
+    return pass_by_op("", {"matmul": linear.bias_apart}).run(_copy_shared_inputs(block))
 
 
 class _InputCopier(Rewriter):
@@ -229,6 +244,37 @@ class _InputCopier(Rewriter):
         return self.shared(Op("max", (x.type,)), [x, self.constant(_LOWEST, FLOAT32)])[0]
 
 
+def _own_operand(node: Node) -> int | None:
+    """The place of the operand that the provider would spoil for its other readers, if any.
+
+    It transposes weights of [inputs, outputs] under their own name, and takes a table of int8 for
+    plain integers.
+    """
+    if node.op.name == "matmul" and not node.op["transpose_b"]:
+        return 1
+    return 0 if node.op.name == "take" and node.args[0].dtype == np.int8 else None
+
+
+def _untie_weights(block: Block) -> Block:
+    """Has such an op read a copy of tied weights, which ONNX Runtime makes as it loads the file."""
+    places = {node: at for node in block.nodes if (at := _own_operand(node)) is not None}
+    read = {node: node.args[at] for node, at in places.items()}
+    others = readers(block) - Counter(read.values())
+    tied = [n for n, x in read.items() if others[x] and values_read([x]).isdisjoint(block.params)]
+
+    def with_copy(g: Rewriter, node: Node) -> Value:
+        args, at = list(node.args), places[g.original]
+        (args[at],) = g.add_node(Op("concatenate", (args[at].type,), {"dimension": 0}), [args[at]])
+        return g.add_node(node.op, args)[0]
+
+    return rewrite_nodes(block, tied, with_copy)
+
+
+def _unfused(g: Rewriter, node: Node) -> Value:
+    """Keeps a tanh or sigmoid out of the layer before it, in which the NPU's is 1% off."""
+    return g.add_node(node.op, [g.each("max", *node.args, _LOWEST)])[0]
+
+
 def _unpinned(block: Block) -> Block:
     """Keeps each DequantizeLinear as it is, since the NPU has no Cast of 16-bit levels.
 
@@ -239,17 +285,35 @@ def _unpinned(block: Block) -> Block:
     return pass_by_op("", {"dequantise": marking(pinned=False)}).run(block)
 
 
-class _ShapeRestater(Rewriter):
-    """Reshapes a loop's results to their own shapes. With no known shape, the NPU takes no op."""
+class _LoopWrapper(Rewriter):
+    """Puts each outermost loop or branch in a scan of one step, which is passed all that it reads.
+
+    The provider overlooks what a body captures. It then groups ops from before and after the body,
+    and ONNX Runtime leaves the whole model to the CPU. The provider also takes no op whose shape is
+    not known, so the results are reshaped to their own.
+    """
+
+    def rewritten(self, old: Block) -> Block:
+        self._outermost = {node for node in old.nodes if node.blocks}
+        return super().rewritten(old) if self._outermost else old
 
     def step(self, node: Node) -> list[Value] | None:
-        if node.op.name not in ("scan", "while"):
+        if self.original not in self._outermost:
             return None
-        return [self.add_node(Op("reshape", (y.type,)), [y])[0] for y in node.outs]
+        read = closing.free_values([Block(nodes=[node])])
+        with self.inside([*(x.type for x in read), Type((), INT32)]) as body:
+            outs = self.inlined(Block(read, [node], list(node.outs)), body.params[:-1])
+            body.results = [*body.params[:-1], *(self.reshape(y, (y.size,)) for y in outs)]
+        operands = [*read, self.dense([0], INT32)]
+        rows = self.add_node(scan_op(body, len(read), 1), operands, [body])[len(read) :]
+        pairs = zip(rows, node.outs, strict=True)
+        return [self.add_node(Op("reshape", (y.type,)), [row])[0] for row, y in pairs]
 
 
 _FINAL = (
-    Pass("restate the shapes after loops", lambda block: _ShapeRestater().rewritten(block)),
+    Pass("pass loops all that they read", lambda block: _LoopWrapper().rewritten(block)),
+    Pass("untie weights", _untie_weights),
+    pass_by_op("keep curves out of layers", dict.fromkeys(("tanh", "logistic"), _unfused)),
     Pass("unpin conversions", _unpinned),
     Pass("keep floats apart from levels", _beside_levels),
     pass_by_op("spell in QDQ form", dict.fromkeys(_ON_LEVELS, marking(only_qdq=True))),
@@ -264,7 +328,8 @@ def restrict_pipeline(usual: Pipeline) -> Pipeline:
     usual = usual.having("eq ne", INTS | FLOATS).having("neg sum_rows max_rows", FLOAT)
     return replace(
         usual,
-        target=replace(usual.target, max_rank=SAFE_RANK),  # It crashes on some ops with five axes.
+        # The NPU crashes on some ops with five axes.
+        target=replace(usual.target, max_rank=SAFE_RANK, unrolls=_MOST_UNROLLED),
         first=(*usual.first, mask_fills.HALF_MASKS),
         workarounds=Pass("work around Qualcomm's NPU", functools.partial(_work_around, usual)),
         layout=(
@@ -278,5 +343,7 @@ def restrict_pipeline(usual: Pipeline) -> Pipeline:
 
 
 def restrict_abilities(usual: Abilities) -> Abilities:
-    """Leaves only static layers, each of which takes and gives levels."""
-    return replace(usual, dynamic=frozenset(), int4_offset=None, float_dense=False)
+    """Leaves only static layers, which take and give levels, with weights as the NPU has them."""
+    return replace(
+        usual, dynamic=frozenset(), int4_offset=None, float_dense=False, outputs_first=True
+    )

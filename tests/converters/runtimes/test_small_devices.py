@@ -178,6 +178,37 @@ def test_the_npu_is_kept_from_what_it_gets_wrong(tmp_path):
     assert len({op.source for op in where.on_cpu} - {""}) == 1  # Only the line of integers.
 
 
+def tied(x, ids):
+    looked_up = jnp.asarray(W)[ids] + x[0, :3]
+    return [jax.nn.relu(looked_up @ W + W[0]) @ W.T + W[1]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("column", ["onnx@qnn", "onnx+int8@qnn"])
+def test_tied_weights_are_right_and_their_layers_on_the_npu(column, tmp_path):
+    converter, inputs = started(column), [X, np.int32([3, 30, 7])]
+    program = program_of(tied, inputs, calibration=lambda: [inputs])
+    with loaded(converter, program, tmp_path) as run:
+        assert decibels(run(inputs)[0], tied(*inputs)[0]) > 30
+        assert {op.kind for op in converter.where(tmp_path).on_cpu} <= {"Gather", "Cast"}
+
+
+def looping(x):
+    last, _ = lax.scan(lambda h, row: (jnp.tanh(h @ W + row), None), x[0], x)
+    _, grown = lax.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] + last), (0, x[1]))
+    return [lax.cond(x[0, 0, 0] > 0, lambda: grown * last, lambda: -last) @ W + last]
+
+
+@pytest.mark.slow
+def test_the_npu_takes_a_scan_of_layers_and_the_ops_around_other_loops(tmp_path):
+    converter = started("onnx@qnn")
+    with loaded(converter, program_of(looping, [X]), tmp_path) as run:
+        assert decibels(run([X])[0], looping(X)[0]) > 55  # A tanh within its layer gives 44.
+        on_cpu = {op.kind for op in converter.where(tmp_path).on_cpu}
+    assert {"Loop", "If"} <= on_cpu
+    assert on_cpu.isdisjoint({"Tanh", "Gemm", "MatMul"})
+
+
 @pytest.mark.slow
 def test_a_baseline_budgets_the_arena_the_flash_and_the_fallbacks(tmp_path):
     write(
