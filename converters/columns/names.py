@@ -82,10 +82,18 @@ def describe_combinations() -> str:
     """Says which names exist, for the error about one that does not."""
     listed = ", ".join(column.name for column in listed_columns())
     releases = " and ".join(r.format.name for r in RUNTIMES if r.in_release and not r.name)
+    return (
+        f"{listed}, and {releases} in a release of their runtime, such as onnx@1.17.3. "
+        f"{describe_precisions()}"
+    )
+
+
+def describe_precisions() -> str:
+    """Says which precisions go with which runtimes."""
     only_int8 = " and ".join(r.name for r in RUNTIMES if r.format.precisions == (STATIC_INT8,))
     return (
-        f"{listed}, and {releases} in a release of their runtime, such as onnx@1.17.3. Any of a "
-        f"format's precisions goes with any of its runtimes, but {only_int8} have only int8."
+        "Any of a format's precisions goes with any of its runtimes, as in onnx+int8@openvino, "
+        f"but {only_int8} have only int8."
     )
 
 

@@ -91,6 +91,11 @@ class OnnxRuntimeSession(FileSession):
         return binding
 
 
+def installed_providers() -> list[str]:
+    """Returns the full names of the execution providers, those of plugins included."""
+    return sorted({*_runtime().get_available_providers(), *_register_plugins()})
+
+
 def find_provider(name: str) -> str:
     """Returns the full name of an installed execution provider, given one such as `cuda`.
 
@@ -99,7 +104,7 @@ def find_provider(name: str) -> str:
     """
     if not name:
         return CPU_PROVIDER
-    installed = sorted({*_runtime().get_available_providers(), *_register_plugins()})
+    installed = installed_providers()
     for each in installed:
         if name.lower() in (each.lower(), each.lower().removesuffix("executionprovider")):
             return str(each)

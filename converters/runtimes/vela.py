@@ -35,10 +35,16 @@ def placement(files: Sequence[Path]) -> RunLocation | None:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")
             count = re.search(r"^NPU operators = (\d+)", done.stdout, re.MULTILINE)
             if done.returncode or not count:
-                said = few((done.stderr or done.stdout).splitlines()[-1:])
+                said = _cause(done.stderr or done.stdout)
                 return RunLocation(unchecked=f"Vela cannot compile {file.name} for {_NPU}: {said}")
             compiled = litert_files.opened(next(Path(folder).glob("*.tflite")))
             on_cpu += (op for op in litert_files.operators(compiled) if op.kind != "CUSTOM")
             taken += int(count[1])
     share = taken / max(1, taken + len(on_cpu))
     return RunLocation(f"{_NPU}, by Vela", delegated=share, on_cpu=on_cpu)
+
+
+def _cause(log: str) -> str:
+    """What follows Vela's last `Error:`, or else its last line."""
+    _, found, rest = log.rpartition("Error:")
+    return few([rest if found else log.strip().rpartition("\n")[2]]) or "It gave no reason."

@@ -47,6 +47,14 @@ def import_backends(sources: Sources, converter: str) -> str:
 
 
 @task
+def execution_providers() -> list[str]:
+    """Lists the execution providers of the installed ONNX Runtime."""
+    from jaxcross.converters.loaders.onnxruntime import installed_providers
+
+    return installed_providers()
+
+
+@task
 def jax_problems(sources: Sources) -> list[str]:
     """Lists what jaxcross cannot do with the installed JAX."""
     from jaxcross.harness.tasks import start

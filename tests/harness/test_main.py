@@ -92,3 +92,6 @@ def test_doctor_tells_working_missing_and_broken_back_ends_apart(tmp_path):
     assert re.search(r"jax2tf_xla +ok +jax [\d.]+, tensorflow [\d.]+", done.stdout)
     assert re.search(r"tfjs +missing .*Install Node", done.stdout)
     assert re.search(r"onnx@openvino +broken .*libtbb is missing", done.stdout)
+    assert re.search(r"Execution providers.*CPUExecutionProvider", done.stdout)
+    assert re.search(r"ssh.*apt install openssh-client", done.stdout)
+    assert "@2.7.0" not in done.stdout

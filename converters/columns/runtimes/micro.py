@@ -18,7 +18,7 @@ from jaxcross.converters.runtimes.hosts.environment import InEnvironment, Pinned
 
 # The project publishes only dated builds.
 _RELEASE = PinnedRelease(
-    "tflite-micro", "0.dev20261023182759", "tflite_micro"
+    "tflite-micro", "0.dev20261023182759", "tflite_micro", only_on=("Linux x86_64",)
 )
 
 

@@ -24,6 +24,7 @@ _RELEASE = PinnedRelease(
     also=("onnxruntime==1.32.0",),
     terms="Its NPU library is under Qualcomm's AI Stack License, which you accept by using it: "
     "see Qualcomm_LICENSE.pdf there.",
+    only_on=("Linux x86_64", "Linux aarch64"),
 )
 # Each chip's number in QNN, and the version of its Hexagon NPU.
 _SOCS = {

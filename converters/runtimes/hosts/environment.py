@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class PinnedRelease:
         old_numpy: Whether the release was built against NumPy 1, and does not say so.
         also: Further requirements, such as the runtime that a plugin is for.
         terms: What a user must be told before it is downloaded.
+        only_on: The systems that it has wheels for, such as `Linux x86_64`, if they are few.
     """
 
     distribution: str
@@ -41,6 +43,7 @@ class PinnedRelease:
     old_numpy: bool = False
     also: tuple[str, ...] = ()
     terms: str = ""
+    only_on: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -129,6 +132,15 @@ class InEnvironment(RemoteHost):
 
     def remedy(self) -> str:
         return f"To install it again, delete {self.release.folder}."
+
+    def missing(self) -> str | None:
+        here, systems = f"{platform.system()} {platform.machine()}", self.release.only_on
+        if not systems or here in systems:
+            return None
+        return (
+            f"{self.release.title} has no wheel for {here}. Run this column on "
+            f"{' or '.join(systems)}, such as in a container."
+        )
 
     def versions(self) -> dict[str, str]:
         return {f"{self.release.distribution}@{self.release.version}": self.release.version}

@@ -10,6 +10,7 @@ from jaxcross.converters.backends import UnavailableError
 from jaxcross.converters.exporters.streams import one_step_a_call
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.runtimes import vela
+from jaxcross.converters.runtimes.hosts.environment import PinnedRelease
 from jaxcross.converters.stateful import StatefulProgram
 from jaxcross.harness.tasks.placement import with_placement
 from jaxcross.reports.results import CellResult, Status
@@ -262,3 +263,27 @@ def test_a_vela_that_fails_is_a_caveat_and_keeps_the_sizes(tmp_path, monkeypatch
         result = with_placement(converter, passed, tmp_path, may_pass=True)
     assert [c.kind for c in result.caveats if "out of SRAM" in c.message] == ["unchecked"]
     assert result.placement.arena_bytes > X.nbytes
+
+
+@pytest.mark.slow
+def test_vela_gives_the_share_of_an_ethos_u_or_its_reason_to_refuse(tmp_path, monkeypatch):
+    python = PinnedRelease("ethos-u-vela", "5.2.0", "ethosu").python()
+    monkeypatch.setattr(vela, "program", lambda: str(python.with_name("vela")))
+
+    def placed(fn, column, **options):
+        converter = started(column, **options)
+        with loaded(converter, program_of(fn, [X[0]], calibration=lambda: [[X[0]]]), tmp_path):
+            return converter.where(tmp_path)
+
+    found = placed(lambda x: [jnp.sin(*two_layers(x))], "litert+int8@micro", integer_io=True)
+    assert 0 < found.delegated < 1
+    assert [(op.kind, op.source.split(":")[0]) for op in found.on_cpu if op.source] == [
+        ("SIN", "test_small_devices.py")
+    ]
+    assert "ARGMAX" in placed(lambda x: [x.argmax(1)], "litert@micro").unchecked
+
+
+@pytest.mark.parametrize("column", ["litert@micro", "onnx+int8@qnn"])
+def test_a_system_without_wheels_is_told_where_the_column_runs(column, monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    assert "Run this column on Linux x86_64" in new_converter(column).missing()
