@@ -41,8 +41,8 @@ _LARGE_ANGLES = Hazard(
     reached=lambda node, x: bool((np.abs(x[np.isfinite(x)]) > LARGEST_ANGLE).any()),
 )
 INTEGERS_AS_FLOATS = Hazard(
-    "TensorFlow.js holds integers as floats on a GPU, and the example takes them past 2^24 there, "
-    "as &, | and ^ of a negative number do. Use uint32, which is exact, or the wasm back end.",
+    "TensorFlow.js holds integers as floats on a GPU, and the example takes them past 2^24 there. "
+    "Use uint32, which is exact, or the wasm back end.",
     applies=_needs_exact_integers,
     reached=is_past_floats,
 )

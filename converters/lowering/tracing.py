@@ -9,9 +9,10 @@ from typing import Any
 import jax
 
 from jaxcross.converters import jax_compat
-from jaxcross.converters.ir.graph import Block, Node, Op, Value, live_nodes
+from jaxcross.converters.ir.graph import INT32, Block, Node, Op, Value, live_nodes
 from jaxcross.converters.lowering import control_flow, interface
 from jaxcross.converters.lowering.builder import Builder
+from jaxcross.converters.lowering.carriers import halves
 from jaxcross.converters.lowering.carriers.dispatch import apply_carried
 from jaxcross.converters.lowering.errors import Refusal, Refused, UnsupportedError
 from jaxcross.converters.lowering.rules import dot, gather, lookup
@@ -62,6 +63,8 @@ class TargetBuilder(Builder):
             return self.expand(rule, op, args) if rule else apply_carried(self, op, args)
         if value := simplify(self, op, args):
             return [value]
+        if self.target.halves and op.name == "xor" and op.dtype == INT32:
+            return self.expand(halves.signed_xor, op, args)
         if self.target.accepts(op, types):
             return self.add_node(op, args)
         return self.expand(lookup.find(op, types, self.target), op, args)

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxcross.converters.ir.graph import INT32, Op, Type
 from jaxcross.converters.lowering.carrying import join
 from jaxcross.converters.lowering.families import COMPARISONS
+from jaxcross.converters.lowering.rules import bits as bit_rules
 from jaxcross.converters.lowering.rules import float_bits, random
 from jaxcross.converters.lowering.rules import kernel_calls as k
 
@@ -40,6 +41,12 @@ def rule(op: Op, *args: Array) -> Any:
     own = dataclasses.replace(op, outs=outs, params={n: signed(x) for n, x in op.params.items()})
     results = k.apply(own, *(x.astype(signed(x.dtype)) for x in args))
     return [y.astype(out.dtype) for y, out in zip(results, op.outs, strict=True)]
+
+
+def signed_xor(op: Op, x: Array, y: Array) -> Array:
+    """Lowers an int32 xor without its sign bits, whose digits would take the sum past 2**24."""
+    plain = bit_rules.xor_by_table(*(jnp.maximum(each, ~each) for each in (x, y)))
+    return k.choose((x < 0) == (y < 0), plain, ~plain)
 
 
 def _split(x: Array) -> list[Array]:
@@ -156,7 +163,8 @@ def _bitcast(x: Array, dtype: Any) -> Array:
 
 _RULES: dict[str, Callable[..., Array]] = {
     **{name: _by_half(getattr(lax, name), True) for name in ("add", "sub", "neg")},
-    **{name: _by_half(getattr(lax, f"bitwise_{name}"), False) for name in ("and", "or", "xor")},
+    **{name: _by_half(getattr(lax, f"bitwise_{name}"), False) for name in ("and", "or")},
+    "xor": _by_half(bit_rules.xor_by_table, False),
     **dict.fromkeys(COMPARISONS, _compare),
     "not": _by_half(lambda half: _HALF - 1 - half, False),
     "mul": _mul,

@@ -34,9 +34,11 @@ def _not(op: Op, x: Array) -> Array:
 
 @rule("xor")
 def _xor(op: Op, x: Array, y: Array) -> Array:
-    if x.dtype == bool:
-        return (x | y) & ~(x & y)
-    # Looked up digit by digit, with the digits along a new axis.
+    return (x | y) & ~(x & y) if x.dtype == bool else xor_by_table(x, y)
+
+
+def xor_by_table(x: Array, y: Array) -> Array:
+    """Looks the xor up digit by digit, with the digits along a new axis."""
     shifts = np.arange(0, _width(x), _DIGIT_BITS, dtype=x.dtype)
     base = 2**_DIGIT_BITS
 
@@ -74,9 +76,10 @@ def _and(op: Op, x: Array, y: Array) -> Array:
     for value, mask in ((x, op.scalars[1]), (y, op.scalars[0])):
         if mask is not None and 0 <= mask < 2**30 and (int(mask) + 1).bit_count() == 1:
             return k.elementwise("floor_mod", value, int(mask) + 1)
-    # A sum is the xor plus twice the and. That loses the and's top bit, which the signs tell.
-    low = lax.shift_right_logical(x + y - (x ^ y), np.ones((), x.dtype))
-    return k.choose((x < 0) & (y < 0), low + jnp.iinfo(x.dtype).min, low)
+    # A sum is the xor plus twice the and. That may lose the and's top bit, which the signs tell.
+    half = (x + y - (x ^ y)) >> 1
+    is_right = ((x < 0) & (y < 0)) == (half < 0)
+    return k.choose(is_right, half, half + jnp.iinfo(x.dtype).min)
 
 
 @rule("shift_left shift_right_arithmetic shift_right_logical")

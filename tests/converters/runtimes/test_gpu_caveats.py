@@ -22,8 +22,8 @@ def met(column, fn, example, folder):
     [
         ("tfjs@webgl", lambda x: x + 1, IDS, IDS << 26, "past 2^24"),
         ("tfjs@webgpu", lambda x: (x * 99_991) % 1000, IDS, IDS * 99, "past 2^24"),
-        ("tfjs@webgl", lambda x: x ^ x[::-1], IDS, IDS - 3, "past 2^24"),
-        ("tfjs+fp16@webgpu", lambda x: x | x[::-1], IDS, IDS - 3, "past 2^24"),
+        ("tfjs@webgl", lambda x: x ^ x[::-1], IDS - 3, IDS << 26, "past 2^24"),
+        ("tfjs+fp16@webgpu", lambda x: x | x[::-1], -IDS, IDS << 26, "past 2^24"),
         ("tfjs@webgl", lambda x: jnp.tanh(x).max(), floats(4), HOLED, "nothing of NaN"),
         ("onnx@webgpu", jax.nn.relu, floats(4), HOLED, "nothing of NaN"),
         ("litert@gpu", jax.nn.relu, floats(4), HOLED, "nothing of NaN"),

@@ -50,6 +50,26 @@ def test_uint32_in_halves_is_exact_where_integers_are_floats(fn):
     assert large <= {"add", "sub"}  # Of what a negative number would give, which is not chosen.
 
 
+def signed_bits(x, y):
+    narrow = x.astype("int8"), y.astype("int16")
+    return [x ^ y, x & y, x | y, x & -4, narrow[0] * narrow[0] + 100, narrow[1] ^ 9, narrow[1] - 7]
+
+
+SIGNED = list(RNG.integers(-(2**22), 2**22, (2, 40), dtype=np.int32))
+
+
+def test_negative_and_narrow_integers_are_exact_where_integers_are_floats():
+    def round_as_webgl(value, array):
+        if array.dtype == np.int32 and value.node and abs(array.astype(float)).max() > 2**24:
+            large.add(value.node.op.name)
+
+    large = set()
+    found = interpreted("tfjs@webgl", signed_bits, SIGNED, round_as_webgl)
+    for ours, theirs in zip(found, jax.jit(signed_bits)(*SIGNED), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert large <= {"add"}  # Of what an overflow would give, which is not chosen.
+
+
 def awkward(x, ids):
     """One of each thing that some GPU gets wrong, or leaves to the CPU."""
     return [
