@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jaxcross.converters.backends import NoSuchReleaseError, UnavailableError
+from jaxcross.converters.backends import NO_TELEMETRY, NoSuchReleaseError, UnavailableError
 from jaxcross.converters.cache_folder import default_cache_dir, install_once
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.loaders.session import Loader, Settings
@@ -74,9 +74,10 @@ class PinnedRelease:
         tried = {}
         for version, python in _pythons().items():
             run_uv("venv", "--clear", "--relocatable", "--python", python, folder)
-            wanted = ("--only-binary", ":all:", "--compile-bytecode", *self.requirements)
+            wanted = ("--only-binary", ":all:", *self.requirements)
             done = run_uv("pip", "install", "--python", folder / "bin/python", *wanted)
             if not done.returncode:
+                self._compile_imports(folder)
                 return
             said = tried[version] = " ".join(done.stderr.split())
             if "No solution found" not in said:
@@ -93,6 +94,15 @@ class PinnedRelease:
             f"{self.title} has no wheel for this machine and any Python at hand "
             f"({', '.join(tried)}). Put a Python of its time on the PATH, or take another release."
         )
+
+    def _compile_imports(self, folder: Path) -> None:
+        """Imports the runtime once to write its bytecode, which a loader's process never does.
+
+        Compiling every module takes ten times as long, since ONNX Runtime brings SymPy. If the
+        import fails, so does the host's `start`, which reports it.
+        """
+        command = [folder / "bin/python", "-Ic", f"import numpy, {self.module}"]
+        subprocess.run(command, capture_output=True, env={**os.environ, **NO_TELEMETRY})
 
 
 def onnxruntime_release(version: str) -> PinnedRelease:
