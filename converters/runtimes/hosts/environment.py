@@ -72,7 +72,7 @@ class PinnedRelease:
 
     def _install(self, folder: Path) -> None:
         tried = {}
-        for version, python in _pythons().items():
+        for version, python in installed_pythons().items():
             run_uv("venv", "--clear", "--relocatable", "--python", python, folder)
             wanted = ("--only-binary", ":all:", *self.requirements)
             done = run_uv("pip", "install", "--python", folder / "bin/python", *wanted)
@@ -192,7 +192,7 @@ def run_uv(
     )
 
 
-def _pythons() -> dict[str, str]:
+def installed_pythons() -> dict[str, str]:
     """A Python for each minor version, from the running one, uv and pyenv."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     listed = json.loads(

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import pytest
 from jaxcross.converters import loaders
 from jaxcross.converters.loaders import litert, onnxruntime
 from jaxcross.converters.loaders.session import Loader, Settings
+from jaxcross.converters.runtimes.hosts.environment import installed_pythons
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost, python_server
 from jaxcross.converters.runtimes.hosts.worker import InWorker
 from jaxcross.converters.runtimes.remote.server import warm
@@ -45,6 +47,14 @@ def test_a_loader_needs_only_python_3_9_numpy_and_its_runtime(file):
     allowed = {"numpy", "ml_dtypes", RUNTIMES.get(file.stem, file.stem), *sys.stdlib_module_names}
     assert {name.partition(".")[0] for name in imported} <= allowed
     assert "strict" not in [node.arg for node in nodes if isinstance(node, ast.keyword)]
+
+
+def test_python_3_9_imports_every_loader_and_the_script_for_ssh():
+    if not (python := installed_pythons().get("3.9")):
+        pytest.skip("There is no Python 3.9 here.")
+    modules = ", ".join(f"loaders.{file.stem}" for file in FOLDER.glob("*.py"))
+    script = f"import runpy, {modules}; runpy.run_path('runtimes/remote/ssh_bootstrap.py')"
+    subprocess.run([python, "-sBc", script], cwd=FOLDER.parent, check=True)
 
 
 def test_nothing_else_opens_a_runtime():
