@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import math
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +39,7 @@ class LiteRtSession(FileSession):
         if settings.pinned_module:
             self._interpreter.allocate_tensors()  # Old releases apply XNNPACK only here.
         self._runners = {n: self._interpreter.get_signature_runner(n) for n in self.layout.entries}
-        for runner in self._runners.values() if platform.machine() == "aarch64" else ():
+        for runner in self._runners.values():
             runner._interpreter_wrapper = _KeepingScalars(runner._interpreter_wrapper)
         self._names = {name: self._tensor_names(name) for name in self.layout.entries}
         is_large = sum(leaf.nbytes for leaf in self.state) >= MIN_BUFFERED_BYTES
@@ -157,7 +156,10 @@ class LiteRtSession(FileSession):
 
 
 class _KeepingScalars:
-    """Keeps a signature's runner from resizing a scalar, on which the aarch64 wheel crashes."""
+    """Keeps a signature's runner from resizing a scalar.
+
+    The Python wrapper crashes on that in the aarch64 wheels, and in ai-edge-litert 1.0.
+    """
 
     def __init__(self, wrapper: Any) -> None:
         self._wrapper = wrapper
