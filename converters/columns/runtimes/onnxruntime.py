@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from jaxcross.converters.backends import ONNX_RUNTIME, NoSuchReleaseError, UnavailableError
 from jaxcross.converters.columns.runtime import Restrictions, Runtime
-from jaxcross.converters.exporters.onnx.format import FORMAT, OPSET
+from jaxcross.converters.exporters.onnx.format import FORMAT, OPSET, WIDE_OPSET
+from jaxcross.converters.exporters.precisions import ACTIVATION_BITS
 from jaxcross.converters.loaders import onnxruntime as loader
 from jaxcross.converters.loaders.session import Settings
 from jaxcross.converters.options import ColumnOption, OptionValues
@@ -53,6 +54,8 @@ def _on_webgpu(values: OptionValues) -> Restrictions:
 
 def _of_release(release: onnx_files.Release, values: OptionValues) -> Restrictions:
     usual = _on_the_cpu(values)
+    if values[ACTIVATION_BITS] == 16 and onnx_files.newest_opset(release) < WIDE_OPSET:
+        raise NoSuchReleaseError("activation_bits=16 needs ONNX Runtime 1.18 or later.")
     if onnx_files.has_operator(release, "MatMulNBits"):
         return usual
     return replace(usual, abilities=lambda abilities: replace(abilities, int4_offset=None))

@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from jaxcross.converters.quantising.abilities import Abilities
 
 OPSET = ColumnOption(20, "The ONNX operator set.", choices=tuple(range(16, 24)), name="opset")
-_WIDE_OPSET = 21  # The first whose QuantizeLinear gives 16 bits.
+WIDE_OPSET = 21  # The first whose QuantizeLinear gives 16 bits.
 
 
 def _opset(values: OptionValues) -> int:
     """The operator set to write. Activations of 16 bits raise the default."""
-    if values[ACTIVATION_BITS] == 8 or values[OPSET] >= _WIDE_OPSET:
+    if values[ACTIVATION_BITS] == 8 or values[OPSET] >= WIDE_OPSET:
         return values[OPSET]
     if OPSET.name in values.chosen:
-        raise ValueError(f"activation_bits=16 needs opset {_WIDE_OPSET} or later.")
-    return _WIDE_OPSET
+        raise ValueError(f"activation_bits=16 needs opset {WIDE_OPSET} or later.")
+    return WIDE_OPSET
 
 
 def _pipeline(values: OptionValues) -> Pipeline:

@@ -16,6 +16,8 @@ from jaxcross.converters.exporters.model import node_name
 from jaxcross.converters.ir.graph import Node, Op, Source, Type, Value, is_static
 from jaxcross.converters.signature import unused
 
+_IR_VERSIONS = {"MatMulNBits": 10}  # ONNX Runtime 1.17 would load it, and can hang.
+
 
 def element_type(dtype: Any) -> int:
     """ONNX's number for a dtype."""
@@ -36,6 +38,7 @@ class OnnxGraph:
         tensors: The tensors that this graph can see, by IR value or by how they were computed.
         weights: The model's initialisers, by name. They are not copied.
         domains: The domains of the operators used so far.
+        least_ir_version: A version of the format that makes a faulty release refuse the file.
         origin: The node of the IR that is being written.
     """
 
@@ -45,6 +48,7 @@ class OnnxGraph:
         self.tensors: ChainMap[Hashable, str] = ChainMap()
         self.weights: dict[str, NDArray[Any]] = {}
         self.domains: set[str] = set()
+        self.least_ir_version = 0
         self.origin = Node(Op("", ()), (), Source())
         self._taken, self._numbers = set(taken), itertools.count()
         self._constants: dict[Hashable, str] = {}
@@ -76,6 +80,7 @@ class OnnxGraph:
         labels = (name, line or None) if named else ()
         self.nodes.append(helper.make_node(op, inputs, outputs, *labels, **attributes))
         self.domains.add(self.nodes[-1].domain)
+        self.least_ir_version = max(self.least_ir_version, _IR_VERSIONS.get(op, 0))
         if not attributes:
             self.tensors.update(zip(keys, outputs, strict=True))
         return outputs

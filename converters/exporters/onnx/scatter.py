@@ -58,7 +58,7 @@ class _Scatter:
         zeros = g.add("Expand", self._start, g.wide(*node.sizes))
         zeros, rows = (g.add("Transpose", x) for x in (zeros, self._rows()))
         indices = g.add("Expand", self._indices, g.add("Shape", rows))
-        sums = g.add("ScatterElements", zeros, indices, rows, axis=-1, reduction=self._reduction)
+        sums = self._scattered(zeros, indices, rows, -1, self._reduction)
         return g.add("Transpose", sums)
 
     def by_product(self) -> str:
@@ -94,7 +94,19 @@ class _Scatter:
         chunks, owners = self._sorted_chunks(numbers, owners, spare)
         sums, rest = self._combined(g.add("Concat", *tables, axis=0), chunks)
         owners = g.add("Expand", g.add("Unsqueeze", owners, one), g.add("Shape", rest))
-        return g.add("ScatterElements", sums, owners, rest, reduction=self._reduction)
+        return self._scattered(sums, owners, rest, 0, self._reduction)
+
+    def _scattered(self, x: str, indices: str, updates: str, axis: int, reduction: str) -> str:
+        """Adds a ScatterElements. ONNX Runtime 1.11 raises if there are more updates than places.
+
+        In its operator set, x is therefore lengthened by the updates, and cut back afterwards.
+        """
+        g = self._g
+        if g.opset > 16:
+            return g.add("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
+        longer, axes = g.add("Concat", x, updates, axis=axis), g.constant([axis])
+        y = g.add("ScatterElements", longer, indices, updates, axis=axis, reduction=reduction)
+        return g.add("Slice", y, g.constant([0]), g.add("Gather", g.add("Shape", x), axes), axes)
 
     def _shares(self) -> Sequence[int]:
         """The `_SHARES` of the tables that are worth having. Each has a slot for every result."""
@@ -111,7 +123,7 @@ class _Scatter:
         owners, order = g.add_many("TopK", [g.cast(owners, np.int32), left], 2, {"largest": 0})
         owners = g.cast(owners, np.int64)
         none, ones = self._filled(self._size(0), np.int64(0)), self._filled(left, np.int64(1))
-        lengths = g.add("ScatterElements", none, owners, ones, reduction="add")
+        lengths = self._scattered(none, owners, ones, 0, "add")
         ends = g.add("CumSum", lengths, g.constant(0))
         starts = g.add("GatherElements", g.add("Sub", ends, lengths), owners)
         within = g.add("Mod", g.add("Sub", self._range(left), starts), g.constant(_CHUNK))

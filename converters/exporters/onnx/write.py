@@ -50,7 +50,7 @@ def built(
     proto = helper.make_model(
         helper.make_graph(g.nodes, "model", inputs, outputs),
         opset_imports=[*imports, *(helper.make_opsetid(d, 1) for d in sorted(g.domains) if d)],
-        ir_version=helper.find_min_ir_version_for(imports),
+        ir_version=max(helper.find_min_ir_version_for(imports), g.least_ir_version),
         producer_name="jaxcross",
     )
     if model.dtypes.differ:
