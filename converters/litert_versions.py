@@ -36,7 +36,7 @@ _SINCE = {
     "BITWISE_XOR": {1: "2.13"},
     "CAST": {3: "2.8", 4: "2.9"},
     "CONV_2D": {6: "2.9"},
-    "DYNAMIC_UPDATE_SLICE": {1: "2.9"},
+    "DYNAMIC_UPDATE_SLICE": {1: "2.9", 4: "1.3"},
     "FULLY_CONNECTED": {10: "2.13", 11: "1.0", 14: "2.1"},
     "GELU": {1: "2.8"},
     "QUANTIZE": {4: "2.1", 5: "2.1.3"},

@@ -18,8 +18,6 @@ from jaxcross.converters.loaders.session import Facts
 from jaxcross.converters.placement import OUTPUT_LINES, FileOp, RunLocation
 
 _PAST_2_GIB = Release.of("2.14")  # Such a file has its weights outside the flatbuffer.
-# Before this, XNNPACK can crash when a convolution gets another size than at the last call.
-_RESIZES_CONVOLUTIONS = Release.of("1.3")
 
 
 def where(folder: Path, facts: Facts) -> RunLocation:
@@ -69,19 +67,7 @@ def oldest_runtime(model: Any) -> str:
     needs += (Release(False, (2, int(n))) for n in named)
     if any(model.Buffers(index).Offset() for index in range(model.BuffersLength())):
         needs.append(_PAST_2_GIB)
-    return str(max(*needs, _RESIZES_CONVOLUTIONS if _resizes_convolutions(model) else SIGNATURES))
-
-
-def _resizes_convolutions(model: Any) -> bool:
-    """Whether any convolution's result has a symbolic size."""
-    kinds = {index for index, code in enumerate(_codes(model)) if "CONV" in _name(code)}
-    results = (
-        graph.Tensors(op.Outputs(0))
-        for graph in map(model.Subgraphs, range(model.SubgraphsLength()))
-        for op in map(graph.Operators, range(graph.OperatorsLength()))
-        if op.OpcodeIndex() in kinds
-    )
-    return any(-1 in map(y.ShapeSignature, range(y.ShapeSignatureLength())) for y in results)
+    return str(max(needs))
 
 
 def operators(model: Any) -> Iterator[FileOp]:

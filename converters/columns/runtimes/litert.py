@@ -10,6 +10,7 @@ from jaxcross.converters.backends import JAX
 from jaxcross.converters.columns.runtime import FLOAT16, Restrictions, Runtime
 from jaxcross.converters.exporters.format import FileContents
 from jaxcross.converters.exporters.litert.format import FORMAT
+from jaxcross.converters.exporters.precisions import ACTIVATION_BITS
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.loaders import litert as loader
 from jaxcross.converters.loaders.layout import SIGNATURE
@@ -40,14 +41,14 @@ def _on_the_cpu(values: OptionValues) -> Restrictions:
     return replace(_common(), with_state=lambda pipeline: cutting_caches(with_state(pipeline)))
 
 
-def _of_release(release: Release) -> Restrictions:
+def _of_release(release: Release, values: OptionValues) -> Restrictions:
     from jaxcross.converters.exporters.litert import releases
 
     return replace(
         _common(),
         pipeline=functools.partial(releases.restrict_pipeline, release),
         with_state=functools.partial(releases.restrict_state, release),
-        abilities=functools.partial(releases.restrict_abilities, release),
+        abilities=functools.partial(releases.restrict_abilities, release, values[ACTIVATION_BITS]),
     )
 
 
@@ -96,7 +97,7 @@ def _in_release(version: str) -> Runtime:
         description="on the CPU in this release: of tflite-runtime from 2.7 to 2.14, and "
         "otherwise of ai-edge-litert",
         host=lambda values: InEnvironment(loader, litert_release(version)),
-        restrictions=lambda values: _of_release(Release.of(version)),
+        restrictions=lambda values: _of_release(Release.of(version), values),
         settings=lambda values: Settings(xnnpack=values[XNNPACK]),
         options=(*CPU.options, XNNPACK),
     )

@@ -60,7 +60,7 @@ class ModelTables:
 
     def operator_codes(self) -> list[Any]:
         """The table of the operators that are used."""
-        listed = *self.versions.items(), *self.unused
+        listed = *self.versions.items(), *sorted(self.unused)
         codes = ((getattr(schema.BuiltinOperator, op), version) for op, version in listed)
         return [schema.OperatorCodeT(min(code, _WIDER_CODE), None, v, code) for code, v in codes]
 

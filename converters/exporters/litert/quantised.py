@@ -12,8 +12,8 @@ from ai_edge_litert import schema_py_generated as schema
 from jaxcross.converters.exporters.litert import layers
 from jaxcross.converters.exporters.litert.graph import NONE, Subgraph, per_channel
 from jaxcross.converters.exporters.litert.kernels import KERNELS as FLOAT_KERNELS
-from jaxcross.converters.exporters.litert.versions import INT8_PRODUCT
-from jaxcross.converters.ir.graph import Node, Type
+from jaxcross.converters.exporters.litert.versions import INT8_PRODUCT, RESIZED_DYNAMIC_CONVOLUTION
+from jaxcross.converters.ir.graph import Node, Type, is_static
 from jaxcross.converters.ir.ops.quantised import BLOCK, Grid, inner_node
 from jaxcross.converters.quantising.abilities import Abilities
 
@@ -68,6 +68,8 @@ def _layer(g: Subgraph, node: Node, x: int, bias: int) -> int:
     kernel = layers.stored_levels(g, layer, *node.args[1:3])
     if layer.op == "CONV_2D" and node.op.name == "dynamic_layer":
         _make_unequal(g.table.tensors[kernel].quantization)
+        if not is_static(node.args[0].shape):
+            g.parts.unused.add(RESIZED_DYNAMIC_CONVOLUTION)
     return g.add(layer.op, *layer.operands(g, inner, x, kernel, bias), options=layer.options)
 
 

@@ -100,7 +100,12 @@ WORKAROUNDS = {
     "rsqrt": _rsqrt,
 }
 
-_LAYOUT = (never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
+# Up to ai-edge-litert 2.1, XNNPACK gives zeros for SAME where a stride is longer than the window.
+_PADDING = pass_by_op(
+    "pad apart where a window skips elements",
+    dict.fromkeys(("conv2d", "grouped_conv2d", "depthwise_conv2d"), workarounds.same_padding_apart),
+)
+_LAYOUT = (_PADDING, never_empty("matmul", "rev", *WINDOWS), weights.OUTPUTS_FIRST)
 
 # XNNPACK clamps what these give, and the clamp of NaN is a number on some processors.
 LOSES_NAN = LosesNan(("relu", "relu6", "max_pool", "avg_pool"))

@@ -18,6 +18,8 @@ STATIC_DENSE, DYNAMIC_DENSE, INT4_DENSE = 10, 12, 14
 # ai-edge-litert 2.0 to 2.1.2 get a product of two computed int8 arrays wrong. A file that has one
 # lists this operator version too, without using it, since a runtime refuses any that it lacks.
 INT8_PRODUCT = "QUANTIZE", 5
+# Likewise for ai-edge-litert 1.0 to 1.2, which crash when a dynamic int8 convolution is resized.
+RESIZED_DYNAMIC_CONVOLUTION = "DYNAMIC_UPDATE_SLICE", 4
 WIDE_DENSE = 14  # No version of its own says that a layer of int16 has a scale for each output.
 
 # By the dtype of the first operand. Any other takes version 1.

@@ -74,6 +74,8 @@ def _signature(
     """Writes a signature. The lines that leave its outputs' names go into `lines`."""
     parts.sizes = smallest_sizes([param.shape for param in model.block.params], model.windows)
     g = _subgraph(parts, with_requirements(model.block, _conditions(model), named=False), "main")
+    if any(map(_resizes_a_subgraph, model.block.walk())):
+        _end_with_a_dynamic_size(g)
     main, sides = g.table, []
     for names, tensors in ((model.input_names, main.inputs), (model.output_names, main.outputs)):
         sides.append([schema.TensorMapT(*pair) for pair in zip(names, tensors, strict=True)])
@@ -86,6 +88,23 @@ def _signature(
     for index, scale, zero, _ in model.dtypes.output_grids:
         quantised.on_grid(main.tensors[main.outputs[index]], scale, zero)
     return schema.SignatureDefT(*sides, key, g.index)
+
+
+def _resizes_a_subgraph(node: Node) -> bool:
+    """Whether the node is a loop or a branch that takes an array of symbolic size."""
+    return bool(node.blocks) and not all(is_static(x.shape) for x in node.args)
+
+
+def _end_with_a_dynamic_size(g: Subgraph) -> None:
+    """Adds a UNIQUE that nothing reads. Its dynamic size keeps TensorFlow Lite from using XNNPACK.
+
+    From 2.11 to 2.14, XNNPACK keeps a subgraph at its former size, and the next call raises.
+    ai-edge-litert still uses XNNPACK. Since the operator comes last, it plans all others as before.
+    """
+    tensors = [*g.table.inputs, *(y for op in g.table.operators for y in op.outputs)]
+    sizes = g.shape_of(next(y for y in reversed(tensors) if g.types[y].shape))
+    outputs = [g.tensor(g.types[sizes], "unique") for _ in range(2)]
+    g.connect("UNIQUE", [sizes], outputs, schema.UniqueOptionsT(schema.TensorType.INT32))
 
 
 def _conditions(model: LoweredModel) -> list[Condition]:

@@ -205,17 +205,6 @@ def test_a_cache_with_two_axes_is_written_at_its_position(column, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_loop_in_an_old_litert_takes_smaller_sizes_than_before(tmp_path):
-    def fn(x):
-        return [jax.lax.fori_loop(0, x.shape[0], lambda _, y: y / 2 + x, x)]
-
-    program = program_of(fn, [floats(5, 4)], shapes=["(b, _)"])
-    with loaded(started("litert@2.14.0"), program, tmp_path) as model:
-        for rows in (5, 2, 6, 1):
-            assert_agrees(model, program, [floats(rows, 4)])
-
-
-@pytest.mark.slow
 @needs_browser
 def test_random_bits_are_exact_in_webgl(tmp_path):
     key = np.array([0xDEADBEEF, 0x12345678], np.uint32)

@@ -1,4 +1,4 @@
-"""LiteRT files are right, or are refused at load, in older releases and without XNNPACK."""
+"""Files are right, or are refused at load, in older releases and without XNNPACK."""
 
 import subprocess
 import sys
@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcross.converters.backends import NoSuchReleaseError
 from jaxcross.converters.columns.graphs import abilities_of, pipeline_of
 from jaxcross.converters.exporters.litert import file
 from jaxcross.converters.loaders import litert
 from jaxcross.converters.loaders.session import Settings
 from jaxcross.converters.registry import new_converter
-from tests.converters.programs import floats, program_of
+from jaxcross.converters.runtimes.remote.server import RemoteError
+from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.converters.quantising.support import Case, conv, drawn, kernels, snr_db, weights
 from tests.support import ROOT
 
@@ -63,14 +65,85 @@ def test_an_int8_product_is_kept_from_the_releases_that_get_it_wrong(name, oldes
 
 
 @pytest.mark.parametrize(
-    ("shapes", "oldest"), [(None, "TensorFlow Lite 2.7"), (["_, h, w, _"], "ai-edge-litert 1.3")]
+    ("name", "shapes", "oldest"),
+    [
+        ("litert", ["b, ..."], "TensorFlow Lite 2.7"),
+        ("litert+int4", None, "TensorFlow Lite 2.7"),
+        ("litert+int4", ["b, ..."], "ai-edge-litert 1.3"),
+        ("litert+int4@1.2.0", ["b, ..."], "TensorFlow Lite 2.7"),
+    ],
 )
-def test_a_convolution_of_symbolic_size_raises_the_oldest_runtime(shapes, oldest, tmp_path):
+def test_a_resized_dynamic_convolution_is_kept_from_the_releases_that_crash(
+    name, shapes, oldest, tmp_path
+):
     program = program_of(
-        lambda w, x: [conv(x, w)], [floats(1, 4, 4, 2)], [floats(3, 3, 2, 2)], shapes
+        lambda w, x: [conv(x, w)], [floats(2, 4, 4, 16)], [weights(3, 3, 16, 16)], shapes
     )
-    (converter := new_converter("litert")).convert(program, tmp_path)
+    (converter := new_converter(name)).convert(program, tmp_path)
     assert converter.where(tmp_path).oldest_runtime == oldest
+
+
+def test_a_dense_layer_with_16_bit_activations_is_kept_from_the_releases_without_it(tmp_path):
+    case = Case(lambda w, x: x @ w, [weights(64, 32)], drawn(4, 64))
+    converter = new_converter("litert+int8@2.14.0", {"activation_bits": 16})
+    converter.convert(case.program, tmp_path)
+    assert converter.where(tmp_path).oldest_runtime == "TensorFlow Lite 2.7"
+    with pytest.raises(NoSuchReleaseError, match=r"needs ONNX Runtime 1\.18"):
+        new_converter("onnx+int8@1.17.3", {"activation_bits": 16}).convert(case.program, tmp_path)
+
+
+def halving(x):
+    return [jax.lax.fori_loop(0, x.shape[0], lambda _, y: y / 2 + x, x) @ weights(4, 4)]
+
+
+def branching(x):
+    return [jax.lax.cond(x[0, 0] > 0, lambda: x / 2 + x * x, lambda: x * x - x)]
+
+
+def strided(x):
+    return [conv(x.reshape(1, -1, 4, 1).repeat(2, 1).repeat(4, 3), weights(3, 1, 1, 4), 2, 4)]
+
+
+def test_a_loop_of_symbolic_size_keeps_xnnpack_in_the_installed_release(tmp_path):
+    program = program_of(halving, [floats(5, 4)], shapes=["b, _"])
+    with loaded(converter := started("litert"), program, tmp_path) as model:
+        assert_agrees(model, program, [floats(3, 4)])
+        assert converter.where(tmp_path).delegated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fn", [halving, branching, strided])
+def test_the_usual_file_is_right_at_each_new_size_in_tensorflow_lite(fn, tmp_path):
+    program, old = program_of(fn, [floats(5, 4)], shapes=["b, _"]), started("litert@2.14.0")
+    new_converter("litert").convert(program, tmp_path)
+    model = old.load(tmp_path)
+    for rows in (5, 2, 6, 1):
+        assert_agrees(model, program, [floats(rows, 4)])
+
+
+@pytest.mark.slow
+def test_the_first_ai_edge_litert_takes_a_scalar(tmp_path):
+    program = program_of(lambda x, y: [x * y], inputs := [floats(3), floats()])
+    with loaded(started("litert@1.0.1"), program, tmp_path) as model:
+        assert_agrees(model, program, inputs)
+
+
+@pytest.mark.slow
+def test_onnx_runtime_1_11_scatters_more_rows_than_there_are_results(tmp_path):
+    def fn(x, ids):
+        return [jax.ops.segment_sum(x[:, :2], ids, 90), jax.ops.segment_sum(x, ids, 90)]
+
+    inputs = [floats(6000, 32).round(), np.int32(np.random.default_rng(0).zipf(1.5, 6000) % 90)]
+    with loaded(started("onnx@1.11.1"), program := program_of(fn, inputs), tmp_path) as model:
+        assert_agrees(model, program, inputs)
+
+
+@pytest.mark.slow
+def test_onnx_runtime_1_17_refuses_int4(tmp_path):
+    case = Case(lambda w, x: x @ w, [weights(64, 32)], drawn(4, 64))
+    new_converter("onnx+int4").convert(case.program, tmp_path)
+    with pytest.raises(RemoteError, match="Unsupported model IR version"):
+        started("onnx@1.17.3").load(tmp_path)
 
 
 def test_weights_outside_the_flatbuffer_raise_the_oldest_runtime(monkeypatch, tmp_path):
