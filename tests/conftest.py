@@ -1,5 +1,6 @@
 import os
 from importlib import metadata
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -11,6 +12,17 @@ os.environ.update(NO_TELEMETRY, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
 for variable in ("GITHUB_STEP_SUMMARY", "XML_OUTPUT_FILE", "TEST_UNDECLARED_OUTPUTS_DIR"):
     os.environ.pop(variable, None)
 
+import jax  # noqa: E402 (it reads the variables above)
+
+_HARNESS_TESTS = Path(__file__).parent / "harness"
+_OWN_XLA = os.environ.get("XLA_FLAGS", "")
+# XLA's older emitter, on one thread, halves the time to compile. A later jaxlib would abort on it.
+_QUICK_XLA = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    if metadata.version("jaxlib").startswith("0.10.")
+    else ""
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
@@ -21,13 +33,19 @@ def _own_cache(tmp_path_factory):
 
 
 def pytest_sessionstart():
-    """Has this process compile its thousands of tiny programs with XLA's older, quicker emitter.
+    """Gives this process the `_QUICK_XLA` flags, which XLA reads once."""
+    with mock.patch.dict(os.environ, XLA_FLAGS=f"{_OWN_XLA} {_QUICK_XLA}".strip()):
+        jax.jit(jax.numpy.negative)(1.0)
 
-    XLA reads its flags once, so the flag is then taken away: workers use the default emitter, and
-    TensorFlow's own XLA would abort on a flag that it does not know, as would a later jaxlib.
+
+def pytest_runtest_setup(item):
+    """Has JAX compile without LLVM's optimisations, which take longer than tiny programs run.
+
+    That changes only rounding and speed. A test marked `optimised` or `slow` keeps them.
     """
-    if metadata.version("jaxlib").startswith("0.10."):
-        with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
-            import jax
-
-            jax.jit(jax.numpy.negative)(1.0)
+    is_quick = not any(map(item.get_closest_marker, ("optimised", "slow")))
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_quick)
+    # TensorFlow's own XLA aborts on these flags. The tests that use it are in other folders.
+    in_workers = is_quick and item.path.is_relative_to(_HARNESS_TESTS)
+    os.environ["XLA_FLAGS"] = f"{_OWN_XLA} {_QUICK_XLA}".strip() if in_workers else _OWN_XLA

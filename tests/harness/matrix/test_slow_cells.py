@@ -59,6 +59,7 @@ def test_a_cache_that_is_copied_gets_a_note_with_its_line(tmp_path):
     assert page.rows("Example", "Converter", "Entry point")[0]["Source line"] == line
 
 
+@pytest.mark.optimised
 def test_a_slow_file_gets_a_note_and_keeps_its_verdict(tmp_path):
     done = run(tmp_path, BURNING, "tiny", "burning,onnx")
     slow, healthy = done.cells["tiny", "burning"], done.cells["tiny", "onnx"]

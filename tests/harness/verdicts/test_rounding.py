@@ -13,7 +13,7 @@ from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 from jaxcross.harness.verdicts.rounding import NoSecondOpinionError
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.optimised]
 
 
 def normal(*shape):

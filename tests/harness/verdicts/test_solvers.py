@@ -12,7 +12,7 @@ from jaxcross.harness.models.jaxprs.disturbed import disturbed_runs
 from jaxcross.harness.verdicts.judge import judge
 from jaxcross.harness.verdicts.reference import Reference
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.optimised]
 
 
 def solve(y, w, damping=1.0):
