@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import metadata
 from pathlib import Path
@@ -6,6 +7,7 @@ from unittest import mock
 import pytest
 
 from jaxcross.converters.backends import NO_TELEMETRY
+from jaxcross.harness.workers import heap
 
 os.environ.update(NO_TELEMETRY, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
 # What CI systems and Bazel set would make the command under test write to their files.
@@ -30,6 +32,26 @@ def _own_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("JAXCROSS_CACHE_DIR", str(shared / "cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _heap():
+    """Tracing and passes make many small objects. Collecting by their count costs a tenth."""
+    watched = heap.Heap()
+    gc.set_threshold(100_000)
+    return watched
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _collect_when_memory_has_grown(_heap):
+    _heap.tidy()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The test files import every back end, whose objects no collection of garbage need walk."""
+    with heap.lasting():
+        return (yield)
 
 
 def pytest_sessionstart():
