@@ -12,7 +12,10 @@ BIN := $(VENV)/bin
 report: setup
 	$(BIN)/jaxcross $(ARGS)
 
+# uv compiles the libraries but not an editable project. Under PYTHONDONTWRITEBYTECODE, which many
+# images set, every new process would then spend a second on that.
 setup: $(VENV)/.synced
+	@$(BIN)/python -m compileall -q benchmarks converters harness reports
 
 test: setup
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=loadfile -m "not slow" $(ARGS)
