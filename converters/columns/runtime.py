@@ -21,6 +21,7 @@ from jaxcross.converters.runtimes.hosts.host import Host
 from jaxcross.converters.stateful import StatefulProgram
 
 if TYPE_CHECKING:
+    from jaxcross.converters.columns.profilers.calls import Profiler
     from jaxcross.converters.passes.hazards import Hazard
     from jaxcross.converters.passes.pipeline import Pipeline
     from jaxcross.converters.quantising.abilities import Abilities
@@ -89,6 +90,7 @@ class Runtime:
         options: The options that every column of this runtime has. One that has the name of a
             format's option replaces it.
         where: Reads, from the artifact and the host's facts, which device ran which ops.
+        profiler: Returns the runtime's profiler, which serves if the host is the worker itself.
         cause: Cuts one of the runtime's errors down to its cause, or returns None.
         gpu: Whether the runtime computes on a GPU, which promises nothing of NaN.
         emulated: Tells whether this CPU emulates the device. Such a cell is never timed, and
@@ -109,6 +111,7 @@ class Runtime:
     restrictions: Callable[[OptionValues], Restrictions] = lambda values: Restrictions()
     options: tuple[ColumnOption[Any], ...] = ()
     where: Callable[[Path, Facts], RunLocation] | None = None
+    profiler: Callable[[], Profiler | None] = lambda: None
     cause: Callable[[BaseException], str | None] = lambda error: None
     gpu: bool = False
     emulated: Callable[[], bool] = lambda: False

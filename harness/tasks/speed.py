@@ -17,11 +17,11 @@ import psutil
 
 from jaxcross.converters.base import Converter
 from jaxcross.converters.columns.adapter import ColumnConverter
-from jaxcross.converters.columns.profilers.calls import ProfiledCall, shares
-from jaxcross.converters.columns.profilers.choice import profiler_of
+from jaxcross.converters.columns.profilers.calls import ProfiledCall, Profiler, shares
 from jaxcross.converters.loaders.session import FileSession, Session
 from jaxcross.converters.placement import FileOp
 from jaxcross.converters.runtimes.hosts.device import OverSsh
+from jaxcross.converters.runtimes.hosts.worker import InWorker
 from jaxcross.harness.models.runs.timed_calls import repeated, timed_calls
 from jaxcross.harness.tasks.conversion import call
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
@@ -74,6 +74,13 @@ def profile(spec: RowSpec, column: ColumnSpec, artifact_dir: Path) -> tuple[Line
         profiled = ProfiledCall.of(artifact_dir, entry, single.steps[0].inputs, single.initial)
         lines += _by_line(entry, shares(profiler, profiled))
     return tuple(lines)
+
+
+def profiler_of(converter: Converter) -> Profiler | None:
+    """Returns the runtime's profiler, if it has one and the worker itself runs it on the CPU."""
+    if not isinstance(converter, ColumnConverter) or not isinstance(converter.host, InWorker):
+        return None
+    return None if converter.settings.provider else converter.column.runtime.profiler()
 
 
 def _by_line(entry: str, of_ops: dict[FileOp, float]) -> list[LineTime]:

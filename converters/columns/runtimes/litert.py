@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import JAX
 from jaxcross.converters.columns.runtime import FLOAT16, Restrictions, Runtime
@@ -23,6 +24,9 @@ from jaxcross.converters.runtimes.hosts.browser import InBrowser
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment, litert_release
 from jaxcross.converters.runtimes.hosts.gpu_delegate import OnGpuDelegate
 from jaxcross.converters.runtimes.hosts.worker import InWorker
+
+if TYPE_CHECKING:
+    from jaxcross.converters.columns.profilers.calls import Profiler
 
 XNNPACK = ColumnOption(True, "false runs the file on LiteRT's built-in kernels.", name="xnnpack")
 
@@ -103,6 +107,12 @@ def _in_release(version: str) -> Runtime:
     )
 
 
+def _profiler() -> Profiler:
+    from jaxcross.converters.columns.profilers.litert import profile
+
+    return profile
+
+
 CPU = Runtime(
     name="",
     format=FORMAT,
@@ -111,6 +121,7 @@ CPU = Runtime(
     host=lambda values: InWorker(loader),
     restrictions=_on_the_cpu,
     where=litert_files.where,
+    profiler=_profiler,
     cause=litert_cause,
     in_release=_in_release,
 )

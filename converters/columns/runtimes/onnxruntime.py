@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jaxcross.converters.backends import ONNX_RUNTIME, NoSuchReleaseError, UnavailableError
 from jaxcross.converters.columns.runtime import Restrictions, Runtime
@@ -16,6 +17,9 @@ from jaxcross.converters.runtimes.causes import onnxruntime_cause
 from jaxcross.converters.runtimes.hosts.browser import InBrowser
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment, onnxruntime_release
 from jaxcross.converters.runtimes.hosts.worker import InWorker
+
+if TYPE_CHECKING:
+    from jaxcross.converters.columns.profilers.calls import Profiler
 
 PROVIDER = ColumnOption(
     "",
@@ -77,6 +81,12 @@ def _in_release(version: str) -> Runtime:
     )
 
 
+def _profiler() -> Profiler:
+    from jaxcross.converters.columns.profilers.onnxruntime import profile
+
+    return profile
+
+
 CPU = Runtime(
     name="",
     format=FORMAT,
@@ -88,6 +98,7 @@ CPU = Runtime(
     restrictions=_on_the_cpu,
     options=(PROVIDER,),
     where=onnx_files.where,
+    profiler=_profiler,
     cause=onnxruntime_cause,
     shares_file=True,
     in_release=_in_release,

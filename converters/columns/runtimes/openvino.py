@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from jaxcross.converters.backends import OPENVINO
 from jaxcross.converters.columns.runtime import Restrictions, Runtime
 from jaxcross.converters.exporters.onnx.format import FORMAT
@@ -11,6 +13,9 @@ from jaxcross.converters.runtimes import onnx_files
 from jaxcross.converters.runtimes.causes import openvino_cause
 from jaxcross.converters.runtimes.hosts.worker import InWorker
 
+if TYPE_CHECKING:
+    from jaxcross.converters.columns.profilers.calls import Profiler
+
 
 def _restrictions(values: OptionValues) -> Restrictions:
     from jaxcross.converters.exporters import hazards
@@ -18,6 +23,12 @@ def _restrictions(values: OptionValues) -> Restrictions:
 
     lost_nan = hazards.lost_nan("OpenVINO", (*LOSES_NAN.usually, *LOSES_NAN.elsewhere))
     return Restrictions(hazards=(hazards.NAN_SIGN, *hazards.OPENVINO, lost_nan))
+
+
+def _profiler() -> Profiler:
+    from jaxcross.converters.columns.profilers.openvino import profile
+
+    return profile
 
 
 CPU = Runtime(
@@ -29,6 +40,7 @@ CPU = Runtime(
     requires=(OPENVINO,),
     restrictions=_restrictions,
     where=onnx_files.where,
+    profiler=_profiler,
     cause=openvino_cause,
     shares_file=True,
 )

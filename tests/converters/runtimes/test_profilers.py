@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import pytest
 
 from jaxcross.converters.columns.profilers.calls import ProfiledCall, shares
-from jaxcross.converters.columns.profilers.choice import profiler_of
 from jaxcross.converters.registry import new_converter
+from jaxcross.harness.tasks.speed import profiler_of
 from tests.converters.programs import floats, program_of
 
 
