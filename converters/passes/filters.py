@@ -107,12 +107,16 @@ def _states(g: Rewriter, a: Value, b: Value, first: Value) -> Value:
     return g.slice(g.reshape(joined, (count * _MERGED, width)), 0, 0, steps)
 
 
+def _is_long_and_narrow(scan: ScanParts) -> bool:
+    """Whether a scan has many steps and some small float carry. Hoisting makes no other scan so."""
+    sizes = [h.size for h in scan.carry if h.dtype == FLOAT32 and is_static(h.shape)]
+    is_long = is_static([scan.length]) and scan.length >= _FEWEST_STEPS
+    return is_long and any(0 < size <= _WIDEST for size in sizes)
+
+
 def _may_pay(scan: ScanParts) -> bool:
-    if len(scan.carry) != 1 or not is_static([scan.length, *scan.carry[0].shape]):
-        return False
-    (h,) = scan.carry
-    is_narrow = 0 < h.size <= _WIDEST and is_small(h.shape, scan.length)
-    return h.dtype == FLOAT32 and is_narrow and scan.length >= _FEWEST_STEPS
+    is_one = len(scan.carry) == 1
+    return is_one and _is_long_and_narrow(scan) and is_small(scan.carry[0].shape, scan.length)
 
 
 class _FilterSolver(Rewriter):
@@ -168,7 +172,9 @@ class _FilterSolver(Rewriter):
 
 
 def _solve_filters(block: Block) -> Block:
-    if not any(node.op.name == "scan" for node in block.walk()):
+    """A filter shows only once its scan is hoisted. A graph with no filter stays unhoisted."""
+    scans = (ScanParts.of(node) for node in block.walk() if node.op.name == "scan")
+    if not any(map(_is_long_and_narrow, scans)):
         return block
     solver = _FilterSolver()
     solved = solver.rewritten(HOIST.run(block))
