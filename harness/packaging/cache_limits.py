@@ -16,10 +16,10 @@ import numpy as np
 
 from jaxcross.converters.ir.graph import Dim, is_static
 from jaxcross.converters.ir.sizes import KnownSizes
-from jaxcross.converters.jax_compat import is_literal, opened
 from jaxcross.converters.jax_compat.plain_values import low_level, without_references
 from jaxcross.converters.program import Program
 from jaxcross.harness.models.jaxprs import structure
+from jaxcross.harness.models.jaxprs.interpreter import Interpreter
 from jaxcross.harness.verdicts.tolerance import Array
 
 LARGEST = -1  # In place of an element's number: whichever element is the largest.
@@ -105,41 +105,35 @@ def _position(argument: int, spec: Any, is_state: bool) -> _Value:
 
 
 @dataclass
-class _LimitFinder:
+class _LimitFinder(Interpreter):
     """Gathers the `limits` of indexed writes, and those of writes through a one-hot mask."""
 
     limits: list[CacheLimit] = field(default_factory=list)
     masked: list[CacheLimit] = field(default_factory=list)
 
-    def run(self, jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
-        body, constants = opened(jaxpr)
-        values = dict(zip(body.invars, operands, strict=True))
-        values |= dict(zip(body.constvars, map(_of_constant, constants), strict=False))
+    def constant(self, value: Any) -> _Value:
+        """Follows an integer, or a range of them."""
+        if not jnp.issubdtype(jnp.result_type(value), jnp.integer) or not np.size(value):
+            return None
+        flat = np.ravel(value)
+        return _Index(int(flat[0]), int(flat[-1])) if (np.diff(flat) == 1).all() else None
 
-        def read(atoms: Sequence[Any]) -> list[_Value]:
-            return [_of_constant(x.val) if is_literal(x) else values.get(x) for x in atoms]
-
-        for equation in body.eqns:
-            results = self._step(equation, read(equation.invars))
-            values.update(zip(equation.outvars, results, strict=False))
-        return read(body.outvars)
-
-    def _step(self, equation: Any, operands: list[_Value]) -> list[_Value]:
+    def step(self, site: structure.Site, equation: Any, operands: list[_Value]) -> Sequence[_Value]:
         name = equation.primitive.name
         if name in structure.CALLS:
-            return self.run(structure.bodies(equation)[0], operands)
+            return super().step(site, equation, operands)
         if name == "scan":
-            self._scan(equation, operands)
+            self._follow_last_step(equation, operands)
         elif name == "dynamic_update_slice" or name.startswith("scatter"):
             self.limits += _limits_of_write(equation, operands)
         elif name == "eq":
             self.masked += [*_limits_of_mask(*operands), *_limits_of_mask(*reversed(operands))]
         elif len(equation.outvars) == 1:
             return [_result(equation, operands)]
-        return []
+        return [None] * len(equation.outvars)
 
-    def _scan(self, equation: Any, operands: list[_Value]) -> None:
-        """Follows the last step, to which a carried position has risen by as much in each."""
+    def _follow_last_step(self, equation: Any, operands: list[_Value]) -> None:
+        """Runs a scan's last step. A carried position has risen by as much in each before it."""
         fixed, carry, rows = structure.loop_operands(equation, operands)
         (body,), steps = structure.bodies(equation), equation.params["length"] - 1
         after = _LimitFinder().run(body, [*fixed, *carry, *rows])
@@ -167,14 +161,6 @@ def _limits_of_mask(index: _Value, places: _Value) -> Iterator[CacheLimit]:
     match index, places:
         case _Index(_, last, int(argument), element), _Index(0, int(end), None) if end > 0:
             yield CacheLimit(argument, element, end - last, end + 1)
-
-
-def _of_constant(value: Any) -> _Value:
-    """Follows an integer, or a range of them."""
-    if not jnp.issubdtype(jnp.result_type(value), jnp.integer) or not np.size(value):
-        return None
-    flat = np.ravel(value)
-    return _Index(int(flat[0]), int(flat[-1])) if (np.diff(flat) == 1).all() else None
 
 
 def _result(equation: Any, operands: list[_Value]) -> _Value:

@@ -25,15 +25,20 @@ class Interpreter:
     def run(self, jaxpr: Any, operands: Sequence[Any], within: Site = ()) -> list[Any]:
         """The jaxpr's results."""
         body, constants = opened(jaxpr)
-        values = dict(zip((*body.constvars, *body.invars), (*constants, *operands), strict=True))
+        given = *map(self.constant, constants), *operands
+        values = dict(zip((*body.constvars, *body.invars), given, strict=True))
 
         def read(atoms: Sequence[Any]) -> list[Any]:
-            return [atom.val if is_literal(atom) else values[atom] for atom in atoms]
+            return [self.constant(x.val) if is_literal(x) else values[x] for x in atoms]
 
         for index, equation in enumerate(body.eqns):
             results = self.step((*within, index), equation, read(equation.invars))
             values.update(zip(equation.outvars, results, strict=True))
         return read(body.outvars)
+
+    def constant(self, value: Any) -> Any:
+        """What stands for one of the jaxpr's constants or literals."""
+        return value
 
     def step(self, site: Site, equation: Any, operands: list[Any]) -> Sequence[Any]:
         """Computes an equation's results."""
