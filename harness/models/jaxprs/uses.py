@@ -6,7 +6,6 @@ guess and no proof: `watched` checks what is drawn from it.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,8 +14,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxcross.converters.jax_compat import is_literal, opened
 from jaxcross.harness.models.jaxprs import structure
+from jaxcross.harness.models.jaxprs.interpreter import Interpreter
 from jaxcross.harness.verdicts.tolerance import Array, is_float
 
 Span: TypeAlias = tuple[float, float]
@@ -104,27 +103,19 @@ def uses_of(traced: Any, inputs: Sequence[Array]) -> list[Use]:
 
 
 @dataclass
-class _UseFinder:
+class _UseFinder(Interpreter):
+    """Runs a jaxpr on `_Value`s, and records in `uses` what it does with each input."""
+
     uses: list[Use]
 
-    def run(self, jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
-        body, constants = opened(jaxpr)
-        known = [*(_Value(_span(constant)) for constant in constants), *operands]
-        values = dict(zip((*body.constvars, *body.invars), known, strict=True))
+    def constant(self, value: Any) -> _Value:
+        return _Value(_span(value))
 
-        def read(atoms: Sequence[Any]) -> list[_Value]:
-            return [_Value(_span(a.val)) if is_literal(a) else values[a] for a in atoms]
-
-        for equation in body.eqns:
-            given = read(equation.invars)
-            results: Iterable[_Value]
-            if structure.bodies(equation):
-                results = self._bodies(equation, given)
-            else:
-                self._take_note(equation, given)
-                results = itertools.repeat(self._result(equation, given))
-            values.update(zip(equation.outvars, results, strict=False))
-        return read(body.outvars)
+    def step(self, site: structure.Site, equation: Any, operands: list[_Value]) -> list[_Value]:
+        if structure.bodies(equation):
+            return self._bodies(equation, operands)
+        self._take_note(equation, operands)
+        return [self._result(equation, operands)] * len(equation.outvars)
 
     def _bodies(self, equation: Any, operands: list[_Value]) -> list[_Value]:
         name, bodies = equation.primitive.name, structure.bodies(equation)
