@@ -17,6 +17,7 @@ REQUIREMENTS = {"ai-edge-litert": ">="}
 _INTERPRETER = "ai_edge_litert.interpreter"
 # Copying a smaller state costs little, and the interpreter takes more models and prints less.
 MIN_BUFFERED_BYTES = 2**20
+_UNBUFFERED_DTYPES = ("int16", "complex64")
 
 
 def load(folder: Path, settings: Settings) -> FileSession:
@@ -43,7 +44,9 @@ class LiteRtSession(FileSession):
             runner._interpreter_wrapper = _KeepingScalars(runner._interpreter_wrapper)
         self._names = {name: self._tensor_names(name) for name in self.layout.entries}
         is_large = sum(leaf.nbytes for leaf in self.state) >= MIN_BUFFERED_BYTES
-        self.copies_state = not is_large or bool(settings.pinned_module)
+        # A call may write such a leaf with no error, and nothing could then read it back.
+        is_readable = all(leaf.dtype not in _UNBUFFERED_DTYPES for leaf in self.layout.state)
+        self.copies_state = not (is_large and is_readable) or bool(settings.pinned_module)
         self._compiled: Any = None
         self._called: set[str] = set()
 

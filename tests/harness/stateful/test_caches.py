@@ -207,6 +207,18 @@ def test_litert_copies_the_state_once_a_call_is_beyond_its_buffers(result, tmp_p
     np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.complex64])
+def test_litert_gives_back_a_leaf_that_is_only_written_and_is_beyond_its_buffers(dtype, tmp_path):
+    def step(variables, state, x):
+        logged, y = log(variables, state, x)
+        return {**logged, "last": (x[0] * 99).astype(dtype)}, y
+
+    state = {**LARGE, "last": np.zeros(4, dtype)}
+    ((_, session),) = opened(["litert"], state, EntryPoint(step, CHUNKS[0]), tmp_path)
+    state = follow([session], step, state, CHUNKS[:2])
+    np.testing.assert_equal(session.get_state(), jax.tree.leaves(jax.device_get(state)))
+
+
 def test_a_package_keeps_a_large_state_in_litert_too(tmp_path):
     source = """
         import jax
