@@ -79,12 +79,7 @@ class PinnedRelease:
             if not done.returncode:
                 self._compile_imports(folder)
                 return
-            said = tried[version] = " ".join(done.stderr.split())
-            if "No solution found" not in said:
-                raise UnavailableError(
-                    f"uv could not install {self.title}: {said[:400]}\n"
-                    "Check that it can reach its index, then run again."
-                )
+            said = tried[version] = missing_wheel(done, self.title)
             if "there is no version of" in said:
                 raise NoSuchReleaseError(
                     f"There is no {self.title}. "
@@ -190,6 +185,21 @@ def run_uv(
         env={**os.environ, **(env or {})},
         cwd=default_cache_dir(),
     )
+
+
+def missing_wheel(done: subprocess.CompletedProcess[str], wanted: str) -> str:
+    """Returns what uv said if its install found no suitable wheel, or nothing if it succeeded.
+
+    Raises:
+        UnavailableError: The install failed for another reason.
+    """
+    said = " ".join(done.stderr.split()) if done.returncode else ""
+    if done.returncode and "No solution found" not in said:
+        raise UnavailableError(
+            f"uv could not install {wanted}: {said[:400]}\n"
+            "Check that it can reach its index, then run again."
+        )
+    return said
 
 
 def installed_pythons() -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxcross.converters.backends import Backend, UnavailableError
 from jaxcross.converters.cache_folder import default_cache_dir, install_once
-from jaxcross.converters.runtimes.hosts.environment import run_uv
+from jaxcross.converters.runtimes.hosts.environment import missing_wheel, run_uv
 
 _FOLDER = "wheels"
 _GLIBCS = (17, 28, *range(31, 41))  # The minor releases for which uv has a platform.
@@ -71,13 +71,8 @@ class Wheels:
             *("--target", folder, f"{name}<={self.runtime.version()}"),
             env={"MACOSX_DEPLOYMENT_TARGET": platform.release},
         )
-        if "No solution found" in done.stderr:
+        if missing_wheel(done, f"{name} for {platform}"):
             raise no_wheel
-        if done.returncode:
-            raise UnavailableError(
-                f"uv could not install {name} for {platform}: {' '.join(done.stderr.split())[:400]}"
-                "\nCheck that it can reach its index, then run again."
-            )
 
 
 def has_wheels(runtime: Backend, machine: str) -> bool:
