@@ -75,9 +75,11 @@ class Session(abc.ABC):
 
     Attributes:
         own_seconds: If the model is in another process, what the last call took there.
+        shows_state: Whether the state can be read and set. A language model's client hides it.
     """
 
     own_seconds: float | None = None
+    shows_state = True
 
     @abc.abstractmethod
     def call(self, entry: str, inputs: list[NDArray[Any]]) -> Sequence[Any]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from jaxcross.converters.base import Converter
 from jaxcross.converters.loaders.session import Session
 from jaxcross.harness.tasks.attempt import convert_and_load, not_run, raised
-from jaxcross.harness.tasks.chats import is_client
 from jaxcross.harness.tasks.conversion import PlacedError, replay
 from jaxcross.harness.tasks.doubts import save_doubt
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
@@ -79,7 +78,7 @@ class CaveatSearch:
         suite, doubted = self._row.extra.suites[kind], list[Replayed]()
         first = certain = None
         calls: Iterable[Run] = (call for run in suite.runs for call in run.single_calls())
-        if is_client(self._spec):  # A client takes no state, so it gets whole runs.
+        if not session.shows_state:  # No call can start from JAX's state, so whole runs are made.
             suite, calls = replace(suite, state=()), suite.runs
         for call in calls:
             place = call.steps[0].fault(FaultKind.ERROR)

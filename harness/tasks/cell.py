@@ -8,12 +8,13 @@ import time
 from dataclasses import replace
 
 from jaxcross.converters.quantising.recipe import RecipeError
+from jaxcross.converters.runtimes.remote.clients import RemoteClient
 from jaxcross.harness.catalog.imports import imported_digests
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.tasks import lossy
 from jaxcross.harness.tasks.attempt import Attempt, convert_and_load, not_run, raised, run_suite
 from jaxcross.harness.tasks.caveats import CaveatSearch
-from jaxcross.harness.tasks.chats import check_chats, is_client
+from jaxcross.harness.tasks.chats import check_chats
 from jaxcross.harness.tasks.conversion import Conversion, PlacedError
 from jaxcross.harness.tasks.doubts import save_doubt, suspect_calls
 from jaxcross.harness.tasks.placement import with_placement
@@ -54,7 +55,7 @@ def check(spec: CellSpec) -> CheckedCell:
         caveats = CaveatSearch(spec, row, CheckedCell(result, doubts, _pickled(done.error)))
         if may_pass and done.session:
             caveats.with_artifact(converter, done.session)
-            if is_client(spec):
+            if isinstance(done.session, RemoteClient):
                 caveats.checked = check_chats(spec, conversion, caveats.checked)
             else:
                 timed = with_slow_calls(caveats.checked.result, row, converter, done.session)
@@ -70,9 +71,10 @@ def check(spec: CellSpec) -> CheckedCell:
 def _on_trials(spec: CellSpec, row: LoadedRow, conversion: Conversion) -> Attempt:
     """Converts the row, and judges the file on the trials that it was not calibrated on."""
     converter, trials = conversion.converter, row.reference.trials
-    if (is_lossy := converter.min_snr_db is not None) or is_client(spec):
-        trials = replace(trials, state=())  # A quantiser or a client keeps it in its own way.
     done = convert_and_load(conversion, spec.artifact_dir)
+    is_lossy = converter.min_snr_db is not None
+    if is_lossy or (done.session and not done.session.shows_state):
+        trials = replace(trials, state=())  # A quantiser or a client keeps it in its own way.
     done = run_suite(converter, done, trials, spec.artifact_dir)
     if (replayed := done.replayed) is None:
         return done
@@ -99,7 +101,8 @@ def _with_doubts(
             evidence.append(suspect_calls(done.session, done.replayed.suite))
         except PlacedError as error:
             return done.failed(not_run(conversion.converter, error, spec.artifact_dir)), ()
-    return done, (save_doubt(spec, Check.TRIALS, evidence),)
+    is_lossy = conversion.converter.min_snr_db is not None
+    return done, (replace(save_doubt(spec, Check.TRIALS, evidence), is_lossy=is_lossy),)
 
 
 def _described(

@@ -16,9 +16,7 @@ from typing import NoReturn
 import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.language import LanguageProgram
-from jaxcross.converters.registry import is_built_in
 from jaxcross.converters.runtimes.remote.clients import BundleClient, RemoteClient, TokenClient
 from jaxcross.converters.tokenizer import Tokenizer, token_named
 from jaxcross.harness.models.decoder.language import PREFILL
@@ -45,12 +43,6 @@ _TIE, _LOSSY_TIE = 0.003, 0.3
 
 class DisagreementError(Exception):
     """The client gave another answer than it should."""
-
-
-def is_client(spec: CellSpec) -> bool:
-    """Whether the cell's runtime generates text, and keeps its state to itself."""
-    column = parse_column(spec.column.name) if is_built_in(spec.column.name) else None
-    return column is not None and column.runtime.is_client
 
 
 def check_chats(spec: CellSpec, conversion: Conversion, checked: CheckedCell) -> CheckedCell:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import jax
@@ -11,7 +11,6 @@ import jax
 from jaxcross.harness.models import store
 from jaxcross.harness.models.jax_function import JaxFunction
 from jaxcross.harness.tasks.attempt import with_verdict
-from jaxcross.harness.tasks.chats import is_client
 from jaxcross.harness.tasks.reruns import Disturbances, drifts_like_jax
 from jaxcross.harness.tasks.row_store import load_row
 from jaxcross.harness.tasks.specs import CellSpec, Check, CheckedCell, Doubt, RowSpec
@@ -29,7 +28,7 @@ def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
     result = replace(checked.result, status=Status.PASS, message="", fault=None)
     for doubt in checked.doubts:
         if doubt.check is Check.TRIALS:
-            result = _trials(spec, checked.result, store.load(doubt.file))
+            result = _trials(spec, checked.result, doubt)
         elif doubt.check is Check.THREADS and result.status is Status.PASS:
             result = _threads(spec, result, doubt)
     if result.status is not Status.PASS:
@@ -43,7 +42,7 @@ def review(spec: CellSpec, checked: CheckedCell) -> CellResult:
     return replace(result, caveats=tuple(caveats))
 
 
-def _trials(spec: CellSpec, result: CellResult, evidence: Sequence[Replayed]) -> CellResult:
+def _trials(spec: CellSpec, result: CellResult, doubt: Doubt) -> CellResult:
     if fault := _unrepeatable(spec.row):
         message = (
             "JAX does not agree with itself on this model, so no converter can. Look for random "
@@ -51,11 +50,9 @@ def _trials(spec: CellSpec, result: CellResult, evidence: Sequence[Replayed]) ->
         )
         result = replace(result, fault=None, accuracy=None, worst_elements=())
         return replace(result, status=Status.MODEL_ERROR, message=message)
-    runs, *single_calls = evidence
-    is_by_noise = result.accuracy and result.accuracy.min_snr_db is not None
-    is_lossy_state = runs.suite.runs[0].initial and not runs.suite.state and not is_client(spec)
-    if is_by_noise or is_lossy_state:
+    if doubt.is_lossy:
         return result  # A lossy file's differences are no rounding.
+    runs, *single_calls = store.load(doubt.file)
     if single_calls:
         return with_verdict(result, _with_state(spec, runs, single_calls[0]))
     return with_verdict(result, runs.verdict(Disturbances(spec.row, spec.timeout)))

@@ -174,12 +174,14 @@ class Doubt:
         file: Holds the replays that differ.
         opening: The start of the message, before the description of the difference.
         otherwise: The caveat that is left if the difference is only rounding.
+        is_lossy: Whether the file is lossy, so that the review only asks if JAX repeats itself.
     """
 
     check: Check
     file: Path
     opening: str = ""
     otherwise: Caveat | None = None
+    is_lossy: bool = False
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class RemoteClient(RemoteSession):
     A call of either entry point adds tokens to the text, and gives the logits of the next one.
     """
 
+    shows_state = False
     _length = 0
 
     def reset(self) -> None:
