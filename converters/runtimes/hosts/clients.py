@@ -11,9 +11,9 @@ from jaxcross.converters.loaders.session import Settings
 from jaxcross.converters.runtimes.hosts.environment import InEnvironment
 from jaxcross.converters.runtimes.hosts.host import ScriptLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
+from jaxcross.converters.runtimes.remote.clients import BundleClient, TokenClient
 from jaxcross.converters.runtimes.remote.npm import NpmPackages
 from jaxcross.converters.runtimes.remote.server import Server, warm
-from jaxcross.converters.runtimes.remote.session import RemoteSession
 from jaxcross.converters.runtimes.web.servers import FOLDER
 
 _PACKAGES = NpmPackages(FOLDER / "transformers", "transformers.js", "480 MB", 20)
@@ -22,33 +22,24 @@ _PACKAGES = NpmPackages(FOLDER / "transformers", "transformers.js", "480 MB", 20
 class InGenai(InEnvironment):
     """onnxruntime-genai, in its side environment."""
 
-    def open(self, folder: Path, settings: Settings) -> RemoteSession:
-        from jaxcross.converters.runtimes.remote.clients import TokenClient
-
-        return TokenClient(folder, self.server, self.server_settings(settings), {})
+    session_class = TokenClient
 
 
 class InLiteRtLm(InEnvironment):
     """LiteRT-LM, in its side environment."""
 
-    def open(self, folder: Path, settings: Settings) -> RemoteSession:
-        from jaxcross.converters.runtimes.remote.clients import BundleClient
-
-        return BundleClient(folder, self.server, self.server_settings(settings), {})
+    session_class = BundleClient
 
 
 @dataclass(frozen=True)
 class InTransformersJs(RemoteHost):
     """transformers.js in Node, on its build of ONNX Runtime for the CPU."""
 
+    session_class = TokenClient
+
     def server(self) -> Server:
         script, env = FOLDER / "transformers_server.js", {**os.environ, **NO_TELEMETRY}
         return warm(script, lambda: Server("Node", ["node", script, _PACKAGES.installed()], env))
-
-    def open(self, folder: Path, settings: Settings) -> RemoteSession:
-        from jaxcross.converters.runtimes.remote.clients import TokenClient
-
-        return TokenClient(folder, self.server, self.server_settings(settings), {})
 
     def for_package(self, folder: Path, settings: Settings) -> ScriptLoader:
         raise ValueError("transformers.js loads the folder as it is, with no package.")

@@ -6,7 +6,7 @@ import abc
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxcross.converters import loaders
 from jaxcross.converters.backends import NO_TELEMETRY, UnavailableError
@@ -17,7 +17,13 @@ from jaxcross.converters.runtimes.remote.session import RemoteSession
 
 
 class RemoteHost(Host):
-    """Keeps a warm server, and opens each artifact in it."""
+    """Keeps a warm server, and opens each artifact in it.
+
+    Attributes:
+        session_class: The kind of session that `open` returns.
+    """
+
+    session_class: ClassVar[type[RemoteSession]] = RemoteSession
 
     @abc.abstractmethod
     def server(self) -> Server:
@@ -49,7 +55,7 @@ class RemoteHost(Host):
 
     def open(self, folder: Path, settings: Settings) -> RemoteSession:
         told = self.server_settings(settings)
-        return RemoteSession(folder, self.server, told, self.entries(folder))
+        return self.session_class(folder, self.server, told, self.entries(folder))
 
 
 def python_server(title: str, python: str | Path, env: Mapping[str, str], loader: Loader) -> Server:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxcross.converters.backends import LITERT_LM_BUILDER
 from jaxcross.converters.base import Arrays
 from jaxcross.converters.loaders import litert, litert_lm
@@ -42,6 +40,8 @@ class RemoteClient(RemoteSession):
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Returns the text of these ids."""
+        import numpy as np
+
         return as_text(*self._ask(ClientRequest.DECODE, np.array(tokens, np.int32)))
 
     def render(self, message: str) -> str:
@@ -112,6 +112,8 @@ class BundleClient(RemoteClient):
             unpacked.cleanup()
 
     def _run_signature(self, name: str, tokens: Any, size: int) -> Sequence[Any]:
+        import numpy as np
+
         positions = self._length + np.arange(len(tokens), dtype=np.int32)
         ids, positions = (np.pad(x, (0, size - len(x))) for x in (tokens, positions))
         mask = np.zeros((1, 1, size, self.layout.state[0].shape[1]), np.float32)
