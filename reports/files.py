@@ -28,7 +28,7 @@ def slug(name: str) -> str:
 
 
 def read_text(path: Path, what: str) -> str:
-    """Reads a user's text file: UTF-8, or UTF-16 with a byte-order mark as PowerShell writes."""
+    """Reads a user's text file, in an encoding that `decode_text` takes."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_INPUT_BYTES + 1)
@@ -36,6 +36,11 @@ def read_text(path: Path, what: str) -> str:
         raise ReportError(f"Cannot read the {what} {path}: {error.strerror}.") from error
     if len(data) > MAX_INPUT_BYTES:
         raise ReportError(f"{path} is too large for a {what}: over {MAX_INPUT_BYTES >> 20} MiB.")
+    return decode_text(data, path, what)
+
+
+def decode_text(data: bytes, path: Path | str, what: str) -> str:
+    """Decodes a user's text: UTF-8, or UTF-16 with a byte-order mark as PowerShell writes."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

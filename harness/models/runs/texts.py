@@ -15,6 +15,8 @@ from jaxcross.harness import storage
 from jaxcross.harness.errors import UsageError
 from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.verdicts.tolerance import Array
+from jaxcross.reports.errors import ReportError
+from jaxcross.reports.files import decode_text
 
 PASSAGE = 96  # Tokens.
 _FEWEST_PASSAGES, _MOST_PASSAGES = 8, 128
@@ -52,11 +54,12 @@ def _parts(location: str) -> Iterator[Array]:
         elif content.startswith(np.lib.format.MAGIC_PREFIX):
             yield np.load(io.BytesIO(content))
         else:
-            is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-            text = io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig")
-            yield np.array(text.read(), object)
-    except ValueError as error:
-        raise UsageError(f"{location} is neither UTF-8 text nor a NumPy file: {error}") from error
+            text = decode_text(content, location, "text")
+            yield np.array(io.StringIO(text, newline=None).read(), object)
+    except ReportError as error:
+        raise UsageError(str(error)) from error
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise UsageError(f"Cannot read the NumPy file {location}: {error}") from error
 
 
 def _ids(language: DerivedModel, location: str, part: Array) -> Array:

@@ -104,10 +104,14 @@ def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp
         twins.model(twins.smallest, 8, 1, tokenizer=tokenizer_of(LETTERS, tmp_path))
     )
     lines = ["the quick brown fox\n", "jumps over the lazy dog\n"] * 2
-    (tmp_path / "text.txt").write_text("".join(lines), "utf-8-sig", newline="\r\n")
     with location_of(lines, "data") as location:
         passages = read_passages(language, location)
-    np.testing.assert_array_equal(passages, read_passages(language, str(tmp_path / "text.txt")))
+    for encoding in ("utf-8-sig", "utf-16"):
+        (file := tmp_path / "text.txt").write_text("".join(lines), encoding, newline="\r\n")
+        np.testing.assert_array_equal(passages, read_passages(language, str(file)))
+    file.write_text("café", "latin-1")
+    with pytest.raises(jaxcross.UsageError, match=r"text\.txt:1: not UTF-8"):
+        read_passages(language, str(file))
     assert {"".join(LETTERS[n] for n in each) for each in passages} >= {"the quic", "k brown "}
     for data, words in ((["hi"], "too few"), (np.arange(99), "ids from 0 to 28")):
         with pytest.raises(jaxcross.UsageError, match=words), location_of(data, "data") as location:
