@@ -56,7 +56,8 @@ class Joined:
             Leaf.of(name, carried(x, carriers.get(x.dtype.name, x.dtype)), x.dtype.name)
             for name, x in zip(program.state_names, program.state, strict=True)
         ]
-        return models, Layout(leaves, entries)
+        max_length = program.language.max_length if program.language else None
+        return models, Layout(leaves, entries, max_length=max_length)
 
 
 def _finished_entry(

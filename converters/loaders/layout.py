@@ -101,11 +101,17 @@ class EntryLayout:
 
 @dataclass(frozen=True)
 class Layout:
-    """The content of `state.json`. A plain model has no such file: see `read`."""
+    """The content of `state.json`. A plain model has no such file: see `read`.
+
+    Attributes:
+        max_length: For a language model, the most tokens in one text. Each entry point then takes
+            tokens first, and the last leaf of the state counts them.
+    """
 
     state: Sequence[Leaf]
     entries: Mapping[str, EntryLayout]
     is_plain: bool = False
+    max_length: int | None = None
 
     def to_json(self) -> str:
         """The text of `state.json`."""
@@ -121,7 +127,8 @@ class Layout:
             return Layout((), {SIGNATURE: EntryLayout((), (), (), (), (), (), dtypes)}, True)
         fields = json.loads((folder / LAYOUT_FILE).read_text())
         entries = {name: EntryLayout(**entry) for name, entry in fields["entries"].items()}
-        return Layout([Leaf(**leaf) for leaf in fields["state"]], entries)
+        leaves = [Leaf(**leaf) for leaf in fields["state"]]
+        return Layout(leaves, entries, max_length=fields.get("max_length"))
 
     def files(self, plain: str, pattern: str) -> dict[str, str]:
         """Each entry point's file: `plain` for a plain model, or else `pattern` with its name."""

@@ -109,6 +109,7 @@ class FileSession(Session):
 
     note = ""
     copies_state = True
+    _length = 0  # The tokens of a language model's text so far.
 
     def __init__(self, folder: Path) -> None:
         self.layout = Layout.read(folder)
@@ -126,7 +127,21 @@ class FileSession(Session):
     def call(self, entry: str, inputs: list[NDArray[Any]]) -> Sequence[Any]:
         dtypes, axes = self._dtypes[entry], self.layout.entries[entry].stream_axes
         tensors, step = dtypes.carry(inputs), functools.partial(self.step, entry)
-        return dtypes.restore(by_steps(step, tensors, axes) if axes else step(tensors))
+        length = self._length_after(inputs)
+        outputs = by_steps(step, tensors, axes) if axes else step(tensors)
+        self._length = length
+        return dtypes.restore(outputs)
+
+    def _length_after(self, inputs: list[NDArray[Any]]) -> int:
+        """Refuses tokens past `max_length`, since a file cannot raise in OpenVINO or on a GPU."""
+        if (most := self.layout.max_length) is None:
+            return 0
+        if (length := self._length + len(inputs[0])) > most:
+            raise ValueError(
+                f"The text would have {length} tokens, more than the model's max_length of {most}. "
+                "Reset the session, or convert the model with a larger max_length."
+            )
+        return length
 
     def step(self, entry: str, tensors: list[Any]) -> Sequence[Any]:
         """Runs an entry point on its own tensors, as the file has them, and updates the state."""
@@ -155,8 +170,10 @@ class FileSession(Session):
 
     def set_state(self, state: Sequence[NDArray[Any]]) -> None:
         self.write_state(carried(x, leaf.dtype) for leaf, x in zip(self.layout.state, state))
+        self._length = int(state[-1]) if self.layout.max_length else 0
 
     def reset(self) -> None:
+        self._length = 0
         self.write_state(leaf.array() for leaf in self.layout.state)
 
     def facts(self) -> Facts:

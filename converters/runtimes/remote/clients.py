@@ -25,11 +25,6 @@ class RemoteClient(RemoteSession):
     """
 
     shows_state = False
-    _length = 0
-
-    def reset(self) -> None:
-        self._length = 0
-        super().reset()
 
     def get_state(self) -> Arrays:
         return []

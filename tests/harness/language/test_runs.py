@@ -48,7 +48,9 @@ def trials(script):
     return reference_of(script).trials
 
 
-@pytest.mark.parametrize("column", ["onnx", "litert"])
+@pytest.mark.parametrize(
+    "column", ["onnx", "litert", pytest.param("onnx@openvino", marks=pytest.mark.slow)]
+)
 def test_a_file_gives_the_users_logits_and_raises_past_the_limit(script, trials, column, tmp_path):
     converter, longest = started(column), trials.runs[-1]
     converter.convert_stateful(script.recorder.program, tmp_path)
@@ -58,8 +60,14 @@ def test_a_file_gives_the_users_logits_and_raises_past_the_limit(script, trials,
     own = script.model.given.apply(script.model.given.variables, text[None])
     np.testing.assert_allclose(longest.steps[-1].outputs[0], own[0, -1], atol=1e-5)
     for entry in ("decode", "prefill"):
-        with pytest.raises(RuntimeError, match=r"max_length of 7|out of bounds"):
+        with pytest.raises(ValueError, match="8 tokens, more than the model's max_length of 7"):
             session.call(entry, [text[:1]])
+        if "@" not in column:  # There the file itself raises too, for a caller with no loader.
+            with pytest.raises(RuntimeError, match=r"max_length of 7|out of bounds"):
+                session.step(entry, [text[:1]])
+    session.set_state(trials.runs[-1].single_call(1).initial)
+    with pytest.raises(ValueError, match="max_length of 7"):
+        session.call("prefill", [text])
 
 
 def test_a_lossy_file_must_keep_the_distribution_as_well_as_the_first_choice(script, trials):
