@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import HUB, TOKENIZERS, UnavailableError
+from jaxcross.converters.chat_templates import standard
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
 GENERATION_FILE = "generation_config.json"
+TOKEN_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 _TEMPLATE_FILE = "chat_template.jinja"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # The special tokens that end a text or a turn, for a tokenizer whose files name none.
@@ -29,7 +31,8 @@ class Tokenizer:
     """A tokenizer, and what a client must know to chat with its model.
 
     Attributes:
-        definition: The text of `tokenizer.json`, without padding or truncation.
+        definition: The text of `tokenizer.json`, without padding, truncation or any token that
+            it would put after a text.
         config: The fields of `tokenizer_config.json`, if there is one.
         stop_tokens: The ids that end a reply.
         chat_template: The Jinja template that makes a prompt of messages, or empty.
@@ -52,7 +55,7 @@ class Tokenizer:
         fields = _read_json(file) | {"padding": None, "truncation": None}
         definition = json.dumps(fields, ensure_ascii=False)
         try:
-            _compiled(definition)
+            definition = _left_open(definition)
         except UnavailableError:
             raise
         except Exception as error:  # The library raises no narrower type.
@@ -68,11 +71,10 @@ class Tokenizer:
         """One more than the highest id."""
         return int(max(_compiled(self.definition).get_vocab().values())) + 1
 
-    @property
+    @functools.cached_property
     def start(self) -> int | None:
         """The token that the tokenizer puts before every text, if it has one."""
-        marked, bare = _compiled(self.definition).encode("a").ids, self.encode("a")
-        return int(marked[0]) if marked and list(marked[:1]) != bare[:1] else None
+        return next(iter(_added_around(self.definition)[0]), None)
 
     def encode(self, text: str) -> list[int]:
         """Returns the ids of a text, without the start token."""
@@ -99,6 +101,30 @@ def _compiled(definition: str) -> Any:
     tokenizer = TOKENIZERS.load().Tokenizer.from_str(definition)
     # From tokenizers 1.0, only a compiled one encodes.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def _added_around(definition: str) -> tuple[list[int], list[int]]:
+    """Returns the ids that a tokenizer puts before every text, and after it."""
+    tokenizer = _compiled(definition)
+    ids = sorted(tokenizer.get_vocab().values())
+    text = tokenizer.decode(ids[len(ids) // 2 :][:8])  # It may have no token for any given word.
+    marked, bare = (list(tokenizer.encode(text, add_special_tokens=x).ids) for x in (True, False))
+    start = next(n for n in range(len(marked) + 1) if marked[n : n + len(bare)] == bare)
+    return marked[:start], marked[start + len(bare) :]
+
+
+def _left_open(definition: str) -> str:
+    """Returns a tokenizer that puts no token, such as `</s>`, after a prompt that is to go on."""
+    before, after = _added_around(definition)
+    if not after:
+        return definition
+    names = [_compiled(definition).id_to_token(number) for number in before]
+    first, second = ({"Sequence": {"id": text, "type_id": 0}} for text in "AB")
+    single = [*({"SpecialToken": {"id": name, "type_id": 0}} for name in names), first]
+    tokens = {t: {"id": t, "ids": [n], "tokens": [t]} for t, n in zip(names, before, strict=True)}
+    template = {"single": single, "pair": [*single, second], "special_tokens": tokens}
+    fields = json.loads(definition) | {"post_processor": {"type": "TemplateProcessing", **template}}
+    return json.dumps(fields, ensure_ascii=False)
 
 
 def download(repository: str, name: str) -> Path:
@@ -152,7 +178,7 @@ def _chat_template(file: Path | None, config: Mapping[str, Any]) -> str:
     given = file.read_text("utf-8-sig") if file else config.get("chat_template") or ""
     if isinstance(given, list):  # Several templates, each with a name.
         given = {each["name"]: each["template"] for each in given}.get("default", "")
-    return str(given)
+    return standard(str(given))
 
 
 def token_named(config: Mapping[str, Any], role: str) -> str:

@@ -148,6 +148,8 @@ def lower_program(
 ) -> LoweredProgram:
     """Traces each entry point, lowers it, and runs all but the pipeline's last passes."""
     language = program.language if isinstance(program, StatefulProgram) else None
+    if language and language.tokenizer:
+        column.runtime.check_tokenizer(language.tokenizer)
     program = column.format.adapt(program, values)
     has_state = isinstance(program, StatefulProgram)
     if has_state and ChannelsFirst.parse(values[CHANNELS_FIRST]) != ChannelsFirst():

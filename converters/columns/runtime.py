@@ -19,6 +19,7 @@ from jaxcross.converters.placement import RunLocation
 from jaxcross.converters.program import Program
 from jaxcross.converters.runtimes.hosts.host import Host
 from jaxcross.converters.stateful import StatefulProgram
+from jaxcross.converters.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from jaxcross.converters.columns.profilers.calls import Profiler
@@ -98,6 +99,7 @@ class Runtime:
         shares_file: Whether its float file is the same as that of the other runtimes that say
             so. A run then converts it once for all of them.
         is_client: Whether the runtime takes only a `LanguageModel`, and generates text from it.
+        check_tokenizer: Raises a ValueError for a tokenizer that such a client cannot read.
         in_release: Returns the runtime of a column such as `onnx@1.17.3`, given the version.
     """
 
@@ -117,4 +119,5 @@ class Runtime:
     emulated: Callable[[], bool] = lambda: False
     shares_file: bool = False
     is_client: bool = False
+    check_tokenizer: Callable[[Tokenizer], None] = lambda tokenizer: None
     in_release: Callable[[str], Runtime] | None = None

@@ -32,13 +32,7 @@ class GenaiSession(TokenClientSession):
         options = {"session_options": {"intra_op_num_threads": settings.threads or 0}}
         config.overlay(json.dumps({"model": {"decoder": options}}))
         self._model = onnxruntime_genai.Model(config)
-        try:
-            self._tokenizer = onnxruntime_genai.Tokenizer(self._model)
-        except RuntimeError as error:
-            raise RuntimeError(
-                f"onnxruntime-genai cannot read this tokenizer ({str(error).strip()}). Use one of "
-                "byte-level or SentencePiece BPE, or export for another client."
-            ) from error
+        self._tokenizer = onnxruntime_genai.Tokenizer(self._model)
         self._tokenizer.update_options(add_special_tokens="true")
         self._generator: Any = None
 

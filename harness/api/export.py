@@ -13,6 +13,7 @@ import jax
 
 from jaxcross.converters.exporters.clients.formats import NO_TOKENIZER
 from jaxcross.converters.ir.shape_specs import check_constraints, symbols_of
+from jaxcross.converters.tokenizer import Tokenizer
 from jaxcross.harness.api.check import Location, describe_verdict, open_callers_run
 from jaxcross.harness.api.data import Data, location_of
 from jaxcross.harness.catalog.registry import validate
@@ -109,8 +110,8 @@ def export(
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
     plan = Export.plan(path, format, precision, runtime, isinstance(model, LanguageModel))
-    if plan.column.runtime.is_client and isinstance(model, LanguageModel) and not model.tokenizer:
-        raise UsageError(NO_TOKENIZER)
+    if plan.column.runtime.is_client and isinstance(model, LanguageModel):
+        _check_tokenizer(plan, model)
     harness = _harness(
         model,
         inputs,
@@ -148,6 +149,16 @@ def export(
         with open_callers_run(config, NAME, harness, variants, {}) as run:
             run.execute()
             return _deliver_checked(plan, run, fail_on_caveat)
+
+
+def _check_tokenizer(plan: Export, model: LanguageModel) -> None:
+    """Raises a UsageError now for what the conversion would refuse after JAX's runs."""
+    if not isinstance(model.tokenizer, Tokenizer):
+        raise UsageError(NO_TOKENIZER)
+    try:
+        plan.column.runtime.check_tokenizer(model.tokenizer)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _deliver_checked(plan: Export, run: MatrixRun, fail_on_caveat: bool) -> CellResult:

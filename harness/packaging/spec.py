@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING
 from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.loaders.layout import SIGNATURE, Layout
 from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
-from jaxcross.converters.tokenizer import CONFIG_FILE, GENERATION_FILE, TOKENIZER_FILE, Tokenizer
 from jaxcross.harness.packaging.request import Language, PackageOptions
 from jaxcross.reports.results import Accuracy, Caveat, CheckpointInfo, Tensor
 
@@ -53,7 +51,7 @@ class PackageSpec:
         versions: The libraries that converted and ran the model, by distribution.
         notes: The cell's notes.
         caveats: The cell's caveats.
-        tokenizer: A language model's tokenizer, which the package ships in `files/`.
+        tokenizer_files: The texts of a language model's tokenizer, which ship in `files/`.
         options: The user's choices, such as the name and the version.
     """
 
@@ -70,7 +68,7 @@ class PackageSpec:
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
-    tokenizer: Tokenizer | None = None
+    tokenizer_files: Mapping[str, str] = field(default_factory=dict)
     options: PackageOptions = field(default_factory=PackageOptions)
 
     @property
@@ -96,13 +94,8 @@ class PackageSpec:
     @functools.cached_property
     def extra_files(self) -> dict[str, bytes]:
         """What `files/` holds, by name: any tokenizer, and the user's files."""
-        texts = {}
-        if tokenizer := self.tokenizer:
-            config = {**tokenizer.config, "chat_template": tokenizer.chat_template or None}
-            texts[TOKENIZER_FILE], texts[CONFIG_FILE] = tokenizer.definition, json.dumps(config)
-            texts[GENERATION_FILE] = json.dumps({"eos_token_id": tokenizer.stop_tokens})
         given = {file.name: file.read_bytes() for file in self.options.extra_files}
-        return {name: text.encode() for name, text in texts.items()} | given
+        return {name: text.encode() for name, text in self.tokenizer_files.items()} | given
 
     def file_dtypes(self) -> dict[str, Dtypes]:
         """How each entry point's tensors differ from its arrays. A plugin's own files do not."""

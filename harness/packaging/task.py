@@ -13,6 +13,7 @@ import jax
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.runtimes.hosts.host import PythonLoader, ScriptLoader
 from jaxcross.converters.stateful import KnowsState
+from jaxcross.converters.tokenizer_files import tokenizer_files
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.jax_function import AnalysisError
 from jaxcross.harness.models.libraries import entry_parameters, input_parameters
@@ -80,7 +81,7 @@ def _package_spec(
         versions=request.versions,
         notes=tuple(filter(None, (overrun_note, *_facts_of(cell), *cell.notes))),
         caveats=cell.caveats,
-        tokenizer=row.model.language.tokenizer if row.model.language else None,
+        tokenizer_files=tokenizer_files(row.program.language) if row.program.language else {},
         options=request.options,
     )
 

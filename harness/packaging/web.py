@@ -32,14 +32,14 @@ def files(
     )
     imports = servers.import_map("./node_modules/", loader.library)
     tools = {name: x for name, x in loader.packages.pins.items() if name == "playwright-core"}
-    for name, (version, script) in _TEXT_TOOLS.items() if spec.tokenizer else ():
+    for name, (version, script) in _TEXT_TOOLS.items() if spec.tokenizer_files else ():
         tools[name], imports["imports"][name] = version, f"./node_modules/{name}/{script}"
     about_package = {
         "loader": loader,
         "assets": assets,
         "model_files": sorted(file.relative_to(spec.artifact).as_posix() for file in held),
         "entries": entries(spec, JAVASCRIPT),
-        "has_text": spec.tokenizer is not None,
+        "has_text": bool(spec.tokenizer_files),
         "tools": tools,
         "imports": imports,
         "chromium_variable": servers.CHROMIUM_VARIABLE,

@@ -6,19 +6,17 @@ generation loop must give what the given tokenizer and those logits imply.
 
 from __future__ import annotations
 
-import datetime
 import itertools
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from jaxcross.converters.chat_templates import render
 from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.runtimes.remote.clients import BundleClient, RemoteClient, TokenClient
-from jaxcross.converters.tokenizer import Tokenizer, token_named
+from jaxcross.converters.tokenizer import TOKEN_ROLES, Tokenizer, token_named
 from jaxcross.harness.models.decoder.language import PREFILL
 from jaxcross.harness.tasks.attempt import raised, with_failure
 from jaxcross.harness.tasks.conversion import Conversion
@@ -91,6 +89,8 @@ class Chats:
             return
         for text in prompts:
             self._check_tokenising(text)
+        if chat and (difference := self._in_spaces_only(chat)):
+            yield Caveat(CaveatKind.RUNTIME, difference)
         for text in filter(None, map(self._known, _AWKWARD)):
             try:
                 self._check_tokenising(text)
@@ -112,22 +112,38 @@ class Chats:
             drawn = np.random.default_rng(0).integers(self.tokenizer.size, size=max(_PROMPTS))
             ids = self.tokenizer.encode(self.tokenizer.decode(drawn.tolist()).replace("\ufffd", ""))
         room = max(1, self.language.max_length - 2 * self._new_tokens - 2)
-        texts = (self.tokenizer.decode(ids[: min(count, room)]) for count in _PROMPTS)
+        texts = (self.tokenizer.decode(ids[: min(count, room)]).rstrip() for count in _PROMPTS)
         return [text for text in dict.fromkeys(texts) if text and self._fits(self._ids(text))]
 
     def _chat_prompt(self) -> str:
         """The prompt for a first message, once the client has been seen to write the same."""
         if not self.tokenizer.chat_template:
             return ""
-        prompt = _rendered(self.tokenizer, _MESSAGE)
+        tokens = {role: token_named(self.tokenizer.config, role) for role in TOKEN_ROLES}
+        prompt = render(self.tokenizer.chat_template, _MESSAGE, tokens)
         _require("the chat template", self.client.render(_MESSAGE), prompt)
-        _require(f"the ids of {prompt!r}", self.client.encode(prompt), self._ids(prompt))
         return prompt
+
+    def _in_spaces_only(self, prompt: str) -> str:
+        """Words a difference in a chat prompt's spaces, and raises for any other in its ids.
+
+        Tokenizers that put a space before each text disagree on what follows a special token.
+        """
+        sides = self.client.encode(prompt), self._ids(prompt)
+        found, own = (self.tokenizer.decode(ids, special=True) for ids in sides)
+        if found != own and found.replace(" ", "") == own.replace(" ", ""):
+            return f"The client's ids for a chat prompt spell {found!r:.300}, not {own!r:.300}."
+        _require(f"the ids of {prompt!r}", *sides)
+        return ""
 
     def _check_tokenising(self, text: str) -> None:
         _require(f"the ids of {text[:80]!r}", self.client.encode(text), self._ids(text))
-        ids = self.tokenizer.encode(text)
-        _require("decoded ids", self.client.decode(ids), self.tokenizer.decode(ids))
+        found, own = (
+            self.client.decode(ids := self.tokenizer.encode(text)),
+            self.tokenizer.decode(ids),
+        )
+        # A client that streams its tokens keeps the space that SentencePiece puts before a text.
+        _require("decoded ids", own if found == f" {own}" else found, own)
 
     def _check_generation(self, client: TokenClient, prompts: Sequence[str]) -> None:
         expected = [self._greedy(self._ids(text)) for text in prompts]
@@ -192,8 +208,9 @@ class Chats:
         return [*(() if start is None else (start,)), *self.tokenizer.encode(text)]
 
     def _known(self, text: str) -> str:
-        """A text without what the tokenizer has no tokens for."""
-        return self.tokenizer.decode(self.tokenizer.encode(text))
+        """A text as it is, or else without what the tokenizer has no tokens for."""
+        known = self.tokenizer.decode(self.tokenizer.encode(text))
+        return text if known.lower().split() == text.lower().split() else known
 
     def _fits(self, ids: Sequence[int]) -> bool:
         return 0 < len(ids) < self.language.max_length - self._new_tokens
@@ -210,17 +227,3 @@ def _require(what: str, found: object, expected: object) -> None:
 
 def _disagree(what: str, found: object, expected: object) -> NoReturn:
     raise DisagreementError(f"For {what}, the client gives {found!r:.300}, not {expected!r:.300}.")
-
-
-def _rendered(tokenizer: Tokenizer, message: str) -> str:
-    """The prompt for a user's first message, as Hugging Face's transformers would write it."""
-    jinja = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    jinja.filters["tojson"] = lambda x, **options: json.dumps(x, ensure_ascii=False, **options)
-    return jinja.from_string(tokenizer.chat_template).render(
-        messages=[{"role": "user", "content": message}],
-        add_generation_prompt=True,
-        strftime_now=datetime.datetime.now().strftime,
-        **{role: token_named(tokenizer.config, role) for role in ("bos_token", "eos_token")},
-    )

@@ -12,6 +12,7 @@ from jaxcross.converters.options import OptionValues
 from jaxcross.converters.runtimes.causes import onnxruntime_cause
 from jaxcross.converters.runtimes.hosts.clients import InGenai, InLiteRtLm, InTransformersJs
 from jaxcross.converters.runtimes.hosts.environment import PinnedRelease
+from jaxcross.converters.tokenizer_files import check_for_genai
 
 _GENAI = PinnedRelease("onnxruntime-genai", "0.18.0", "onnxruntime_genai")
 _LITERT_LM = PinnedRelease("litert-lm-api", "0.20.1", "litert_lm")
@@ -23,22 +24,23 @@ def _with_a_growing_cache(values: OptionValues) -> Restrictions:
     return replace(onnxruntime.CPU.restrictions(values), pipeline=with_growing_caches)
 
 
-GENAI = Runtime(
-    name="genai",
+TRANSFORMERS_JS = Runtime(
+    name="transformers.js",
     format=ONNX_FOLDER,
-    title="onnxruntime-genai",
-    description="by onnxruntime-genai on the CPU, from text to text",
-    host=lambda values: InGenai(genai, _GENAI),
+    title="transformers.js",
+    description="by transformers.js in Node, from text to text",
+    host=lambda values: InTransformersJs(),
     restrictions=_with_a_growing_cache,
     cause=onnxruntime_cause,
     is_client=True,
 )
-TRANSFORMERS_JS = replace(
-    GENAI,
-    name="transformers.js",
-    title="transformers.js",
-    description="by transformers.js in Node, from text to text",
-    host=lambda values: InTransformersJs(),
+GENAI = replace(
+    TRANSFORMERS_JS,
+    name="genai",
+    title="onnxruntime-genai",
+    description="by onnxruntime-genai on the CPU, from text to text",
+    host=lambda values: InGenai(genai, _GENAI),
+    check_tokenizer=check_for_genai,
 )
 LITERT_LM = Runtime(
     name="litert-lm",

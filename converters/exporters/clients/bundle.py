@@ -21,7 +21,7 @@ from jaxcross.converters.jax_compat import spec
 from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgram
 from jaxcross.converters.signature import Names
 from jaxcross.converters.stateful import StatefulProgram
-from jaxcross.converters.tokenizer import TOKENIZER_FILE, Tokenizer, token_named
+from jaxcross.converters.tokenizer import TOKEN_ROLES, TOKENIZER_FILE, Tokenizer, token_named
 
 _CHUNK = 128  # The tokens of one prefill. LiteRT-LM cuts a prompt into these, and pads the last.
 
@@ -134,8 +134,8 @@ def _metadata(tokenizer: Tokenizer, language: LanguageProgram) -> bytes:
 
 def _template(tokenizer: Tokenizer) -> str:
     """The chat template for LiteRT-LM. A model that has none continues the messages' text."""
-    # LiteRT-LM leaves these two empty. It puts the start token before every prompt itself.
-    roles = ("eos_token",) if tokenizer.start is not None else ("eos_token", "bos_token")
+    # LiteRT-LM leaves these tokens empty. It puts the start token before every prompt itself.
+    roles = [role for role in TOKEN_ROLES if role != "bos_token" or tokenizer.start is None]
     texts = (json.dumps(token_named(tokenizer.config, role), ensure_ascii=False) for role in roles)
     tokens = "".join(f"{{%- set {r} = {text} %}}" for r, text in zip(roles, texts, strict=True))
     joined = "{{ messages | map(attribute='content') | join }}"

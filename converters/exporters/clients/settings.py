@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.language import LanguageProgram
-from jaxcross.converters.tokenizer import (
-    CONFIG_FILE,
-    GENERATION_FILE,
-    TOKENIZER_FILE,
-    Tokenizer,
-    token_named,
-)
+from jaxcross.converters.tokenizer import Tokenizer
+from jaxcross.converters.tokenizer_files import tokenizer_files
 
 # To both clients this means only a decoder with one graph. The graph has the architecture.
 _MODEL_TYPE = "llama"
-_TOKEN_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 def cache_shape(language: LanguageProgram) -> tuple[int, int]:
@@ -43,8 +37,6 @@ def write_settings(
         "hidden_size": heads * depth,
     }
     files = {
-        CONFIG_FILE: _tokenizer_config(tokenizer, language.max_length),
-        GENERATION_FILE: {"eos_token_id": list(language.stop_tokens)},
         "config.json": {
             "model_type": _MODEL_TYPE,
             "vocab_size": language.vocabulary,
@@ -65,9 +57,9 @@ def write_settings(
             "search": {"max_length": language.max_length, "past_present_share_buffer": in_place},
         },
     }
-    (folder / TOKENIZER_FILE).write_text(tokenizer.definition, "utf-8")
-    for name, fields in files.items():
-        (folder / name).write_text(json.dumps(fields, indent=2, ensure_ascii=False), "utf-8")
+    texts = {name: json.dumps(fields, indent=2) for name, fields in files.items()}
+    for name, text in (texts | tokenizer_files(language)).items():
+        (folder / name).write_text(text, "utf-8")
 
 
 def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, Any]:
@@ -84,25 +76,3 @@ def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, A
     start = {} if tokenizer.start is None else {"bos_token_id": tokenizer.start}
     pad = next(spare, language.vocabulary)
     return {**start, "eos_token_id": list(language.stop_tokens), "pad_token_id": pad}
-
-
-def _tokenizer_config(tokenizer: Tokenizer, max_length: int) -> dict[str, Any]:
-    """The tokenizer's own settings, with those that a client cannot do without."""
-    some_token = tokenizer.token((*tokenizer.stop_tokens, 0)[0])
-    given = {
-        key: token_named(tokenizer.config, key) if key in _TOKEN_ROLES else value
-        for key, value in tokenizer.config.items()
-        if value is not None
-    }
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": some_token, **given}
-    if tokenizer.start is not None:
-        config["bos_token"] = tokenizer.token(tokenizer.start)
-    if tokenizer.chat_template:
-        config["chat_template"] = tokenizer.chat_template
-    return config | {
-        "add_bos_token": tokenizer.start is not None,
-        "add_eos_token": False,
-        "clean_up_tokenization_spaces": False,
-        "model_max_length": max_length,
-        "padding_side": "left",  # transformers.js continues each text from its last place.
-    }

@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 
 import jaxcross
+from jaxcross.converters import tokenizer_files
 from jaxcross.converters.exporters.clients import bundle, settings
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.tokenizer import Tokenizer
@@ -165,10 +166,7 @@ def a_letter_as_padding(monkeypatch):
 
 
 def other_template(monkeypatch):
-    usual = settings._tokenizer_config
-    monkeypatch.setattr(
-        settings, "_tokenizer_config", lambda *x: usual(*x) | {"chat_template": "x"}
-    )
+    monkeypatch.setattr(tokenizer_files, "portable", lambda template: "x")
 
 
 @pytest.mark.slow
