@@ -109,7 +109,7 @@ def export(
         inputs, path = None, inputs
     if path is None:
         raise UsageError('export needs a path, such as path="model.onnx".')
-    plan = Export.plan(path, format, precision, runtime, isinstance(model, LanguageModel))
+    plan = Export.plan(path, format, precision, runtime, lambda: isinstance(model, LanguageModel))
     if plan.column.runtime.is_client and isinstance(model, LanguageModel):
         _check_tokenizer(plan, model)
     harness = _harness(

@@ -3,12 +3,13 @@
 Converts one row, checks the file against JAX in its runtime, and writes it only if it passes. The
 exit code is otherwise 1. PATH is a file that ends with .onnx or .tflite, or a folder for
 --format=tfjs and --format=tensorflow. Tensors have the model's own names. For a language model's
-clients, end PATH with .litertlm, or give a folder with --format=onnx --runtime=genai.
+clients, end PATH with .litertlm, or give a folder with --format=onnx.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -16,6 +17,10 @@ from jaxcross.harness.cli import run_flags
 from jaxcross.harness.cli.arguments import Arguments
 from jaxcross.harness.errors import ExitCode, UsageError
 from jaxcross.reports import words
+
+if TYPE_CHECKING:
+    from jaxcross.converters.columns.column import Column
+    from jaxcross.harness.matrix.config import Config
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -46,11 +51,10 @@ def main(arguments: Arguments) -> ExitCode:
     paths = [*arguments.files, *([] if given.output is None else [given.output])]
     if len(paths) != 1:
         raise UsageError("Give one path: jaxcross export model.onnx --harness_file=models.py")
-    plan = Export.plan(paths[0], given.format, given.precision, given.runtime)
     config = run_flags.checking_config(replace(arguments, files=()))
-    config = replace(
-        config, converters=(plan.column.name,), keep_artifacts=True, compare=given.check
-    )
+    parts = given.format, given.precision, given.runtime
+    plan = Export.plan(paths[0], *parts, lambda: _is_language_model(config))
+    config = replace(_for_column(config, plan.column), keep_artifacts=True, compare=given.check)
     with show_progress() as progress, open_run(config, progress) as run:
         run.plan.require_one_row("export")
         run.execute()
@@ -75,3 +79,29 @@ def main(arguments: Arguments) -> ExitCode:
     ):
         print(f"  {words.one_line(line)}")
     return ExitCode.DONE
+
+
+def _for_column(config: Config, column: Column) -> Config:
+    """Selects a column. A client's also takes the options that were given without its runtime."""
+    stem = column.stem if column.runtime.is_client else column.name
+    settings = tuple(
+        replace(each, column=column.name) if each.column == stem else each
+        for each in config.converter_options
+    )
+    return replace(config, converters=(column.name,), converter_options=settings)
+
+
+def _is_language_model(config: Config) -> bool:
+    """Asks a worker. If the example's function fails there, the run will report that."""
+    from jaxcross.harness.matrix.jobs import model_limit
+    from jaxcross.harness.matrix.ledger import Progress
+    from jaxcross.harness.matrix.run import open_run
+    from jaxcross.harness.tasks import deferred
+    from jaxcross.harness.workers.protocol import Done
+
+    with open_run(replace(config, converters=("onnx",), converter_options=()), Progress()) as run:
+        run.plan.require_one_row("export")
+        task, log = deferred.is_language_model(run.plan.rows[0].model), run.folder / "kind.log"
+        warmups = (deferred.start_worker(config.sources),)
+        outcome = run.pool.call(task, log, model_limit(config), warmups)
+    return isinstance(outcome, Done) and outcome.value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,19 +41,22 @@ class Export:
         format: str | None,
         precision: str | None,
         runtime: str | None,
-        is_language: bool = False,
+        is_language: Callable[[], bool],
     ) -> Export:
         """Chooses the column, or raises a UsageError if that or the place will not do.
 
         Args:
-            is_language: Whether the model is a `LanguageModel`, whose ONNX is for the clients.
+            is_language: Tells whether the model is a `LanguageModel`, if that matters. For one,
+                the format `onnx` with no runtime means its clients' folder.
         """
         if not os.fspath(path).strip() or "://" in os.fspath(path):
             raise UsageError(f"Cannot export to {os.fspath(path)!r}. Give a path on this machine.")
         place = Path(os.path.expanduser(path)).absolute()
-        given = ((part or "").strip().lower() for part in (format, precision, runtime))
-        column = _column(place, *given)
-        if is_language and column.name == column.stem and column.format is FORMATS["onnx"]:
+        format, precision, runtime = (
+            (part or "").strip().lower() for part in (format, precision, runtime)
+        )
+        column = _column(place, format, precision, runtime)
+        if format == GENAI.format.name and not runtime and is_language():
             column = replace(column, format=GENAI.format, runtime=GENAI)
         chosen = column.format
         if chosen.is_folder and place.suffix.lower() in chosen.suffixes:

@@ -71,6 +71,15 @@ def build(spec: ModelSpec, cache_dir: Path | None) -> BuiltModel:
 
 
 @task
+def is_language_model(spec: ModelSpec) -> bool:
+    """Calls an example's function, to tell whether it returns a `LanguageModel`."""
+    from jaxcross.harness.models.language_model import LanguageModel
+    from jaxcross.harness.tasks import model_store
+
+    return isinstance(model_store.build_harness(spec), LanguageModel)
+
+
+@task
 def trace(row: RowSpec) -> TracedRow:
     """Traces a row, and outlines its trials."""
     from jaxcross.harness.tasks import model

@@ -17,6 +17,7 @@ from jaxcross.harness.catalog import loading
 from jaxcross.harness.catalog.registry import examples
 from jaxcross.harness.models import settings, store
 from jaxcross.harness.models.entries import Model
+from jaxcross.harness.models.example import Harness
 from jaxcross.harness.models.fingerprint import fingerprint
 from jaxcross.harness.tasks.specs import ModelSpec
 from jaxcross.harness.workers.child import stage
@@ -35,14 +36,19 @@ def initial_settings() -> dict[str, Any]:
     return settings.current()
 
 
-def build_model(spec: ModelSpec) -> tuple[Model, Restored | None]:
-    """Calls the example's function, and restores its checkpoint."""
+def build_harness(spec: ModelSpec) -> Harness:
+    """Calls the example's function."""
     load_model.cache_clear()  # Building may change the last model's settings and globals.
     settings.apply(initial_settings())
     loading.enter_home(spec.sources, spec.example)
     loading.seed_globals()
     with contextlib.chdir(loading.load(spec.sources).directory):
-        harness = examples()[spec.example].build()
+        return examples()[spec.example].build()
+
+
+def build_model(spec: ModelSpec) -> tuple[Model, Restored | None]:
+    """Calls the example's function, and restores its checkpoint."""
+    harness = build_harness(spec)
     if not spec.checkpoint:
         return Model.of(harness), None
     from jaxcross.harness.checkpoints.restore import restore
