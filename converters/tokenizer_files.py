@@ -49,6 +49,8 @@ def check_for_genai(tokenizer: Tokenizer) -> None:
     kind, decodes = model["type"], {step["type"] for step in decoder}
     if kind not in ("BPE", "Unigram"):
         fault = f"is of the kind {kind}"
+    elif kind == "Unigram" and tokenizer.chat_template:
+        fault = "has a chat template, which it loads only with BPE"
     elif not decoder:
         fault = "has no decoder"
     elif "ByteLevel" not in decodes and "Metaspace" not in decodes and _TO_SPACE not in decoder:

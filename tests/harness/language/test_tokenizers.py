@@ -59,14 +59,16 @@ READ_BY_ALL = {
 }
 NOT_BY_GENAI = {
     "kind WordLevel": {"model": words("WordLevel", "the"), "pre_tokenizer": {"type": "Whitespace"}},
+    "chat template": dict(READ_BY_ALL["unigram"]),
     "no decoder": SENTENCEPIECE | {"decoder": None},
     "spaces": SENTENCEPIECE | {"decoder": {"type": "BPEDecoder", "suffix": "</w>"}},
     "lower case": SENTENCEPIECE | {"normalizer": {"type": "Lowercase"}},
 }
 
 
-def saved(fields, folder, template=TEMPLATE):
+def saved(fields, folder, template=None):
     """Reads a tokenizer from files that were saved on Windows."""
+    template = template or ("" if fields is READ_BY_ALL["unigram"] else TEMPLATE)
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = [
         {"id": n, "content": x, "special": True, **flags} for n, x in enumerate(["<s>", "</s>"])
