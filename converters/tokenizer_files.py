@@ -25,6 +25,11 @@ _SPACE = "\u2581"  # What SentencePiece writes for a space.
 _TO_SPACE = {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "}
 _FROM_SPACE = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
 _FUSE, _STRIP = {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+# transformers.js wants each of these fields, even if it is empty.
+_REQUIRED = {
+    "added_tokens": [],
+    **dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder")),
+}
 # Old files do not name the kind of their model. Each kind has a field that tells it.
 _KINDS = (("merges", "BPE"), ("unk_id", "Unigram"), ("max_input_chars_per_word", "WordPiece"))
 
@@ -45,7 +50,7 @@ def tokenizer_files(language: LanguageProgram) -> dict[str, str]:
 def check_for_genai(tokenizer: Tokenizer) -> None:
     """Raises a ValueError if none of onnxruntime-genai's algorithms is the tokenizer's."""
     fields = _as_sentencepiece(tokenizer)
-    model, decoder = fields["model"], list(_steps(fields.get("decoder")))
+    model, decoder = fields["model"], list(_steps(fields["decoder"]))
     kind, decodes = model["type"], {step["type"] for step in decoder}
     if kind not in ("BPE", "Unigram"):
         fault = f"is of the kind {kind}"
@@ -68,14 +73,14 @@ def check_for_genai(tokenizer: Tokenizer) -> None:
 
 def _as_sentencepiece(tokenizer: Tokenizer) -> dict[str, Any]:
     """Returns the fields of an equal tokenizer, spelled as Llama's is if that can be done."""
-    fields: dict[str, Any] = json.loads(tokenizer.definition)
-    model, decoder = fields["model"], fields.get("decoder") or {}
+    fields: dict[str, Any] = _REQUIRED | json.loads(tokenizer.definition)
+    model, decoder = fields["model"], fields["decoder"] or {}
     model.setdefault("type", next((kind for key, kind in _KINDS if key in model), "WordLevel"))
     if _is_of_characters(tokenizer, model):
         vocabulary = {_SPACE if text == " " else text: n for text, n in model["vocab"].items()}
         unknown = model.get("unk_token") if model.get("unk_token") in vocabulary else None
         fields["model"] = {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": unknown}
-        steps = [*_steps(fields.get("normalizer")), _FROM_SPACE]
+        steps = [*_steps(fields["normalizer"]), _FROM_SPACE]
         fields["normalizer"] = {"type": "Sequence", "normalizers": steps}
         fields["pre_tokenizer"] = None
         fields["decoder"] = {"type": "Sequence", "decoders": [_TO_SPACE, _FUSE]}
@@ -120,7 +125,7 @@ def _class_of(fields: dict[str, Any]) -> str:
     if fields["model"]["type"] == "Unigram":
         return "XLMRobertaTokenizer"
     # Under any other name, onnxruntime-genai would cut a text at its digits and punctuation.
-    is_sentencepiece = _TO_SPACE in _steps(fields.get("decoder"))
+    is_sentencepiece = _TO_SPACE in _steps(fields["decoder"])
     return "GemmaTokenizer" if is_sentencepiece else "PreTrainedTokenizerFast"
 
 
