@@ -133,7 +133,7 @@ class DerivedModel:
     def extend(self, weights: Sequence[Any], state: State, tokens: Any) -> tuple[State, jax.Array]:
         """Adds `[batch, t]` tokens to texts of one length, and gives the logits after each."""
         cache, start = [dict(layer) for layer in state["cache"]], state["length"]
-        (batch, count), length = tokens.shape, cache[0]["key"].shape[1] if cache else 1
+        (batch, count), length = tokens.shape, cache[0]["key"].shape[1]
         times, places = (jnp.arange(size, dtype=jnp.int32) for size in (count, length))
 
         def stored(slot: CacheSlot, new: jax.Array) -> jax.Array:

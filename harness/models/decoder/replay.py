@@ -141,9 +141,9 @@ def _slots(plan: StepPlan) -> dict[CacheSlot, StepValue | None]:
     for value in others:
         held.append(value)
         shapes.append(max(usual, _heads_and_depth(value), key=math.prod))
-    if len(held) % 2:
+    while len(held) % 2 or not held:  # The clients need a layer, even of a model with no attention.
         held.append(None)
-        shapes.append(shapes[-1])
+        shapes.append(shapes[-1] if shapes else usual)
     return {
         CacheSlot(n // 2, "value" if n % 2 else "key", *shape): value
         for n, (value, shape) in enumerate(zip(held, shapes, strict=True))

@@ -141,6 +141,15 @@ def test_the_folder_has_one_graph_for_padded_batches(in_place, tokenizer, tmp_pa
     assert Tokenizer.find(tmp_path).chat_template == TEMPLATE
 
 
+def test_a_model_with_no_attention_gets_the_one_layer_that_clients_need(tokenizer, tmp_path):
+    table = np.random.default_rng(0).normal(size=(twins.VOCABULARY,) * 2).astype("f")
+    model = jaxcross.LanguageModel(
+        lambda w, tokens: jax.numpy.take(w, tokens, 0), table, tokenizer, 12
+    )
+    jaxcross.export(model, path=tmp_path, format="onnx", check=False, all_logits=True)
+    assert_takes_padded_batches(model, tmp_path)
+
+
 CLIENTS = ("onnx@genai", "onnx@transformers.js", "litert@litert-lm")
 
 
