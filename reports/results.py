@@ -373,6 +373,7 @@ class FaultKind(enum.StrEnum):
     TYPE = "type"  # The runner returned no list of arrays.
     DRIFT = "drift"  # Each call is right alone, and an error grew through the state.
     ERROR = "error"  # The converter or the runtime raised, crashed or hung.
+    TEXT = "text"  # A language model's logits are right, and its client fails on text.
 
 
 def call_label(trial: str, step: int | None = None, entry: str = "") -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxcross.converters.quantising.recipe import Recipes
+from jaxcross.harness.catalog.entries import describe_converter
 from jaxcross.harness.explain import deferred
 from jaxcross.harness.explain.search.causes import CauseSearch
 from jaxcross.harness.explain.search.findings import FindingWriter
@@ -21,7 +22,7 @@ from jaxcross.harness.workers import scheduling
 from jaxcross.harness.workers.protocol import Done
 from jaxcross.harness.workers.scheduling import at_most, outcome_of
 from jaxcross.reports.files import slug
-from jaxcross.reports.results import Caveat, CaveatKind, CellResult, Finding, Status
+from jaxcross.reports.results import Caveat, CaveatKind, CellResult, FaultKind, Finding, Status
 
 # The other caveats say all that there is to say.
 _EXPLAINED = (CaveatKind.PROBE, CaveatKind.WEIGHTS, CaveatKind.BRANCH)
@@ -29,6 +30,10 @@ _ACROSS_CALLS = (
     "Each call is within tolerance alone. Look for a small bias in how the state is updated."
 )
 _BY_METRIC = "No one operation is at fault. `jaxcross search` ranks the layers by their error."
+_IN_TEXT = (
+    "No operation is at fault, since the file's logits agree with JAX. The client differs in its "
+    "tokenizer, its chat template or its loop of generation. Try another client."
+)
 
 
 def explain_failures(run: MatrixRun, budget: float) -> None:
@@ -84,6 +89,8 @@ class _Explainer:
             return [Finding(_BY_METRIC)]
         if cell.error_grows:
             return [Finding(_ACROSS_CALLS)]
+        if cell.fault and cell.fault.kind == FaultKind.TEXT:
+            return [Finding(_IN_TEXT)]
         task = deferred.calls_of(row, cell.fault)
         calls = await outcome_of(jax_job(self.run.config, task, self.log))
         if not isinstance(calls, Done):
@@ -120,6 +127,10 @@ class _Explainer:
         def say(text: str) -> None:
             ledger.progress.say(f"  {cell.example} with {cell.converter}: {text}")
 
+        opening = ""
+        if (parts := column.entry.column) and parts.runtime.is_client:
+            column = _without_client(column, parts.stem)
+            opening = f"A client takes only whole models, so the search ran in {parts.stem}. "
         # A piece of the model lacks the layers that a recipe names.
         options = tuple(item for item in column.spec.options if not isinstance(item[1], Recipes))
         column = replace(column, spec=replace(column.spec, options=options))
@@ -130,4 +141,11 @@ class _Explainer:
         writer = FindingWriter(cell, runner, ledger.files, repro)
         findings = await CauseSearch(cell, runner, writer, self.suspects).findings()
         shutil.rmtree(folder, ignore_errors=True)
-        return findings
+        return [replace(each, summary=opening + each.summary) for each in findings]
+
+
+def _without_client(column: PlannedColumn, stem: str) -> PlannedColumn:
+    """The column with a client's format and precision, in the format's usual runtime."""
+    entry = describe_converter(stem, versions=False)
+    options = tuple(item for item in column.spec.options if item[0] in entry.options)
+    return PlannedColumn(entry, replace(column.spec, name=stem, options=options))

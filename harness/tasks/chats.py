@@ -57,12 +57,13 @@ def check_chats(spec: CellSpec, conversion: Conversion, checked: CheckedCell) ->
         tie = _LOSSY_TIE if is_lossy else _TIE
         caveats = tuple(Chats(client, language, language.tokenizer, tie, error).check())
     except DisagreementError as found:
-        fault = Fault(FaultKind.VALUES, str(found))
+        fault = Fault(FaultKind.TEXT, str(found))
         failed = replace(result, status=Status.MISMATCH, message=fault.message, fault=fault)
         return CheckedCell(with_failure(result, failed))
     except Exception as found:
         failed = raised(converter, Status.RUN_ERROR, found, spec.artifact_dir, "Given text: ")
-        return CheckedCell(with_failure(result, failed))
+        fault = Fault(FaultKind.TEXT, failed.message)
+        return CheckedCell(with_failure(result, replace(failed, fault=fault)))
     return replace(checked, result=replace(result, caveats=(*result.caveats, *caveats)))
 
 

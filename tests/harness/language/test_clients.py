@@ -1,7 +1,11 @@
 """What the clients of a language model load. The slow tests install the clients and run them."""
 
 import json
+import os
 import string
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -198,3 +202,44 @@ def test_a_wrong_setting_is_found(column, plant, words, tokenizer, tmp_path, mon
     with pytest.raises(RuntimeError):  # Past `max_length`.
         client.reply("a" * 40, 1, False) if "litert" in column else client.generate(["a" * 40], 1)
     converter.close()
+
+
+HARNESS = """
+import jax, jaxcross
+from tests.harness.language import twins
+
+def calling_back(w, tokens):
+    words = jax.pure_callback(abs, jax.ShapeDtypeStruct(w["words"].shape, "f"), w["words"])
+    return twins.smallest({"words": words}, tokens)
+
+for name, apply in ("good", twins.smallest), ("bad", calling_back):
+    jaxcross.example(name)(lambda apply=apply: twins.model(apply, 16, 1, tokenizer="."))
+"""
+
+
+def run_command(folder, *words):
+    (write_tokenizer(folder) / "models.py").write_text(HARNESS)
+    flags = "--harness_file=models.py", "--jobs=1"
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    command = [sys.executable, "-m", "jaxcross", *words, *flags]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "format", "file"),
+    [("chat", "onnx", "genai_config.json"), ("m.onnx", None, "decode.onnx")],
+)
+def test_the_command_line_writes_what_python_does(path, format, file, tokenizer, tmp_path):
+    flags = ["--examples=good", "--nocheck", *([f"--format={format}"] if format else [])]
+    assert "Wrote good" in run_command(tmp_path, "export", f"cli/{path}", *flags)
+    model = twins.model(twins.smallest, 16, 1, tokenizer=tokenizer)
+    jaxcross.export(model, path=tmp_path / "api" / path, format=format, check=False)
+    cli, api = ({x.name for x in (tmp_path / way / path).iterdir()} for way in ("cli", "api"))
+    assert cli == api > {file}
+
+
+@pytest.mark.slow
+def test_explain_finds_the_line_that_a_client_cannot_take(tmp_path):
+    said = run_command(tmp_path, "explain", "--examples=bad", "--converters=onnx@genai")
+    assert "the search ran in onnx. pure_callback at models.py:6, on its own" in said
