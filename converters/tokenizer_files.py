@@ -39,7 +39,7 @@ def tokenizer_files(language: LanguageProgram) -> dict[str, str]:
     if (tokenizer := language.tokenizer) is None:
         return {}
     fields = _as_sentencepiece(tokenizer)
-    config = _config(tokenizer, _class_of(fields), language.max_length)
+    config = _config(tokenizer, fields, language.max_length)
     return {
         TOKENIZER_FILE: json.dumps(fields, ensure_ascii=False),
         CONFIG_FILE: json.dumps(config, indent=2, ensure_ascii=False),
@@ -129,7 +129,7 @@ def _class_of(fields: dict[str, Any]) -> str:
     return "GemmaTokenizer" if is_sentencepiece else "PreTrainedTokenizerFast"
 
 
-def _config(tokenizer: Tokenizer, name: str, max_length: int) -> dict[str, Any]:
+def _config(tokenizer: Tokenizer, fields: dict[str, Any], max_length: int) -> dict[str, Any]:
     """The tokenizer's own settings, with those that a client cannot do without."""
     given = {
         key: token_named(tokenizer.config, key) if key in TOKEN_ROLES else value
@@ -137,12 +137,14 @@ def _config(tokenizer: Tokenizer, name: str, max_length: int) -> dict[str, Any]:
         if value is not None
     }
     config = {"pad_token": tokenizer.token((*tokenizer.stop_tokens, 0)[0]), **given}
+    if unknown := fields["model"].get("unk_token"):
+        config["unk_token"] = unknown
     if tokenizer.start is not None:
         config["bos_token"] = tokenizer.token(tokenizer.start)
     if tokenizer.chat_template:
         config["chat_template"] = portable(tokenizer.chat_template)
     return config | {
-        "tokenizer_class": name,
+        "tokenizer_class": _class_of(fields),
         "add_bos_token": tokenizer.start is not None,
         "add_eos_token": False,
         "clean_up_tokenization_spaces": False,

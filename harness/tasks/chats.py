@@ -7,7 +7,7 @@ generation loop must give what the given tokenizer and those logits imply.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -84,14 +84,13 @@ class Chats:
 
     def check(self) -> Iterator[Caveat]:
         """Raises if the client is wrong on plain text, and yields caveats for lesser faults."""
-        prompts, chat = self._prompts(), self._chat_prompt()
+        prompts = self._prompts()
+        chat = (yield from self._check_template()) if self.tokenizer.chat_template else ""
         if not prompts:
             yield Caveat(CaveatKind.UNCHECKED, "No text was tried, as none fits in `max_length`.")
             return
         for text in prompts:
             self._check_tokenising(text)
-        if chat and (difference := self._in_spaces_only(chat)):
-            yield Caveat(CaveatKind.RUNTIME, difference)
         for text in filter(None, map(self._known, _AWKWARD)):
             try:
                 self._check_tokenising(text)
@@ -116,26 +115,26 @@ class Chats:
         texts = (self.tokenizer.decode(ids[: min(count, room)]).rstrip() for count in _PROMPTS)
         return [text for text in dict.fromkeys(texts) if text and self._fits(self._ids(text))]
 
-    def _chat_prompt(self) -> str:
-        """The prompt for a first message, once the client has been seen to write the same."""
-        if not self.tokenizer.chat_template:
-            return ""
+    def _check_template(self) -> Generator[Caveat, None, str]:
+        """Compares the client's prompt for a first message with the template's, and returns it."""
         tokens = {role: token_named(self.tokenizer.config, role) for role in TOKEN_ROLES}
-        prompt = render(self.tokenizer.chat_template, _MESSAGE, tokens)
-        _require("the chat template", self.client.render(_MESSAGE), prompt)
-        return prompt
-
-    def _in_spaces_only(self, prompt: str) -> str:
-        """Words a difference in a chat prompt's spaces, and raises for any other in its ids.
-
-        Tokenizers that put a space before each text disagree on what follows a special token.
-        """
-        sides = self.client.encode(prompt), self._ids(prompt)
-        found, own = (self.tokenizer.decode(ids, special=True) for ids in sides)
-        if found != own and found.replace(" ", "") == own.replace(" ", ""):
-            return f"The client's ids for a chat prompt spell {found!r:.300}, not {own!r:.300}."
-        _require(f"the ids of {prompt!r}", *sides)
-        return ""
+        own = render(self.tokenizer.chat_template, _MESSAGE, tokens)
+        found, start = self.client.render(_MESSAGE), self.tokenizer.start
+        token = "" if start is None else self.tokenizer.token(start)
+        if found == token + own and not own.startswith(token):
+            message = f"The client starts a chat with {token}, and the chat template does not."
+            yield Caveat(CaveatKind.RUNTIME, message)
+            own = found
+        _require("the chat template", found, own)
+        sides = self.client.encode(own), self._ids(own)
+        spelled, meant = (self.tokenizer.decode(ids, special=True) for ids in sides)
+        # Tokenizers that put a space before each text disagree on what follows a special token.
+        if spelled != meant and spelled.replace(" ", "") == meant.replace(" ", ""):
+            message = f"The client's ids for a chat spell {spelled!r:.300}, not {meant!r:.300}."
+            yield Caveat(CaveatKind.RUNTIME, message)
+        else:
+            _require(f"the ids of {own!r}", *sides)
+        return own
 
     def _check_tokenising(self, text: str) -> None:
         _require(f"the ids of {text[:80]!r}", self.client.encode(text), self._ids(text))
