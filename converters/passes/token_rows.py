@@ -9,7 +9,7 @@ from jaxcross.converters.ir.ops import ELEMENTWISE
 from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
 _ALONG_ROWS = (*ELEMENTWISE, "layer_norm", "rms_norm")
-_DENSE = ("matmul", "dynamic_layer", "int4_dense")
+DENSE = ("matmul", "dynamic_layer", "int4_dense")
 
 
 def _as_matrix(g: Rewriter, node: Node) -> Value | None:
@@ -39,10 +39,10 @@ def _rotary(g: Rewriter, node: Node) -> Value | None:
 
 def _rows(g: Rewriter, x: Value, chosen: Value) -> Value:
     """Some rows of x. If nothing else reads x, they come from those rows of its operands."""
-    node = x.made_by(*_ALONG_ROWS, *_DENSE) if g.readers[x] == 1 else None
+    node = x.made_by(*_ALONG_ROWS, *DENSE) if g.readers[x] == 1 else None
     if node is None or node.op.params.get("transpose_a"):
         return g.take(x, chosen)
-    if node.op.name in _DENSE and any(weights.const is None for weights in node.args[1:]):
+    if node.op.name in DENSE and any(weights.const is None for weights in node.args[1:]):
         return g.take(x, chosen)
     args = [_rows(g, a, chosen) if a.shape[:-1] == x.shape[:1] else a for a in node.args]
     return g.add_node(node.op.changed((*chosen.shape, x.shape[1])), args)[0]

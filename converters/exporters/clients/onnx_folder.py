@@ -26,6 +26,7 @@ from jaxcross.converters.language import CacheSlot, KeyValueCache, LanguageProgr
 from jaxcross.converters.loaders.layout import SIGNATURE
 from jaxcross.converters.passes.closing import SIZES
 from jaxcross.converters.passes.grouped_query import updates_in_place
+from jaxcross.converters.passes.packed_heads import PACKED_HEADS
 from jaxcross.converters.passes.rewriting import Rewriter, marking, pass_by_op
 from jaxcross.converters.passes.token_rows import CHOSEN_ROWS
 from jaxcross.converters.program import Program
@@ -113,7 +114,7 @@ def write(contents: FileContents, folder: Path, model_file: str, opset: int) -> 
     assert contents.language
     model, path = contents.models[SIGNATURE], folder / model_file
     # Only now, so that a quantiser has seen the last layers' inputs for every token.
-    block = CHOSEN_ROWS.run(model.block)
+    block = PACKED_HEADS.run(CHOSEN_ROWS.run(model.block))
     model = replace(model, block=SIZES.run(_BYTE_SCALES.run(block)))
     proto, weights = built(model, opset, [_fits(model, contents.language.max_length)])
     _as_clients_call(proto.graph)

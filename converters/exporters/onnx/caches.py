@@ -105,7 +105,8 @@ def _cached_attention(
 
 def grouped_query_attention(g: OnnxGraph, node: Node, *operands: str) -> list[str]:
     """Writes GroupQueryAttention. All texts count as equally long, and the bias hides padding."""
-    q, k, v, past_keys, past_values, bias = operands
+    *new, past_keys, past_values, bias = operands
+    q, k, v = new if len(new) == 3 else (*new, "", "")
     if (key := ("lengths", bias)) not in g.tensors:
         total = g.cast(g.add("Shape", bias, start=3), INT32)
         last = g.add("Sub", total, g.constant(1, INT32))
@@ -115,7 +116,7 @@ def grouped_query_attention(g: OnnxGraph, node: Node, *operands: str) -> list[st
     attributes = {
         "domain": "com.microsoft",
         "num_heads": node.op["heads"],
-        "kv_num_heads": node.args[3].shape[1],
+        "kv_num_heads": node.args[-2].shape[1],
         "scale": node.op["scale"],
     }
     return g.add_many("GroupQueryAttention", [*inputs, bias], 3, attributes)

@@ -59,8 +59,11 @@ def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array, *new: A
     return OPS["attention"].compute(op, q, read(0, k), read(1, v), bias)
 
 
-def _grouped_query(op: Op, q: Array, k: Array, v: Array, *others: Array) -> Any:
-    *pasts, bias = others
+def _grouped_query(op: Op, *operands: Array) -> Any:
+    *pasts, bias = operands[-3:]
+    width = op.outs[0].shape[2]
+    q, others = np.split(np.concatenate(operands[:-3], 2), [width], 2)
+    k, v = np.split(others, 2, 2)
 
     def by_head(x: Array, heads: int) -> Array:
         return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
@@ -82,6 +85,6 @@ declare("set_at", ANY, same, _set_at)  # The last axis of the places indexes x's
 # the new keys and the new values that are read in the place of some, and the position of the first.
 declare("cached_attention", "f", as_stated, _cached_attention)
 # Appends new keys and values to two caches of [batch, heads, length, depth], and attends to those
-# with a bias. Queries, new keys and new values are [batch, length, features]. The grown caches are
-# the second and third results.
-declare(GROUPED_QUERY, "f", same, _grouped_query)
+# with a bias. Queries, new keys and new values are [batch, length, features], as three operands or
+# joined in one. The grown caches are the second and third results.
+declare(GROUPED_QUERY, "f", as_stated, _grouped_query)
