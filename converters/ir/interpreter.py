@@ -51,13 +51,14 @@ def interpret(
 
     def run(block: Block, given: Sequence[Array]) -> list[Array]:
         keep(block.params, given)
-        own: set[Value] = set()
+        unread: dict[Value, int] = {}
         for node in block.nodes:
             if any(reads[out] for out in node.outs):
                 keep(node.outs, apply(node, [read(arg) for arg in node.args]))
-                own.update(node.outs)
-                for arg in node.args:
-                    if arg in own and reads[arg] == 1:
+                unread.update((out, reads[out]) for out in node.outs)
+                for arg in filter(unread.__contains__, node.args):
+                    unread[arg] -= 1
+                    if not unread[arg]:
                         del arrays[arg]
         return [read(result) for result in block.results]
 

@@ -10,10 +10,11 @@ from jaxcross.converters.ir.graph import FLOAT32, Array
 from jaxcross.converters.quantising import rounding
 from jaxcross.converters.quantising.abilities import Abilities
 from jaxcross.converters.quantising.layers import Layer
+from jaxcross.converters.quantising.moments import Moments
 from jaxcross.converters.quantising.recipe import LayerPrecision
 from jaxcross.converters.quantising.rounding import Covariances, Rounded
 from jaxcross.converters.quantising.smoothing import Smoothing
-from jaxcross.converters.quantising.statistics import Channels, Moments
+from jaxcross.converters.quantising.statistics import Channels
 
 
 @dataclass(frozen=True)

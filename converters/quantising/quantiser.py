@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from jaxcross.converters.ir.graph import Array, Block, Node, Subfunction
+from jaxcross.converters.ir.graph import Array, Block, Node, Subfunction, Value
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.quantising import accounting, boundary, regions
 from jaxcross.converters.quantising.abilities import Abilities
@@ -17,17 +17,11 @@ from jaxcross.converters.quantising.applying import QuantisationPlan, apply
 from jaxcross.converters.quantising.choosing import Choice, choose, snapped
 from jaxcross.converters.quantising.equalising import equalise
 from jaxcross.converters.quantising.layers import Layer, find_layers
+from jaxcross.converters.quantising.moments import Moments
 from jaxcross.converters.quantising.packing import Packed, pack
 from jaxcross.converters.quantising.recipe import LayerPrecision, Recipe, RecipeError, Rounding
 from jaxcross.converters.quantising.smoothing import Smoothing, choose_smoothing
-from jaxcross.converters.quantising.statistics import (
-    Channels,
-    Feed,
-    Moments,
-    Statistics,
-    calibrate,
-    moments_of,
-)
+from jaxcross.converters.quantising.statistics import Channels, Feed, Statistics, calibrate
 from jaxcross.converters.quantising.summary import Summary, WiderLayer
 
 _INT8 = {LayerPrecision.STATIC, LayerPrecision.DYNAMIC, LayerPrecision.WEIGHTS}
@@ -84,7 +78,7 @@ class Quantiser:
         self.block, self.precision, self.layers = block, precision, find_layers(block, paths)
         self._abilities, self._calibration, self._integers = abilities, calibration, integers
         self._paths = paths
-        self._moments: dict[bool, dict[Layer, Moments]] = {}
+        self._statistics = Statistics()
         self._packed: dict[Hashable, Packed] = {}
         self._smoothings: dict[Hashable, Smoothing] = {}
 
@@ -110,6 +104,7 @@ class Quantiser:
     def choices(self, recipe: Recipe) -> dict[Layer, Choice]:
         """The precision that each layer would get."""
         asked, choices = recipe.precisions([layer.name for layer in self.layers]), {}
+        self._calibrate(self._needs_ranges(asked), recipe.rounding)
         for layer in self.layers:
             wanted = asked.get(layer.name, self.precision)
             if self.precision is LayerPrecision.FP16 and wanted not in _FLOATS:
@@ -134,7 +129,8 @@ class Quantiser:
 
     def quantise(self, recipe: Recipe) -> Quantised:
         """Quantises by a recipe. Raises `RecipeError` if the recipe is not for this model."""
-        choices, statistics, rounding = self.choices(recipe), self._statistics, recipe.rounding
+        choices = self.choices(recipe)  # This calibrates.
+        statistics, rounding = self._statistics, recipe.rounding
         precisions = {layer: choice.precision for layer, choice in choices.items()}
         static = {
             n for x, p in precisions.items() if p is LayerPrecision.STATIC for n in x.products
@@ -170,32 +166,54 @@ class Quantiser:
         has_kernel = "conv2d" in self._abilities.dynamic
         return has_kernel and weights < _FEWEST_FOR_STATIC and not is_trained
 
-    @functools.cached_property
-    def _statistics(self) -> Statistics:
-        products = [node for layer in self.layers for node in layer.products]
+    def _needs_ranges(self, asked: Mapping[str, LayerPrecision]) -> bool:
+        """Whether some op may compute on a grid. A dense layer does only if it is asked to."""
+        wanted = ((x.kind, asked.get(x.name, self.precision)) for x in self.layers if x.products)
+        return (
+            self._integers
+            or any(node.op.name == "snap" for node in self.block.walk())
+            or any(
+                precision is LayerPrecision.STATIC
+                or (precision is LayerPrecision.INT8 and kind != "matmul")
+                for kind, precision in wanted
+            )
+        )
+
+    def _calibrate(self, with_ranges: bool, rounding: Rounding) -> None:
+        """Measures, in one pass over the batches, what is needed and not yet known."""
+        products, known = [n for layer in self.layers for n in layer.products], self._statistics
         if not (self.rounds and (products or self._integers)):
-            return Statistics()
-        ranged = {x for node in products for x in (node.args[0], node.outs[0])}
-        ranged.update(regions.ranged_values(self.block, self._integers))
-        return calibrate(self.block, self.layers, ranged, self._calibration.batches())
+            return
+        ranged = set[Value]()
+        if with_ranges and not known.histograms:
+            ranged = {x for node in products for x in (node.args[0], node.outs[0])}
+            ranged.update(regions.ranged_values(self.block, self._integers))
+        layers = [] if known.channels else [x for x in self.layers if x.products]
+        compensated = [x for x in self._compensated(rounding) if x not in known.moments]
+        if layers or ranged or compensated:
+            found = calibrate(self.block, layers, ranged, compensated, self._calibration.batches())
+            self._statistics = known.merged(found)
+
+    def _compensated(self, rounding: Rounding) -> Collection[Layer]:
+        """The layers whose rounding is to compensate for its errors."""
+        return self.layers if rounding.compensation else self._compensated_by_default
+
+    @functools.cached_property
+    def _compensated_by_default(self) -> Collection[Layer]:
+        """Unless a recipe asks for compensation, it needs real batches, and a few seconds at most.
+
+        It covers only convolutions. In dense layers it would overfit the calibration's lengths of
+        text.
+        """
+        windowed = (x for x in self.layers if x.products and x.kind != "matmul")
+        narrow = [x for x in windowed if x.shape[1] <= _NARROW]
+        is_quick = sum(x.weights.size for x in narrow) <= _QUICK
+        return narrow if is_quick and self._calibration.is_real else []
 
     def _moments_of(self, layer: Layer, rounding: Rounding) -> Moments | None:
-        """The second moments of a layer's input, if its rounding is to compensate for errors.
-
-        Unless the recipe asks for compensation, it needs real batches, is limited to a few seconds'
-        work, and covers only convolutions. In dense layers it would overfit the calibration's
-        lengths of text.
-        """
-        if not (rounding.compensation or self._calibration.is_real):
-            return None
-        if rounding.compensation not in self._moments:
-            windowed = (x for x in self.layers if x.products and x.kind != "matmul")
-            narrow = [x for x in windowed if x.shape[1] <= _NARROW]
-            is_quick = sum(x.weights.size for x in narrow) <= _QUICK
-            layers = self.layers if rounding.compensation else narrow if is_quick else []
-            found = moments_of(self.block, layers, self._calibration.batches())
-            self._moments[rounding.compensation] = found
-        return self._moments[rounding.compensation].get(layer)
+        """The second moments of a layer's input, if its rounding compensates and it has any."""
+        found = self._statistics.moments.get(layer)
+        return found if found and found.count and layer in self._compensated(rounding) else None
 
     def _pack(
         self, layer: Layer, precision: LayerPrecision, rounding: Rounding, grids: Mapping[Any, Grid]
@@ -215,7 +233,7 @@ class Quantiser:
                 rounding.clipping,
                 inputs,
                 corrects and inputs is not None,
-                self._moments_of(layer, rounding) if layer.products else None,
+                self._moments_of(layer, rounding),
                 _least_scales(layer.products, grids) if static else 0.0,
             )
         return self._packed[key]
@@ -231,7 +249,7 @@ class Quantiser:
         int4, inputs = precision is LayerPrecision.INT4, self._ordinary_input(layer)
         if not (inputs and rounding.smoothing):
             return Smoothing()
-        key = id(inputs), int4
+        key = inputs, int4
         if key not in self._smoothings and not any(snapped(n.args[0]) for n in layer.products):
             channels = self._statistics.channels
             peers = [x for x in self.layers if x.products and channels[x.products[0]] is inputs]
@@ -263,7 +281,7 @@ class Quantiser:
         return (
             plan.regions.is_calibrated
             or any(p.added is not None or p.smoothing.factors is not None for p in rounded)
-            or (bool(rounded) and any(self._moments.values()))
+            or (bool(rounded) and any(x.count for x in self._statistics.moments.values()))
         )
 
 

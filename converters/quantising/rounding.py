@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from scipy import linalg  # type: ignore[import-untyped, unused-ignore]
 
 from jaxcross.converters.ir.graph import FLOAT32, Array
 from jaxcross.converters.ir.ops.quantised import BLOCK
@@ -14,6 +15,7 @@ from jaxcross.converters.ir.ops.quantised import BLOCK
 # Two weights of one sign, each times an activation of up to 255, must fit 16 bits.
 _PAIR_LIMIT = 128
 _ROWS_AT_ONCE = 2**20  # In elements, so that a large table is never copied whole.
+_COMPENSATED_AT_ONCE = 2**22
 _LAZY_COLUMNS = 64
 
 # For a span of columns, the second moments of the inputs that they multiply.
@@ -37,9 +39,9 @@ class Rounded:
         return np.asarray(self.levels[rows] * _spread(self.scales[rows], self.levels.shape[1]))
 
 
-def row_chunks(matrix: Array) -> Iterator[slice]:
+def row_chunks(matrix: Array, elements: int = _ROWS_AT_ONCE) -> Iterator[slice]:
     """Slices that cover a matrix's rows, a bounded number of elements at a time."""
-    step = max(1, _ROWS_AT_ONCE // matrix.shape[1])
+    step = max(1, elements // matrix.shape[1])
     return (slice(start, start + step) for start in range(0, len(matrix), step))
 
 
@@ -134,33 +136,40 @@ def _levels(
                 np.rint(matrix[rows] / _spread(scales[rows], len(matrix.T))), *ends
             )
         return levels
-    steps = np.broadcast_to(_spread(scales, matrix.shape[1]), matrix.shape)
     for (start, stop), covariance in covariances.items():
-        span = np.s_[:, start:stop]
-        levels[span] = _compensated(matrix[span], steps[span], ends, pairs, covariance)
+        order, pulls = _pulls(covariance)
+        for rows in row_chunks(matrix, _COMPENSATED_AT_ONCE):
+            steps = np.broadcast_to(_spread(scales[rows], matrix.shape[1]), matrix[rows].shape)
+            part = matrix[rows, start:stop], steps[:, start:stop]
+            levels[rows, start:stop] = _compensated(*part, ends, pairs, order, pulls)
     return levels
 
 
-def _compensated(
-    matrix: Array, steps: Array, ends: tuple[int, int], pairs: bool, covariance: Array
-) -> Array:
-    """Rounds column by column, and moves those that are left so as to undo the error (GPTQ).
+def _pulls(covariance: Array) -> tuple[Array, Array]:
+    """The order in which GPTQ rounds columns, and how far each is moved by the errors before it.
 
     With the covariance as `U @ U.T` and U upper triangular, the best place for column i is its
     own weights plus the errors of the columns before it, weighted by `U[:i, i] / U[i, i]`.
     """
     order = np.argsort(-np.diag(covariance), kind="stable")
-    backwards = covariance[np.ix_(order[::-1], order[::-1])].astype(np.float64)
-    upper = np.linalg.cholesky(backwards)[::-1, ::-1]
-    pulls = np.ascontiguousarray((upper / np.diag(upper)).T, FLOAT32)
-    columns = np.ascontiguousarray(matrix.T[order])
+    backwards = covariance.take(order[::-1], 0).take(order[::-1], 1).astype(np.float64)
+    # Its transpose is the same, and is in the order that LAPACK works on with no copy.
+    lower = linalg.cholesky(backwards.T, lower=True, overwrite_a=True, check_finite=False)
+    return order, np.ascontiguousarray((lower / np.diag(lower)).T[::-1, ::-1], FLOAT32)
+
+
+def _compensated(
+    matrix: Array, steps: Array, ends: tuple[int, int], pairs: bool, order: Array, pulls: Array
+) -> Array:
+    """Rounds column by column, and moves those that are left so as to undo the error (GPTQ)."""
+    columns, (low, high) = np.ascontiguousarray(matrix.T[order]), map(np.float32, ends)
     levels, errors = np.zeros((len(order) + 1, len(matrix)), np.int8), np.empty_like(columns)
     for start in range(0, len(order), _LAZY_COLUMNS):
         stop = min(start + _LAZY_COLUMNS, len(order))
         wanted = columns[start:stop] + pulls[start:stop, :start] @ errors[:start]
         for index, step in enumerate(np.ascontiguousarray(steps.T[order[start:stop]]), start):
             target = wanted[index - start] + pulls[index, start:index] @ errors[start:index]
-            level = np.rint(target / step).clip(*ends)
+            level = np.minimum(np.maximum(np.rint(target / step), low), high)  # `clip` is slower.
             if pairs:
                 other = levels[order[index] ^ 1].astype(FLOAT32)
                 level = level.clip(-_PAIR_LIMIT - other.clip(max=0), _PAIR_LIMIT - other.clip(0))

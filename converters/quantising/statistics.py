@@ -15,15 +15,15 @@ from jaxcross.converters.ir.graph import (
     Array,
     Block,
     Node,
-    Op,
     Subfunction,
     Value,
+    live_nodes,
     readers,
 )
 from jaxcross.converters.ir.interpreter import interpret
-from jaxcross.converters.ir.ops.layers import windows
 from jaxcross.converters.ir.ops.quantised import Grid
 from jaxcross.converters.quantising.layers import Layer
+from jaxcross.converters.quantising.moments import MomentMeter, Moments
 
 # A float's histogram bin is its sign, its exponent and five more bits. So no range need be
 # known beforehand, and another CPU's rounding seldom moves a grid.
@@ -35,10 +35,7 @@ with np.errstate(invalid="ignore"):
 # No activation is this large unless it hides something from a softmax or a maximum.
 MASKS_FROM = 1e8
 _ROWS_A_BATCH, _MOST_ROWS = 64, 512
-_PATCHES_A_BATCH = 2048
 _ELEMENTS_A_WATCH = 2**15
-# Inputs are taken to be unrelated beyond this many, which bounds the memory and the time.
-_WIDEST_MOMENTS = 2304
 
 # A calibration batch: the part of the graph that it is for, and that part's inputs.
 Feed = tuple[Subfunction, Sequence[Array]]
@@ -74,7 +71,10 @@ def run_feeds(
         inner = {y for n in whole.nodes for b in n.blocks for y in _values(b)}
         if wanted is None or not inner.isdisjoint(wanted):
             return whole
-        return replace(whole, results=[x for x in _values(whole) if x in wanted])
+        own = [x for x in _values(whole) if x in wanted]
+        # A result is held to the end, so only those values are results that no other needs.
+        on_the_way = {x for node in live_nodes(own) for x in node.args}
+        return replace(whole, results=[x for x in own if x not in on_the_way])
 
     for part, inputs in feeds:
         with np.errstate(all="ignore"):
@@ -127,7 +127,7 @@ class Histogram:
         return Grid.spanning(low * shares.item(first), high * shares.item(last), dtype)
 
 
-@dataclass
+@dataclass(eq=False)
 class Channels:
     """Statistics of a layer's input, channel by channel.
 
@@ -143,7 +143,9 @@ class Channels:
 
     def add(self, rows: Array) -> None:
         """Adds rows of shape [rows, channels]."""
-        self.is_ordinary &= bool((abs(rows) < MASKS_FROM).all())
+        self.is_ordinary &= bool(
+            -MASKS_FROM < rows.min(initial=0) <= rows.max(initial=0) < MASKS_FROM
+        )
         if self.is_ordinary and len(rows):
             self.count += len(rows)
             self.total += rows.sum(0, np.float64)
@@ -164,13 +166,24 @@ class Statistics:
     Attributes:
         histograms: A histogram for each value whose range was asked for.
         channels: By node, its layer's input over all uses. Layers with one input share them.
+        moments: The second moments of each layer's input, where they were asked for.
         shapes: The input shapes of each entry point's first batch.
     """
 
     histograms: dict[Value, Histogram] = field(default_factory=dict)
     channels: dict[Node, Channels] = field(default_factory=dict)
+    moments: dict[Layer, Moments] = field(default_factory=dict)
     shapes: dict[Subfunction, list[tuple[int, ...]]] = field(default_factory=dict)
     batches: int = 0
+
+    def merged(self, other: Statistics) -> Statistics:
+        """These statistics, with others that were measured on the same batches."""
+        return replace(
+            other,
+            histograms=self.histograms | other.histograms,
+            channels=self.channels | other.channels,
+            moments=self.moments | other.moments,
+        )
 
     def has_range(self, value: Value) -> bool:
         """Whether a grid can hold what the value held."""
@@ -206,10 +219,17 @@ def calibrate(
     block: Block,
     layers: Sequence[Layer],
     ranged: Collection[Value],
+    compensated: Sequence[Layer],
     batches: Iterable[Feed],
 ) -> Statistics:
-    """Measures the inputs of the layers, and the ranges of the `ranged` values."""
-    found = Statistics({value: Histogram() for value in ranged})
+    """Runs the batches once.
+
+    Args:
+        layers: Those whose inputs are measured channel by channel.
+        ranged: The values whose ranges are measured.
+        compensated: The layers whose inputs' second moments are measured.
+    """
+    found, meter = Statistics({value: Histogram() for value in ranged}), MomentMeter(compensated)
     shared: dict[frozenset[tuple[Value, int]], Channels] = {}
     for layer in layers:
         inputs = frozenset(map(_input_of, layer.products))
@@ -218,7 +238,7 @@ def calibrate(
     for inputs, channels in shared.items():
         for value, axis in inputs:
             takers.setdefault(value, []).append((axis, channels))
-    sums, waiting = _rectified_sums(block), dict[Value, Array]()
+    sums, waiting = _rectified_sums(block) if ranged else {}, dict[Value, Array]()
 
     def watch(value: Value, array: Array) -> None:
         if value in sums.values() or value in sums:
@@ -230,78 +250,9 @@ def calibrate(
             found.histograms[value].add(array)
         for axis, channels in takers.get(value, ()):
             channels.add(np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis]))
+        meter.watch(value, array)
 
-    for part, batch in run_feeds(block, batches, watch):
+    for part, batch in run_feeds(block, batches, watch, None if ranged else takers | meter.takers):
         found.shapes.setdefault(part, [x.shape for x in batch])
         found.batches += 1
-    return found
-
-
-@dataclass
-class Moments:
-    """The sums of a layer's rows of inputs, and of their products, in chunks of columns."""
-
-    count: int = 0
-    total: Any = 0.0
-    products: dict[tuple[int, int], Array] = field(default_factory=dict)
-    waiting: list[Array] = field(default_factory=list)
-
-    def add(self, rows: Array) -> None:
-        """Adds rows. Small batches are buffered, as each update passes over all the products."""
-        self.waiting.append(rows.copy())
-        if sum(map(len, self.waiting)) >= _ROWS_A_BATCH:
-            self.flush()
-
-    def flush(self) -> None:
-        """Adds the buffered rows to the sums."""
-        if not self.waiting:
-            return
-        rows, self.waiting = np.concatenate(self.waiting), []
-        self.count, self.total = self.count + len(rows), self.total + rows.sum(0, np.float64)
-        chunks = math.ceil(rows.shape[1] / _WIDEST_MOMENTS)
-        width = 32 * math.ceil(rows.shape[1] / chunks / 32)
-        for start in range(0, rows.shape[1], width):
-            part = np.ascontiguousarray(rows[:, start : start + width])
-            span = start, start + part.shape[1]
-            self.products[span] = part.T @ part + self.products.get(span, 0)
-
-
-def moments_of(
-    block: Block, layers: Sequence[Layer], batches: Iterable[Feed]
-) -> dict[Layer, Moments]:
-    """Measures the input moments of dense layers and plain convolutions.
-
-    Dense layers with the same input share one `Moments`.
-    """
-    shared: dict[object, Moments] = {}
-    takers: dict[Value, dict[int, tuple[Moments, Node]]] = {}
-    found = {}
-    for layer in (each for each in layers if each.kind in ("matmul", "conv2d", "conv3d")):
-        key = tuple(node.args[0] for node in layer.products) if layer.kind == "matmul" else layer
-        found[layer] = moments = shared.setdefault(key, Moments())
-        for node in layer.products:
-            takers.setdefault(node.args[0], {})[id(moments)] = moments, node
-
-    def watch(value: Value, array: Array) -> None:
-        for moments, node in takers.get(value, {}).values():
-            if array.size:
-                moments.add(array if node.op.name == "matmul" else _patches(node, array))
-
-    for _ in run_feeds(block, batches if takers else (), watch, takers):
-        pass
-    for moments in shared.values():
-        moments.flush()
-    return {layer: moments for layer, moments in found.items() if moments.count}
-
-
-def _patches(node: Node, x: Array) -> Array:
-    """Some of the windows that a convolution sees, each as a row of [taps..., channels]."""
-    op: Op = node.op
-    first = op.name == "channels_first"
-    window = node.args[1].shape[2:] if first else node.args[1].shape[:-2]
-    views = np.moveaxis(
-        windows(op, np.moveaxis(x, 1, -1) if first else x, window, 0), x.ndim - 1, -1
-    )
-    places = views.shape[: x.ndim - 1]
-    chosen = np.unique(np.linspace(0, math.prod(places) - 1, _PATCHES_A_BATCH).astype(int))
-    return np.asarray(views[np.unravel_index(chosen, places)].reshape(len(chosen), -1))
+    return replace(found, moments=meter.finished())
