@@ -46,7 +46,7 @@ class Pair:
         """The absolute difference of each element."""
         return np.asarray(np.abs(self.values(self.found) - self.values(self.expected)))
 
-    @cached_property
+    @property
     def allowed(self) -> Array:
         """What each element's difference may be."""
         return np.asarray(self.tolerance.allowed(self.values(self.expected)))

@@ -35,7 +35,7 @@ class Write:
         places = np.flatnonzero(old.ravel().view(bits) != new.ravel().view(bits))
         if 2 * places.size > new.size:
             return Write(new.copy())
-        return Write(new.ravel()[places], places)
+        return Write(new.ravel()[places], places.astype(np.min_scalar_type(new.size)))
 
 
 @dataclass

@@ -7,6 +7,7 @@ keeps its own mean, since a bias is an error too.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -92,7 +93,8 @@ class Variation:
         if not by_trial:
             trials = _commonest([y.shape[1:] for y in expected])
         elements = sum(expected[n].size for n in trials)
-        trials = trials[:: max(1, min(elements // _MOST_ELEMENTS, len(trials) // _LEAST_TRIALS))]
+        step = min(math.ceil(elements / _MOST_ELEMENTS), len(trials) // _LEAST_TRIALS)
+        trials = trials[:: max(1, step)]
 
         def joined(arrays: Sequence[Array]) -> Array:
             chosen = [arrays[n] for n in trials]

@@ -38,12 +38,15 @@ Answer = TypeVar("Answer")
 
 _PR_SET_PDEATHSIG = 1
 _parent: Connection | None = None
+_heap: Heap | None = None
 
 
 def stage(doing: str, limit: float | None = None) -> None:
     """Tells the main process what the running task does now. See `Stage`."""
     if _parent is not None:
         _parent.send(Stage(doing, limit))
+    if _heap is not None:
+        _heap.tidy()
 
 
 def restart_limit() -> None:
@@ -90,7 +93,7 @@ class NeedsNewInterpreter:
 
 def serve(descriptor: int, forked: bool = False) -> None:
     """Runs tasks until the main process closes the connection."""
-    global _parent
+    global _parent, _heap
     os.set_inheritable(descriptor, False)
     _parent = Connection(descriptor)
     die_with_parent()
@@ -98,7 +101,7 @@ def serve(descriptor: int, forked: bool = False) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable(2, all_threads=False)
     faulthandler.register(signal.SIGUSR1, 2, all_threads=True)
-    home, heap = Path.cwd(), Heap()
+    home, _heap = Path.cwd(), Heap()
     preloaded_with = import_time_variables(os.environ) if forked else None
     while True:
         try:
@@ -107,7 +110,7 @@ def serve(descriptor: int, forked: bool = False) -> None:
             os._exit(0)
         log_to(log)
         outcome = _run(task)
-        heap.tidy()
+        _heap.tidy()
         _flush()
         os.chdir(home)
         too_late = preloaded_with not in (None, import_time_variables(os.environ))

@@ -26,7 +26,7 @@ class Heap:
         self._floor = self._process.memory_info().rss
 
     def tidy(self) -> None:
-        """Frees the garbage of the tasks so far, if they have added much."""
+        """Frees the garbage of the work so far, if that has added much."""
         held = self._process.memory_info().rss
         if held > self._floor + _GROWTH_BYTES:
             gc.collect()
