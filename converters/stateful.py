@@ -32,6 +32,8 @@ class StatefulProgram:
         state: The initial arrays.
         calibration: Yields calls for a quantiser: an entry's name and all its inputs.
         language: For a `LanguageModel`, the decoder behind its entry points.
+        calibration_texts: Gives the prompts in `calibration`, for a language model. They have one
+            length.
         stream_axes: The entry points that are fixed at one element of a stream, with its axes.
     """
 
@@ -42,16 +44,13 @@ class StatefulProgram:
     calibration: Callable[[], Iterable[tuple[str, Arrays]]] = tuple
     real_calibration: bool = True
     language: LanguageProgram | None = None
+    calibration_texts: Callable[[], Sequence[NDArray[Any]]] = tuple
     stream_axes: Mapping[str, StreamAxes] = field(default_factory=dict)
 
     @property
     def is_plain(self) -> bool:
         """Whether the row is a plain model, with the one entry point `PLAIN`."""
         return PLAIN in self.entries
-
-    def calibration_texts(self) -> Iterable[NDArray[Any]]:
-        """Yields the tokens of each prompt that a language model is calibrated on."""
-        return (inputs[0] for entry, inputs in self.calibration() if entry == "prefill")
 
 
 class KnowsState(abc.ABC):

@@ -144,6 +144,7 @@ def export(
             trials=trials,
             timeout=timeout,
             jobs=1,
+            threads=plan.threads,
             keep_artifacts=True,
         )
         with open_callers_run(config, NAME, harness, variants, {}) as run:

@@ -22,9 +22,11 @@ from jaxcross.converters.loaders.dtypes import Dtypes
 from jaxcross.converters.loaders.layout import LAYOUT_FILE
 from jaxcross.harness.catalog.selection import no_such_combination
 from jaxcross.harness.errors import UsageError, writing_to
+from jaxcross.harness.workers import machine
 from jaxcross.reports.results import CellResult
 
 _BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in each.suffixes}
+_MOST_THREADS = 8
 _FOLDER_NOTE = "It is a folder, with a graph for each entry point over one file of weights."
 
 
@@ -67,6 +69,11 @@ class Export:
             place = place.parent
         _check_place(place, chosen.is_folder)
         return Export(place, column)
+
+    @property
+    def threads(self) -> int:
+        """How many threads the export may use. A client's check is minutes of matrix products."""
+        return min(machine.cores(), _MOST_THREADS) if self.column.runtime.is_client else 1
 
     def deliver(self, cell: CellResult, artifact: Path) -> CellResult:
         """Puts the artifact in its place, all at once. Returns the record of what stands there."""

@@ -86,11 +86,14 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
     columns = _columns(config, catalog, names)
     lossy, tunes = any(column.lossy for column in columns), config.search is not None
     calibrates = lossy or any(column.entry.is_plugin for column in columns)
-    judges = lossy and config.compare
-    rows = [
-        replace(row, lossy=judges, shuffles=lossy, tunes=tunes, calibrates=calibrates)
-        for row in rows
-    ]
+    needs = {
+        "lossy": lossy and config.compare,
+        "shuffles": lossy,
+        "tunes": tunes,
+        "calibrates": calibrates,
+        "clients_only": all((c := each.entry.column) and c.runtime.is_client for each in columns),
+    }
+    rows = [replace(row, **needs) for row in rows]
     return Plan(rows, columns, all_rows, left_out)
 
 

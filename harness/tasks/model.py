@@ -142,7 +142,8 @@ def _trace_entry(model: Model, name: str, program: Program) -> tuple[Any, list[s
 
 
 def _script(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan) -> Script:
-    return script_for(Recorder(model, program, plan.outlines, stage), spec.seed, spec.trials)
+    recorder = Recorder(model, program, plan.outlines, stage, spec.clients_only)
+    return script_for(recorder, spec.seed, spec.trials)
 
 
 def _digest(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan) -> str:

@@ -48,6 +48,8 @@ class RowSpec:
         shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
             that is not compared.
         calibrates: Whether some column may ask for calibration runs: a lossy one, or a plugin.
+        clients_only: Whether every column is a language model's client. Those are not timed beside
+            JAX, and are calibrated on text alone.
     """
 
     name: str
@@ -63,6 +65,7 @@ class RowSpec:
     tunes: bool = False
     shuffles: bool = False
     calibrates: bool = True
+    clients_only: bool = False
     entry: str = ""
 
 

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from jaxcross.converters.columns.names import parse_column
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.stateful import StatefulProgram
@@ -43,7 +44,8 @@ def convert_unchecked(
         Checker(model.language).check()
     program = model.program(row)
     if converter.min_snr_db is not None:
-        program = calibrated(model, program, inputs, folder.parent)
+        is_client = bool((parts := parse_column(column)) and parts.runtime.is_client)
+        program = calibrated(model, program, inputs, folder.parent, is_client)
     folder.mkdir()
     conversion = Conversion(converter, program)
     conversion.convert(folder)
@@ -60,11 +62,15 @@ def convert_unchecked(
 
 
 def calibrated(
-    model: Model, program: StatefulProgram, inputs: str | None, scratch: Path
+    model: Model,
+    program: StatefulProgram,
+    inputs: str | None,
+    scratch: Path,
+    is_client: bool = False,
 ) -> StatefulProgram:
     """The program with the calibration that a run would give it. No trial is run."""
     batches = given_batches(model, program, inputs, scratch, shuffles=True)
-    recorder = Recorder(model, program, outlines_of(model, program, 0, 1, batches, {}), stage)
-    script = script_for(recorder, 0, 1)
+    outlines = outlines_of(model, program, 0, 1, batches, {})
+    script = script_for(Recorder(model, program, outlines, stage, is_client), 0, 1)
     runs = functools.cache(script.calibration)
     return with_calibration(model, program, runs, script.has_real_calibration)

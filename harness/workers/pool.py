@@ -233,11 +233,13 @@ def _kill_strays(scratch: Path) -> None:
 
 
 def _environment(threads: int, scratch: Path) -> dict[str, str]:
-    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "PJRT_NPROC")
+    pools = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "PJRT_NPROC")
     return {
         **NO_TELEMETRY,
         WORKER_VARIABLE: str(scratch),
         **dict.fromkeys(pools, str(threads)),
+        # NumPy's threads spin as they wait, so on a busy machine two are far slower than one.
+        "OPENBLAS_NUM_THREADS": "1",
         "JAX_PLATFORMS": "cpu",  # Accelerators compute float32 products at a lower precision.
         # Importing TensorFlow would otherwise bind Keras to it, in every worker that does.
         "KERAS_BACKEND": os.environ.get("KERAS_BACKEND", "jax"),

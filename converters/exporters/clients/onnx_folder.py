@@ -35,6 +35,9 @@ from jaxcross.converters.stateful import StatefulProgram
 
 _IDS = ("input_ids", "attention_mask")
 _SIZES = "batch_size, sequence_length, total_sequence_length"
+_TEXTS_A_BATCH = 8
+# Weights past this are in a file of their own. ONNX Runtime holds those in a graph's twice to load.
+_MOST_INLINE_BYTES = 2**27
 
 
 def one_graph(program: StatefulProgram, all_logits: bool) -> Program:
@@ -46,9 +49,11 @@ def one_graph(program: StatefulProgram, all_logits: bool) -> Program:
     slots = [f"{slot.layer}.{slot.kind}" for slot in language.slots]
 
     def calibration() -> Iterator[Arrays]:
-        empty = np.zeros((1, heads, 0, depth), np.float32)
-        for text in program.calibration_texts():
-            yield [text[None], np.ones_like(text)[None], *[empty] * len(slots)]
+        texts = np.array(program.calibration_texts())
+        for start in range(0, len(texts), _TEXTS_A_BATCH):
+            tokens = texts[start : start + _TEXTS_A_BATCH]
+            empty = np.zeros((len(tokens), heads, 0, depth), np.float32)
+            yield [tokens, np.ones_like(tokens), *[empty] * len(slots)]
 
     return replace(
         program.entries["decode"],
@@ -119,9 +124,9 @@ def write(contents: FileContents, folder: Path, model_file: str, opset: int) -> 
     proto, weights = built(model, opset, [_fits(model, contents.language.max_length)])
     _as_clients_call(proto.graph)
     path.parent.mkdir()
-    # transformers.js looks for weights that one file cannot hold under this name.
+    # transformers.js looks for a file of weights under this name.
     data = path.with_name(f"{path.name}_data")
-    file.save(proto, weights, path, data)
+    file.save(proto, weights, path, data, _MOST_INLINE_BYTES)
     in_place = updates_in_place(model.block, model.block.params[len(_IDS) :])
     write_settings(contents.language, folder, model_file, in_place, data.exists())
 

@@ -22,11 +22,16 @@ _PAGE = 4096  # Large external weights start on a page, so that runtimes can map
 
 
 def save(
-    proto: Any, weights: Mapping[str, NDArray[Any]], path: Path, data: Path | None = None
+    proto: Any,
+    weights: Mapping[str, NDArray[Any]],
+    path: Path,
+    data: Path | None = None,
+    limit: int | None = None,
 ) -> None:
-    """Writes a model with these weights. Those past what one file holds go in `data`."""
+    """Writes a model with these weights. They go in `data` if one file would pass the limit."""
     tensors = _tensors(weights)
-    if proto.ByteSize() + sum(x.nbytes + 128 for x in weights.values()) > PROTOBUF_LIMIT:
+    size = proto.ByteSize() + sum(x.nbytes + 128 for x in weights.values())
+    if size > (limit or PROTOBUF_LIMIT):
         _write_apart(tensors, data or path.with_name(path.name + DATA_SUFFIX))
     _write(proto, tensors, path)
 

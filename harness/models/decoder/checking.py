@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcross.converters.language import KeyValueCache
+from jaxcross.harness.models.decoder.forward import pooled
 from jaxcross.harness.models.decoder.graph import Graph, NotDerivableError, TraceNode
 from jaxcross.harness.models.decoder.language import SHORT_PROMPT, DerivedModel, State
 from jaxcross.harness.models.decoder.layouts import Role, roles_of, tokens_first
@@ -57,7 +59,11 @@ class Checker:
     """Runs texts through a decoder, and raises `NotDerivableError` if its logits are wrong."""
 
     def __init__(self, language: DerivedModel) -> None:
-        self._language, self._extend = language, jax.jit(language.extend)
+        def extend(weights: Any, state: State, tokens: Any) -> tuple[State, jax.Array]:
+            state, logits = language.extend(weights, state, tokens[None])
+            return state, pooled(logits[0])
+
+        self._language, self._extend = language, jax.jit(extend)
         nodes = language.decoder.plan.graph.nodes
         products = (node for node in nodes if node.from_tokens and node.name == "dot_general")
         dtypes = {x.aval.dtype for node in products for x in (node, *node.operands)}
@@ -106,19 +112,17 @@ class Checker:
 
     def turns(self, text: Array, sizes: Sequence[int]) -> Iterator[Turn]:
         """Gives the decoder a text in calls of these sizes, and yields each once it is compared."""
-        language = self._language
-        expected, state = (
-            language.reference(text),
-            language.empty_state(1, language.model.max_length),
-        )
-        for size, end in zip(sizes, np.cumsum(sizes), strict=True):
+        language, ends = self._language, list(itertools.accumulate(sizes))
+        last, expected = language.forward.logits(text, [end - 1 for end in ends])
+        state = language.empty_state(1, language.model.max_length)
+        for size, end, whole in zip(sizes, ends, last, strict=True):
             tokens, own = text[end - size : end], expected[end - size : end]
-            state, logits = self._extend(language.forward.weights, state, tokens[None])
-            for n, found in enumerate(np.asarray(logits)[0]):
+            state, logits = self._extend(language.forward.weights, state, tokens)
+            for n, found in enumerate(np.asarray(logits)):
                 # At padding a mask may hide every key, and the logits then mean nothing.
                 if tokens[n] not in language.marks and not self._agree(own[n], found):
                     raise _cause(language, text, end - size + n)
-            yield Turn(tokens, own[-1].copy(), state)
+            yield Turn(tokens, whole, state)
 
     def _agree(self, own: Array, found: Array) -> bool:
         is_finite = np.isfinite(own)

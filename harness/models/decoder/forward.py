@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcross.converters.jax_compat import low_level, spec, without_references
 from jaxcross.harness.errors import UnusableModelError
@@ -21,6 +23,14 @@ from jaxcross.harness.verdicts.tolerance import Array
 # A pass may assume the batch of its training. The first size is one that few other axes have.
 _BATCHES = (3, 1, 2, 4, 8, 16, 32, 64, 128)
 _MOST_LONGER = 3
+_MOST_POOLED = 1024
+_ROWS_STEP = 96  # Calls that ask for up to so many positions share their compiled code.
+
+
+def pooled(logits: jax.Array) -> jax.Array:
+    """The largest logit of each few tokens, so that those of a long text take little memory."""
+    window = 1, math.ceil(logits.shape[1] / _MOST_POOLED)
+    return jnp.asarray(lax.reduce_window(logits, -jnp.inf, lax.max, window, window, "SAME"))
 
 
 class Forward:
@@ -31,6 +41,7 @@ class Forward:
         self._flat = FlatModel.of(ModelHarness(model.apply, model.variables, [example]))
         self.weights, self._length = self._flat.weights, model.max_length
         self._call = jax.jit(lambda weights, tokens: self._logits(weights, tokens))
+        self._run = jax.jit(lambda *arguments: self._kept(*arguments))
         self._traced_shape: tuple[int, int] = example.shape
 
     def traces(self) -> Iterator[Any]:
@@ -65,13 +76,22 @@ class Forward:
             return self._trace(shape)
         return None
 
-    def logits(self, text: Array) -> Array:
-        """The logits after each token. Only a function of fixed sizes gets a padded text."""
+    def logits(self, text: Array, positions: Sequence[int]) -> tuple[Array, Array]:
+        """The logits at some positions of a text, and the `pooled` logits at every position.
+
+        Only a function of fixed sizes gets a padded text.
+        """
         batch, length = self._traced_shape
         shapes = (1, len(text)), (batch, len(text)), (1, length), (batch, length)
         shape = next(filter(self.trace_at, shapes))
         tokens = np.broadcast_to(np.resize(text.astype(np.int32), shape[1]), shape)
-        return np.asarray(self._call(self.weights, tokens))[0, : len(text)]
+        rows = np.pad(np.array(positions, np.int32), (0, -len(positions) % _ROWS_STEP))
+        whole, every = map(np.asarray, self._run(self.weights, tokens, rows))
+        return whole[: len(positions)].copy(), every[: len(text)]
+
+    def _kept(self, weights: Any, tokens: Any, rows: Any) -> tuple[jax.Array, jax.Array]:
+        logits = self._call(weights, tokens)[0]
+        return logits[rows], pooled(logits)
 
     def _shapes(self) -> Iterator[tuple[int, int]]:
         """A pass that adds its whole table of positions takes only the length of that table."""

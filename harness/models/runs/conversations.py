@@ -50,8 +50,11 @@ class Conversations(Script):
         runs = []
         for number, text in enumerate(self._passages[Purpose.CALIBRATION], 1):
             builder = RunBuilder(self.model, f"calibration run {number}")
-            self.recorder.call(builder, PREFILL, [text[:-1]])
-            self.recorder.call(builder, DECODE, [text[-1:]])
+            if self.recorder.clients_only:  # JAX need not fill a cache that nothing reads.
+                builder.run.add(builder.next_call(PREFILL, [text[:-1]]), (), ())
+            else:
+                self.recorder.call(builder, PREFILL, [text[:-1]])
+                self.recorder.call(builder, DECODE, [text[-1:]])
             runs.append(builder.run)
         return runs
 
@@ -76,11 +79,11 @@ class Conversations(Script):
         text = np.concatenate([before, passage])
         prompt = len(before) + math.ceil(len(passage) / _PROMPT_SHARE)
         ends = [*range(_CHUNK, prompt, _CHUNK), *range(prompt, len(text) + 1)]
-        builder, logits = RunBuilder(self.model, label, False), self._language.reference(text)
-        for start, end in itertools.pairwise([0, *ends]):
+        builder = RunBuilder(self.model, label, False)
+        logits = self._language.reference(text, [end - 1 for end in ends])
+        for (start, end), own in zip(itertools.pairwise([0, *ends]), logits, strict=True):
             call = builder.next_call(PREFILL if end <= prompt else DECODE, [text[start:end]])
-            own = [logits[end - 1].copy()]
-            builder.run.add(replace(call, outputs=own, tolerances=tolerances(own)), (), ())
+            builder.run.add(replace(call, outputs=[own], tolerances=tolerances([own])), (), ())
         return builder.run
 
     @property

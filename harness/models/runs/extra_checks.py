@@ -74,6 +74,7 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
     if not reference.unchecked:  # Inputs that could not be drawn would explain equal outputs.
         unchecked += _unchanging(model, trials.with_runs([*trials.runs, *probed, *again]), traces)
     explored = {CaveatKind.PROBE: probed, CaveatKind.WEIGHTS: again}
+    timed = () if recorder.clients_only else timed_calls(trials)
     return ExtraChecks(
         {kind: recorder.exploratory(trials, runs) for kind, runs in explored.items() if runs},
         generic,
@@ -81,7 +82,7 @@ def extra_checks(recorder: Recorder, reference: RowReference) -> ExtraChecks:
         tuple(unchecked),
         frozenset(scatters),
         large_calls,
-        {entry: seconds_in_jax(model, single) for entry, single in timed_calls(trials)},
+        {entry: seconds_in_jax(model, single) for entry, single in timed},
     )
 
 

@@ -63,6 +63,7 @@ class Recorder:
 
     Attributes:
         say: Is called with a description of what is about to run.
+        clients_only: As in `RowSpec`.
         choosers: Each entry point's source of valid inputs.
     """
 
@@ -72,8 +73,9 @@ class Recorder:
         program: StatefulProgram,
         outlines: Mapping[str, Outline],
         say: Callable[[str], None],
+        clients_only: bool = False,
     ) -> None:
-        self.model, self.program, self.say = model, program, say
+        self.model, self.program, self.say, self.clients_only = model, program, say, clients_only
         self.choosers = {
             name: InputChooser(model.functions[name], program.entries[name], outlines[name], say)
             for name in model.entries

@@ -149,4 +149,6 @@ def with_calibration(
         name: replace(each, calibration=functools.partial(batches, name), real_calibration=is_real)
         for name, each in program.entries.items()
     }
+    if program.language:
+        program = replace(program, calibration_texts=lambda: [r.steps[0].inputs[0] for r in runs()])
     return replace(program, entries=entries, calibration=calls, real_calibration=is_real)
