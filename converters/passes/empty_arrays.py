@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxcross.converters.ir.graph import BOOL, INT32, Block, Dim, Node, Op, Shape, Type, Value
 from jaxcross.converters.ir.ops.layers import WINDOWS
@@ -84,6 +85,24 @@ def refusing_empty(runtime: str, inputs: bool) -> Pass:
         return block
 
     return Pass("refuse empty inputs and outputs", run)
+
+
+class _EmptyInputFolder(Rewriter):
+    def read(self, old: Value) -> Value:
+        x = super().read(old)
+        return self.dense(np.zeros(x.shape), x.dtype) if 0 in x.shape else x
+
+    def step(self, node: Node) -> list[Value] | None:
+        return None if node.blocks else self.folded(node.op, node.args)
+
+
+def _fold_empty_inputs(block: Block) -> Block:
+    has_empty = any(0 in x.shape for x in block.params)
+    return _EmptyInputFolder().rewritten(block) if has_empty else block
+
+
+# For a runtime with fixed sizes that crashes on an op whose operand has no elements.
+UNREAD_EMPTY_INPUTS = Pass("read constants in place of empty inputs", _fold_empty_inputs)
 
 
 def never_empty(*names: str) -> Pass:

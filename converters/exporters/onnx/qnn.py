@@ -36,6 +36,7 @@ from jaxcross.converters.passes import (
     weights,
     workarounds,
 )
+from jaxcross.converters.passes.empty_arrays import UNREAD_EMPTY_INPUTS
 from jaxcross.converters.passes.hazards import Hazard
 from jaxcross.converters.passes.legalising import legalise
 from jaxcross.converters.passes.pipeline import Pipeline
@@ -115,6 +116,30 @@ def _slice(g: Rewriter, node: Node) -> Value | None:
     return x
 
 
+def _cast(g: Rewriter, node: Node) -> Value | None:
+    """Widens narrow integers as a vector, since the NPU cannot compile that with five axes."""
+    (x,) = node.args
+    if x.dtype.kind not in "iu" or x.dtype.itemsize >= 4 or len(x.shape) <= SAFE_RANK:
+        return None
+    (y,) = g.add_node(node.op.changed((x.size,)), [g.reshape(x, (x.size,))])
+    return g.reshape(y, node.op.shape)
+
+
+def _broadcast(g: Rewriter, node: Node) -> Value | None:
+    """Broadcasts integers with fewer than five axes, for the same reason."""
+    return None if node.op.dtype == FLOAT32 else workarounds.broadcast_by_axis(g, node)
+
+
+def _avg_pool(g: Rewriter, node: Node) -> Value | None:
+    """Keeps an average pool apart from its padding, with which the NPU's may give zeros."""
+    op, (x, *_) = node.op, node.args
+    if op["layer"] != "avg_pool" or not (np.any(op["padding"]) or x.made_by("pad_edges")):
+        return None
+    x = g.each("max", g.pad(x, ((0, 0), (0, 0), *op["padding"])), _LOWEST)
+    return g.add_node(op.changed(padding=((0, 0),) * len(op["window"])), [x])[0]
+
+
+_AFTER_LAYOUT = {"broadcast": _broadcast, "cast": _cast, "channels_first": _avg_pool}
 _WORKAROUNDS = {
     "slice": _slice,
     "layer_norm": _norm,
@@ -330,11 +355,12 @@ def restrict_pipeline(usual: Pipeline) -> Pipeline:
         usual,
         # The NPU crashes on some ops with five axes.
         target=replace(usual.target, max_rank=SAFE_RANK, unrolls=_MOST_UNROLLED),
-        first=(*usual.first, mask_fills.HALF_MASKS),
+        first=(*usual.first, UNREAD_EMPTY_INPUTS, mask_fills.HALF_MASKS),
         workarounds=Pass("work around Qualcomm's NPU", functools.partial(_work_around, usual)),
         layout=(
             *usual.layout,
             pass_by_op("clip without Clip", {"relu6": _relu6}),
+            pass_by_op("shape pools and integers for the NPU", _AFTER_LAYOUT),
             Pass("keep exact arithmetic on the CPU", _keep_exact),
         ),
         tunings=(),

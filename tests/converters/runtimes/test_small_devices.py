@@ -179,6 +179,23 @@ def test_the_npu_is_kept_from_what_it_gets_wrong(tmp_path):
     assert len({op.source for op in where.on_cpu} - {""}) == 1  # Only the line of integers.
 
 
+@pytest.mark.slow
+def test_the_npu_takes_padded_means_integers_with_five_axes_and_empty_inputs(tmp_path):
+    def model(image, video, nothing):
+        border = ((0, 0), (1, 1), (1, 1), (0, 0))
+        return [
+            lax.reduce_window(image, 0.0, lax.add, (1, 2, 2, 1), (1, 1, 1, 1), border) / 4,
+            jnp.repeat(video[:, 0].astype(jnp.int32), 2, 3),
+            video / 255 + nothing.sum(),
+        ]
+
+    video = np.arange(960).reshape(8, 2, 5, 3, 4).astype(np.uint8)
+    inputs = [floats(1, 6, 8, 3), video, floats(5, 0)]
+    with loaded(started("onnx@qnn"), program_of(model, inputs), tmp_path) as run:
+        for ours, theirs in zip(run(inputs), quick_jit(model)(*inputs), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=0.005)
+
+
 def tied(x, ids):
     looked_up = jnp.asarray(W)[ids] + x[0, :3]
     return [jax.nn.relu(looked_up @ W + W[0]) @ W.T + W[1]]
