@@ -55,6 +55,8 @@ def main(arguments: Arguments) -> ExitCode:
     parts = given.format, given.precision, given.runtime
     plan = Export.plan(paths[0], *parts, lambda: _is_language_model(config))
     config = replace(_for_column(config, plan.column), keep_artifacts=True, compare=given.check)
+    if not given["threads"].present:
+        config = replace(config, threads=plan.threads)
     with show_progress() as progress, open_run(config, progress) as run:
         run.plan.require_one_row("export")
         run.execute()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import marshal
 import mmap
 import pickle
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType
 from typing import IO, Any
@@ -19,6 +20,7 @@ from jaxcross.harness.models import pytree_types
 
 _SMALL = 1024  # Bytes. Smaller arrays stay in the pickle.
 _ALIGNMENT = 64  # XLA uses a host buffer in place only at this alignment.
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def save(value: object, path: Path, with_jaxprs: bool = False) -> None:
@@ -42,6 +44,23 @@ def load(path: Path, share: Callable[[Any], Any] | None = None) -> Any:
         for registration in unpickler.load():
             pytree_types.register(*registration)
     return value
+
+
+def release(arrays: Iterable[Any]) -> None:
+    """Lets go of the memory of those arrays that are mapped. They are read again on use.
+
+    Only for arrays that nothing has written to, such as a model's weights.
+    """
+    spans = [
+        (np.asarray(array).ctypes.data, array.nbytes) for array in arrays if array.nbytes > 2**16
+    ]
+    for mapping in list(_mappings) if hasattr(mmap, "MADV_DONTNEED") else ():
+        base = np.frombuffer(mapping, np.uint8).ctypes.data
+        for address, size in spans:
+            start = address - base + -address % mmap.PAGESIZE
+            length = (address - base + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+            if 0 <= address - base < len(mapping) and length > 0:
+                mapping.madvise(mmap.MADV_DONTNEED, start, length)
 
 
 def delete(path: Path) -> None:
@@ -100,7 +119,8 @@ def _place_in_file(array: Any) -> tuple[Any, ...] | None:
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    _mappings.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    return mapping
 
 
 class _Unpickler(pickle.Unpickler):

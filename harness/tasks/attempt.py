@@ -14,6 +14,7 @@ from jaxcross.converters.folders import size_of
 from jaxcross.converters.loaders.session import Session
 from jaxcross.converters.program import Program
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
+from jaxcross.harness.models import store
 from jaxcross.harness.tasks.conversion import Conversion, NotArraysError, PlacedError, replay
 from jaxcross.harness.tracebacks import describe, shorten
 from jaxcross.harness.verdicts.judge import Verdict, judge
@@ -70,6 +71,8 @@ def convert_and_load(conversion: Conversion, folder: Path) -> Attempt:
     if not converter.compare_numerics:
         message = "The converter does not ask to be compared."
         return Attempt(result).failed(_result(Status.CONVERTED, message))
+    # The runtime is about to load its own copy of the weights.
+    store.release(next(iter(conversion.program.entries.values())).weights)
     try:
         stage("loading the artifact")
         return Attempt(result, conversion.load(folder))

@@ -106,10 +106,11 @@ class Replayed:
     def _compared(self, run: Run, replay: Run) -> Iterator[ComparedCall]:
         # A replay ends early if its state changes shape.
         states = itertools.islice(zip(run.states(), replay.states(), strict=False), 1, None)
-        for index, (own_state, found_state) in enumerate(states):
+        for index in range(min(len(run.steps), len(replay.steps))):
             step, found = run.steps[index], list(replay.steps[index].outputs)
             places: list[Array | None] = []
             if self.suite.state:
+                own_state, found_state = next(states)
                 places = [None] * len(own_state)
                 if len(found_state) == len(own_state):
                     places = list(map(_written, run.writes[index], replay.writes[index]))
