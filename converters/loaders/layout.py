@@ -126,6 +126,8 @@ class Layout:
             dtypes = dataclasses.asdict(Dtypes.read(folder))
             return Layout((), {SIGNATURE: EntryLayout((), (), (), (), (), (), dtypes)}, True)
         fields = json.loads((folder / LAYOUT_FILE).read_text())
+        if fields.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise ValueError(f"A later jaxcross wrote {folder / LAYOUT_FILE}. Upgrade jaxcross.")
         entries = {name: EntryLayout(**entry) for name, entry in fields["entries"].items()}
         leaves = [Leaf(**leaf) for leaf in fields["state"]]
         return Layout(leaves, entries, max_length=fields.get("max_length"))

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import abc
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from jaxcross.converters.backends import Backend, UnavailableError
-from jaxcross.converters.base import Arrays
 from jaxcross.converters.loaders.session import Facts, FileSession, Loader, Settings
 from jaxcross.converters.runtimes.hosts.host import PythonLoader
 from jaxcross.converters.runtimes.hosts.remote import RemoteHost
@@ -30,12 +28,8 @@ class DeviceSession(RemoteSession):
         self._request("cost")
         return self._last_reply["seconds"], self._last_reply["bytes"]
 
-    def _request(self, command: str, tensors: Sequence[Any] = (), **fields: Any) -> Arrays:
-        # Loading again between two calls would lose the state, which would pass for a mismatch.
-        if self._server and not self._server.alive and self.state and command != "set_state":
-            self.close()
-            raise LostConnectionError("The connection to the device was lost. Run it again.")
-        return super()._request(command, tensors, **fields)
+    def state_lost(self) -> RemoteError:
+        return LostConnectionError("The connection to the device was lost. Run it again.")
 
 
 @dataclass(frozen=True)

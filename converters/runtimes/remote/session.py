@@ -73,6 +73,10 @@ class RemoteSession(FileSession):
             with contextlib.suppress(RemoteError):  # What has died holds nothing.
                 server.request("dispose", id=self._id, settings=self._settings)
 
+    def state_lost(self) -> RemoteError:
+        """The error for a server that ended between two calls, with the model's state in it."""
+        return RemoteError("The runtime's process ended between two calls, and the state is lost.")
+
     def _run(self, entry: str, tensors: list[Any], count: int) -> tuple[Arrays, list[float]]:
         layout = self.layout.entries[entry]
         call = {"entry": entry, "count": count, "reads": layout.reads, "writes": layout.writes}
@@ -82,6 +86,10 @@ class RemoteSession(FileSession):
 
     def _request(self, command: str, tensors: Sequence[Any] = (), **fields: Any) -> Arrays:
         """Sends a command about this model, which is loaded first if need be."""
+        # Loading again between two calls would lose the state, which would pass for a mismatch.
+        if self._server and not self._server.alive and self.state and command != "set_state":
+            self.close()
+            raise self.state_lost()
         server = self._warm_server()
         about: dict[str, Any] = {"id": self._id, "settings": self._settings}
         try:

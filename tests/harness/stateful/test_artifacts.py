@@ -11,6 +11,8 @@ from jaxcross import EntryPoint, StatefulHarness
 from jaxcross.converters.backends import ONNX
 from jaxcross.converters.folders import size_of
 from jaxcross.converters.loaders.layout import Layout
+from jaxcross.converters.runtimes.remote.server import RemoteError
+from jaxcross.converters.runtimes.web import servers
 from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.runs.reference import with_calibration
@@ -105,6 +107,22 @@ def test_quantised_weights_stand_once_too(name, share, decibels, tmp_path):
     )
     assert 20 * np.log10(np.linalg.norm(own) / np.linalg.norm(ours - own)) > decibels
     assert size_of(tmp_path) < share * model.weights[0].nbytes + 15_000
+
+
+def test_a_state_that_is_lost_with_its_process_is_an_error_and_no_mismatch(tmp_path):
+    conversion, (run, *_) = converted("tfjs", tmp_path), recorded()[1].runs
+    session, node = conversion.load(tmp_path), servers.node().process
+    node.kill()
+    node.wait()
+    with pytest.raises(RemoteError, match="the state is lost"):
+        session.call(run.steps[0].entry, run.steps[0].inputs)
+    assert not Replayed(recorded()[1].with_runs([run]), [replay(session, run)]).verdict().fault
+
+
+def test_a_layout_of_a_later_version_is_refused(tmp_path):
+    (tmp_path / "state.json").write_text('{"format_version": 2}')
+    with pytest.raises(ValueError, match="Upgrade jaxcross"):
+        Layout.read(tmp_path)
 
 
 def test_the_layout_pairs_only_what_a_call_uses_and_onnx_writes_the_cache_in_place(tmp_path):
