@@ -91,6 +91,13 @@ class Tokenizer:
         added = json.loads(self.definition).get("added_tokens", ())
         return {token["id"]: token["content"] for token in added if token["special"]}
 
+    @property
+    def unknown(self) -> str | None:
+        """The token that stands for text which has no other, if there is one."""
+        model = json.loads(self.definition)["model"]
+        number = model.get("unk_id")  # As a Unigram model gives it.
+        return model.get("unk_token") if number is None else self.token(number)
+
     def token(self, number: int) -> str:
         """Returns a token's entry in the vocabulary."""
         return str(_compiled(self.definition).id_to_token(number))

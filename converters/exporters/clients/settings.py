@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.language import LanguageProgram
-from jaxcross.converters.tokenizer import Tokenizer
+from jaxcross.converters.tokenizer import TOKEN_ROLES, Tokenizer, token_named
 from jaxcross.converters.tokenizer_files import tokenizer_files
 
 # To both clients this means only a decoder with one graph. The graph has the architecture.
@@ -67,11 +67,14 @@ def _special_ids(tokenizer: Tokenizer, language: LanguageProgram) -> dict[str, A
 
     onnxruntime-genai masks the padding id wherever it stands, so it must be one that no prompt has.
     """
+    template = tokenizer.chat_template
+    named = [token_named(tokenizer.config, role) for role in TOKEN_ROLES if role in template]
     spare = (
         number
         for number, text in tokenizer.special_tokens.items()
         if number not in (tokenizer.start, *language.stop_tokens)
-        and text not in tokenizer.chat_template
+        and text not in (tokenizer.unknown, *named)
+        and text not in template
     )
     start = {} if tokenizer.start is None else {"bos_token_id": tokenizer.start}
     pad = next(spare, language.vocabulary)

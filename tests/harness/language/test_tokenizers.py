@@ -9,6 +9,7 @@ import pytest
 
 import jaxcross
 from jaxcross.converters import chat_templates
+from jaxcross.converters.exporters.clients import settings
 from jaxcross.converters.language import LanguageProgram
 from jaxcross.converters.registry import new_converter
 from jaxcross.converters.tokenizer import Tokenizer
@@ -137,3 +138,20 @@ def test_each_client_reads_each_kind(column, tmp_path):
         caveats = Chats(converter.load(folder), language, language.tokenizer, 0.003, 0).check()
         assert not [each for each in caveats if each.kind != "runtime"]
         converter.close()
+
+
+def test_no_token_that_a_prompt_can_hold_is_taken_for_padding():
+    texts = ["<eos>", "<unk>", "<sep>", "<turn>", "<spare>", "a"]
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    vocabulary = {text: n for n, text in enumerate(texts)}
+    fields = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": n, "content": text, "special": True, **flags} for n, text in enumerate(texts[:5])
+        ],
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": "<unk>"},
+    }
+    template = "<turn>{{ messages[0].content + pad_token }}"
+    tokenizer = Tokenizer(json.dumps(fields), {"pad_token": "<sep>"}, (0,), template)
+    language = LanguageProgram(print, (), (), 8, len(texts), tokenizer)
+    assert settings._special_ids(tokenizer, language)["pad_token_id"] == texts.index("<spare>")
