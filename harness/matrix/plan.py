@@ -88,6 +88,7 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
     calibrates = lossy or any(column.entry.is_plugin for column in columns)
     needs = {
         "lossy": lossy and config.compare,
+        "lossy_only": config.compare and all(column.lossy for column in columns),
         "shuffles": lossy,
         "tunes": tunes,
         "calibrates": calibrates,

@@ -142,7 +142,7 @@ def _trace_entry(model: Model, name: str, program: Program) -> tuple[Any, list[s
 
 
 def _script(spec: RowSpec, model: Model, program: StatefulProgram, plan: _RowPlan) -> Script:
-    recorder = Recorder(model, program, plan.outlines, stage, spec.clients_only)
+    recorder = Recorder(model, program, plan.outlines, stage, spec.clients_only, spec.lossy_only)
     return script_for(recorder, spec.seed, spec.trials)
 
 

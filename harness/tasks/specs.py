@@ -44,6 +44,7 @@ class RowSpec:
         entry: The entry point that `explain` takes apart. Empty for a plain model.
         focus: The label of the one call that `explain` looks at, in a trial or a probe.
         lossy: Whether the run has a lossy column, which is judged on further batches.
+        lossy_only: Whether every column is such a one.
         tunes: Whether the run has a search, which needs batches of its own.
         shuffles: Whether the rows of `--inputs` are shuffled, as a lossy column needs, even one
             that is not compared.
@@ -62,6 +63,7 @@ class RowSpec:
     generic: bool = False
     focus: str | None = None
     lossy: bool = False
+    lossy_only: bool = False
     tunes: bool = False
     shuffles: bool = False
     calibrates: bool = True

@@ -66,11 +66,12 @@ def signatures(program: StatefulProgram) -> StatefulProgram:
     def calibration() -> Iterator[tuple[str, Arrays]]:
         """Only `decode` reaches the last layers, and it needs a cache that prefill has filled."""
         (name, prefill), _ = entries.items()
-        fill = jax.jit(prefill.apply)
+        fill, short = jax.jit(prefill.apply), [leaf[:, :chunk] for leaf in state]
         for text in program.calibration_texts():
             tokens = np.resize(text, chunk)
             yield name, [*inputs(tokens, 0), *state]
-            cache = list(map(np.asarray, fill(prefill.weights, *inputs(tokens, 0), *state)))
+            filled = fill(prefill.weights, *inputs(tokens, 0), *short)
+            cache = [np.pad(x, [(0, 0), (0, places - chunk), (0, 0), (0, 0)]) for x in filled]
             for place in np.unique(np.linspace(0, min(len(text), chunk) - 1, 4).astype(int)):
                 yield "decode", [*inputs(tokens[place : place + 1], place), *cache]
 

@@ -56,7 +56,12 @@ def _cached_attention(op: Op, q: Array, k: Array, v: Array, bias: Array, *new: A
         x[:, :, start : start + rows.shape[2]] = rows
         return x
 
-    return OPS["attention"].compute(op, q, read(0, k), read(1, v), bias)
+    keys, values = read(0, k), read(1, v)
+    if "fill" not in op.params:  # A long cache is mostly empty while a quantiser calibrates.
+        is_seen = ~(bias < bias.max(-1, keepdims=True) - HIDDEN).all((0, 1, 2))
+        count = keys.shape[2] - int(is_seen[::-1].argmax())
+        keys, values, bias = keys[:, :, :count], values[:, :, :count], bias[..., :count]
+    return OPS["attention"].compute(op, q, keys, values, bias)
 
 
 def _grouped_query(op: Op, *operands: Array) -> Any:

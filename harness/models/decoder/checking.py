@@ -112,17 +112,27 @@ class Checker:
 
     def turns(self, text: Array, sizes: Sequence[int]) -> Iterator[Turn]:
         """Gives the decoder a text in calls of these sizes, and yields each once it is compared."""
-        language, ends = self._language, list(itertools.accumulate(sizes))
-        last, expected = language.forward.logits(text, [end - 1 for end in ends])
+        ends = list(itertools.accumulate(sizes))
+        last, expected = self._language.forward.logits(text, [end - 1 for end in ends])
+        states = self._states(text, sizes, expected)
+        return map(Turn, np.split(text, ends[:-1]), last, states)
+
+    def check_longest(self, text: Array, expected: Array) -> None:
+        """Compares a text of `max_length`, given the `pooled` logits of the forward pass."""
+        for _ in self._states(text, conversations(len(text), 0)[0], expected):
+            pass
+
+    def _states(self, text: Array, sizes: Sequence[int], expected: Array) -> Iterator[State]:
+        language = self._language
         state = language.empty_state(1, language.model.max_length)
-        for size, end, whole in zip(sizes, ends, last, strict=True):
+        for size, end in zip(sizes, itertools.accumulate(sizes), strict=True):
             tokens, own = text[end - size : end], expected[end - size : end]
             state, logits = self._extend(language.forward.weights, state, tokens)
             for n, found in enumerate(np.asarray(logits)):
                 # At padding a mask may hide every key, and the logits then mean nothing.
                 if tokens[n] not in language.marks and not self._agree(own[n], found):
                     raise _cause(language, text, end - size + n)
-            yield Turn(tokens, whole, state)
+            yield state
 
     def _agree(self, own: Array, found: Array) -> bool:
         is_finite = np.isfinite(own)

@@ -88,10 +88,9 @@ class DerivedModel:
                 found.update(map(float, numbers))
         return [int(mark) for mark in sorted(found) if mark in range(self.vocabulary)]
 
-    def reference(self, tokens: Array, positions: Sequence[int] | None = None) -> Array:
-        """The logits that the user's own function gives for one text: at all positions, or some."""
-        chosen = range(len(tokens)) if positions is None else positions
-        return self.forward.logits(np.asarray(tokens), chosen)[0]
+    def reference(self, tokens: Array) -> Array:
+        """The logits that the user's own function gives after each token of one text."""
+        return self.forward.logits(np.asarray(tokens), range(len(tokens)))[0]
 
     def with_weights(self, weights: list[jax.Array]) -> DerivedModel:
         """The same model with other weights."""

@@ -33,8 +33,10 @@ class Conversations(Script):
 
     def trials(self) -> list[Run]:
         language, runs = self._language, []
-        checker, rng = Checker(language), self.recorder.choosers[PREFILL].outline.generator()
+        checker, rng = self._checker, self.recorder.choosers[PREFILL].outline.generator()
         planned = conversations(language.model.max_length, max(2, self.count - 1))
+        if self.recorder.lossy_only:  # The passage that ends at `max_length` serves as the last.
+            del planned[-1]
         for number, sizes in enumerate(planned, 1):
             self.recorder.say(f"running trial {number}")
             builder = RunBuilder(self.model, f"trial {number}")
@@ -80,7 +82,9 @@ class Conversations(Script):
         prompt = len(before) + math.ceil(len(passage) / _PROMPT_SHARE)
         ends = [*range(_CHUNK, prompt, _CHUNK), *range(prompt, len(text) + 1)]
         builder = RunBuilder(self.model, label, False)
-        logits = self._language.reference(text, [end - 1 for end in ends])
+        logits, pooled = self._language.forward.logits(text, [end - 1 for end in ends])
+        if is_late and self.recorder.lossy_only:
+            self._checker.check_longest(text, pooled)
         for (start, end), own in zip(itertools.pairwise([0, *ends]), logits, strict=True):
             call = builder.next_call(PREFILL if end <= prompt else DECODE, [text[start:end]])
             builder.run.add(replace(call, outputs=[own], tolerances=tolerances([own])), (), ())
@@ -90,6 +94,10 @@ class Conversations(Script):
     def _language(self) -> DerivedModel:
         assert self.model.language
         return self.model.language
+
+    @functools.cached_property
+    def _checker(self) -> Checker:
+        return Checker(self._language)
 
     @property
     def _samples(self) -> int:

@@ -63,7 +63,8 @@ class Recorder:
 
     Attributes:
         say: Is called with a description of what is about to run.
-        clients_only: As in `RowSpec`.
+        clients_only: Whether the runs are only for a language model's clients.
+        lossy_only: Whether every file will also be judged on further runs.
         choosers: Each entry point's source of valid inputs.
     """
 
@@ -74,8 +75,10 @@ class Recorder:
         outlines: Mapping[str, Outline],
         say: Callable[[str], None],
         clients_only: bool = False,
+        lossy_only: bool = False,
     ) -> None:
-        self.model, self.program, self.say, self.clients_only = model, program, say, clients_only
+        self.model, self.program, self.say = model, program, say
+        self.clients_only, self.lossy_only = clients_only, lossy_only
         self.choosers = {
             name: InputChooser(model.functions[name], program.entries[name], outlines[name], say)
             for name in model.entries

@@ -9,6 +9,8 @@ import pytest
 
 import jaxcross
 from jaxcross.harness.api.data import location_of
+from jaxcross.harness.models.decoder.forward import Forward
+from jaxcross.harness.models.decoder.graph import NotDerivableError
 from jaxcross.harness.models.decoder.language import DerivedModel
 from jaxcross.harness.models.decoder.limits import default_metric
 from jaxcross.harness.models.entries import Model
@@ -105,6 +107,21 @@ def test_one_passage_of_the_users_text_is_judged_at_the_last_positions():
     assert late[-6:].tolist() in texts[:, 0].tolist()
     assert calibration
     assert late[-6:-1].tolist() not in calibration
+
+
+def test_with_only_lossy_columns_the_late_passage_checks_the_decoder():
+    def scaled_if_long(w, tokens):
+        return twins.smallest(w, tokens) * (1 if tokens.shape[1] < 30 else 2)
+
+    model = Model.of(twins.model(twins.smallest, 30, layers=1))
+    program = model.program(Row("m", "m"))
+    outlines = outlines_of(model, program, 0, 1, {}, {})
+    script = script_for(Recorder(model, program, outlines, print, lossy_only=True), 0, 1)
+    assert [sum(len(s.inputs[0]) for s in run.steps) for run in script.trials()] == [13, 13]
+    assert next(script.further(Purpose.VERDICT, None, set()))
+    model.language.forward.logits = Forward(twins.model(scaled_if_long, 30, layers=1)).logits
+    with pytest.raises(NotDerivableError, match="position 0"):
+        next(script.further(Purpose.VERDICT, None, set()))
 
 
 def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp_path):
