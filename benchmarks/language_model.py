@@ -7,8 +7,9 @@ In an environment of its own, with PyTorch and transformers, for PRECISION in fp
 
 Then: python -m benchmarks.language_model BUILT [--precisions fp32 int4] [--keep FOLDER]
 
-Times are the client's CPU time on one thread, with the two sides in turns. Tokens are timed from
-position 128. The prose is the essay in Python's `heapq`, on which no file is calibrated.
+Times are the client's CPU time on one thread, with the two sides in turns. Where a model lies in
+memory moves them by several percent, so each side is loaded twice. Tokens are timed from position
+128. The prose is the essay in Python's `heapq`, on which no file is calibrated.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from __future__ import annotations
 import argparse
 import heapq
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -34,21 +34,27 @@ from jaxcross.converters.registry import new_converter
 from jaxcross.harness.zoo.pretrained import hub, smollm2
 
 MAX_LENGTH, PROMPT, POSITION, PASSAGE, PASSAGES = 2048, 512, 128, 256, 4
-_EXPORT = f"""
-import sys, jaxcross
+_SIDES = (0, 1, 1, 0)  # Ours and theirs, in the order in which they are loaded and timed.
+_PAUSE = 1  # Seconds, in which the memory of a loaded model is seen.
+_BUILD = f"""
+import sys, time, jaxcross
 from jaxcross.harness.zoo.pretrained import smollm2
-precision = None if sys.argv[2] == "fp32" else sys.argv[2]
 model = smollm2.build({MAX_LENGTH})
-jaxcross.export(model, path=sys.argv[1], format="onnx", precision=precision, timeout=3600)
+"""
+_EXPORT = """
+precision = None if sys.argv[2] == "fp32" else sys.argv[2]
+jaxcross.export(model, path=sys.argv[1], format="onnx", precision=precision)
 """
 
 
 def _export(folder: Path, precision: str) -> str:
-    """Exports with the check, and returns the seconds by the clock and of CPU, and the memory."""
-    before = sum(os.times()[2:4])
-    cost = measure(sys.executable, "-c", _EXPORT, folder, precision, cwd=folder.parent, memory=True)
-    used = sum(os.times()[2:4]) - before
-    return f"{cost.seconds:.0f} s, {used:.0f} s of CPU, {cost.peak_bytes / 1e9:.1f} GB"
+    """Exports with the check, and returns what that adds to a program that only loads the model."""
+    alone, whole = (
+        measure(sys.executable, "-c", code, folder, precision, cwd=folder.parent, memory=True)
+        for code in (f"{_BUILD}time.sleep({_PAUSE})", _BUILD + _EXPORT)
+    )
+    seconds, added = whole.seconds - alone.seconds + _PAUSE, whole.peak_bytes - alone.peak_bytes
+    return f"{seconds:.0f} s, {added / 1e9:.2f} GB on top of {alone.peak_bytes / 1e9:.2f}"
 
 
 def _with_our_length(built: Path, scratch: Path) -> Path:
@@ -72,26 +78,26 @@ def _scores(session: Any, passages: Any) -> Any:
 def _in_turns(
     server: int, sessions: Sequence[Any], work: Callable[[Any], object], turns: int, count: int = 1
 ) -> str:
-    """The mean milliseconds of `work` in each session, `count` times a turn, and their ratio."""
+    """The mean milliseconds of `work` on each side, `count` times a turn, and their ratio."""
     seconds, process = [0.0, 0.0], psutil.Process(server)
-    for side in (side for turn in range(turns) for side in (turn % 2, 1 - turn % 2)):
+    for side, session in list(zip(_SIDES, sessions, strict=True)) * turns:
         before = sum(process.cpu_times()[:2])
         for _ in range(count):
-            work(sessions[side])
+            work(session)
         seconds[side] += sum(process.cpu_times()[:2]) - before
-    ours, theirs = (1000 * each / (turns * count) for each in seconds)
+    ours, theirs = (1000 * each / (2 * turns * count) for each in seconds)
     return f"{ours:.1f} / {theirs:.1f} = {ours / theirs:.2f}"
 
 
 def compare(folders: Sequence[Path], own: Any = None) -> list[str]:
     """The figures of our folder and the builder's. `own` has JAX's scores, for a lossy file."""
-    converters: list[Any] = [new_converter("onnx@genai") for _ in folders]
-    sessions = [each.load(folder) for each, folder in zip(converters, folders, strict=True)]
+    converters: list[Any] = [new_converter("onnx@genai") for _ in _SIDES]
+    sessions = [each.load(folders[side]) for each, side in zip(converters, _SIDES, strict=True)]
     server, ids = converters[0].host.server().process.pid, _prose()
     sizes = (sum(file.stat().st_size for file in f.rglob("model.onnx*")) for f in folders)
     row = [" / ".join(f"{size / 1e6:.1f}" for size in sizes), "", ""]
     if own is not None:
-        scores = [_scores(session, ids.reshape(PASSAGES, -1)) for session in sessions]
+        scores = [_scores(session, ids.reshape(PASSAGES, -1)) for session in sessions[:2]]
         row[1] = " / ".join(f"{np.mean(y.argmax(1) == own.argmax(1)):.1%}" for y in scores)
         row[2] = " / ".join(f"{np.mean((np.exp(own) * (own - y)).sum(1)):.3f}" for y in scores)
 
@@ -101,7 +107,7 @@ def compare(folders: Sequence[Path], own: Any = None) -> list[str]:
 
     for session in sessions:
         start(session, POSITION)
-    row.append(_in_turns(server, sessions, lambda s: s.call("decode", [ids[:1]]), 16, count=10))
+    row.append(_in_turns(server, sessions, lambda s: s.call("decode", [ids[:1]]), 12, count=10))
     row.append(_in_turns(server, sessions, lambda s: start(s, PROMPT), 2))
     for converter in converters:
         converter.close()
