@@ -86,7 +86,7 @@ def make_plan(config: Config, catalog: Catalog, scratch: Path) -> Plan:
     columns = _columns(config, catalog, names)
     lossy, tunes = any(column.lossy for column in columns), config.search is not None
     calibrates = lossy or any(column.entry.is_plugin for column in columns)
-    needs = {
+    needs: dict[str, Any] = {
         "lossy": lossy and config.compare,
         "lossy_only": config.compare and all(column.lossy for column in columns),
         "shuffles": lossy,
