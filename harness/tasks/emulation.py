@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jaxcross.converters.base import Arrays
@@ -16,27 +17,40 @@ _ESTIMATE_AFTER = 30.0  # Seconds of calls.
 _WORTH_TELLING = 120.0  # Seconds still to go.
 
 
-class EmulatedSession(Session):
-    """Gives each call the cell's whole time limit, and tells the user of a long wait.
+@dataclass
+class Progress:
+    """Counts a cell's calls, over all its sessions, and tells the user once of a long wait.
 
-    Args:
+    Attributes:
         name: The cell, as the user knows it.
         planned: About how many calls the verdict takes.
     """
 
-    def __init__(self, session: Session, name: str, planned: int) -> None:
-        self._session, self._name, self._planned = session, name, planned
-        self._calls, self._seconds = 0, 0.0
+    name: str
+    planned: int
+    calls: int = 0
+    seconds: float = 0.0
+
+    def add(self, seconds: float) -> None:
+        """Counts a call that took this long."""
+        before, self.seconds, self.calls = self.seconds, self.seconds + seconds, self.calls + 1
+        left = (self.planned - self.calls) * self.seconds / self.calls
+        if before < _ESTIMATE_AFTER <= self.seconds and left > _WORTH_TELLING:
+            calls = words.count(self.planned, "call")
+            say(f"{self.name} is emulated. Its {calls} will take about {left / 60:.0f} more min.")
+
+
+class EmulatedSession(Session):
+    """Gives each call the cell's whole time limit."""
+
+    def __init__(self, progress: Progress, session: Session) -> None:
+        self._progress, self._session = progress, session
 
     def call(self, entry: str, inputs: Arrays) -> Sequence[Any]:
         restart_limit()
-        started, before = time.monotonic(), self._seconds
+        started = time.monotonic()
         outputs = self._session.call(entry, inputs)
-        self._calls, self._seconds = self._calls + 1, before + time.monotonic() - started
-        left = (self._planned - self._calls) * self._seconds / self._calls
-        if before < _ESTIMATE_AFTER <= self._seconds and left > _WORTH_TELLING:
-            calls = words.count(self._planned, "call")
-            say(f"{self._name} is emulated. Its {calls} will take about {left / 60:.0f} more min.")
+        self._progress.add(time.monotonic() - started)
         return outputs
 
     def get_state(self) -> Arrays:

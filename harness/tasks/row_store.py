@@ -21,7 +21,7 @@ from jaxcross.harness.models.replay import replaying
 from jaxcross.harness.models.runs.extra_checks import ExtraChecks
 from jaxcross.harness.models.runs.reference import RowReference, with_calibration
 from jaxcross.harness.tasks.conversion import Conversion
-from jaxcross.harness.tasks.emulation import EmulatedSession
+from jaxcross.harness.tasks.emulation import EmulatedSession, Progress
 from jaxcross.harness.tasks.model_store import load_model
 from jaxcross.harness.tasks.specs import ColumnSpec, RowSpec
 from jaxcross.harness.tasks.start import make_converter
@@ -72,7 +72,7 @@ class LoadedRow:
         if converter.min_snr_db is not None:
             runs += (*self.reference.further, *self.reference.long)
         name, calls = words.place(self.spec.name, column.name), sum(len(r.steps) for r in runs)
-        wrap = functools.partial(EmulatedSession, name=name, planned=calls)
+        wrap = functools.partial(EmulatedSession, Progress(name, calls))
         return Conversion(converter, program, another, wrap), tracing
 
     @functools.cached_property

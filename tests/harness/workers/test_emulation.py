@@ -17,10 +17,12 @@ def test_each_call_restarts_the_limit_and_a_long_wait_is_announced_once(monkeypa
     monkeypatch.setattr(emulation, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     monkeypatch.setattr(emulation, "restart_limit", lambda: events.append("restart"))
     monkeypatch.setattr(emulation, "say", events.append)
-    session = emulation.EmulatedSession(RunnerSession({"f": list}, ()), "It", planned=32)
-    assert [session.call("f", [n]) for n in range(3)] == [[0], [1], [2]]
+    progress = emulation.Progress("It", planned=32)
+    for _ in range(2):  # A cell loads its file again, to run it on several threads.
+        session = emulation.EmulatedSession(progress, RunnerSession({"f": list}, ()))
+        assert [session.call("f", [n]) for n in range(2)] == [[0], [1]]
     news = "It is emulated. Its 32 calls will take about 10 more min."
-    assert events == ["restart", "restart", news, "restart"]
+    assert events == ["restart", "restart", news, "restart", "restart"]
 
 
 @pytest.mark.slow
