@@ -300,6 +300,20 @@ def _unfused(g: Rewriter, node: Node) -> Value:
     return g.add_node(node.op, [g.each("max", *node.args, _LOWEST)])[0]
 
 
+def _softmax(g: Rewriter, node: Node) -> Value:
+    (x,) = node.args
+    rows, last = Type((*x.shape[:-1], 1), x.dtype), (len(x.shape) - 1,)
+    below = g.each("sub", x, g.call("reduce_max", rows, x, axes=last))
+    terms = g.each("exp", g.each("max", below, _LOWEST_EXPONENT))
+    return g.each("div", terms, g.call("reduce_sum", rows, terms, axes=last))
+
+
+def _exact_probabilities(block: Block) -> Block:
+    """Spells out a softmax that gives an output, since the NPU's loses two more bits."""
+    makers = map(workarounds.maker, block.results)
+    return rewrite_nodes(block, {n for n in makers if n and n.op.name == "softmax"}, _softmax)
+
+
 def _unpinned(block: Block) -> Block:
     """Keeps each DequantizeLinear as it is, since the NPU has no Cast of 16-bit levels.
 
@@ -339,6 +353,7 @@ _FINAL = (
     Pass("pass loops all that they read", lambda block: _LoopWrapper().rewritten(block)),
     Pass("untie weights", _untie_weights),
     pass_by_op("keep curves out of layers", dict.fromkeys(("tanh", "logistic"), _unfused)),
+    Pass("spell out a last softmax", _exact_probabilities),
     Pass("unpin conversions", _unpinned),
     Pass("keep floats apart from levels", _beside_levels),
     pass_by_op("spell in QDQ form", dict.fromkeys(_ON_LEVELS, marking(only_qdq=True))),

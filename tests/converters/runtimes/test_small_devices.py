@@ -196,6 +196,14 @@ def test_the_npu_takes_padded_means_integers_with_five_axes_and_empty_inputs(tmp
             np.testing.assert_allclose(ours, theirs, atol=0.005)
 
 
+@pytest.mark.slow
+def test_the_npu_gives_probabilities_to_the_precision_of_float16(tmp_path):
+    logits = X[0] / 3
+    program = program_of(lambda x: [jax.nn.softmax(x)], [logits])
+    with loaded(started("onnx@qnn"), program, tmp_path) as run:
+        assert decibels(run([logits])[0], jax.nn.softmax(logits)) > 63
+
+
 def tied(x, ids):
     looked_up = jnp.asarray(W)[ids] + x[0, :3]
     return [jax.nn.relu(looked_up @ W + W[0]) @ W.T + W[1]]
