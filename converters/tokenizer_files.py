@@ -26,7 +26,7 @@ _TO_SPACE = {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "}
 _FROM_SPACE = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
 _FUSE, _STRIP = {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 # transformers.js wants each of these fields, even if it is empty.
-_REQUIRED = {
+_REQUIRED: dict[str, Any] = {
     "added_tokens": [],
     **dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder")),
 }

@@ -68,6 +68,7 @@ def main(arguments: Arguments) -> ExitCode:
         config, suffix = replace(config, converters=config.converters or ["onnx"]), " cpp"
     output_dir, source = _output_dir(arguments.flags.output_dir), _source_spec(arguments, config)
     with show_progress() as progress, open_run(config, progress) as run:
+        _refuse_clients(run)
         places = {
             (row.name, column.name): output_dir / folder_name(row.name, column.name + suffix)
             for row in run.plan.rows
@@ -85,6 +86,16 @@ def main(arguments: Arguments) -> ExitCode:
         if source:
             _package_source(run, source, output_dir / SOURCE_FOLDER)
     return ExitCode.DONE if written and all(written) else ExitCode.GATE_FAILED
+
+
+def _refuse_clients(run: MatrixRun) -> None:
+    """Raises a UsageError, before any cell is checked, for a column that has no packages."""
+    for column in filter(None, (each.entry.column for each in run.plan.columns)):
+        if column.runtime.is_client:
+            raise UsageError(
+                f"{column.runtime.title} loads what `jaxcross export` writes, with no package. "
+                f"For a package, choose the column {column.stem}."
+            )
 
 
 def _output_dir(text: str) -> Path:

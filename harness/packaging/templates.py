@@ -39,11 +39,6 @@ def template_of(
         UsageError: The `package_template` is neither a built-in name nor a folder.
     """
     if isinstance(converter, ColumnConverter):
-        if converter.column.runtime.is_client:
-            raise UsageError(
-                f"{converter.column.runtime.title} loads what `jaxcross export` writes, with no "
-                f"package. For a package, choose the column {converter.column.stem}."
-            )
         return converter.host.for_package(artifact, replace(converter.settings, backend=backend))
     if (template := converter.package_template) is None:
         return None

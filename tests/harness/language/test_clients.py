@@ -222,7 +222,8 @@ def run_command(folder, *words):
     flags = "--harness_file=models.py", "--jobs=1"
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
     command = [sys.executable, "-m", "jaxcross", *words, *flags]
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    return done.stdout + done.stderr
 
 
 @pytest.mark.slow
@@ -243,3 +244,10 @@ def test_the_command_line_writes_what_python_does(path, format, file, tokenizer,
 def test_explain_finds_the_line_that_a_client_cannot_take(tmp_path):
     said = run_command(tmp_path, "explain", "--examples=bad", "--converters=onnx@genai")
     assert "the search ran in onnx. pure_callback at models.py:6, on its own" in said
+
+
+@pytest.mark.slow
+def test_a_package_for_a_client_is_refused_before_any_check(tmp_path):
+    said = run_command(tmp_path, "package", "--converters=onnx,litert+int4@litert-lm")
+    assert "choose the column litert+int4" in said
+    assert "Checking" not in said
