@@ -64,7 +64,9 @@ def choose_smoothing(channels: Channels, layers: Sequence[Layer], int4: bool) ->
     for shift in (None, channels.mean):
         centred = Smoothing(shift).applied(rows)
         sizes = centred.std(0) if int4 else abs(centred).max(0)
-        relative = np.maximum(sizes / max(float(np.median(sizes)), sizes.max() / 1e3, 1e-20), 0.5)
+        # Of a one-hot input, calibration sees few channels. Later the others will be as large.
+        usual = float(np.median(sizes) or np.median(sizes[sizes >= min(sizes.max(), 1e-20)]))
+        relative = np.maximum(sizes / max(usual, sizes.max() / 1e3, 1e-20), 0.5)
         # A table's own rows lose what its columns are scaled by, and 4 bits have nothing to spare.
         is_table = any(layer.is_looked_up for layer in layers)
         powers = (0.3, 0.5, 0.7)[: (0 if int4 else 2) if is_table else 3]

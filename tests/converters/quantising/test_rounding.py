@@ -44,6 +44,13 @@ def test_a_norm_does_the_smoothing_unless_more_reads_it(is_centred, is_shared, t
     assert kernels(tmp_path / "True")["Mul"] == 2 + is_shared  # Two are for rounding the rows.
 
 
+def test_smoothing_keeps_the_rows_that_a_one_hot_input_never_chose_in_calibration(tmp_path):
+    every = np.eye(256, dtype=np.float32)
+    few = lambda: [[every[np.arange(64) % 4]]]  # noqa: E731
+    case = Case(lambda w, x: x @ w, [weights(256, 32)], lambda _: [every[::4]], calibration=few)
+    assert case.run("litert+int8", tmp_path, mode="dynamic") > 30
+
+
 def test_smoothing_gives_a_quiet_row_its_own_range(tmp_path):
     sizes = np.float32([[1000], *[[1]] * 63])
     case = Case(
