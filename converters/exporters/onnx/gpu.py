@@ -11,6 +11,7 @@ from jaxcross.converters.ir.graph import BOOL, FLOAT32, INT32, Node, Op, Type, V
 from jaxcross.converters.ir.ops.arrays import slice_bounds
 from jaxcross.converters.lowering.target import dtypes
 from jaxcross.converters.passes import mask_fills, shaders, workarounds
+from jaxcross.converters.passes.empty_arrays import never_empty
 from jaxcross.converters.passes.pipeline import Pipeline
 from jaxcross.converters.passes.rewriting import Rewriter, pass_by_op
 
@@ -122,7 +123,11 @@ def for_webgpu(usual: Pipeline) -> Pipeline:
     interface = usual.target.interface - dtypes("float16 int16 uint16")
     own = replace(usual.target, interface=interface, scans=False)
     steps = {"attention": target.WORKAROUNDS["attention"], **_WORKAROUNDS}
-    layout = *usual.layout, pass_by_op("pad at both ends", {"channels_first": _padded_at_end})
+    layout = (
+        never_empty("matmul"),  # The provider has no buffer to bind for an empty operand.
+        *usual.layout,
+        pass_by_op("pad at both ends", {"channels_first": _padded_at_end}),
+    )
     return replace(
         usual,
         target=own,

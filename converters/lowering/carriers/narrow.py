@@ -103,7 +103,7 @@ def _low_bits(x: Array, bits: int) -> Array:
 def _signed(x: Array, bits: int) -> Array:
     """Wraps x to a signed width. Shifts would need integers that TF.js on a GPU does not have."""
     half = 2 ** (bits - 1)
-    return _low_bits(x + half, bits) - half
+    return jnp.subtract(_low_bits(x + half, bits), half)
 
 
 def _narrowed(x: Array, dtype: Any) -> Array:

@@ -202,6 +202,7 @@ def sized(x, at):
         jnp.diff(x * x.shape[1] + (at - 1), axis=1),
         (x / x.shape[0]).reshape(-1)[1:],
         x.at[at].add(x[0]),
+        x[:, 1:] @ x[:, :-1].T,  # Its operands are empty if there is one column.
         lax.dynamic_slice_in_dim(x, at[0], x.shape[0] - 1),
     ]
 
