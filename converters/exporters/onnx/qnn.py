@@ -314,6 +314,12 @@ def _exact_probabilities(block: Block) -> Block:
     return rewrite_nodes(block, {n for n in makers if n and n.op.name == "softmax"}, _softmax)
 
 
+def _wide_reshape(g: Rewriter, node: Node) -> Value | None:
+    """Keeps a reshape to five axes or more out of the product before it, or the NPU crashes."""
+    is_wide = len(node.op.shape) > SAFE_RANK and node.op.dtype == FLOAT32
+    return _unfused(g, node) if is_wide and node.args[0].made_by("matmul") else None
+
+
 def _unpinned(block: Block) -> Block:
     """Keeps each DequantizeLinear as it is, since the NPU has no Cast of 16-bit levels.
 
@@ -354,6 +360,7 @@ _FINAL = (
     Pass("untie weights", _untie_weights),
     pass_by_op("keep curves out of layers", dict.fromkeys(("tanh", "logistic"), _unfused)),
     Pass("spell out a last softmax", _exact_probabilities),
+    pass_by_op("keep wide reshapes out of layers", {"reshape": _wide_reshape}),
     Pass("unpin conversions", _unpinned),
     Pass("keep floats apart from levels", _beside_levels),
     pass_by_op("spell in QDQ form", dict.fromkeys(_ON_LEVELS, marking(only_qdq=True))),

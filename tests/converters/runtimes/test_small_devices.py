@@ -180,13 +180,14 @@ def test_the_npu_is_kept_from_what_it_gets_wrong(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_npu_takes_padded_means_integers_with_five_axes_and_empty_inputs(tmp_path):
+def test_the_npu_takes_padded_means_five_axes_and_empty_inputs(tmp_path):
     def model(image, video, nothing):
         border = ((0, 0), (1, 1), (1, 1), (0, 0))
         return [
             lax.reduce_window(image, 0.0, lax.add, (1, 2, 2, 1), (1, 1, 1, 1), border) / 4,
             jnp.repeat(video[:, 0].astype(jnp.int32), 2, 3),
             video / 255 + nothing.sum(),
+            video / 1024 @ floats(4, 5),
         ]
 
     video = np.arange(960).reshape(8, 2, 5, 3, 4).astype(np.uint8)
