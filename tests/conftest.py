@@ -54,6 +54,11 @@ def pytest_collection():
         return (yield)
 
 
+def pytest_sessionfinish():
+    """Lets the last collection see everything, or extension modules report leaks."""
+    gc.unfreeze()
+
+
 def pytest_sessionstart():
     """Gives this process the `_QUICK_XLA` flags, which XLA reads once."""
     with mock.patch.dict(os.environ, XLA_FLAGS=f"{_OWN_XLA} {_QUICK_XLA}".strip()):
