@@ -100,6 +100,12 @@ def _range(g: OnnxGraph, node: Node) -> str:
     )
 
 
+def _largest_indices(g: OnnxGraph, node: Node, x: str) -> str:
+    """Adds zeros that are computed from TopK's values, which must have a reader: see `unread`."""
+    values, indices = g.add_many("TopK", [x, g.wide(*node.sizes)], 2, {})
+    return g.add("Add", g.cast(indices, INT32), g.cast(g.add("Less", values, values), INT32))
+
+
 def _size_of(g: OnnxGraph, node: Node, x: str) -> str:
     return g.cast(g.add("Shape", x, start=node.op["axis"], end=node.op["axis"] + 1), INT32)
 
@@ -206,9 +212,7 @@ KERNELS: dict[str, Kernel] = {
     "first_largest": lambda g, node, x: g.cast(
         g.add("ArgMax", x, axis=node.op["axis"], keepdims=0), INT32
     ),
-    "largest_indices": lambda g, node, x: g.cast(
-        g.add("TopK", x, g.wide(*node.sizes), count=2), INT32
-    ),
+    "largest_indices": _largest_indices,
     "dim_as_value": lambda g, node: g.cast(_scalar(g, g.read(*node.sizes)), node.op.dtype),
     "size_of": _size_of,
     "range": _range,

@@ -13,7 +13,7 @@ import numpy as np
 from jaxcross.converters.exporters.onnx import dense, layers
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, element_type
 from jaxcross.converters.exporters.onnx.kernels import KERNELS as FLOAT_KERNELS
-from jaxcross.converters.ir.graph import FLOAT32, Array, Node
+from jaxcross.converters.ir.graph import FLOAT32, Array, Node, Value
 from jaxcross.converters.ir.ops.quantised import Grid, inner_node
 from jaxcross.converters.quantising.abilities import Abilities
 
@@ -57,8 +57,20 @@ def _to_floats(g: OnnxGraph, node: Node) -> str:
     it rounds the layer's weights itself, with sums that saturate. Plain arithmetic is left alone.
     """
     x, grid = g.read(*node.args), node.op["grid"]
-    if not node.op.params.get("pinned"):
-        return _dequantise(g, x, grid)
+    is_plain = node.op.params.get("pinned") or _moved_without_end(g, *node.args)
+    return (_by_arithmetic if is_plain else _dequantise)(g, x, grid)
+
+
+def _moved_without_end(g: OnnxGraph, levels: Value) -> bool:
+    """Whether ONNX Runtime 1.11 could keep swapping a DequantizeLinear with a transpose before it.
+
+    It then refuses the file. That release takes only operator set 16.
+    """
+    maker = levels.made_by("on_levels")
+    return g.opset == 16 and maker is not None and maker.op["inner"] == "transpose"
+
+
+def _by_arithmetic(g: OnnxGraph, x: str, grid: Grid) -> str:
     wide = g.add("Cast", x, to=element_type(FLOAT32), named=False)
     centred = g.add("Sub", wide, g.constant(grid.zero, FLOAT32), named=False)
     return g.add("Mul", centred, g.constant(grid.scale, FLOAT32), named=False)
@@ -110,8 +122,10 @@ def _on_levels(g: OnnxGraph, node: Node) -> str:
     if inner.op.name == "pad_edges" and _takes_levels(node):
         fill = g.constant(grid.zero, grid.dtype)
         return FLOAT_KERNELS["pad_edges"](g, inner, g.read(node.args[0]), fill)
-    pairs = zip(map(g.read, node.args), node.op["grids"], strict=True)
-    floats = [_dequantise(g, x, own) if own else x for x, own in pairs]
+    floats = []
+    for x, own in zip(node.args, node.op["grids"], strict=True):
+        widen = _by_arithmetic if _moved_without_end(g, x) else _dequantise
+        floats.append(widen(g, g.read(x), own) if own else g.read(x))
     return _quantise(g, FLOAT_KERNELS[inner.op.name](g, inner, *floats), grid)
 
 

@@ -12,7 +12,14 @@ import numpy as np
 from onnx import helper
 
 from jaxcross.converters.exporters.model import LoweredModel
-from jaxcross.converters.exporters.onnx import caches, file, quantised, recurrent, size_checks
+from jaxcross.converters.exporters.onnx import (
+    caches,
+    file,
+    quantised,
+    recurrent,
+    size_checks,
+    unread,
+)
 from jaxcross.converters.exporters.onnx.carries import unaliased
 from jaxcross.converters.exporters.onnx.graph import OnnxGraph, described
 from jaxcross.converters.exporters.onnx.kernels import KERNELS
@@ -55,7 +62,7 @@ def built(
     )
     if model.dtypes.differ:
         helper.set_model_props(proto, {"jaxcross": model.dtypes.to_json()})
-    read = set(_operands(g.nodes))  # ONNX Runtime warns of each other weight, at every load.
+    read = unread.prune(proto.graph)  # ONNX Runtime warns of each other weight, at every load.
     return proto, {name: array for name, array in g.weights.items() if name in read}
 
 
