@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import itertools
 import re
-import shutil
-import tempfile
-from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.mutation_rows import prepared_row
+from benchmarks.releases.writing import Writer
+from jaxcross.converters.backends import NoSuchReleaseError
 from jaxcross.converters.columns.adapter import ColumnConverter
-from jaxcross.converters.columns.graphs import abilities_of, pipeline_of
+from jaxcross.converters.columns.column import Column
 from jaxcross.converters.columns.names import compose_column
 from jaxcross.converters.litert_versions import Release
 from jaxcross.converters.lowering.errors import UnsupportedError
 from jaxcross.converters.stateful import PLAIN, StatefulProgram
+from jaxcross.harness.catalog.registry import replace_example
+from jaxcross.harness.catalog.sources import Sources
 from jaxcross.harness.models import store
 from jaxcross.harness.models.example import Example, Row
 from jaxcross.harness.models.replay import replaying
-from jaxcross.harness.tasks.conversion import Conversion
+from jaxcross.harness.tasks import model, start
+from jaxcross.harness.tasks.model_store import load_model
 from jaxcross.harness.tasks.row_store import LoadedRow, load_row
+from jaxcross.harness.tasks.specs import ModelSpec, RowSpec
 from jaxcross.harness.verdicts.runs import Suite
 
 # The last patch of each minor release, and the first release of LiteRT with int4.
@@ -37,7 +39,15 @@ RELEASES = {
         1.0.1 1.1.2 1.2.0 1.3.0 1.4.0 2.0.3 2.1.0 2.1.6 2.2.0 2.3.0 2.4.1
     """.split(),  # noqa: SIM905
 }
-VARIANTS = ("float32", "fp16", "int8", "static int8", "int4")
+# Each variant's precision and options. A model with state cannot have `integer_io`.
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "float32": ("", {}),
+    "fp16": ("fp16", {}),
+    "int8": ("int8", {}),
+    "static int8": ("int8", {"mode": "static", "integer_io": True}),
+    "16-bit activations": ("int8", {"activation_bits": 16}),
+    "int4": ("int4", {}),
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,8 @@ class File:
     Attributes:
         digest: Names the file's folder by its contents.
         oldest: The oldest runtime, as the report states it.
-        of_release: For each release before that, the digest of its own column's file.
+        of_release: By release, the digest of its own column's file. Empty if that column refuses
+            the model. A lossy variant has these only for the releases before `oldest`.
     """
 
     row: str
@@ -60,19 +71,18 @@ class File:
 
 @dataclass(frozen=True)
 class ConvertedRow:
-    """A row's files, and JAX's trials."""
+    """A row's files in one format, and JAX's trials."""
 
     files: list[File]
     trials: Suite
 
 
-def converter_for(format: str, variant: str, release: str = "", **options: Any) -> ColumnConverter:
-    """The column of a variant, in the installed runtime or in a release."""
-    column = compose_column(format, variant.split()[-1].removeprefix("float32"), release)
+@functools.cache
+def column_of(format: str, precision: str = "", release: str = "") -> Column:
+    """A format's column, in the installed runtime or in a release."""
+    column = compose_column(format, precision, release)
     assert column
-    converter = ColumnConverter(column, options)
-    converter.threads = 1
-    return converter
+    return column
 
 
 def is_before(format: str, release: str, oldest: str) -> bool:
@@ -84,17 +94,39 @@ def is_before(format: str, release: str, oldest: str) -> bool:
     return own < floor
 
 
-def converted(example: Example, row: Row, folder: Path, again: bool) -> ConvertedRow:
-    """Converts a row into `folder`, unless an earlier run has."""
-    record = folder / "rows" / (re.sub(r"[/ ]", "-", row.name) + ".pickle")
+def converted(example: Example, row: Row, format: str, folder: Path, again: bool) -> ConvertedRow:
+    """Converts a row into `folder`, unless an earlier run has.
+
+    An example with weights gets every variant in its static row and its first symbolic one.
+    """
+    home = folder / "rows" / re.sub(r"[/ ]", "-", row.name)
+    record = home / f"{format}.files"
     if again or not record.exists():
-        record.parent.mkdir(parents=True, exist_ok=True)
-        build = None if isinstance(example.builder, str) else example.builder
-        with prepared_row(example.name, build, registered=row.name) as spec:
-            loaded = load_row(spec)
-            store.save(ConvertedRow(list(_files(loaded, folder)), loaded.reference.trials), record)
+        loaded = _prepared(example, row, home)
+        writer = Writer(_quick_to_convert(loaded.program), folder)
+        is_quantised = loaded.model.weights and row in example.rows()[:2]
+        variants = VARIANTS if is_quantised else ["float32"]
+        files = [_file(writer, row.name, format, variant) for variant in variants]
+        store.save(ConvertedRow(files, loaded.reference.trials), record)
     found: ConvertedRow = store.load(record)
     return found
+
+
+def _prepared(example: Example, row: Row, home: Path) -> LoadedRow:
+    """The row with JAX's reference, which is computed once for both formats."""
+    sources = Sources()
+    start.start_worker(sources)
+    replace_example(example)
+    built, is_new = ModelSpec(sources, example.name, home), not any(home.glob("*.files"))
+    if is_new:
+        home.mkdir(parents=True, exist_ok=True)
+        model.build(built)
+    trials = 1 if load_model(built).scenario else 3  # A scenario's trial has dozens of calls.
+    spec = RowSpec(row.name, row.name, built, home, seed=0, trials=trials)
+    if is_new:
+        model.trace(spec)
+        model.compute_reference(spec)
+    return load_row(spec)
 
 
 def _quick_to_convert(program: StatefulProgram) -> StatefulProgram:
@@ -108,48 +140,20 @@ def _quick_to_convert(program: StatefulProgram) -> StatefulProgram:
     return replace(program, entries=entries, calibration=lambda: calls)
 
 
-def _files(row: LoadedRow, folder: Path) -> Iterator[File]:
-    program = _quick_to_convert(row.program)
-    for format, releases in RELEASES.items():
-        for variant in VARIANTS if row.model.weights else VARIANTS[:1]:
-            writer = _Writer(program, format, variant, folder)
-            usual = writer.digest("")
-            where = converter_for(format, variant).where(folder / usual)
-            assert where
-            older = [each for each in releases if is_before(format, each, where.oldest_runtime)]
-            own = {release: writer.digest(release) for release in older}
-            yield File(row.spec.registered, format, variant, usual, where.oldest_runtime, own)
-
-
-class _Writer:
-    """Writes one variant of a row, once for all the releases that have the same kernels."""
-
-    def __init__(self, program: StatefulProgram, format: str, variant: str, folder: Path) -> None:
-        self._program, self._names, self._folder = program, (format, variant), folder
-        static = {"integer_io": True} if program.is_plain else {"mode": "static"}
-        self._options: dict[str, Any] = static if variant == "static int8" else {}
-        self._digests: dict[Hashable, str] = {}
-
-    def digest(self, release: str) -> str:
-        """The digest of the file for a release. Empty if its column refuses the model."""
-        converter = converter_for(*self._names, release, **self._options)
-        column, values = converter.column, converter.values
-        kernels = frozenset(pipeline_of(column, values).target.kernels.items())
-        abilities = abilities_of(column, values) if column.precision else None
-        key = kernels, abilities, bool(release), *(values[x] for x in column.format.options)
-        if key not in self._digests:
+def _file(writer: Writer, row: str, format: str, variant: str) -> File:
+    """Writes the usual file of a variant, and those of the releases' own columns."""
+    precision, options = VARIANTS[variant]
+    if writer.has_state:
+        options = {name: x for name, x in options.items() if name != "integer_io"}
+    converter = ColumnConverter(column_of(format, precision), options)
+    usual, own = writer.digest(converter), {}
+    where = converter.where(writer.folder / usual)
+    assert where
+    for release in reversed(RELEASES[format]):  # Each may reuse the graph of a newer one.
+        if not precision or is_before(format, release, where.oldest_runtime):
+            converter = ColumnConverter(column_of(format, precision, release), options)
             try:
-                self._digests[key] = self._write(converter)
-            except UnsupportedError:
-                if not release:
-                    raise
-                self._digests[key] = ""
-        return self._digests[key]
-
-    def _write(self, converter: ColumnConverter) -> str:
-        with tempfile.TemporaryDirectory() as scratch:
-            Conversion(converter, self._program).convert(Path(scratch))
-            contents = b"".join(file.read_bytes() for file in sorted(Path(scratch).iterdir()))
-            digest = hashlib.sha256(self._program.name.encode() + contents).hexdigest()[:16]
-            shutil.copytree(scratch, self._folder / digest, dirs_exist_ok=True)
-        return digest
+                own[release] = writer.digest(converter)
+            except (UnsupportedError, NoSuchReleaseError):
+                own[release] = ""
+    return File(row, format, variant, usual, where.oldest_runtime, own)

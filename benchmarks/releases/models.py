@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,9 @@ import numpy as np
 
 from jaxcross.harness.models.example import Example
 from jaxcross.harness.models.model import ModelHarness
+from jaxcross.harness.models.stateful.harness import EntryPoint, StatefulHarness
 from jaxcross.harness.zoo.ops.cases import floats
-from jaxcross.harness.zoo.weights import with_random_weights
+from jaxcross.harness.zoo.weights import random_weights, with_random_weights
 
 
 def biased_dense() -> ModelHarness:
@@ -47,6 +50,71 @@ def lowest_level() -> ModelHarness:
     return ModelHarness(apply, weights, [floats(4, 4, 4, 16)])
 
 
+def long_strides() -> ModelHarness:
+    """SAME windows whose stride is longer than they are, as in a ResNet's shortcut."""
+    shapes = (1, 1, 16, 16), (1, 3, 16, 16), (3, 1, 1, 16), (2, 2, 16, 16)
+    steps = (2, 2), (2, 1), (2, 2), (3, 3)
+
+    def apply(weights: list[jax.Array], x: jax.Array) -> list[jax.Array]:
+        layout = "NHWC", "HWIO", "NHWC"
+        found = [
+            jax.lax.conv_general_dilated(x, w, step, "SAME", None, None, layout, 16 // w.shape[2])
+            for w, step in zip(weights, steps, strict=True)
+        ]
+        found += (pool(x, (3, 1), (2, 2), "SAME") for pool in (nn.avg_pool, nn.max_pool))
+        return [*found, jax.lax.conv_transpose(x, weights[3], (3, 3), "SAME")]
+
+    return ModelHarness(apply, [floats(*shape) / 4 for shape in shapes], [floats(2, 6, 6, 16)])
+
+
+def resized_loop() -> ModelHarness:
+    """A loop whose carry has a symbolic size, which changes from call to call."""
+
+    def apply(_: None, x: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, x.shape[0], lambda _, y: y / 2 + x, x)
+
+    return ModelHarness(apply, None, [floats(5, 4)])
+
+
+def wide_scatter() -> ModelHarness:
+    """Enough wide rows that ONNX combines them by gathering, with many for one result."""
+    ids = np.random.default_rng(0).zipf(1.5, 600).astype(np.int32) % 90
+    return ModelHarness(
+        lambda _, x: jax.ops.segment_sum(x, ids[np.argsort(ids % 7)], 90), None, [floats(600, 32)]
+    )
+
+
+def long_cache() -> StatefulHarness:
+    """Attention to a cache that is long enough for LiteRT to read only the part in use."""
+    attention, x = nn.MultiHeadDotProductAttention(2, decode=True), floats(1, 128, 32)
+    shapes = jax.eval_shape(lambda: attention.init(jax.random.key(0), x))
+    cache = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes["cache"])
+    variables = {"params": random_weights(shapes["params"]), "cache": cache}
+
+    def scenario(model: Any, rng: np.random.Generator) -> None:
+        for token in rng.normal(size=(66, 1, 1, 32)).astype(np.float32):
+            model.step(token)
+
+    entries = {"step": EntryPoint("__call__", [x[:, :1]])}
+    return StatefulHarness.from_linen(attention, variables, entries, scenario=scenario)
+
+
+def resized_branch() -> ModelHarness:
+    """The same for the branches of a condition."""
+
+    def apply(_: None, x: jax.Array) -> jax.Array:
+        return jax.lax.cond(x[0, 0] > 0, lambda: x / 2 + x * x, lambda: x * x - x)
+
+    return ModelHarness(apply, None, [floats(5, 4)])
+
+
 EXAMPLES = [
-    Example(f"old/{build.__name__}", build) for build in (biased_dense, padded_pools, lowest_level)
+    Example("old/biased_dense", biased_dense),
+    Example("old/padded_pools", padded_pools),
+    Example("old/lowest_level", lowest_level),
+    Example("old/long_strides", long_strides, [["(_, h, w, _)"]]),
+    Example("old/resized_loop", resized_loop, [["(b, _)"]]),
+    Example("old/resized_branch", resized_branch, [["(b, _)"]]),
+    Example("old/wide_scatter", wide_scatter),
+    Example("old/long_cache", long_cache),
 ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tabulate import tabulate
 
@@ -30,8 +31,8 @@ class Result:
 
     @property
     def is_fault(self) -> bool:
-        """Whether the file is wrong, or does not run where jaxcross says that it does."""
-        return self.outcome is Outcome.WRONG or (self.is_claimed and self.outcome != Outcome.RIGHT)
+        """Whether the file is wrong, fails once loaded, or is refused where it should run."""
+        return self.is_claimed if self.outcome is Outcome.REFUSED else self.outcome != Outcome.RIGHT
 
 
 def faults(results: Sequence[Result]) -> list[str]:
@@ -49,23 +50,38 @@ def faults(results: Sequence[Result]) -> list[str]:
 
 
 def page(results: Sequence[Result]) -> str:
-    """A Markdown table with a line for each place, and a list of the faults."""
-    table = []
-    for place in dict.fromkeys(result.place for result in results):
-        here = [result for result in results if result.place == place]
-        usual = ([x for x in here if not x.is_own and x.file.variant == v] for v in VARIANTS)
-        table.append([place, *map(_counts, usual), _counts(x for x in here if x.is_own)])
+    """A Markdown table of the outcomes by release, and a list of the faults."""
     rows = {result.file.row for result in results}
+    lossy = {result.file.row for result in results if result.file.variant != "float32"}
+    releases = {(result.place.format, result.place.release) for result in results}
     lines = faults(results)
     parts = (
         "# Files in each release",
-        f"`python -m benchmarks.releases` wrote this page, from {len(rows)} rows. "
+        f"`python -m benchmarks.releases` wrote this page, from {len(releases)} releases and "
+        f"{len(rows)} rows, {len(lossy)} of them in every precision. "
         "[Old runtimes](../runtimes.md#old-runtimes) describes the method.",
         f"Of {len(results):,} runs of a file: {_counts(results)}.",
-        tabulate(table, ["Release", *VARIANTS, "The release's own column"], "github"),
+        "A line gives the counts for each of its releases. In LiteRT, they are the same with and "
+        "without XNNPACK unless the line says otherwise.",
+        tabulate(_table(results), ["Releases", *VARIANTS, "The release's own column"], "github"),
         *(("## Faults", "\n".join(lines)) if lines else ()),
     )
     return "\n\n".join(parts) + "\n"
+
+
+def _table(results: Sequence[Result]) -> Iterator[list[str]]:
+    """Yields one line for each stretch of releases that have the same counts."""
+    cells: dict[Place, list[str]] = {}
+    for place, group in itertools.groupby(results, lambda result: result.place):
+        here = list(group)
+        usual = ([x for x in here if not x.is_own and x.file.variant == v] for v in VARIANTS)
+        cells[place] = [*map(_counts, usual), _counts(x for x in here if x.is_own)]
+    shown = [x for x in cells if x.xnnpack or cells[x] != cells[replace(x, xnnpack=True)]]
+    for (_, counts), stretch in itertools.groupby(
+        shown, lambda x: ((x.format, x.xnnpack), cells[x])
+    ):
+        first, *later = stretch
+        yield [", ".join([str(first), *(place.release for place in later)]), *counts]
 
 
 def _counts(results: Iterable[Result]) -> str:

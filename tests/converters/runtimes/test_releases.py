@@ -3,17 +3,22 @@
 import subprocess
 import sys
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
+from benchmarks.releases.writing import Writer
 from jaxcross.converters.backends import NoSuchReleaseError
 from jaxcross.converters.columns.graphs import abilities_of, pipeline_of
 from jaxcross.converters.exporters.litert import file
 from jaxcross.converters.loaders import litert
 from jaxcross.converters.loaders.session import Settings
 from jaxcross.converters.registry import new_converter
+from jaxcross.converters.runtimes.onnx_files import graphs_in, nodes_of
 from jaxcross.converters.runtimes.remote.server import RemoteError
+from jaxcross.converters.stateful import PLAIN, StatefulProgram
+from jaxcross.harness.zoo.weights import random_weights
 from tests.converters.programs import assert_agrees, floats, loaded, program_of, started
 from tests.converters.quantising.support import Case, conv, drawn, kernels, snr_db, weights
 from tests.support import ROOT
@@ -138,6 +143,38 @@ def test_onnx_runtime_1_11_scatters_more_rows_than_there_are_results(tmp_path):
         assert_agrees(model, program, inputs)
 
 
+def test_an_onnx_file_has_no_tensor_that_nothing_reads(tmp_path):
+    def fn(x):
+        lstm = nn.RNN(nn.OptimizedLSTMCell(8))
+        shapes = jax.eval_shape(lstm.init, jax.random.key(0), x)
+        return [lstm.apply(random_weights(shapes), x), jax.lax.top_k(x, 2)[1]]
+
+    with loaded(started("onnx"), program := program_of(fn, [floats(2, 5, 8)]), tmp_path) as model:
+        assert_agrees(model, program, [floats(2, 5, 8)])
+    graph = graphs_in(tmp_path)[0].graph
+    nodes = list(nodes_of(graph))
+    graphs = [graph, *(each.g for node in nodes for each in node.attribute)]
+    read = {
+        "",
+        *(x for node in nodes for x in node.input),
+        *(y.name for g in graphs for y in g.output),
+    }
+    assert {"LSTM", "If", "TopK"} <= {node.op_type for node in nodes}
+    assert {node.op_type for node in nodes if not read.issuperset(node.output)} <= {"Loop"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("integer_io", [False, True])
+def test_onnx_runtime_1_11_loads_a_static_convolution_beside_a_residual(integer_io, tmp_path):
+    def fn(first, second, dense, x):
+        y = conv(x, first)
+        return conv(y + jax.nn.standardize(conv(y, second)) @ dense, first)
+
+    arrays = [weights(3, 3, 16, 16), weights(3, 3, 16, 16, seed=1), weights(16, 16)]
+    case = Case(fn, arrays, drawn(2, 8, 8, 16))
+    assert case.run("onnx+int8@1.11.1", tmp_path, integer_io=integer_io) > 25
+
+
 @pytest.mark.slow
 def test_onnx_runtime_1_17_refuses_int4(tmp_path):
     case = Case(lambda w, x: x @ w, [weights(64, 32)], drawn(4, 64))
@@ -160,9 +197,21 @@ def test_the_first_release_gets_neither_an_update_in_place_nor_a_table_of_int8()
     assert not abilities_of(converter.column, converter.values).int8_tables
 
 
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_the_sweep_shares_work_between_columns_and_still_writes_their_own_files(format, tmp_path):
+    case = Case(lambda w, x: jax.nn.gelu(x @ w), [weights(64, 32)], drawn(4, 64))
+    writer = Writer(StatefulProgram("test", {PLAIN: case.program}, [], []), tmp_path)
+    releases = {"onnx": ["1.16.3", "1.11.1"], "litert": ["2.14.0", "2.9.1", "2.7.0"]}[format]
+    for name in (f"{format}+int8", *(f"{format}+int8@{release}" for release in releases)):
+        (own := tmp_path / name).mkdir()
+        new_converter(name, {"mode": "static"}).convert(case.program, own)
+        shared = tmp_path / writer.digest(new_converter(name, {"mode": "static"}))
+        assert all(x.read_bytes() == (shared / x.name).read_bytes() for x in own.iterdir())
+
+
 @pytest.mark.slow
 def test_the_sweep_finds_each_file_right_or_refused_in_an_old_release(tmp_path):
     flags = "--examples=old/lowest_level", "--releases=litert@1.0.1"
     command = [sys.executable, "-m", "benchmarks.releases", *flags, f"--folder={tmp_path}"]
     subprocess.run([*command, f"--page={tmp_path / 'page.md'}"], cwd=ROOT, check=True)
-    assert "Of 12 runs of a file: 10 right, 2 refused." in (tmp_path / "page.md").read_text()
+    assert "Of 16 runs of a file: 12 right, 4 refused." in (tmp_path / "page.md").read_text()
