@@ -6,10 +6,10 @@ import datetime
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+if TYPE_CHECKING:  # Every command imports this module, and few need Jinja.
+    import jinja2
 
 # transformers adds this pair of tags to mark the assistant's words. They print nothing.
 _TRAINING_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
@@ -22,10 +22,12 @@ def standard(template: str) -> str:
     Raises:
         ValueError: The template is not valid Jinja.
     """
+    from jinja2 import TemplateSyntaxError
+
     template = _TRAINING_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true"), template)
     try:
         _jinja().parse(template)
-    except jinja2.TemplateSyntaxError as error:
+    except TemplateSyntaxError as error:
         raise ValueError(
             f"The chat template is not Jinja, in line {error.lineno}: {error}"
         ) from None
@@ -64,6 +66,8 @@ def _with_quoted_text(template: str) -> Iterator[str]:
 
 
 def _jinja(trims: bool = True) -> jinja2.Environment:
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
     jinja = ImmutableSandboxedEnvironment(
         trim_blocks=trims, lstrip_blocks=trims, extensions=["jinja2.ext.loopcontrols"]
     )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcross.converters.backends import HUB, TOKENIZERS, UnavailableError
+from jaxcross.converters.chat_templates import standard
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
@@ -181,8 +182,6 @@ def _read_json(file: Path | None) -> dict[str, Any]:
 
 
 def _chat_template(file: Path | None, config: Mapping[str, Any]) -> str:
-    from jaxcross.converters.chat_templates import standard  # Most runs never need Jinja.
-
     given = file.read_text("utf-8-sig") if file else config.get("chat_template") or ""
     if isinstance(given, list):  # Several templates, each with a name.
         given = {each["name"]: each["template"] for each in given}.get("default", "")
