@@ -21,6 +21,7 @@ from jaxcross.reports.files import decode_text
 PASSAGE = 96  # Tokens.
 _FEWEST_PASSAGES, _MOST_PASSAGES = 8, 128
 _SHORTEST = 2
+_FEWEST_DISTINCT = 1 / 8  # As a share of the different tokens that a passage could have.
 
 
 def read_passages(language: DerivedModel, location: str) -> list[Array]:
@@ -78,7 +79,10 @@ def _ids(language: DerivedModel, location: str, part: Array) -> Array:
 
 
 def generated_passages(language: DerivedModel, count: int) -> list[Array]:
-    """Samples passages from the model, the same ones each time."""
+    """Samples passages from the model, the same ones each time.
+
+    A passage that only repeats a few tokens would show little, so half of it is drawn at random.
+    """
     length, tokenizer = min(PASSAGE, language.model.max_length), language.tokenizer
     first = language.drawn(np.random.default_rng(0), count)
     openings = (tokenizer.start, *tokenizer.stop_tokens) if tokenizer else ()
@@ -96,4 +100,9 @@ def generated_passages(language: DerivedModel, count: int) -> list[Array]:
 
         return jax.lax.scan(step, (state, first), jax.random.split(jax.random.key(0), length))[1].T
 
-    return list(np.array(generate(language.forward.weights, language.empty_state(count, length))))
+    texts = np.array(generate(language.forward.weights, language.empty_state(count, length)))
+    rng = np.random.default_rng(1)
+    for text in texts:
+        if len(set(text)) < _FEWEST_DISTINCT * min(length, language.vocabulary):
+            text[1::2] = language.drawn(rng, length // 2)
+    return list(texts)

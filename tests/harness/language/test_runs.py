@@ -4,6 +4,7 @@ import itertools
 import json
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -17,7 +18,7 @@ from jaxcross.harness.models.entries import Model
 from jaxcross.harness.models.example import Row
 from jaxcross.harness.models.runs.recording import Recorder
 from jaxcross.harness.models.runs.script_choice import script_for
-from jaxcross.harness.models.runs.texts import read_passages
+from jaxcross.harness.models.runs.texts import generated_passages, read_passages
 from jaxcross.harness.models.scoring import Scorer
 from jaxcross.harness.models.trials import Batch, Purpose
 from jaxcross.harness.tasks.conversion import replay
@@ -122,6 +123,11 @@ def test_with_only_lossy_columns_the_late_passage_checks_the_decoder():
     model.language.forward.logits = Forward(twins.model(scaled_if_long, 30, layers=1)).logits
     with pytest.raises(NotDerivableError, match="position 0"):
         next(script.further(Purpose.VERDICT, None, set()))
+
+
+def test_a_model_that_repeats_itself_is_still_judged_on_many_tokens():
+    echo = twins.model(lambda w, tokens: 50 * jnp.eye(twins.VOCABULARY)[tokens], 40, layers=1)
+    assert min(len(set(text)) for text in generated_passages(DerivedModel.of(echo), 3)) >= 10
 
 
 def test_text_reads_the_same_from_a_list_and_from_a_file_as_windows_saves_it(tmp_path):
