@@ -81,7 +81,8 @@ def _table(results: Sequence[Result]) -> Iterator[list[str]]:
         shown, lambda x: ((x.format, x.xnnpack), cells[x])
     ):
         first, *later = stretch
-        yield [", ".join([str(first), *(place.release for place in later)]), *counts]
+        rest = f" to {later[-1].release} ({1 + len(later)} releases)" if later else ""
+        yield [f"{first}{rest}", *counts]
 
 
 def _counts(results: Iterable[Result]) -> str:
