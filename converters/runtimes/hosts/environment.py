@@ -96,7 +96,7 @@ class PinnedRelease:
         Compiling every module takes ten times as long, since ONNX Runtime brings SymPy. If the
         import fails, so does the host's `start`, which reports it.
         """
-        command = [folder / "bin/python", "-Ic", f"import numpy, {self.module}"]
+        command = [str(folder / "bin/python"), "-Ic", f"import numpy, {self.module}"]
         subprocess.run(command, capture_output=True, env={**os.environ, **NO_TELEMETRY})
 
 
