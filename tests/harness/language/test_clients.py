@@ -223,7 +223,7 @@ def run_command(folder, *words):
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
     command = [sys.executable, "-m", "jaxcross", *words, *flags]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-    return done.stdout + done.stderr
+    return " ".join((done.stdout + done.stderr).split())  # Lines are wrapped to the terminal.
 
 
 @pytest.mark.slow
